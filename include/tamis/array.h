@@ -1,0 +1,58 @@
+/* Element types, and the two-dimensional arrays that operations take. */
+#ifndef TAMIS_ARRAY_H
+#define TAMIS_ARRAY_H
+
+#include <stdint.h>
+
+#include "status.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Types keep their GGUF numbers and their GGUF layout in memory. */
+typedef int32_t tamis_type;
+enum {
+    TAMIS_F32 = 0,
+    TAMIS_F16 = 1,
+    TAMIS_Q4_0 = 2,
+    TAMIS_Q4_1 = 3,
+    TAMIS_Q4_2 = 4,
+    TAMIS_Q5_0 = 6,
+    TAMIS_Q5_1 = 7,
+    TAMIS_Q8_0 = 8,
+    TAMIS_Q4_K = 12,
+    TAMIS_Q5_K = 13,
+    TAMIS_Q6_K = 14,
+    TAMIS_BF16 = 30
+};
+
+/* A view of rows in the memory of the context's device. It owns nothing.
+ *
+ * columns is a whole number of the type's blocks. data and row_stride are multiples of the type's
+ * alignment: that of a float type is its size; that of a block type is 2 on the CPU, and on a GPU the
+ * largest power of two, up to 16, that divides the size of a block. Any run of rows in a tensor that starts
+ * on a multiple of 16 qualifies. */
+typedef struct tamis_array {
+    uint32_t struct_size;
+    tamis_type type;
+    void *data; /* may be NULL if the array is empty; an input is never written */
+    int64_t rows;
+    int64_t columns;    /* elements in a row: weights, not blocks */
+    int64_t row_stride; /* bytes from a row to the next, at least a row's; 0 if rows are packed */
+} tamis_array;
+
+#define TAMIS_ARRAY(data, type, rows, columns)                                                               \
+    { sizeof(tamis_array), (type), (void *)(data), (rows), (columns), 0 }
+
+/* The name of a type, such as "Q4_K", or NULL if this release does not know it. */
+TAMIS_API const char *tamis_type_name(tamis_type type);
+
+/* The bytes in a packed row, or -1 if the type is unknown or columns is no whole number of its blocks. */
+TAMIS_API int64_t tamis_row_bytes(tamis_type type, int64_t columns);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,36 @@
+/* Writing GGUF files from other models. */
+#ifndef TAMIS_CONVERT_H
+#define TAMIS_CONVERT_H
+
+#include <stdint.h>
+
+#include "context.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct tamis_convert_options {
+    uint32_t struct_size;
+    uint32_t reserved;                /* 0 */
+    tamis_progress_callback progress; /* counts bytes of the source's tensors */
+    void *progress_user;
+} tamis_convert_options;
+
+#define TAMIS_CONVERT_OPTIONS                                                                                \
+    { sizeof(tamis_convert_options), 0, NULL, NULL }
+
+/* Converts a Llama-family Hugging Face folder, or a GGUF file, to a GGUF v3 file of the named type, such as
+ * "F16" or "Q8_0", in any letter case. It works on the context's CPU threads. The destination appears
+ * whole or is left as it was. */
+TAMIS_API tamis_status tamis_convert(tamis_context *context, const char *source, const char *destination,
+                                     const char *type, const tamis_convert_options *options);
+
+/* The type names that tamis_convert takes, by index from 0, and then NULL. */
+TAMIS_API const char *tamis_convert_type_name(int32_t index);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,38 @@
+/* The tensors of a GGUF file, mapped into host memory. */
+#ifndef TAMIS_GGUF_H
+#define TAMIS_GGUF_H
+
+#include <stdint.h>
+
+#include "array.h"
+#include "context.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Read-only once open, so threads may share it. The file must not change while it is open. */
+typedef struct tamis_gguf tamis_gguf;
+
+/* Maps a little-endian GGUF file of version 2 or 3, and checks that every tensor lies within it. */
+TAMIS_API tamis_status tamis_gguf_open(tamis_context *context, const char *path, tamis_gguf **file);
+
+/* Ends the life of every name and array taken from the file. NULL is ignored. */
+TAMIS_API void tamis_gguf_close(tamis_gguf *file);
+
+TAMIS_API int64_t tamis_gguf_tensor_count(const tamis_gguf *file);
+
+/* The name of the tensor at an index, in the file's order, or NULL if there is none. */
+TAMIS_API const char *tamis_gguf_tensor_name(const tamis_gguf *file, int64_t index);
+
+/* Fills an array, whose struct_size the caller has set, with a view of the named tensor in host memory.
+ * Its first GGUF dimension is the columns and the product of the others is the rows. A tensor whose type
+ * this release does not know gives TAMIS_UNSUPPORTED. */
+TAMIS_API tamis_status tamis_gguf_tensor(tamis_context *context, const tamis_gguf *file, const char *name,
+                                         tamis_array *tensor);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,133 @@
+/* Language models, and the sequences of tokens that run on them. */
+#ifndef TAMIS_MODEL_H
+#define TAMIS_MODEL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "context.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Weights on a device. Read-only once loaded, so threads with their own contexts may share it. */
+typedef struct tamis_model tamis_model;
+
+typedef struct tamis_model_options {
+    uint32_t struct_size;
+    uint32_t reserved;                /* 0 */
+    tamis_progress_callback progress; /* counts bytes of weights */
+    void *progress_user;
+} tamis_model_options;
+
+#define TAMIS_MODEL_OPTIONS                                                                                  \
+    { sizeof(tamis_model_options), 0, NULL, NULL }
+
+/* Loads a GGUF file onto the context's device. The CPU reads the weights in place from the mapped file, so
+ * loading there is quick and takes no memory. Whatever would change the result and is not supported is
+ * refused by name. The context must outlive the model. */
+TAMIS_API tamis_status tamis_model_load(tamis_context *context, const char *path,
+                                        const tamis_model_options *options, tamis_model **model);
+
+/* Makes a model of random weights that costs as much to run as a real one, for timing. The name is a shape
+ * and a mix of types, such as "llama-8b:q4_k_m"; the error for an unknown one lists them all. */
+TAMIS_API tamis_status tamis_model_synthesize(tamis_context *context, const char *name,
+                                              const tamis_model_options *options, tamis_model **model);
+
+/* Destroy the model's sequences first. NULL is ignored. */
+TAMIS_API void tamis_model_destroy(tamis_model *model);
+
+/* Strings live as long as the model. */
+typedef struct tamis_model_info {
+    uint32_t struct_size;
+    int32_t vocabulary_size;
+    const char *architecture; /* such as "llama" */
+    const char *name;         /* as the file gives it, which may be any bytes; "" if it has none */
+    int32_t layers;
+    int32_t width;
+    int32_t feed_forward_width;
+    int32_t heads;
+    int32_t kv_heads;
+    int32_t head_size;
+    int64_t context_length; /* the tokens that it was trained for */
+    int64_t parameters;
+    int64_t weight_bytes;
+    int64_t weight_bytes_per_token; /* read to decode one token: all but the embedding table */
+    int64_t cache_bytes_per_token;  /* what a sequence needs for each token of its capacity */
+} tamis_model_info;
+
+#define TAMIS_MODEL_INFO                                                                                     \
+    { sizeof(tamis_model_info), 0, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+
+TAMIS_API tamis_status tamis_model_describe(tamis_context *context, const tamis_model *model,
+                                            tamis_model_info *info);
+
+/* A list of tokens and their attention cache. It belongs to the context that made it: it uses that
+ * context's threads and memory, and leaves its errors there. Its calls are done when they return. */
+typedef struct tamis_sequence tamis_sequence;
+
+typedef struct tamis_sequence_options {
+    uint32_t struct_size;
+    uint32_t reserved; /* 0 */
+    int64_t capacity;  /* the most tokens that it holds, up to 2^24; 0 for the model's, but at most 4096 */
+} tamis_sequence_options;
+
+#define TAMIS_SEQUENCE_OPTIONS                                                                               \
+    { sizeof(tamis_sequence_options), 0, 0 }
+
+/* Makes an empty sequence, with all the memory that it will ever need. The context is any on the model's
+ * device, and must outlive the sequence. */
+TAMIS_API tamis_status tamis_sequence_create(tamis_context *context, const tamis_model *model,
+                                             const tamis_sequence_options *options,
+                                             tamis_sequence **sequence);
+
+/* NULL is ignored. */
+TAMIS_API void tamis_sequence_destroy(tamis_sequence *sequence);
+
+TAMIS_API int64_t tamis_sequence_length(const tamis_sequence *sequence);
+TAMIS_API int64_t tamis_sequence_capacity(const tamis_sequence *sequence);
+
+typedef struct tamis_append_options {
+    uint32_t struct_size;
+} tamis_append_options;
+
+#define TAMIS_APPEND_OPTIONS                                                                                 \
+    { sizeof(tamis_append_options) }
+
+/* Adds tokens, from host memory, and runs the model on them. If they do not all fit (TAMIS_TOO_SMALL) or an
+ * id is out of range, none is added. */
+TAMIS_API tamis_status tamis_sequence_append(tamis_sequence *sequence, const int32_t *tokens, int64_t count,
+                                             const tamis_append_options *options);
+
+/* Copies the logits of the token that would follow a non-empty sequence to host memory with room for
+ * capacity floats, at least the model's vocabulary_size. */
+TAMIS_API tamis_status tamis_sequence_logits(tamis_sequence *sequence, float *logits, int64_t capacity);
+
+/* Keeps the first length tokens and their cache, and forgets the rest. */
+TAMIS_API tamis_status tamis_sequence_truncate(tamis_sequence *sequence, int64_t length);
+
+/* Given each generated token, on the calling thread. A non-zero return makes that token the last.
+ * It must not use the sequence. */
+typedef int (*tamis_token_callback)(void *user, int32_t token);
+
+typedef struct tamis_generate_options {
+    uint32_t struct_size;
+} tamis_generate_options;
+
+#define TAMIS_GENERATE_OPTIONS                                                                               \
+    { sizeof(tamis_generate_options) }
+
+/* Extends a non-empty sequence with the most likely token, the lowest id among equals, again and again. It
+ * returns TAMIS_OK after max_tokens, when the callback (which may be NULL) asks, or when the sequence is
+ * full. A GPU goes on decoding while the callback runs. Logits that hold a NaN, as corrupt weights give,
+ * end it with TAMIS_BAD_FILE. */
+TAMIS_API tamis_status tamis_sequence_generate(tamis_sequence *sequence, int64_t max_tokens,
+                                               tamis_token_callback callback, void *user,
+                                               const tamis_generate_options *options);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

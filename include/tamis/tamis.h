@@ -1,0 +1,14 @@
+/* The whole tamis API. Each topic's header also compiles alone. */
+#ifndef TAMIS_TAMIS_H
+#define TAMIS_TAMIS_H
+
+#include "array.h"
+#include "context.h"
+#include "convert.h"
+#include "gguf.h"
+#include "matmul.h"
+#include "model.h"
+#include "status.h"
+#include "vocabulary.h"
+
+#endif

@@ -1,0 +1,46 @@
+// The inside of a context. src/device makes one; everything else only reads it and leaves errors in it.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "tamis/context.h"
+
+enum instruction_set { INSTRUCTIONS_PORTABLE, INSTRUCTIONS_AVX2 };
+
+// Tests may lower the instruction set to reach the portable path.
+struct cpu_settings {
+    int threads;
+    enum instruction_set instructions;
+};
+
+// All that planners know of a card.
+struct gpu_limits {
+    int multiprocessors;
+    int shared_bytes; // the most that one block can have
+    int architecture; // what the kernels were compiled for, such as 75: it may be older than the card
+};
+
+struct tamis_context {
+    tamis_backend backend; // TAMIS_BACKEND_AUTO if creation failed
+    int device;
+    struct cpu_settings cpu;
+    struct gpu_limits gpu;
+    uint64_t memory_limit;
+    uint64_t memory_allocated;
+    struct allocation *allocations;
+    char name[256];
+    char kernels[64];
+    struct error why_not_gpu;
+    struct error error;
+};
+
+// The first check of every public call. A context that failed to be created keeps the reason as its error.
+static inline tamis_status context_check(const tamis_context *context) {
+    return context && context->backend != TAMIS_BACKEND_AUTO ? TAMIS_OK : TAMIS_INVALID_ARGUMENT;
+}
+
+static inline bool context_on_gpu(const tamis_context *context) {
+    return context->backend == TAMIS_BACKEND_CUDA;
+}

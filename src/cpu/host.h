@@ -1,0 +1,16 @@
+// What the host's processor and memory offer.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/context.h"
+
+enum instruction_set host_instruction_set(void);
+const char *instruction_set_name(enum instruction_set instructions);
+
+// One for each physical core that the process may use: decoding waits on memory, and siblings only compete.
+int host_default_threads(void);
+
+void host_name(char *name, size_t capacity);
+void host_memory(uint64_t *total, uint64_t *available);

@@ -1,0 +1,29 @@
+// A CUDA device and its memory, for code that does not include CUDA's headers.
+// A build without CUDA has only the first two functions, and calls to the rest stand behind ON_GPU.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/context.h"
+
+// Constant false without CUDA, so that the compiler drops the branch and its references.
+#define ON_GPU(context) (TAMIS_CUDA && context_on_gpu(context))
+
+int gpu_count(void);
+
+// Fills in the context's limits and names for its device, or says why that device cannot be used.
+tamis_status gpu_open(tamis_context *context);
+
+// Makes the context's device current. Pass `previous` to gpu_leave, which restores the caller's.
+tamis_status gpu_enter(tamis_context *context, int *previous);
+void gpu_leave(const tamis_context *context, int previous);
+
+// Turns a cudaError_t into a status, and a message that says what was being done.
+tamis_status gpu_check(tamis_context *context, int code, const char *doing);
+
+// These enter and leave the device themselves.
+tamis_status gpu_allocate(tamis_context *context, size_t bytes, void **memory);
+void gpu_free(tamis_context *context, void *memory);
+tamis_status gpu_copy(tamis_context *context, void *destination, const void *source, size_t bytes);
+tamis_status gpu_memory(tamis_context *context, uint64_t *total, uint64_t *available);

@@ -1,0 +1,123 @@
+#include "cuda/device.h"
+
+#include <cuda_runtime_api.h>
+#include <stdio.h>
+
+#include "cuda/probe.h"
+
+int gpu_count(void) {
+    int count;
+    return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
+tamis_status gpu_check(tamis_context *context, int code, const char *doing) {
+    if (code == cudaSuccess)
+        return TAMIS_OK;
+    (void)cudaGetLastError(); // so that it is not reported again by the next call
+    const bool out_of_memory = code == cudaErrorMemoryAllocation;
+    return FAIL(&context->error, out_of_memory ? TAMIS_OUT_OF_MEMORY : TAMIS_DEVICE_ERROR,
+                "CUDA failed while %s: %s%s", doing, cudaGetErrorString((cudaError_t)code),
+                out_of_memory ? "; free some GPU memory, or use the CPU" : "");
+}
+
+tamis_status gpu_enter(tamis_context *context, int *previous) {
+    TRY(gpu_check(context, cudaGetDevice(previous), "selecting the device"));
+    if (*previous == context->device)
+        return TAMIS_OK;
+    return gpu_check(context, cudaSetDevice(context->device), "selecting the device");
+}
+
+void gpu_leave(const tamis_context *context, int previous) {
+    if (previous != context->device)
+        (void)cudaSetDevice(previous);
+}
+
+static tamis_status find_device(tamis_context *context) {
+    struct error *error = &context->error;
+    int driver = 0, count = 0;
+    (void)cudaDriverGetVersion(&driver);
+    const cudaError_t code = cudaGetDeviceCount(&count);
+    if (driver == 0)
+        return FAIL(error, TAMIS_NO_DEVICE, "no NVIDIA driver was found; install one, or use the CPU");
+    if (code == cudaErrorInsufficientDriver)
+        return FAIL(error, TAMIS_NO_DEVICE,
+                    "the NVIDIA driver is for CUDA %d.%d, but tamis was built with CUDA %d; update the "
+                    "driver, or use the CPU",
+                    driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+    if (code != cudaSuccess)
+        return FAIL(error, TAMIS_NO_DEVICE, "%s; check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the CPU",
+                    cudaGetErrorString(code));
+    if (context->device >= count)
+        return FAIL(error, TAMIS_NO_DEVICE, "there is no CUDA device %d; choose one from 0 to %d",
+                    context->device, count - 1);
+    return TAMIS_OK;
+}
+
+static tamis_status describe_current_device(tamis_context *context) {
+    struct cudaDeviceProp card;
+    TRY(gpu_check(context, cudaGetDeviceProperties(&card, context->device), "reading the device's limits"));
+    int compiled, running;
+    const int code = probe_architecture(&compiled, &running);
+    if (code == cudaErrorNoKernelImageForDevice || code == cudaErrorInvalidDeviceFunction)
+        return FAIL(&context->error, TAMIS_NO_DEVICE,
+                    "this build has no kernels for %s (sm_%d%d); build again on this machine if the card is "
+                    "sm_75 or newer, or use the CPU",
+                    card.name, card.major, card.minor);
+    TRY(gpu_check(context, code, "loading the kernels"));
+    context->gpu = (struct gpu_limits){.multiprocessors = card.multiProcessorCount,
+                                       .shared_bytes = (int)card.sharedMemPerBlockOptin,
+                                       .architecture = compiled};
+    (void)snprintf(context->name, sizeof context->name, "%s", card.name);
+    if (compiled == running)
+        (void)snprintf(context->kernels, sizeof context->kernels, "sm_%d", compiled);
+    else
+        (void)snprintf(context->kernels, sizeof context->kernels, "compute_%d on sm_%d", compiled, running);
+    return TAMIS_OK;
+}
+
+tamis_status gpu_open(tamis_context *context) {
+    TRY(find_device(context));
+    int previous;
+    TRY(gpu_enter(context, &previous));
+    const tamis_status status = describe_current_device(context);
+    gpu_leave(context, previous);
+    return status;
+}
+
+tamis_status gpu_allocate(tamis_context *context, size_t bytes, void **memory) {
+    int previous;
+    TRY(gpu_enter(context, &previous));
+    const cudaError_t code = cudaMalloc(memory, bytes);
+    gpu_leave(context, previous);
+    return gpu_check(context, code, "allocating");
+}
+
+void gpu_free(tamis_context *context, void *memory) {
+    int previous;
+    if (gpu_enter(context, &previous) != TAMIS_OK)
+        return;
+    (void)cudaFree(memory);
+    gpu_leave(context, previous);
+}
+
+tamis_status gpu_copy(tamis_context *context, void *destination, const void *source, size_t bytes) {
+    int previous;
+    TRY(gpu_enter(context, &previous));
+    // cudaMemcpy may return before a copy to the device has landed.
+    cudaError_t code = cudaMemcpy(destination, source, bytes, cudaMemcpyDefault);
+    if (code == cudaSuccess)
+        code = cudaStreamSynchronize(NULL);
+    gpu_leave(context, previous);
+    return gpu_check(context, code, "copying");
+}
+
+tamis_status gpu_memory(tamis_context *context, uint64_t *total, uint64_t *available) {
+    int previous;
+    TRY(gpu_enter(context, &previous));
+    size_t free_bytes = 0, total_bytes = 0;
+    const cudaError_t code = cudaMemGetInfo(&free_bytes, &total_bytes);
+    gpu_leave(context, previous);
+    *total = total_bytes;
+    *available = free_bytes;
+    return gpu_check(context, code, "measuring memory");
+}

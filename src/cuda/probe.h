@@ -1,0 +1,6 @@
+#pragma once
+
+#include "base/portable.h"
+
+// The architecture that the kernels for the current device were compiled for. Returns a cudaError_t.
+C_LINKAGE int probe_architecture(int *architecture, int *card_architecture);

@@ -1,0 +1,79 @@
+// The terms in which a block format is described, once, for every path on both back ends.
+//
+// A format's header gives `struct name_block`, a function `name_unpack`, and these constants:
+//   NAME_WEIGHTS      weights in a block
+//   NAME_SLICE        weights that share a scale: 16 or 32
+//   NAME_ZERO         the integer that stands for a weight of 0
+//   NAME_HAS_OFFSET   whether a slice also has an offset
+// so that weight = scale * (integer - ZERO) + offset.
+//
+// name_unpack(block, part, out) unpacks a whole block, or part 0 or 1 of a block of 256 weights.
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+#include "base/portable.h"
+#include "format/floats.h"
+
+enum { MAX_PART_WEIGHTS = 128, MIN_SLICE_WEIGHTS = 16 };
+
+#define PART_WEIGHTS(block_weights)                                                                          \
+    ((int)(block_weights) < MAX_PART_WEIGHTS ? (int)(block_weights) : MAX_PART_WEIGHTS)
+
+// A short block fills only the start of each array. On a GPU all of it lives in registers.
+struct unpacked {
+    uint32_t integers[MAX_PART_WEIGHTS / 4]; // signed bytes, in the order of the weights
+    float scales[MAX_PART_WEIGHTS / MIN_SLICE_WEIGHTS];
+    float offsets[MAX_PART_WEIGHTS / MIN_SLICE_WEIGHTS];
+};
+
+// Copies `count` words from an address that is a multiple of `alignment` (2, 4 or 16), a constant.
+PORTABLE void load_words(uint32_t *words, const void *source, int count, int alignment) {
+#ifdef __CUDA_ARCH__
+    if (alignment == 16) {
+        UNROLL
+        for (int i = 0; i < count; i += 4) {
+            const uint4 four = ((const uint4 *)source)[i / 4];
+            words[i] = four.x, words[i + 1] = four.y, words[i + 2] = four.z, words[i + 3] = four.w;
+        }
+        return;
+    }
+    // Load aligned words and shift them into place. The last load is a half, so none passes the end.
+    const uint32_t skew = alignment == 4 ? 0 : (uint32_t)(uintptr_t)source & 2;
+    const uint32_t *aligned = (const uint32_t *)((const uint8_t *)source - skew);
+    uint32_t low = aligned[0];
+    UNROLL
+    for (int i = 0; i < count; i++) {
+        const uint32_t high = i + 1 < count ? aligned[i + 1] : ((const uint16_t *)source)[2 * count - 1];
+        words[i] = __funnelshift_r(low, high, 8 * skew);
+        low = high;
+    }
+#else
+    (void)alignment;
+    memcpy(words, source, (size_t)count * sizeof *words);
+#endif
+}
+
+// `count` words of nibbles become 2 * count words of bytes: all the low nibbles, then all the high ones.
+PORTABLE void split_nibbles(uint32_t *integers, const uint32_t *packed, int count) {
+    UNROLL
+    for (int i = 0; i < count; i++) {
+        integers[i] = packed[i] & 0x0f0f0f0f;
+        integers[count + i] = packed[i] >> 4 & 0x0f0f0f0f;
+    }
+}
+
+// Bit i of `bits` becomes bit 4 of integer i, for 32 integers.
+PORTABLE void add_fifth_bits(uint32_t *integers, uint32_t bits) {
+    UNROLL
+    for (int i = 0; i < 8; i++) // the product holds four copies of the nibble, 7 bits apart
+        integers[i] |= (bits >> 4 * i & 0xf) * 0x02040810 & 0x10101010;
+}
+
+// Weight `index` of an unpacked part. Every product here is exact in f32, so all devices agree bit for bit.
+PORTABLE float unpacked_weight(const struct unpacked *part, int index, int slice, int zero, int has_offset) {
+    const int integer = (int8_t)(part->integers[index / 4] >> 8 * (index % 4));
+    const float scaled = part->scales[index / slice] * (float)(integer - zero);
+    return has_offset ? scaled + part->offsets[index / slice] : scaled;
+}

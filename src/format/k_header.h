@@ -1,0 +1,36 @@
+// What Q4_K and Q5_K share: a 6-bit scale and minimum for each of eight slices, and the order of nibbles.
+#pragma once
+
+#include "format/block.h"
+
+struct k_header {
+    f16_element scale_unit;
+    f16_element minimum_unit;
+    // Bytes 0-3 and 4-7 hold the scales and minimums of slices 0-3. Their top two bits extend the nibbles of
+    // bytes 8-11, which hold those of slices 4-7: scales low, minimums high.
+    uint8_t packed[12];
+};
+
+PORTABLE void k_header_unpack(const struct k_header *header, int part, struct unpacked *out) {
+    uint32_t words[4];
+    load_words(words, header, 4, 16);
+    const float scale_unit = f16_to_float((f16_element)words[0]);
+    const float minimum_unit = f16_to_float((f16_element)(words[0] >> 16));
+    const uint32_t scales =
+        part ? (words[3] & 0x0f0f0f0f) | (words[1] >> 2 & 0x30303030) : words[1] & 0x3f3f3f3f;
+    const uint32_t minimums =
+        part ? (words[3] >> 4 & 0x0f0f0f0f) | (words[2] >> 2 & 0x30303030) : words[2] & 0x3f3f3f3f;
+    UNROLL
+    for (int slice = 0; slice < 4; slice++) {
+        out->scales[slice] = scale_unit * (float)(uint8_t)(scales >> 8 * slice);
+        out->offsets[slice] = -(minimum_unit * (float)(uint8_t)(minimums >> 8 * slice));
+    }
+}
+
+// Each 32 bytes hold two slices: the first in their low nibbles, the second in their high ones.
+PORTABLE void k_nibbles_unpack(const uint8_t *nibbles, int part, struct unpacked *out) {
+    uint32_t packed[16];
+    load_words(packed, &nibbles[64 * part], 16, 16);
+    split_nibbles(out->integers, packed, 8);
+    split_nibbles(out->integers + 16, packed + 8, 8);
+}

@@ -1,0 +1,69 @@
+// The GGUF reader. It maps a file and checks its whole header, so lookups afterwards cannot leave the file.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "tamis/gguf.h"
+
+enum { GGUF_MAX_DIMENSIONS = 4 };
+
+// Bytes in the file; not NUL-terminated.
+struct gguf_string {
+    const char *data;
+    size_t length;
+};
+
+struct gguf_tensor {
+    const char *name;
+    tamis_type type; // maybe one that is not supported: see gguf_check_type
+    int dimension_count;
+    int64_t dimensions[GGUF_MAX_DIMENSIONS]; // the row length first; 1 past dimension_count
+    int64_t rows;                            // the product of all dimensions but the first
+    const uint8_t *data;                     // aligned to 8 at least; NULL if the type is not supported
+    int64_t bytes;
+};
+
+// Errors name the path.
+tamis_status gguf_open(struct error *error, const char *path, tamis_gguf **file);
+
+// The same for an open file, which the caller may close afterwards. Errors use `name` for it.
+tamis_status gguf_open_descriptor(struct error *error, int descriptor, const char *name, tamis_gguf **file);
+
+// tamis_gguf_tensor_count of them, in the file's order.
+const struct gguf_tensor *gguf_tensors(const tamis_gguf *file);
+
+// NULL if there is none.
+const struct gguf_tensor *gguf_find_tensor(const tamis_gguf *file, const char *name);
+
+// Fails, naming the tensor and its type, if the type is not supported.
+tamis_status gguf_check_type(struct error *error, const struct gguf_tensor *tensor);
+
+bool gguf_has_key(const tamis_gguf *file, const char *key);
+
+// Getters fail, naming the key but not the path, if its value is of another kind or a required key is
+// absent. An absent optional key leaves the outputs as they were.
+enum gguf_need { GGUF_OPTIONAL, GGUF_REQUIRED };
+
+// Of any integer type, and within minimum to maximum.
+tamis_status gguf_get_integer(struct error *error, const tamis_gguf *file, const char *key,
+                              enum gguf_need need, int64_t minimum, int64_t maximum, int64_t *value);
+// Of any float or integer type, and finite.
+tamis_status gguf_get_real(struct error *error, const tamis_gguf *file, const char *key, enum gguf_need need,
+                           double *value);
+tamis_status gguf_get_bool(struct error *error, const tamis_gguf *file, const char *key, enum gguf_need need,
+                           bool *value);
+tamis_status gguf_get_string(struct error *error, const tamis_gguf *file, const char *key,
+                             enum gguf_need need, struct gguf_string *value);
+
+// Arrays come back in memory from malloc, which the caller frees. Strings still point into the file.
+tamis_status gguf_get_strings(struct error *error, const tamis_gguf *file, const char *key,
+                              enum gguf_need need, struct gguf_string **values, int64_t *count);
+tamis_status gguf_get_floats(struct error *error, const tamis_gguf *file, const char *key,
+                             enum gguf_need need, float **values, int64_t *count);
+tamis_status gguf_get_int32s(struct error *error, const tamis_gguf *file, const char *key,
+                             enum gguf_need need, int32_t **values, int64_t *count);
+
+bool gguf_string_equals(struct gguf_string string, const char *text);

@@ -1,0 +1,18 @@
+// GGUF files with a real model's shapes and types, and seeded random weights.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "tamis/context.h"
+
+struct synthetic_request {
+    const char *name; // SHAPE:MIX, in any letter case
+    int layers;       // 0 for the shape's own number
+    uint64_t seed;
+    tamis_progress_callback progress; // may be NULL
+    void *progress_user;
+};
+
+// Writes the whole file to an empty, open descriptor.
+tamis_status synthetic_write(struct error *error, const struct synthetic_request *request, int descriptor);

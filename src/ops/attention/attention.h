@@ -1,0 +1,28 @@
+// An attention step for one token: rotate its query and key, append its key and value to the cache, attend.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/sizes.h"
+#include "format/floats.h"
+
+enum { ATTENTION_MAX_HEAD_SIZE = 256 };
+
+// A cached head is padded with zeros to a whole number of 16-byte loads.
+PORTABLE int attention_cached_size(int head_size) {
+    return (head_size + 7) / 8 * 8;
+}
+
+struct attention {
+    const float *qkv;        // [heads + 2 * kv_heads][head_size]: queries, keys, values, before rotation
+    float *output;           // [heads][head_size]
+    f16_element *keys;       // [kv_heads][capacity][cached size]; garbage from the position on
+    f16_element *values;     // the same
+    const int32_t *position; // of this token; on the device, so that one graph serves every token
+    const double *turns;     // [rotary_size / 2]: each pair's rotation for a position, in whole turns
+    int heads;               // a multiple of kv_heads: neighbouring heads share keys and values
+    int kv_heads;
+    int head_size;
+    int rotary_size; // the first so many elements of a head rotate, as adjacent pairs
+    int capacity;
+};

@@ -1,0 +1,37 @@
+// A linear step: an optional norm, a product with up to three matrices, and what follows it, as one
+// operation. The public matmul is its plainest case.
+#pragma once
+
+#include <stdint.h>
+
+#include "tamis/array.h"
+
+enum { LINEAR_MAX_MATRICES = 3 };
+
+struct matrix {
+    const uint8_t *data;
+    int64_t rows;
+    int64_t row_stride; // bytes
+    const float *bias;  // [rows], added to the product; or NULL
+    tamis_type type;
+};
+
+enum linear_finish {
+    LINEAR_STORE, // the matrices' products follow one another in the output
+    LINEAR_ADD,   // the same, added to what the output holds
+    LINEAR_GATE,  // two matrices of equal rows: silu(first) * second
+};
+
+struct linear {
+    struct matrix matrices[LINEAR_MAX_MATRICES];
+    int matrix_count;
+    enum linear_finish finish;
+    int64_t columns;
+    int64_t tokens;
+    const float *input;   // [tokens][columns]; it does not overlap the output
+    int64_t input_stride; // floats
+    float *output;
+    int64_t output_stride; // floats
+    const float *norm;     // [columns]: the input is first divided by its RMS and multiplied by this; or NULL
+    float norm_epsilon;
+};
