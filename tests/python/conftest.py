@@ -1,0 +1,101 @@
+"""Fixtures that every Python test shares. One whose subject is absent skips the test, and says why."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = (ROOT / os.environ.get("TAMIS_BUILD", "build")).resolve()
+
+
+class Command:
+    """Runs build/tamis to its end, with a cache of its own. Output is bytes."""
+
+    def __init__(self, cache):
+        self.path = BUILD / "tamis"
+        self.environment = {**os.environ, "TAMIS_CACHE": str(cache)}
+
+    def __call__(self, *arguments, stdin=b"", env=None, **options):
+        """A variable that is None in env is unset."""
+        environment = {**self.environment, **(env or {})}
+        return subprocess.run(
+            [self.path, *(a if isinstance(a, bytes) else str(a) for a in arguments)],
+            input=stdin,
+            env={name: str(value) for name, value in environment.items() if value is not None},
+            capture_output=True,
+            timeout=600,
+            check=False,
+            **options,
+        )
+
+
+@pytest.fixture(scope="session")
+def tamis(tmp_path_factory):
+    return Command(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def library():
+    return ctypes.CDLL(str(BUILD / "libtamis.so"))
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request, tamis):
+    """Each value of --device in turn. A missing GPU fails if TAMIS_REQUIRE_GPU is set."""
+    if request.param == "cuda":
+        probe = tamis("info", "--device", "cuda")
+        if probe.returncode != 0:
+            required = os.environ.get("TAMIS_REQUIRE_GPU", "") not in ("", "0")
+            (pytest.fail if required else pytest.skip)(probe.stderr.decode().strip())
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    """The Hugging Face folder of SmolLM2-135M-Instruct: $TAMIS_TEST_SMOLLM2, or a download."""
+    if folder := os.environ.get("TAMIS_TEST_SMOLLM2"):
+        return Path(folder)
+    hub = pytest.importorskip("huggingface_hub")
+    names = [
+        "config.json",
+        "generation_config.json",
+        "model.safetensors",
+        "special_tokens_map.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    ]
+    try:
+        paths = [hub.hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", name) for name in names]
+    except OSError as error:
+        pytest.skip(f"SmolLM2 cannot be downloaded: {error}")
+    return Path(paths[0]).parent
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    """Finds a file in $TAMIS_TEST_DATA, or else ../shared/data."""
+
+    def find(name):
+        path = (ROOT / os.environ.get("TAMIS_TEST_DATA", "../shared/data") / name).resolve()
+        if not path.exists():
+            pytest.skip(f"{path} is absent")
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """Finds one of llama.cpp's programs in $TAMIS_LLAMA_CPP, or else on PATH."""
+
+    def find(program):
+        path = shutil.which(program, path=os.environ.get("TAMIS_LLAMA_CPP"))
+        if not path:
+            pytest.skip(f"{program} is absent: set TAMIS_LLAMA_CPP to the folder of llama.cpp's programs")
+        return Path(path)
+
+    return find
