@@ -1,0 +1,28 @@
+// The inner kernels of a linear step on the CPU: one token's activations, and their products with rows.
+#pragma once
+
+#include <stdint.h>
+
+#include "format/activations.h"
+#include "tamis/array.h"
+
+// A group has one run for each 32-bit lane of an AVX2 register. A piece is the shortest slice of any format.
+enum { GROUP_RUNS = 8, GROUP_WEIGHTS = GROUP_RUNS * ACTIVATION_RUN, PIECE_WEIGHTS = 16 };
+
+// 256 rounded activations. The last group of a row is padded with zeros.
+struct rounded_group {
+    // Piece p lies beside piece p + 8, so that each half of a register works on its own four runs.
+    _Alignas(32) int8_t integers[GROUP_RUNS][2][PIECE_WEIGHTS];
+    int16_t piece_sums[2 * GROUP_RUNS]; // of the integers, in the order of the columns
+    float scales[GROUP_RUNS];
+    float sums[GROUP_RUNS]; // a run's scale times the sum of its integers
+};
+
+// Rounds GROUP_WEIGHTS activations. Every instruction set gives the same result for finite ones.
+typedef void round_function(const float *values, struct rounded_group *group);
+
+// The product of one row with activations: rounded groups for a block format, and floats for a float format.
+typedef float product_function(const void *row, const void *activations, int64_t columns);
+
+round_function round_group_portable;
+product_function *product_portable(tamis_type type);
