@@ -6,9 +6,18 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "io/gguf_format.h"
 #include "tamis/gguf.h"
 
-enum { GGUF_MAX_DIMENSIONS = 4 };
+// A file past any of these is refused. Each is far above what a real model has.
+enum {
+    GGUF_MAX_DIMENSIONS = 4,
+    GGUF_MAX_KEYS = 1 << 16,
+    GGUF_MAX_TENSORS = 1 << 18,
+    GGUF_MAX_NAME_BYTES = 1024,     // of a tensor
+    GGUF_MAX_ARRAY_DEPTH = 8,       // arrays within arrays
+    GGUF_MAX_HEADER_BYTES = 1 << 28 // the metadata and the table of tensors
+};
 
 // Bytes in the file; not NUL-terminated.
 struct gguf_string {
@@ -23,7 +32,15 @@ struct gguf_tensor {
     int64_t dimensions[GGUF_MAX_DIMENSIONS]; // the row length first; 1 past dimension_count
     int64_t rows;                            // the product of all dimensions but the first
     const uint8_t *data;                     // aligned to 8 at least; NULL if the type is not supported
-    int64_t bytes;
+    int64_t bytes;                           // 0 if GGUF has no such type
+};
+
+// A metadata entry as the file encodes it.
+struct gguf_entry {
+    struct gguf_string key;
+    enum gguf_kind kind;
+    const uint8_t *value; // of any alignment
+    int64_t value_bytes;
 };
 
 // Errors name the path.
@@ -40,6 +57,12 @@ const struct gguf_tensor *gguf_find_tensor(const tamis_gguf *file, const char *n
 
 // Fails, naming the tensor and its type, if the type is not supported.
 tamis_status gguf_check_type(struct error *error, const struct gguf_tensor *tensor);
+
+// In the file's order.
+const struct gguf_entry *gguf_entries(const tamis_gguf *file, int64_t *count);
+
+// NULL if there is none.
+const struct gguf_entry *gguf_find_entry(const tamis_gguf *file, const char *key);
 
 bool gguf_has_key(const tamis_gguf *file, const char *key);
 
@@ -67,3 +90,6 @@ tamis_status gguf_get_int32s(struct error *error, const tamis_gguf *file, const 
                              enum gguf_need need, int32_t **values, int64_t *count);
 
 bool gguf_string_equals(struct gguf_string string, const char *text);
+
+// The arguments of "%.*s" for a string from a file, cut short so that the rest of the message fits.
+#define GGUF_PRINT(string) (int)((string).length < 100 ? (string).length : 100), (string).data

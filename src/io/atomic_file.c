@@ -1,0 +1,107 @@
+#include "io/atomic_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { NEW_FILE_MODE = 0666, PERMISSION_BITS = 0777, LINK_PATH_BYTES = 32 };
+
+static tamis_status cannot_write(struct error *error) {
+    if (errno == ENOENT)
+        return FAIL(error, TAMIS_IO_ERROR, "its folder does not exist; create it first");
+    return FAIL(error, TAMIS_IO_ERROR, "cannot write: %s; check the path, its permissions and the free space",
+                strerror(errno));
+}
+
+static const char *folder_of(const struct atomic_file *file, char buffer[PATH_MAX]) {
+    memcpy(buffer, file->destination, PATH_MAX);
+    return dirname(buffer);
+}
+
+// The path through which a file with no name is given one.
+static const char *link_path(int descriptor, char buffer[LINK_PATH_BYTES]) {
+    (void)snprintf(buffer, LINK_PATH_BYTES, "/proc/self/fd/%d", descriptor);
+    return buffer;
+}
+
+// Creates the file under a temporary name, or gives one to the open file. It sets errno on failure.
+static bool name_temporary(struct atomic_file *file) {
+    uint64_t random;
+    if (getentropy(&random, sizeof random) != 0)
+        return false;
+    char folder[PATH_MAX];
+    char name[PATH_MAX];
+    if (snprintf(name, sizeof name, "%s/tamis-%016" PRIx64 ".part", folder_of(file, folder), random) >=
+        PATH_MAX) {
+        errno = ENAMETOOLONG;
+        return false;
+    }
+    char link[LINK_PATH_BYTES];
+    if (file->descriptor < 0)
+        file->descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, NEW_FILE_MODE);
+    else if (linkat(AT_FDCWD, link_path(file->descriptor, link), AT_FDCWD, name, AT_SYMLINK_FOLLOW) != 0)
+        return false;
+    if (file->descriptor >= 0)
+        memcpy(file->temporary, name, sizeof name);
+    return file->descriptor >= 0;
+}
+
+// -1 where the file system has no unnamed files, or /proc is not there to name one later.
+static int open_unnamed(const struct atomic_file *file) {
+    char folder[PATH_MAX];
+    char link[LINK_PATH_BYTES];
+    const int descriptor = open(folder_of(file, folder), O_WRONLY | O_TMPFILE | O_CLOEXEC, NEW_FILE_MODE);
+    if (descriptor < 0 || access(link_path(descriptor, link), F_OK) == 0)
+        return descriptor;
+    (void)close(descriptor);
+    return -1;
+}
+
+tamis_status atomic_file_create(struct error *error, const char *destination, struct atomic_file *file) {
+    *file = (struct atomic_file){.descriptor = -1};
+    const size_t length = strlen(destination);
+    struct stat old;
+    const bool exists = stat(destination, &old) == 0;
+    if (!exists && errno != ENOENT)
+        return cannot_write(error);
+    if (exists ? !S_ISREG(old.st_mode) : length == 0 || destination[length - 1] == '/')
+        return FAIL(error, TAMIS_IO_ERROR, "this is not the path of a regular file; name the file to write");
+    if (!exists)
+        (void)snprintf(file->destination, sizeof file->destination, "%s", destination);
+    else if (!realpath(destination, file->destination))
+        return cannot_write(error);
+
+    file->descriptor = open_unnamed(file);
+    if (file->descriptor < 0 && !name_temporary(file))
+        return cannot_write(error);
+    if (exists) // a private file stays private; some file systems have no modes
+        (void)fchmod(file->descriptor, old.st_mode & PERMISSION_BITS);
+    return TAMIS_OK;
+}
+
+tamis_status atomic_file_commit(struct error *error, struct atomic_file *file) {
+    tamis_status status = TAMIS_OK;
+    if (fsync(file->descriptor) == 0 && (*file->temporary || name_temporary(file)) &&
+        rename(file->temporary, file->destination) == 0)
+        *file->temporary = '\0';
+    else
+        status = cannot_write(error);
+    atomic_file_discard(file);
+    return status;
+}
+
+void atomic_file_discard(struct atomic_file *file) {
+    (void)close(file->descriptor);
+    file->descriptor = -1;
+    if (*file->temporary)
+        (void)unlink(file->temporary);
+    *file->temporary = '\0';
+}

@@ -1,0 +1,20 @@
+// A file that appears whole or not at all. It is written beside its destination and renamed over it, so the
+// destination may be a file that is still being read.
+#pragma once
+
+#include <limits.h>
+
+#include "base/error.h"
+
+struct atomic_file {
+    int descriptor; // write here
+    char destination[PATH_MAX];
+    char temporary[PATH_MAX]; // empty while the file has no name, when not even a kill leaves it behind
+};
+
+// A destination that is a symbolic link to a file has that file replaced. Errors do not name the path.
+tamis_status atomic_file_create(struct error *error, const char *destination, struct atomic_file *file);
+
+// Each of these two ends the file's life, whatever comes of it.
+tamis_status atomic_file_commit(struct error *error, struct atomic_file *file);
+void atomic_file_discard(struct atomic_file *file);

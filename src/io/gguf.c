@@ -1,0 +1,141 @@
+// Opening a GGUF file, and finding things in it by name.
+#include "io/gguf.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/context.h"
+#include "base/versioned.h"
+#include "format/types.h"
+#include "io/gguf_file.h"
+
+// Takes over the mapping, also on failure.
+static tamis_status open_mapping(struct error *error, struct mapping *mapping, tamis_gguf **file) {
+    tamis_gguf *opened = calloc(1, sizeof *opened);
+    if (!opened) {
+        mapping_close(mapping);
+        return FAIL_NO_MEMORY(error);
+    }
+    opened->mapping = *mapping;
+    const tamis_status status = gguf_parse(error, opened);
+    if (status == TAMIS_OK)
+        *file = opened;
+    else
+        tamis_gguf_close(opened);
+    return status;
+}
+
+static tamis_status finish_opening(struct error *error, tamis_status mapped, struct mapping *mapping,
+                                   const char *name, tamis_gguf **file) {
+    *file = NULL;
+    const tamis_status status = mapped == TAMIS_OK ? open_mapping(error, mapping, file) : mapped;
+    if (status != TAMIS_OK)
+        error_prefix(error, name);
+    return status;
+}
+
+tamis_status gguf_open(struct error *error, const char *path, tamis_gguf **file) {
+    struct mapping mapping;
+    return finish_opening(error, mapping_open(error, path, &mapping), &mapping, path, file);
+}
+
+tamis_status gguf_open_descriptor(struct error *error, int descriptor, const char *name, tamis_gguf **file) {
+    struct mapping mapping;
+    return finish_opening(error, mapping_open_descriptor(error, descriptor, &mapping), &mapping, name, file);
+}
+
+int gguf_compare_names(const void *a, const void *b) {
+    const struct gguf_string first = ((const struct gguf_name *)a)->name;
+    const struct gguf_string second = ((const struct gguf_name *)b)->name;
+    if (first.length != second.length)
+        return first.length < second.length ? -1 : 1;
+    return memcmp(first.data, second.data, first.length);
+}
+
+static const struct gguf_name *find_name(const struct gguf_name *index, int64_t count, const char *name) {
+    const struct gguf_name wanted = {{name, strlen(name)}, 0};
+    return bsearch(&wanted, index, (size_t)count, sizeof *index, gguf_compare_names);
+}
+
+const struct gguf_entry *gguf_entries(const tamis_gguf *file, int64_t *count) {
+    *count = file->entry_count;
+    return file->entries;
+}
+
+const struct gguf_entry *gguf_find_entry(const tamis_gguf *file, const char *key) {
+    const struct gguf_name *found = find_name(file->entry_index, file->entry_count, key);
+    return found ? &file->entries[found->index] : NULL;
+}
+
+const struct gguf_tensor *gguf_tensors(const tamis_gguf *file) {
+    return file->tensors;
+}
+
+const struct gguf_tensor *gguf_find_tensor(const tamis_gguf *file, const char *name) {
+    const struct gguf_name *found = find_name(file->tensor_index, file->tensor_count, name);
+    return found ? &file->tensors[found->index] : NULL;
+}
+
+tamis_status gguf_check_type(struct error *error, const struct gguf_tensor *tensor) {
+    if (type_find(tensor->type))
+        return TAMIS_OK;
+    char supported[256] = "";
+    for (int i = 0; i < weight_type_count; i++) {
+        const size_t used = strlen(supported);
+        (void)snprintf(supported + used, sizeof supported - used, "%s%s", i ? ", " : "",
+                       weight_types[i].name);
+    }
+    const char *name = gguf_describe_type(tensor->type).name;
+    if (name)
+        return FAIL(error, TAMIS_UNSUPPORTED,
+                    "tensor %.100s has the unsupported type %s; use a file made of %s", tensor->name, name,
+                    supported);
+    return FAIL(error, TAMIS_UNSUPPORTED, "tensor %.100s has the unknown type %d; use a file made of %s",
+                tensor->name, tensor->type, supported);
+}
+
+tamis_status tamis_gguf_open(tamis_context *context, const char *path, tamis_gguf **file) {
+    if (file)
+        *file = NULL;
+    TRY(context_check(context));
+    if (!path || !file)
+        return FAIL(&context->error, TAMIS_INVALID_ARGUMENT, "tamis_gguf_open: path or file is NULL");
+    return gguf_open(&context->error, path, file);
+}
+
+void tamis_gguf_close(tamis_gguf *file) {
+    if (!file)
+        return;
+    for (int64_t i = 0; file->tensors && i < file->tensor_count; i++)
+        free((char *)file->tensors[i].name);
+    free(file->tensors);
+    free(file->tensor_index);
+    free(file->entries);
+    free(file->entry_index);
+    mapping_close(&file->mapping);
+    free(file);
+}
+
+int64_t tamis_gguf_tensor_count(const tamis_gguf *file) {
+    return file ? file->tensor_count : 0;
+}
+
+const char *tamis_gguf_tensor_name(const tamis_gguf *file, int64_t index) {
+    return file && index >= 0 && index < file->tensor_count ? file->tensors[index].name : NULL;
+}
+
+tamis_status tamis_gguf_tensor(tamis_context *context, const tamis_gguf *file, const char *name,
+                               tamis_array *tensor) {
+    TRY(context_check(context));
+    struct error *error = &context->error;
+    if (!file || !name)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT, "tamis_gguf_tensor: file or name is NULL");
+    const struct gguf_tensor *found = gguf_find_tensor(file, name);
+    if (!found)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT,
+                    "the file has no tensor %.100s; tamis_gguf_tensor_name lists those it has", name);
+    TRY(gguf_check_type(error, found));
+    const tamis_array view = TAMIS_ARRAY(found->data, found->type, found->rows, found->dimensions[0]);
+    return versioned_write(error, "tensor", tensor, &view, sizeof view);
+}

@@ -1,0 +1,32 @@
+#include "io/gguf_format.h"
+
+#include "base/sizes.h"
+#include "format/types.h"
+
+int gguf_kind_bytes(enum gguf_kind kind) {
+    static const uint8_t bytes[GGUF_KIND_COUNT] = {
+        [GGUF_UINT8] = 1,  [GGUF_INT8] = 1,   [GGUF_BOOL] = 1,    [GGUF_UINT16] = 2,
+        [GGUF_INT16] = 2,  [GGUF_UINT32] = 4, [GGUF_INT32] = 4,   [GGUF_FLOAT32] = 4,
+        [GGUF_UINT64] = 8, [GGUF_INT64] = 8,  [GGUF_FLOAT64] = 8,
+    };
+    return bytes[kind];
+}
+
+// By GGUF number. The table of supported formats comes first, so a row here is harmless once it has one.
+static const struct gguf_type other_types[] = {
+    [9] = {"Q8_1", 32, 40},      [10] = {"Q2_K", 256, 84},    [11] = {"Q3_K", 256, 110},
+    [15] = {"Q8_K", 256, 292},   [16] = {"IQ2_XXS", 256, 66}, [17] = {"IQ2_XS", 256, 74},
+    [18] = {"IQ3_XXS", 256, 98}, [19] = {"IQ1_S", 256, 50},   [20] = {"IQ4_NL", 32, 18},
+    [21] = {"IQ3_S", 256, 110},  [22] = {"IQ2_S", 256, 82},   [23] = {"IQ4_XS", 256, 136},
+    [24] = {"I8", 1, 1},         [25] = {"I16", 1, 2},        [26] = {"I32", 1, 4},
+    [27] = {"I64", 1, 8},        [28] = {"F64", 1, 8},        [29] = {"IQ1_M", 256, 56},
+    [34] = {"TQ1_0", 256, 54},   [35] = {"TQ2_0", 256, 66},   [39] = {"MXFP4", 32, 17},
+    [40] = {"NVFP4", 64, 36},    [41] = {"Q1_0", 128, 18},
+};
+
+struct gguf_type gguf_describe_type(tamis_type type) {
+    const struct type_info *supported = type_find(type);
+    if (supported)
+        return (struct gguf_type){supported->name, supported->block_weights, supported->block_bytes};
+    return (uint32_t)type < COUNT_OF(other_types) ? other_types[type] : (struct gguf_type){0};
+}

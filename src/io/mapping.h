@@ -1,0 +1,34 @@
+// Whole files mapped read-only, and the messages for what people get in place of the file they wanted.
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+struct mapping {
+    const uint8_t *data;
+    int64_t size; // never 0
+};
+
+// Refuses a folder, a pipe, an empty file, a Git LFS pointer and an HTML page. Errors do not name the path.
+tamis_status mapping_open(struct error *error, const char *path, struct mapping *mapping);
+
+// The same for an open file, which the caller may close afterwards.
+tamis_status mapping_open_descriptor(struct error *error, int descriptor, struct mapping *mapping);
+
+// A zeroed mapping is ignored.
+void mapping_close(struct mapping *mapping);
+
+// Takes a part of a mapping out of the process's resident memory. It can still be read.
+void mapping_release_pages(const uint8_t *data, int64_t bytes);
+
+// The failure for a file that ends before byte `needed`.
+tamis_status mapping_truncated(struct error *error, const struct mapping *mapping, int64_t needed);
+
+// Writes "folder/name".
+tamis_status path_join(struct error *error, const char *folder, const char *name, char path[PATH_MAX]);
+
+// A dangling link counts as present, so that opening it is reported and the file is not taken for absent.
+bool folder_has(const char *folder, const char *name);
