@@ -1,0 +1,215 @@
+// Tensors of one type and distribution share a pool of random blocks. They take it in order, so a small file
+// repeats nothing; once it runs out they go back to a random place, so a large file costs only copying.
+#include "model/synthetic.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/sizes.h"
+#include "io/gguf_writer.h"
+#include "model/synthetic_blocks.h"
+#include "model/synthetic_plan.h"
+
+enum {
+    MAX_POOL_BYTES = 1 << 24,
+    CONTEXT_LENGTH = 32768,
+    NAME_BYTES = 64,
+    TOKEN_BYTES = 16,
+    HEADER_START_BYTES = 24, // the magic, the version and two counts
+};
+
+// The vocabulary is SentencePiece's: these three, a token for each byte, then made-up words.
+enum { TOKEN_UNKNOWN, TOKEN_BOS, TOKEN_EOS, FIRST_BYTE_TOKEN, FIRST_WORD_TOKEN = FIRST_BYTE_TOKEN + 256 };
+enum { KIND_NORMAL = 1, KIND_UNKNOWN = 2, KIND_CONTROL = 3, KIND_BYTE = 6 };
+
+// Returns the token's kind.
+static int32_t spell_token(int id, char *text, struct gguf_string *token) {
+    static const char *const specials[] = {"<unk>", "<s>", "</s>"};
+    const int length = id < FIRST_BYTE_TOKEN ? snprintf(text, TOKEN_BYTES, "%s", specials[id])
+                       : id < FIRST_WORD_TOKEN
+                           ? snprintf(text, TOKEN_BYTES, "<0x%02X>", id - FIRST_BYTE_TOKEN)
+                           : snprintf(text, TOKEN_BYTES, "\xe2\x96\x81w%d", id);
+    *token = (struct gguf_string){text, (size_t)length};
+    if (id < FIRST_BYTE_TOKEN)
+        return id == TOKEN_UNKNOWN ? KIND_UNKNOWN : KIND_CONTROL;
+    return id < FIRST_WORD_TOKEN ? KIND_BYTE : KIND_NORMAL;
+}
+
+static tamis_status add_vocabulary(struct error *error, struct gguf_writer *writer, int size) {
+    char *texts = calloc((size_t)size, TOKEN_BYTES);
+    struct gguf_string *tokens = calloc((size_t)size, sizeof *tokens);
+    float *scores = calloc((size_t)size, sizeof *scores);
+    int32_t *kinds = calloc((size_t)size, sizeof *kinds);
+    const bool allocated = texts && tokens && scores && kinds;
+    if (allocated) {
+        for (int id = 0; id < size; id++) {
+            kinds[id] = spell_token(id, texts + id * TOKEN_BYTES, &tokens[id]);
+            scores[id] = -(float)id;
+        }
+        gguf_add_string(writer, "tokenizer.ggml.model", "llama");
+        gguf_add_strings(writer, "tokenizer.ggml.tokens", tokens, size);
+        gguf_add_floats(writer, "tokenizer.ggml.scores", scores, size);
+        gguf_add_int32s(writer, "tokenizer.ggml.token_type", kinds, size);
+        gguf_add_uint32(writer, "tokenizer.ggml.bos_token_id", TOKEN_BOS);
+        gguf_add_uint32(writer, "tokenizer.ggml.eos_token_id", TOKEN_EOS);
+    }
+    free(kinds);
+    free(scores);
+    free(tokens);
+    free(texts);
+    return allocated ? TAMIS_OK : FAIL_NO_MEMORY(error);
+}
+
+static const char *join(char *name, const char *first, char separator, const char *second) {
+    (void)snprintf(name, NAME_BYTES, "%s%c%s", first, separator, second);
+    return name;
+}
+
+static void add_settings(struct gguf_writer *writer, const struct synthetic_plan *plan) {
+    const struct synthetic_shape *shape = &plan->shape;
+    const char *architecture = shape->glm ? "chatglm" : "llama";
+    char name[NAME_BYTES];
+    gguf_add_string(writer, "general.architecture", architecture);
+    gguf_add_string(writer, "general.name", join(name, "synthetic", ' ', shape->name));
+    gguf_add_uint32(writer, "general.file_type", plan->mix->file_type);
+    gguf_add_uint32(writer, "general.quantization_version", 2);
+    const struct {
+        const char *key;
+        int value;
+    } sizes[] = {
+        {"context_length", CONTEXT_LENGTH},
+        {"embedding_length", shape->width},
+        {"feed_forward_length", shape->hidden},
+        {"block_count", shape->layers},
+        {"vocab_size", shape->vocabulary_size},
+        {"attention.head_count", shape->heads},
+        {"attention.head_count_kv", shape->kv_heads},
+        {"rope.dimension_count", shape->width / shape->heads / (shape->glm ? 2 : 1)},
+    };
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        gguf_add_uint32(writer, join(name, architecture, '.', sizes[i].key), (uint32_t)sizes[i].value);
+    gguf_add_float(writer, join(name, architecture, '.', "attention.layer_norm_rms_epsilon"), 1e-5F);
+    gguf_add_float(writer, join(name, architecture, '.', "rope.freq_base"), shape->rope_base);
+}
+
+// Tells the writer all that precedes the tensors' data.
+static tamis_status declare(struct error *error, struct gguf_writer *writer,
+                            const struct synthetic_plan *plan) {
+    add_settings(writer, plan);
+    TRY(add_vocabulary(error, writer, plan->shape.vocabulary_size));
+    for (int i = 0; i < plan->tensor_count; i++) {
+        const struct synthetic_tensor *tensor = &plan->tensors[i];
+        gguf_declare_tensor(writer, tensor->name, tensor->type, tensor->rows > 1 ? 2 : 1,
+                            (const int64_t[]){tensor->columns, tensor->rows});
+    }
+    return writer->status;
+}
+
+struct pool {
+    const struct synthetic_tensor *first_user;
+    uint8_t *blocks;
+    int64_t bytes;
+    int64_t taken; // bytes
+};
+
+struct job {
+    struct error *error;
+    const struct synthetic_request *request;
+    const struct synthetic_plan *plan;
+    struct gguf_writer *writer;
+    struct pool *pools; // room for one a tensor
+    int pool_count;
+    uint64_t random;
+    int64_t bytes_done;
+    int64_t bytes_total;
+};
+
+static bool share_a_pool(const struct synthetic_tensor *a, const struct synthetic_tensor *b) {
+    return a->type == b->type && a->mean == b->mean && a->deviation == b->deviation;
+}
+
+// NULL if memory runs out.
+static struct pool *pool_for(struct job *job, const struct synthetic_tensor *tensor) {
+    for (int i = 0; i < job->pool_count; i++)
+        if (share_a_pool(job->pools[i].first_user, tensor))
+            return &job->pools[i];
+    int64_t wanted = 0;
+    for (int i = 0; i < job->plan->tensor_count; i++)
+        if (share_a_pool(&job->plan->tensors[i], tensor))
+            wanted += synthetic_tensor_bytes(&job->plan->tensors[i]);
+    const struct type_info *type = type_find(tensor->type);
+    const int64_t count = larger(1, smaller(wanted, MAX_POOL_BYTES) / type->block_bytes);
+    uint8_t *blocks = malloc((size_t)(count * type->block_bytes));
+    if (!blocks)
+        return NULL;
+    synthetic_fill(&job->random, type, tensor->mean, tensor->deviation, blocks, count);
+    job->pools[job->pool_count] = (struct pool){tensor, blocks, count * type->block_bytes, 0};
+    return &job->pools[job->pool_count++];
+}
+
+static tamis_status write_tensor(struct job *job, const struct synthetic_tensor *tensor) {
+    struct pool *pool = pool_for(job, tensor);
+    if (!pool)
+        return FAIL_NO_MEMORY(job->error);
+    const int block_bytes = type_find(tensor->type)->block_bytes;
+    const uint64_t restarts = (uint64_t)divide_up(pool->bytes / block_bytes, 2);
+    for (int64_t left = synthetic_tensor_bytes(tensor); left > 0;) {
+        if (pool->taken == pool->bytes)
+            pool->taken = (int64_t)(synthetic_random(&job->random) % restarts) * block_bytes;
+        const int64_t piece = smaller(left, pool->bytes - pool->taken);
+        TRY(gguf_write_data(job->writer, pool->blocks + pool->taken, piece));
+        pool->taken += piece;
+        left -= piece;
+        job->bytes_done += piece;
+        const struct synthetic_request *request = job->request;
+        if (request->progress && request->progress(request->progress_user, job->bytes_done, job->bytes_total))
+            return FAIL(job->error, TAMIS_CANCELLED, "making the synthetic model was cancelled");
+    }
+    return TAMIS_OK;
+}
+
+static tamis_status write_tensors(struct job *job) {
+    const struct synthetic_plan *plan = job->plan;
+    job->pools = calloc((size_t)plan->tensor_count, sizeof *job->pools);
+    if (!job->pools)
+        return FAIL_NO_MEMORY(job->error);
+    for (int i = 0; i < plan->tensor_count; i++)
+        job->bytes_total += synthetic_tensor_bytes(&plan->tensors[i]);
+    tamis_status status = TAMIS_OK;
+    for (int i = 0; i < plan->tensor_count && status == TAMIS_OK; i++)
+        status = write_tensor(job, &plan->tensors[i]);
+    for (int i = 0; i < job->pool_count; i++)
+        free(job->pools[i].blocks);
+    free(job->pools);
+    return status;
+}
+
+tamis_status synthetic_write(struct error *error, const struct synthetic_request *request, int descriptor) {
+    struct synthetic_plan plan;
+    TRY(synthetic_plan_make(error, request->name, request->layers, &plan));
+    struct gguf_writer writer;
+    gguf_writer_start(&writer, error, descriptor);
+    struct job job = {error, request, &plan, &writer, .random = request->seed};
+    tamis_status status = declare(error, &writer, &plan);
+    if (status == TAMIS_OK)
+        status = write_tensors(&job);
+    if (status == TAMIS_OK)
+        status = gguf_writer_finish(&writer);
+    else
+        gguf_writer_abandon(&writer);
+    free(plan.tensors);
+    return status;
+}
+
+tamis_status synthetic_size(struct error *error, const struct synthetic_request *request, int64_t *bytes) {
+    struct synthetic_plan plan;
+    TRY(synthetic_plan_make(error, request->name, request->layers, &plan));
+    struct gguf_writer writer;
+    gguf_writer_start(&writer, error, -1);
+    const tamis_status status = declare(error, &writer, &plan);
+    const int64_t header_bytes = HEADER_START_BYTES + (int64_t)(writer.entries.used + writer.tensors.used);
+    *bytes = round_up(header_bytes, GGUF_DEFAULT_ALIGNMENT) + writer.declared_bytes;
+    gguf_writer_abandon(&writer);
+    free(plan.tensors);
+    return status;
+}

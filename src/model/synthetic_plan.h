@@ -1,0 +1,63 @@
+// The shapes and mixes of synthetic models, and the tensors that they imply.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "tamis/array.h"
+
+struct synthetic_shape {
+    const char *name;
+    bool glm; // the chatglm architecture, with fused matrices; else llama
+    int width;
+    int hidden;
+    int layers;
+    int heads;
+    int kv_heads;
+    int vocabulary_size;
+    float rope_base;
+    bool tied; // the embedding table is also the output matrix
+};
+
+// Which matrices get more bits than the rest, as in llama.cpp's mixes.
+enum synthetic_upgrades {
+    UPGRADE_NONE,
+    UPGRADE_OUTPUT,
+    UPGRADE_EARLY, // the output, and attn_v and ffn_down in the first layers
+    UPGRADE_HALF,  // the output, attn_qkv, and attn_v and ffn_down in half of the layers
+};
+
+struct synthetic_mix {
+    const char *name;
+    uint32_t file_type; // general.file_type
+    tamis_type type;    // of most matrices
+    enum synthetic_upgrades upgrades;
+};
+
+extern const struct synthetic_mix synthetic_mixes[];
+extern const int synthetic_mix_count;
+
+struct synthetic_tensor {
+    char name[48];
+    tamis_type type;
+    int64_t columns;
+    int64_t rows; // 1 for a vector
+    float mean;
+    float deviation;
+};
+
+struct synthetic_plan {
+    struct synthetic_shape shape;
+    const struct synthetic_mix *mix;
+    struct synthetic_tensor *tensors; // in the file's order; the caller frees them
+    int tensor_count;
+};
+
+// The name is SHAPE:MIX. 0 layers means the shape's own number.
+tamis_status synthetic_plan_make(struct error *error, const char *name, int layers,
+                                 struct synthetic_plan *plan);
+
+static inline int64_t synthetic_tensor_bytes(const struct synthetic_tensor *tensor) {
+    return tensor->rows * tamis_row_bytes(tensor->type, tensor->columns);
+}
