@@ -1,0 +1,114 @@
+// Byte-level BPE. Each piece of the text starts as one token for each byte, and a ranked list of merges says
+// which neighbours join.
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "text/spelling.h"
+#include "text/vocabulary.h"
+
+struct merge {
+    uint64_t pair; // 0 in an empty slot
+    struct join join;
+};
+
+static uint64_t pair_of(int32_t left, int32_t right) {
+    return ((uint64_t)left << 32 | (uint32_t)right) + 1;
+}
+
+// The slot that holds the pair, or else the empty one where it belongs.
+static struct merge *find_merge(const struct byte_level *byte_level, uint64_t pair) {
+    size_t slot = (pair * 0x9e3779b97f4a7c15 >> 36) & byte_level->merge_mask;
+    while (byte_level->merges[slot].pair != 0 && byte_level->merges[slot].pair != pair)
+        slot = (slot + 1) & byte_level->merge_mask;
+    return &byte_level->merges[slot];
+}
+
+static bool add_merge(tamis_vocabulary *vocabulary, struct gguf_string merge, uint32_t rank) {
+    struct gguf_string left;
+    struct gguf_string right;
+    if (!split_merge(merge, &left, &right))
+        return false;
+    const int32_t left_token = token_index_find(&vocabulary->index, left.data, left.length);
+    const int32_t right_token = token_index_find(&vocabulary->index, right.data, right.length);
+    const int32_t joined = token_index_find_joined(&vocabulary->index, left, right);
+    if (left_token == NO_TOKEN || right_token == NO_TOKEN || joined == NO_TOKEN)
+        return false;
+    const uint64_t pair = pair_of(left_token, right_token);
+    if (is_text_token(vocabulary, joined))
+        *find_merge(&vocabulary->byte_level, pair) = (struct merge){pair, {joined, rank}};
+    return true;
+}
+
+static tamis_status index_merges(struct error *error, tamis_vocabulary *vocabulary,
+                                 const struct gguf_string *merges, int64_t count) {
+    if (count > MAX_MERGES)
+        return FAIL(error, TAMIS_BAD_FILE,
+                    "tokenizer.ggml.merges has over %d merges; download or convert the model again",
+                    MAX_MERGES);
+    const size_t slots = hash_slot_count(count);
+    vocabulary->byte_level.merges = calloc(slots, sizeof(struct merge));
+    vocabulary->byte_level.merge_mask = slots - 1;
+    if (!vocabulary->byte_level.merges)
+        return FAIL_NO_MEMORY(error);
+    for (int64_t rank = 0; rank < count; rank++)
+        if (!add_merge(vocabulary, merges[rank], (uint32_t)rank))
+            return FAIL(error, TAMIS_BAD_FILE,
+                        "merge %" PRId64 ", '%.*s', is not two tokens that join into a third; download or "
+                        "convert the model again",
+                        rank, GGUF_PRINT(merges[rank]));
+    return TAMIS_OK;
+}
+
+static tamis_status load(struct error *error, const tamis_gguf *file, tamis_vocabulary *vocabulary) {
+    struct byte_level *byte_level = &vocabulary->byte_level;
+    struct gguf_string name = {NULL, 0};
+    TRY(gguf_get_string(error, file, "tokenizer.ggml.pre", GGUF_OPTIONAL, &name));
+    TRY(pre_tokenizer_named(error, name, &byte_level->pre_tokenizer));
+    TRY(splitter_compile(error, byte_level->pre_tokenizer, &byte_level->splitter));
+    vocabulary->add_bos = byte_level->pre_tokenizer->adds_bos;
+
+    struct gguf_string *merges;
+    int64_t count;
+    TRY(gguf_get_strings(error, file, "tokenizer.ggml.merges", GGUF_REQUIRED, &merges, &count));
+    const tamis_status status = index_merges(error, vocabulary, merges, count);
+    free(merges);
+    return status;
+}
+
+static struct join join_by_merges(const void *byte_level, const struct symbol *left,
+                                  const struct symbol *right) {
+    const struct merge *merge = find_merge(byte_level, pair_of(left->token, right->token));
+    return merge->pair != 0 ? merge->join : NO_JOIN;
+}
+
+static tamis_status encode_piece(void *user, const char *piece, size_t length) {
+    struct encoder *encoder = user;
+    const tamis_vocabulary *vocabulary = encoder->vocabulary;
+    if (vocabulary->byte_level.pre_tokenizer->whole_words) {
+        const size_t spelled = byte_level_spell(piece, length, encoder->spelling);
+        const int32_t token = token_index_find(&vocabulary->index, encoder->spelling, spelled);
+        if (is_text_token(vocabulary, token)) {
+            emit(encoder, token);
+            return TAMIS_OK;
+        }
+    }
+    struct merger *merger = &encoder->merger;
+    TRY(merger_reset(encoder->error, merger, length));
+    // As in `tokenizers`, a byte that has no token is dropped, and its neighbours may then join.
+    for (size_t at = 0; at < length; at++) {
+        const int32_t token = vocabulary->byte_tokens[(uint8_t)piece[at]];
+        if (token != NO_TOKEN)
+            merger_append(merger, at, at + 1, token);
+    }
+    merger_run(merger, join_by_merges, &vocabulary->byte_level);
+    for (uint32_t place = 0; place < merger->count; place++)
+        emit(encoder, merger->symbols[place].token);
+    return TAMIS_OK;
+}
+
+static tamis_status encode(struct encoder *encoder, const char *text, size_t length) {
+    return splitter_run(encoder->error, &encoder->vocabulary->byte_level.splitter, text, length, encode_piece,
+                        encoder);
+}
+
+const struct tokenizer_kind byte_level_kind = {"gpt2", load, byte_level_byte_token, byte_level_read, encode};

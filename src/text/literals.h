@@ -1,0 +1,29 @@
+// Tokens that are found in a text as they are spelled, before anything is merged: control tokens and
+// user-defined ones.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "io/gguf.h"
+
+struct literal {
+    struct gguf_string spelling; // borrowed, and not empty
+    int32_t token;
+    bool control;
+};
+
+struct literals {
+    struct literal *sorted; // by spelling, so that those with a common prefix lie together
+    size_t count;
+    bool first_bytes[UINT8_MAX + 1];
+};
+
+// The caller frees literals->sorted.
+tamis_status literals_collect(struct error *error, const struct gguf_string *spellings, const int32_t *types,
+                              int32_t count, struct literals *literals);
+
+// The longest literal that a non-empty text starts with, or NULL.
+const struct literal *literals_match(const struct literals *literals, const char *text, size_t length,
+                                     bool with_control);

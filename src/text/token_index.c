@@ -1,0 +1,69 @@
+#include "text/token_index.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const struct gguf_string nothing = {"", 0};
+
+// FNV-1a, which can be continued from one string to the next.
+static uint64_t hash_more(uint64_t hash, struct gguf_string string) {
+    for (size_t at = 0; at < string.length; at++)
+        hash = (hash ^ (uint8_t)string.data[at]) * 0x100000001b3;
+    return hash;
+}
+
+static bool spells(struct gguf_string whole, struct gguf_string left, struct gguf_string right) {
+    return whole.length == left.length + right.length && memcmp(whole.data, left.data, left.length) == 0 &&
+           memcmp(whole.data + left.length, right.data, right.length) == 0;
+}
+
+// The slot that holds the spelling, or else the empty one where it belongs.
+static size_t find_slot(const struct token_index *index, struct gguf_string left, struct gguf_string right) {
+    const uint64_t hash = hash_more(hash_more(0xcbf29ce484222325, left), right);
+    size_t slot = (hash ^ hash >> 32) & index->mask;
+    while (index->slots[slot] != NO_TOKEN && !spells(index->spellings[index->slots[slot]], left, right))
+        slot = (slot + 1) & index->mask;
+    return slot;
+}
+
+size_t hash_slot_count(int64_t count) {
+    size_t slots = 2;
+    while (slots < 2 * (size_t)count)
+        slots *= 2;
+    return slots;
+}
+
+tamis_status token_index_build(struct error *error, const struct gguf_string *spellings, int32_t count,
+                               struct token_index *index) {
+    const size_t slots = hash_slot_count(count);
+    *index = (struct token_index){spellings, malloc(slots * sizeof *index->slots), slots - 1, 0};
+    if (!index->slots)
+        return FAIL_NO_MEMORY(error);
+    memset(index->slots, NO_TOKEN, slots * sizeof *index->slots);
+    for (int32_t token = 0; token < count; token++) {
+        if (spellings[token].length > 0)
+            index->slots[find_slot(index, spellings[token], nothing)] = token;
+        if (spellings[token].length > index->longest)
+            index->longest = spellings[token].length;
+    }
+    return TAMIS_OK;
+}
+
+void token_index_free(struct token_index *index) {
+    free(index->slots);
+}
+
+int32_t token_index_find(const struct token_index *index, const char *spelling, size_t length) {
+    return token_index_find_joined(index, (struct gguf_string){spelling, length}, nothing);
+}
+
+int32_t token_index_find_name(const struct token_index *index, const char *spelling) {
+    return token_index_find(index, spelling, strlen(spelling));
+}
+
+int32_t token_index_find_joined(const struct token_index *index, struct gguf_string left,
+                                struct gguf_string right) {
+    if (left.length + right.length > index->longest)
+        return NO_TOKEN;
+    return index->slots[find_slot(index, left, right)];
+}

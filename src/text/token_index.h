@@ -1,0 +1,46 @@
+// Finds a token by its spelling.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "io/gguf.h"
+
+enum { NO_TOKEN = -1 };
+
+// Far above any real vocabulary, and every rank below it is exact as a float.
+enum { MAX_TOKENS = 1 << 24, MAX_MERGES = 1 << 24 };
+
+// As numbered in tokenizer.ggml.token_type.
+enum token_type {
+    TOKEN_NORMAL = 1,
+    TOKEN_UNKNOWN = 2,
+    TOKEN_CONTROL = 3,
+    TOKEN_USER_DEFINED = 4,
+    TOKEN_UNUSED = 5,
+    TOKEN_BYTE = 6
+};
+
+struct token_index {
+    const struct gguf_string *spellings; // borrowed
+    int32_t *slots;                      // open addressing, at most half full
+    size_t mask;
+    size_t longest;
+};
+
+// A power of two that leaves a hash table of `count` entries at most half full.
+size_t hash_slot_count(int64_t count);
+
+// Of tokens spelled alike, the last is found. Empty spellings are left out.
+tamis_status token_index_build(struct error *error, const struct gguf_string *spellings, int32_t count,
+                               struct token_index *index);
+
+void token_index_free(struct token_index *index);
+
+// NO_TOKEN if there is none.
+int32_t token_index_find(const struct token_index *index, const char *spelling, size_t length);
+int32_t token_index_find_name(const struct token_index *index, const char *spelling);
+
+// The token spelled as `left` followed by `right`, or NO_TOKEN.
+int32_t token_index_find_joined(const struct token_index *index, struct gguf_string left,
+                                struct gguf_string right);
