@@ -24,18 +24,13 @@ static struct merge *find_merge(const struct byte_level *byte_level, uint64_t pa
 }
 
 static bool add_merge(tamis_vocabulary *vocabulary, struct gguf_string merge, uint32_t rank) {
-    struct gguf_string left;
-    struct gguf_string right;
-    if (!split_merge(merge, &left, &right))
+    struct merge_parts parts;
+    struct merge_tokens tokens;
+    if (!split_merge(merge, &parts) || !token_index_find_merge(&vocabulary->index, parts, &tokens))
         return false;
-    const int32_t left_token = token_index_find(&vocabulary->index, left.data, left.length);
-    const int32_t right_token = token_index_find(&vocabulary->index, right.data, right.length);
-    const int32_t joined = token_index_find_joined(&vocabulary->index, left, right);
-    if (left_token == NO_TOKEN || right_token == NO_TOKEN || joined == NO_TOKEN)
-        return false;
-    const uint64_t pair = pair_of(left_token, right_token);
-    if (is_text_token(vocabulary, joined))
-        *find_merge(&vocabulary->byte_level, pair) = (struct merge){pair, {joined, rank}};
+    const uint64_t pair = pair_of(tokens.left, tokens.right);
+    if (is_text_token(vocabulary, tokens.joined))
+        *find_merge(&vocabulary->byte_level, pair) = (struct merge){pair, {tokens.joined, rank}};
     return true;
 }
 

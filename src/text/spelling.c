@@ -109,11 +109,11 @@ int32_t sentencepiece_byte_token(const struct token_index *index, uint8_t byte) 
     return token_index_find_name(index, spelling);
 }
 
-bool split_merge(struct gguf_string merge, struct gguf_string *left, struct gguf_string *right) {
+bool split_merge(struct gguf_string merge, struct merge_parts *parts) {
     const char *space = memchr(merge.data, ' ', merge.length);
     if (!space)
         return false;
-    *left = (struct gguf_string){merge.data, (size_t)(space - merge.data)};
-    *right = (struct gguf_string){space + 1, merge.length - left->length - 1};
+    parts->left = (struct gguf_string){merge.data, (size_t)(space - merge.data)};
+    parts->right = (struct gguf_string){space + 1, merge.length - parts->left.length - 1};
     return true;
 }

@@ -31,4 +31,4 @@ int32_t sentencepiece_byte_token(const struct token_index *index, uint8_t byte);
 size_t character_bytes(const char *text, size_t length);
 
 // Cuts a merge, "left right", in two. False if it is not of that form.
-bool split_merge(struct gguf_string merge, struct gguf_string *left, struct gguf_string *right);
+bool split_merge(struct gguf_string merge, struct merge_parts *parts);

@@ -41,6 +41,10 @@ tamis_status token_index_build(struct error *error, const struct gguf_string *sp
         return FAIL_NO_MEMORY(error);
     memset(index->slots, NO_TOKEN, slots * sizeof *index->slots);
     for (int32_t token = 0; token < count; token++) {
+        if (spellings[token].length > MAX_SPELLING_BYTES)
+            return FAIL(error, TAMIS_BAD_FILE,
+                        "token %d is past the limit of %d bytes; check that it is the right file", token,
+                        MAX_SPELLING_BYTES);
         if (spellings[token].length > 0)
             index->slots[find_slot(index, spellings[token], nothing)] = token;
         if (spellings[token].length > index->longest)
@@ -54,16 +58,19 @@ void token_index_free(struct token_index *index) {
 }
 
 int32_t token_index_find(const struct token_index *index, const char *spelling, size_t length) {
-    return token_index_find_joined(index, (struct gguf_string){spelling, length}, nothing);
+    if (length > index->longest)
+        return NO_TOKEN;
+    return index->slots[find_slot(index, (struct gguf_string){spelling, length}, nothing)];
 }
 
 int32_t token_index_find_name(const struct token_index *index, const char *spelling) {
     return token_index_find(index, spelling, strlen(spelling));
 }
 
-int32_t token_index_find_joined(const struct token_index *index, struct gguf_string left,
-                                struct gguf_string right) {
-    if (left.length + right.length > index->longest)
-        return NO_TOKEN;
-    return index->slots[find_slot(index, left, right)];
+bool token_index_find_merge(const struct token_index *index, struct merge_parts parts,
+                            struct merge_tokens *tokens) {
+    tokens->left = token_index_find(index, parts.left.data, parts.left.length);
+    tokens->right = token_index_find(index, parts.right.data, parts.right.length);
+    tokens->joined = index->slots[find_slot(index, parts.left, parts.right)];
+    return tokens->left != NO_TOKEN && tokens->right != NO_TOKEN && tokens->joined != NO_TOKEN;
 }

@@ -8,8 +8,12 @@
 
 enum { NO_TOKEN = -1 };
 
-// Far above any real vocabulary, and every rank below it is exact as a float.
-enum { MAX_TOKENS = 1 << 24, MAX_MERGES = 1 << 24 };
+// Each is far above what a real vocabulary has.
+enum {
+    MAX_TOKENS = 1 << 24,
+    MAX_MERGES = 1 << 24,        // so that every rank is exact as a float
+    MAX_SPELLING_BYTES = 1 << 13 // which bounds the work at each byte of a text
+};
 
 // As numbered in tokenizer.ggml.token_type.
 enum token_type {
@@ -32,6 +36,7 @@ struct token_index {
 size_t hash_slot_count(int64_t count);
 
 // Of tokens spelled alike, the last is found. Empty spellings are left out.
+// The index is freed even if this fails.
 tamis_status token_index_build(struct error *error, const struct gguf_string *spellings, int32_t count,
                                struct token_index *index);
 
@@ -41,6 +46,14 @@ void token_index_free(struct token_index *index);
 int32_t token_index_find(const struct token_index *index, const char *spelling, size_t length);
 int32_t token_index_find_name(const struct token_index *index, const char *spelling);
 
-// The token spelled as `left` followed by `right`, or NO_TOKEN.
-int32_t token_index_find_joined(const struct token_index *index, struct gguf_string left,
-                                struct gguf_string right);
+struct merge_parts {
+    struct gguf_string left, right;
+};
+
+struct merge_tokens {
+    int32_t left, right, joined;
+};
+
+// False unless both parts are tokens, and so are the two together.
+bool token_index_find_merge(const struct token_index *index, struct merge_parts parts,
+                            struct merge_tokens *tokens);

@@ -1,0 +1,110 @@
+// Recognises, from their structure, the steps that a tokenizer.json takes before it merges. Each recogniser
+// takes the steps that GGUF can express; any that is left over is refused.
+#include "convert/vocabulary_source.h"
+#include "text/pre_tokenizer.h"
+#include "text/spelling.h"
+
+static tamis_status check_model(struct error *error, const cJSON *model) {
+    if (!cJSON_IsObject(model))
+        return FAIL_CORRUPT(error, "'%s' is missing", "model");
+    // Early files name no type.
+    if (json_member(model, "type") ? !member_is(model, "type", "BPE") : !json_member(model, "merges"))
+        return FAIL_UNREPRESENTABLE(error, "the model type '%.60s', which is not BPE,",
+                                    text_member(model, "type"));
+    if (cJSON_GetNumberValue(json_member(model, "dropout")) > 0)
+        return FAIL_UNREPRESENTABLE(error, "BPE with %s", "dropout");
+    static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix", NULL};
+    for (const char *const *affix = affixes; *affix; affix++)
+        if (!member_is(model, *affix, ""))
+            return FAIL_UNREPRESENTABLE(error, "BPE with %s", *affix);
+    return TAMIS_OK;
+}
+
+static tamis_status check_all_taken(struct error *error, struct steps normalizers, struct steps splits) {
+    if (normalizers.current)
+        return FAIL_UNREPRESENTABLE(error, "the normalizer '%.60s'",
+                                    text_member(normalizers.current, "type"));
+    if (splits.current)
+        return FAIL_UNREPRESENTABLE(error, "the pre-tokenizer step '%.60s'",
+                                    text_member(splits.current, "type"));
+    return TAMIS_OK;
+}
+
+// The known patterns match every character, so keeping only the matches is the same as isolating them.
+static bool keeps_matches(const cJSON *split) {
+    return member_is(split, "behavior", flag_member(split, "invert", false) ? "Removed" : "Isolated");
+}
+
+static tamis_status convert_byte_level(struct error *error, const cJSON *model, struct steps normalizers,
+                                       struct steps splits, struct gguf_writer *writer) {
+    const cJSON *digits = take_step(&splits, "Digits");
+    const cJSON *split = take_step(&splits, "Split");
+    const cJSON *bytes = take_step(&splits, "ByteLevel");
+    TRY(check_all_taken(error, normalizers, splits));
+    if (digits && !flag_member(digits, "individual_digits", false))
+        return FAIL_UNREPRESENTABLE(error, "Digits without %s", "individual_digits");
+    if (split && !keeps_matches(split))
+        return FAIL_UNREPRESENTABLE(error, "Split with this behavior, '%.60s',",
+                                    text_member(split, "behavior"));
+    if (flag_member(bytes, "add_prefix_space", true))
+        return FAIL_UNREPRESENTABLE(error, "ByteLevel with %s", "add_prefix_space");
+    if (flag_member(bytes, "use_regex", true) == (split != NULL))
+        return FAIL_UNREPRESENTABLE(error, "ByteLevel with %s",
+                                    split ? "both use_regex and a Split" : "neither use_regex nor a Split");
+    const struct pre_tokenizer *pre_tokenizer;
+    TRY(pre_tokenizer_like(error, split ? text_member(json_member(split, "pattern"), "Regex") : NULL,
+                           digits != NULL, flag_member(model, "ignore_merges", false), &pre_tokenizer));
+    gguf_add_string(writer, "tokenizer.ggml.model", "gpt2");
+    gguf_add_string(writer, "tokenizer.ggml.pre", pre_tokenizer->name);
+    return TAMIS_OK;
+}
+
+static bool marks_spaces(const cJSON *replace) {
+    return member_is(json_member(replace, "pattern"), "String", " ") &&
+           member_is(replace, "content", SPACE_MARK);
+}
+
+// Prepend and Replace do exactly what SentencePiece does. Newer files of the same models have Metaspace,
+// which adds no space before a space or after an added token. GGUF cannot say so, and those files too get
+// SentencePiece's way, with which the models were trained.
+static tamis_status convert_sentencepiece(struct error *error, const cJSON *model, struct steps normalizers,
+                                          struct steps splits, struct gguf_writer *writer) {
+    const cJSON *prepend = take_step(&normalizers, "Prepend");
+    const cJSON *replace = take_step(&normalizers, "Replace");
+    const cJSON *metaspace = take_step(&splits, "Metaspace");
+    TRY(check_all_taken(error, normalizers, splits));
+    if ((!replace && !metaspace) || (replace && !marks_spaces(replace)) ||
+        (prepend && !member_is(prepend, "prepend", SPACE_MARK)) ||
+        (metaspace && !member_is(metaspace, "replacement", SPACE_MARK)))
+        return FAIL_UNREPRESENTABLE(error, "BPE that neither is ByteLevel nor writes spaces as %s",
+                                    SPACE_MARK);
+    if (metaspace && flag_member(metaspace, "split", true))
+        return FAIL_UNREPRESENTABLE(error, "Metaspace with %s", "split");
+    if (!flag_member(model, "byte_fallback", false))
+        return FAIL_UNREPRESENTABLE(error, "SentencePiece BPE without %s", "byte_fallback");
+    if (flag_member(model, "ignore_merges", false))
+        return FAIL_UNREPRESENTABLE(error, "SentencePiece BPE with %s", "ignore_merges");
+    gguf_add_string(writer, "tokenizer.ggml.model", "llama");
+    gguf_add_string(writer, "tokenizer.ggml.pre", "default");
+    gguf_add_bool(writer, "tokenizer.ggml.add_space_prefix",
+                  prepend || (metaspace && !member_is(metaspace, "prepend_scheme", "never")));
+    return TAMIS_OK;
+}
+
+static bool has_step(struct steps steps, const char *type) {
+    for (const cJSON *step = steps.current; step; step = steps.listed ? step->next : NULL)
+        if (member_is(step, "type", type))
+            return true;
+    return false;
+}
+
+tamis_status convert_pipeline(struct error *error, struct vocabulary_source *source,
+                              struct gguf_writer *writer) {
+    TRY(check_model(error, source->model));
+    const struct steps normalizers = first_step(json_member(source->tokenizer, "normalizer"), "normalizers");
+    const struct steps splits = first_step(json_member(source->tokenizer, "pre_tokenizer"), "pretokenizers");
+    source->normalizes = normalizers.current != NULL;
+    source->byte_level = has_step(splits, "ByteLevel");
+    return source->byte_level ? convert_byte_level(error, source->model, normalizers, splits, writer)
+                              : convert_sentencepiece(error, source->model, normalizers, splits, writer);
+}
