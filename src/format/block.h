@@ -66,14 +66,18 @@ PORTABLE void split_nibbles(uint32_t *integers, const uint32_t *packed, int coun
 
 // Bit i of `bits` becomes bit 4 of integer i, for 32 integers.
 PORTABLE void add_fifth_bits(uint32_t *integers, uint32_t bits) {
+    uint32_t spread = 0x02040810; // the product holds four copies of a nibble, 7 bits apart
+#ifdef __CUDA_ARCH__
+    asm("" : "+r"(spread)); // or the compiler makes seven shifts and ors of the one multiplication
+#endif
     UNROLL
-    for (int i = 0; i < 8; i++) // the product holds four copies of the nibble, 7 bits apart
-        integers[i] |= (bits >> 4 * i & 0xf) * 0x02040810 & 0x10101010;
+    for (int i = 0; i < 8; i++)
+        integers[i] |= (bits >> 4 * i & 0xf) * spread & 0x10101010;
 }
 
-// Weight `index` of an unpacked part. Every product here is exact in f32, so all devices agree bit for bit.
-PORTABLE float unpacked_weight(const struct unpacked *part, int index, int slice, int zero, int has_offset) {
-    const int integer = (int8_t)(part->integers[index / 4] >> 8 * (index % 4));
-    const float scaled = part->scales[index / slice] * (float)(integer - zero);
-    return has_offset ? scaled + part->offsets[index / slice] : scaled;
+// Weight `index` of unpacked arrays. Every product here is exact in f32, so all devices agree bit for bit.
+PORTABLE float weight_at(const uint32_t *integers, const float *scales, const float *offsets, unsigned index,
+                         int slice, int zero, int has_offset) {
+    const float scaled = scales[index / slice] * (float)(((const int8_t *)integers)[index] - zero);
+    return has_offset ? scaled + offsets[index / slice] : scaled;
 }

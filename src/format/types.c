@@ -18,7 +18,8 @@ FLOAT_FORMATS(DEFINE_FLOAT_CONVERSION)
             name##_unpack((const struct name##_block *)blocks + at / NAME##_WEIGHTS,                         \
                           (int)(at % NAME##_WEIGHTS / PART), &part);                                         \
             for (int i = 0; i < PART; i++)                                                                   \
-                floats[at + i] = unpacked_weight(&part, i, NAME##_SLICE, NAME##_ZERO, NAME##_HAS_OFFSET);    \
+                floats[at + i] = weight_at(part.integers, part.scales, part.offsets, i, NAME##_SLICE,        \
+                                           NAME##_ZERO, NAME##_HAS_OFFSET);                                  \
         }                                                                                                    \
     }
 BLOCK_FORMATS(DEFINE_BLOCK_CONVERSION)

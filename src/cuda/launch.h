@@ -1,0 +1,26 @@
+// A kernel launch as a planner decides it. Launchers carry it out, and return a cudaError_t.
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/context.h"
+
+#include <stdlib.h>                                                     // KNOB
+#define KNOB(name, value) (getenv(name) ? atoi(getenv(name)) : (value)) // KNOB
+
+struct launch {
+    unsigned blocks_x, blocks_y;
+    int threads;
+    int shared_bytes;
+    int shared_limit; // the card's; a kernel that needs more than the default is allowed this much
+    bool overlap;     // it may start before the kernel ahead of it ends: see await_previous_kernel
+};
+
+static inline struct launch launch_of(const struct gpu_limits *gpu, int64_t blocks, int threads,
+                                      int shared_bytes) {
+    struct launch launch = {(unsigned)blocks,       1, threads, shared_bytes, gpu->shared_bytes,
+                            gpu->architecture >= 90};
+    if (!KNOB("K_PDL", 1))
+        launch.overlap = false; // KNOB
+    return launch;
+}

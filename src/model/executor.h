@@ -1,0 +1,24 @@
+// What runs a step list on a device. Passes and copies happen in the order in which they are asked for.
+#pragma once
+
+#include "model/steps.h"
+
+struct executor {
+    // How many sampling passes to keep queued, so that the device never waits for the host.
+    int queue_depth;
+    // Returns once the copy, and so all before it, is done.
+    tamis_status (*copy)(struct executor *self, void *destination, const void *source, size_t bytes);
+    // May return early. `position` is that of the token which the pass runs, or samples after.
+    tamis_status (*run)(struct executor *self, enum pass pass, int32_t position);
+    // Waits for the sampling pass at that position, and gives its token or GREEDY_NAN.
+    tamis_status (*await_token)(struct executor *self, int32_t position, int32_t *token);
+    tamis_status (*finish)(struct executor *self);
+    void (*destroy)(struct executor *self);
+};
+
+// The list must outlive the executor. *executor is set even on failure, unless it is NULL, and must be
+// destroyed. All that it needs is allocated here.
+tamis_status cpu_executor_create(tamis_context *context, const struct step_list *list,
+                                 struct executor **executor);
+tamis_status gpu_executor_create(tamis_context *context, const struct step_list *list,
+                                 struct executor **executor);

@@ -1,0 +1,85 @@
+// Runs steps one after another on the context's threads.
+#include "model/executor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/memory.h"
+#include "ops/attention/attention_cpu.h"
+#include "ops/matmul/linear_cpu.h"
+
+struct cpu_executor {
+    struct executor base;
+    tamis_context *context;
+    const struct step_list *list;
+    void *scratch;
+    int32_t reports[GREEDY_REPORTS];
+};
+
+static void run_step(struct cpu_executor *executor, const struct step *step) {
+    const struct cpu_settings *cpu = &executor->context->cpu;
+    switch (step->kind) {
+    case STEP_EMBED:
+        embed_cpu(&step->embed);
+        break;
+    case STEP_LINEAR:
+        linear_cpu(cpu, &step->linear, executor->scratch);
+        break;
+    case STEP_ATTENTION:
+        attention_cpu(cpu, &step->attention);
+        break;
+    case STEP_SAMPLE: {
+        struct greedy sample = step->sample;
+        sample.reports = executor->reports;
+        greedy_cpu(&sample);
+        break;
+    }
+    }
+}
+
+static tamis_status run(struct executor *self, enum pass pass, int32_t position) {
+    (void)position;
+    struct cpu_executor *executor = (struct cpu_executor *)self;
+    const struct step_range range = steps_of_pass(executor->list, pass);
+    for (int i = range.first; i < range.end; i++)
+        run_step(executor, &executor->list->steps[i]);
+    return TAMIS_OK;
+}
+
+static tamis_status copy(struct executor *self, void *destination, const void *source, size_t bytes) {
+    (void)self;
+    memcpy(destination, source, bytes);
+    return TAMIS_OK;
+}
+
+static tamis_status await_token(struct executor *self, int32_t position, int32_t *token) {
+    *token = ((struct cpu_executor *)self)->reports[position % GREEDY_REPORTS];
+    return TAMIS_OK;
+}
+
+static tamis_status finish(struct executor *self) {
+    (void)self;
+    return TAMIS_OK;
+}
+
+static void destroy(struct executor *self) {
+    struct cpu_executor *executor = (struct cpu_executor *)self;
+    tamis_free(executor->context, executor->scratch);
+    free(executor);
+}
+
+tamis_status cpu_executor_create(tamis_context *context, const struct step_list *list,
+                                 struct executor **executor) {
+    struct cpu_executor *made = malloc(sizeof *made);
+    if (!made)
+        return FAIL_NO_MEMORY(&context->error);
+    *made = (struct cpu_executor){
+        .base = {1, copy, run, await_token, finish, destroy}, .context = context, .list = list};
+    *executor = &made->base;
+    int64_t bytes = 0;
+    for (int i = 0; i < list->count; i++)
+        if (list->steps[i].kind == STEP_LINEAR)
+            bytes = larger(bytes, (int64_t)linear_cpu_scratch_bytes(&list->steps[i].linear));
+    return memory_allocate(context, (size_t)bytes, "a sequence's scratch", "use a shorter context",
+                           &made->scratch);
+}

@@ -1,0 +1,193 @@
+// Loading a model onto a device.
+#include "model/model.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/versioned.h"
+#include "cpu/host.h"
+#include "device/memory.h"
+#include "io/gguf.h"
+#include "model/synthetic.h"
+
+// Small enough that progress moves and a cancel is prompt, large enough that the calls cost nothing.
+enum { UPLOAD_PIECE_BYTES = 64 << 20 };
+
+static tamis_status report(tamis_model *model, const tamis_model_options *options, int64_t done) {
+    if (options->progress && options->progress(options->progress_user, done, model->weight_bytes))
+        return FAIL(&model->context->error, TAMIS_CANCELLED, "loading was cancelled");
+    return TAMIS_OK;
+}
+
+static size_t place_tensors(const tamis_gguf *file, void *memory, uint8_t **addresses) {
+    struct carver carver = {.base = memory};
+    for (int64_t i = 0; i < tamis_gguf_tensor_count(file); i++)
+        addresses[i] = carve(&carver, gguf_tensors(file)[i].bytes, 1);
+    return carver.used;
+}
+
+static tamis_status upload_to(tamis_model *model, const tamis_model_options *options, uint8_t **addresses) {
+    TRY(memory_allocate(model->context, place_tensors(model->file, NULL, addresses), "the model",
+                        "use a smaller model or type, or the CPU", &model->memory));
+    place_tensors(model->file, model->memory, addresses);
+    int64_t done = 0;
+    for (int64_t i = 0; i < tamis_gguf_tensor_count(model->file); i++) {
+        const struct gguf_tensor *tensor = &gguf_tensors(model->file)[i];
+        for (int64_t at = 0; at < tensor->bytes; at += UPLOAD_PIECE_BYTES) {
+            const int64_t bytes = smaller(UPLOAD_PIECE_BYTES, tensor->bytes - at);
+            TRY(report(model, options, done));
+            TRY(tamis_copy(model->context, addresses[i] + at, tensor->data + at, (size_t)bytes));
+            done += bytes;
+        }
+    }
+    return weights_bind(&model->context->error, model->file, &model->shape, addresses, &model->weights);
+}
+
+static tamis_status upload(tamis_model *model, const tamis_model_options *options) {
+    uint8_t **addresses = calloc((size_t)tamis_gguf_tensor_count(model->file), sizeof *addresses);
+    if (!addresses)
+        return FAIL_NO_MEMORY(&model->context->error);
+    const tamis_status status = upload_to(model, options, addresses);
+    free(addresses);
+    tamis_gguf_close(model->file);
+    model->file = NULL;
+    return status;
+}
+
+static void count_weights(tamis_model *model) {
+    for (int64_t i = 0; i < tamis_gguf_tensor_count(model->file); i++) {
+        const struct gguf_tensor *tensor = &gguf_tensors(model->file)[i];
+        model->parameters += tensor->rows * tensor->dimensions[0];
+        model->weight_bytes += tensor->bytes;
+    }
+    const tamis_array *table = &model->weights.embeddings;
+    const bool tied = table->data == model->weights.head.matrices[0].data;
+    model->weight_bytes_per_token = model->weight_bytes - (tied ? 0 : table->rows * table->row_stride);
+}
+
+// The whole file is checked before any of it goes to a GPU.
+static tamis_status load(tamis_model *model, const tamis_model_options *options) {
+    struct error *error = &model->context->error;
+    TRY(shape_read(error, model->file, &model->shape));
+    struct gguf_string name = {"", 0};
+    TRY(gguf_get_string(error, model->file, "general.name", GGUF_OPTIONAL, &name));
+    model->name = strndup(name.data, name.length);
+    model->weights.layers = calloc((size_t)model->shape.layers, sizeof *model->weights.layers);
+    if (!model->name || !model->weights.layers)
+        return FAIL_NO_MEMORY(error);
+    TRY(weights_bind(error, model->file, &model->shape, NULL, &model->weights));
+    count_weights(model);
+    if (context_on_gpu(model->context))
+        TRY(upload(model, options));
+    return report(model, options, model->weight_bytes);
+}
+
+// Takes over the file.
+static tamis_status model_from_file(tamis_context *context, tamis_gguf *file, const char *source,
+                                    const tamis_model_options *options, tamis_model **model) {
+    tamis_model *made = calloc(1, sizeof *made);
+    if (!made) {
+        tamis_gguf_close(file);
+        return FAIL_NO_MEMORY(&context->error);
+    }
+    made->context = context;
+    made->file = file;
+    const tamis_status status = load(made, options);
+    if (status != TAMIS_OK) {
+        error_prefix(&context->error, source);
+        tamis_model_destroy(made);
+        return status;
+    }
+    *model = made;
+    return TAMIS_OK;
+}
+
+static tamis_status read_request(tamis_context *context, const char *source,
+                                 const tamis_model_options *theirs, tamis_model **model,
+                                 tamis_model_options *options) {
+    if (model)
+        *model = NULL;
+    TRY(context_check(context));
+    if (!source || !model)
+        return FAIL(&context->error, TAMIS_INVALID_ARGUMENT, "the model's source, or its result, is NULL");
+    return versioned_read(&context->error, "model options", theirs, options, sizeof *options);
+}
+
+tamis_status tamis_model_load(tamis_context *context, const char *path, const tamis_model_options *options,
+                              tamis_model **model) {
+    tamis_model_options known;
+    TRY(read_request(context, path, options, model, &known));
+    tamis_gguf *file;
+    TRY(gguf_open(&context->error, path, &file));
+    return model_from_file(context, file, path, &known, model);
+}
+
+// A file in memory that outgrows the host's gets the process killed, not an error.
+static tamis_status check_room_for(struct error *error, const struct synthetic_request *request) {
+    int64_t bytes;
+    TRY(synthetic_size(error, request, &bytes));
+    uint64_t total, available;
+    host_memory(&total, &available);
+    if (total && (uint64_t)bytes > available)
+        return FAIL(error, TAMIS_OUT_OF_MEMORY,
+                    "out of memory: %s needs %.1f GiB on the host, but %.1f GiB is free; use a smaller shape",
+                    request->name, (double)bytes / (1 << 30), (double)available / (1 << 30));
+    return TAMIS_OK;
+}
+
+// Through a GGUF file in memory, so that what is timed is loaded as any model is.
+tamis_status tamis_model_synthesize(tamis_context *context, const char *name,
+                                    const tamis_model_options *options, tamis_model **model) {
+    tamis_model_options known;
+    TRY(read_request(context, name, options, model, &known));
+    const struct synthetic_request request = {.name = name};
+    TRY(check_room_for(&context->error, &request));
+    const int descriptor = memfd_create("tamis-synthetic", MFD_CLOEXEC);
+    if (descriptor < 0)
+        return FAIL(&context->error, TAMIS_IO_ERROR, "cannot make a file in memory: %s", strerror(errno));
+    tamis_gguf *file = NULL;
+    tamis_status status = synthetic_write(&context->error, &request, descriptor);
+    if (status == TAMIS_OK)
+        status = gguf_open_descriptor(&context->error, descriptor, name, &file);
+    close(descriptor);
+    TRY(status);
+    return model_from_file(context, file, name, &known, model);
+}
+
+void tamis_model_destroy(tamis_model *model) {
+    if (!model)
+        return;
+    tamis_free(model->context, model->memory);
+    tamis_gguf_close(model->file);
+    free(model->weights.layers);
+    free(model->name);
+    free(model);
+}
+
+tamis_status tamis_model_describe(tamis_context *context, const tamis_model *model, tamis_model_info *info) {
+    TRY(context_check(context));
+    if (!model)
+        return FAIL(&context->error, TAMIS_INVALID_ARGUMENT, "the model is NULL");
+    const struct shape *shape = &model->shape;
+    const tamis_model_info ours = {
+        .vocabulary_size = (int32_t)model->weights.embeddings.rows,
+        .architecture = shape->architecture->name,
+        .name = model->name,
+        .layers = shape->layers,
+        .width = shape->width,
+        .feed_forward_width = shape->feed_forward_width,
+        .heads = shape->heads,
+        .kv_heads = shape->kv_heads,
+        .head_size = shape->head_size,
+        .context_length = shape->context_length,
+        .parameters = model->parameters,
+        .weight_bytes = model->weight_bytes,
+        .weight_bytes_per_token = model->weight_bytes_per_token,
+        .cache_bytes_per_token =
+            cache_halves_per_token(shape) * shape->layers * 2 * (int64_t)sizeof(f16_element),
+    };
+    return versioned_write(&context->error, "model info", info, &ours, sizeof ours);
+}

@@ -1,0 +1,223 @@
+// A sequence: its tokens, how many of them have been run, and the passes that each call needs.
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/versioned.h"
+#include "cuda/device.h"
+#include "device/memory.h"
+#include "model/executor.h"
+
+enum { DEFAULT_CAPACITY = 4096, MAX_CAPACITY = 1 << 24 };
+
+struct tamis_sequence {
+    tamis_context *context;
+    int32_t vocabulary_size;
+    int32_t capacity;
+    int32_t length;
+    // Tokens that are in the cache. If that is all of them, the logits are the last one's. Otherwise only
+    // the last is missing, as after generating or truncating, and it is run when it is needed.
+    int32_t evaluated;
+    void *memory;
+    struct buffers buffers;
+    struct step_list list;
+    struct executor *executor;
+};
+
+static tamis_status set_up(tamis_sequence *sequence, const tamis_model *model) {
+    tamis_context *context = sequence->context;
+    struct carver carver = {0};
+    (void)buffers_carve(&carver, model, sequence->capacity);
+    TRY(memory_allocate(context, carver.used, "the attention cache", "use a shorter context",
+                        &sequence->memory));
+    carver = (struct carver){.base = sequence->memory};
+    sequence->buffers = buffers_carve(&carver, model, sequence->capacity);
+    TRY(steps_make(&context->error, model, &sequence->buffers, sequence->capacity, &sequence->list));
+    if (ON_GPU(context))
+        TRY(gpu_executor_create(context, &sequence->list, &sequence->executor));
+    else
+        TRY(cpu_executor_create(context, &sequence->list, &sequence->executor));
+    return sequence->executor->copy(sequence->executor, sequence->buffers.turns, model->weights.turns,
+                                    sizeof model->weights.turns);
+}
+
+tamis_status tamis_sequence_create(tamis_context *context, const tamis_model *model,
+                                   const tamis_sequence_options *options, tamis_sequence **sequence) {
+    if (sequence)
+        *sequence = NULL;
+    TRY(context_check(context));
+    struct error *error = &context->error;
+    if (!model || !sequence)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT, "tamis_sequence_create: model or sequence is NULL");
+    if (context->backend != model->context->backend || context->device != model->context->device)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT, "the context is on another device than the model");
+    tamis_sequence_options known;
+    TRY(versioned_read(error, "sequence options", options, &known, sizeof known));
+    if (known.capacity < 0 || known.capacity > MAX_CAPACITY)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT,
+                    "a sequence's capacity is from 0 to %d tokens, not %" PRId64, MAX_CAPACITY,
+                    known.capacity);
+
+    tamis_sequence *made = calloc(1, sizeof *made);
+    if (!made)
+        return FAIL_NO_MEMORY(error);
+    made->context = context;
+    made->vocabulary_size = (int32_t)model->weights.embeddings.rows;
+    made->capacity =
+        (int32_t)(known.capacity ? known.capacity : smaller(model->shape.context_length, DEFAULT_CAPACITY));
+    const tamis_status status = set_up(made, model);
+    if (status == TAMIS_OK)
+        *sequence = made;
+    else
+        tamis_sequence_destroy(made);
+    return status;
+}
+
+void tamis_sequence_destroy(tamis_sequence *sequence) {
+    if (!sequence)
+        return;
+    if (sequence->executor)
+        sequence->executor->destroy(sequence->executor);
+    free(sequence->list.steps);
+    tamis_free(sequence->context, sequence->memory);
+    free(sequence);
+}
+
+int64_t tamis_sequence_length(const tamis_sequence *sequence) {
+    return sequence ? sequence->length : 0;
+}
+
+int64_t tamis_sequence_capacity(const tamis_sequence *sequence) {
+    return sequence ? sequence->capacity : 0;
+}
+
+// Passes that were queued past a stop have moved the device's position on, so every call sets it first.
+static tamis_status rewind_device(tamis_sequence *sequence) {
+    const int32_t position = sequence->evaluated - 1;
+    return sequence->executor->copy(sequence->executor, sequence->buffers.position, &position,
+                                    sizeof position);
+}
+
+// Forgets the logits: the last token will be run again.
+static void set_length_unevaluated(tamis_sequence *sequence, int32_t length) {
+    sequence->length = length;
+    sequence->evaluated = length ? length - 1 : 0;
+}
+
+// Runs the tokens on the device up to `length`, which becomes the sequence's only if all goes well.
+static tamis_status evaluate(tamis_sequence *sequence, int32_t length) {
+    struct executor *executor = sequence->executor;
+    const int32_t first = sequence->evaluated;
+    if (first == length)
+        return TAMIS_OK;
+    TRY(rewind_device(sequence));
+    set_length_unevaluated(sequence, sequence->length);
+    for (int32_t position = first; position < length; position++)
+        TRY(executor->run(executor, PASS_LAYERS, position));
+    TRY(executor->run(executor, PASS_HEAD, length - 1));
+    TRY(executor->finish(executor));
+    sequence->length = sequence->evaluated = length;
+    return TAMIS_OK;
+}
+
+tamis_status tamis_sequence_append(tamis_sequence *sequence, const int32_t *tokens, int64_t count,
+                                   const tamis_append_options *options) {
+    if (!sequence)
+        return TAMIS_INVALID_ARGUMENT;
+    struct error *error = &sequence->context->error;
+    tamis_append_options known;
+    TRY(versioned_read(error, "append options", options, &known, sizeof known));
+    if (count < 0 || (count && !tokens))
+        return FAIL(error, TAMIS_INVALID_ARGUMENT,
+                    "tamis_sequence_append: tokens is NULL or count is negative");
+    if (count > sequence->capacity - sequence->length)
+        return FAIL(
+            error, TAMIS_TOO_SMALL,
+            "%" PRId64
+            " tokens do not fit in a context of %d that holds %d; use a longer context or fewer tokens",
+            count, sequence->capacity, sequence->length);
+    for (int64_t i = 0; i < count; i++)
+        if (tokens[i] < 0 || tokens[i] >= sequence->vocabulary_size)
+            return FAIL(error, TAMIS_INVALID_ARGUMENT,
+                        "token %" PRId64 " is %d, but the model's ids are 0 to %d", i, tokens[i],
+                        sequence->vocabulary_size - 1);
+    if (count == 0)
+        return TAMIS_OK;
+    TRY(sequence->executor->copy(sequence->executor, sequence->buffers.tokens + sequence->length, tokens,
+                                 (size_t)count * sizeof *tokens));
+    return evaluate(sequence, sequence->length + (int32_t)count);
+}
+
+static tamis_status check_not_empty(tamis_sequence *sequence) {
+    if (!sequence)
+        return TAMIS_INVALID_ARGUMENT;
+    if (sequence->length == 0)
+        return FAIL(&sequence->context->error, TAMIS_INVALID_ARGUMENT,
+                    "the sequence is empty; append a token first");
+    return TAMIS_OK;
+}
+
+tamis_status tamis_sequence_logits(tamis_sequence *sequence, float *logits, int64_t capacity) {
+    TRY(check_not_empty(sequence));
+    struct error *error = &sequence->context->error;
+    if (!logits)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT, "tamis_sequence_logits: logits is NULL");
+    if (capacity < sequence->vocabulary_size)
+        return FAIL(error, TAMIS_TOO_SMALL, "there is room for %" PRId64 " logits, but the model has %d",
+                    capacity, sequence->vocabulary_size);
+    TRY(evaluate(sequence, sequence->length));
+    return sequence->executor->copy(sequence->executor, logits, sequence->buffers.logits,
+                                    (size_t)sequence->vocabulary_size * sizeof *logits);
+}
+
+tamis_status tamis_sequence_truncate(tamis_sequence *sequence, int64_t length) {
+    if (!sequence)
+        return TAMIS_INVALID_ARGUMENT;
+    if (length < 0 || length > sequence->length)
+        return FAIL(&sequence->context->error, TAMIS_INVALID_ARGUMENT,
+                    "a sequence of %d tokens cannot be truncated to %" PRId64, sequence->length, length);
+    if (length < sequence->length)
+        set_length_unevaluated(sequence, (int32_t)length);
+    return TAMIS_OK;
+}
+
+// Samples after each position from the last token's to `end`, with the device a few passes ahead.
+static tamis_status decode(tamis_sequence *sequence, int32_t end, tamis_token_callback callback, void *user) {
+    struct executor *executor = sequence->executor;
+    const int32_t first = sequence->length - 1;
+    const enum pass first_pass = sequence->evaluated == sequence->length ? PASS_SAMPLE : PASS_DECODE;
+    TRY(rewind_device(sequence));
+    set_length_unevaluated(sequence, sequence->length);
+    for (int32_t position = first, queued = first; position < end; position++) {
+        for (; queued < end && queued < position + executor->queue_depth; queued++)
+            TRY(executor->run(executor, queued == first ? first_pass : PASS_DECODE, queued));
+        int32_t token;
+        TRY(executor->await_token(executor, position, &token));
+        if (token == GREEDY_NAN)
+            return FAIL(
+                &sequence->context->error, TAMIS_BAD_FILE,
+                "the logits after token %d hold a NaN, so the weights are likely corrupt; download or "
+                "convert the model again",
+                sequence->length);
+        set_length_unevaluated(sequence, sequence->length + 1);
+        if (callback && callback(user, token))
+            break;
+    }
+    return TAMIS_OK;
+}
+
+tamis_status tamis_sequence_generate(tamis_sequence *sequence, int64_t max_tokens,
+                                     tamis_token_callback callback, void *user,
+                                     const tamis_generate_options *options) {
+    TRY(check_not_empty(sequence));
+    struct error *error = &sequence->context->error;
+    tamis_generate_options known;
+    TRY(versioned_read(error, "generate options", options, &known, sizeof known));
+    if (max_tokens < 0)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT, "max_tokens, %" PRId64 ", is negative", max_tokens);
+    const int32_t count = (int32_t)smaller(max_tokens, sequence->capacity - sequence->length);
+    if (count == 0)
+        return TAMIS_OK;
+    const tamis_status status = decode(sequence, sequence->length - 1 + count, callback, user);
+    const tamis_status finished = sequence->executor->finish(sequence->executor);
+    return status == TAMIS_OK ? finished : status;
+}

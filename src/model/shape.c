@@ -1,0 +1,144 @@
+#include "model/shape.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/sizes.h"
+#include "io/gguf.h"
+#include "ops/attention/attention.h"
+
+static const struct architecture architectures[] = {
+    {.name = "llama"},
+    {.name = "chatglm", .gate_within_up = true},
+};
+
+// Far above real models, and low enough that products of them fit an int.
+enum { MAX_LAYERS = 1024, MAX_WIDTH = 1 << 20, MAX_HEADS = 1024, MAX_QUOTED = 64 };
+
+// Reads keys under the architecture's prefix. After a failure it reads nothing more.
+struct reader {
+    struct error *error;
+    const tamis_gguf *file;
+    const char *prefix;
+    tamis_status status;
+    char key[96];
+};
+
+static const char *key_for(struct reader *reader, const char *name) {
+    (void)snprintf(reader->key, sizeof reader->key, "%s.%s", reader->prefix, name);
+    return reader->key;
+}
+
+enum { REQUIRED = -1 };
+
+static int read_size(struct reader *reader, const char *name, int minimum, int maximum, int otherwise) {
+    int64_t value = otherwise;
+    if (reader->status == TAMIS_OK)
+        reader->status =
+            gguf_get_integer(reader->error, reader->file, key_for(reader, name),
+                             otherwise == REQUIRED ? GGUF_REQUIRED : GGUF_OPTIONAL, minimum, maximum, &value);
+    return (int)value;
+}
+
+static double read_real(struct reader *reader, const char *name, double otherwise) {
+    double value = otherwise;
+    if (reader->status == TAMIS_OK)
+        reader->status = gguf_get_real(reader->error, reader->file, key_for(reader, name),
+                                       otherwise == REQUIRED ? GGUF_REQUIRED : GGUF_OPTIONAL, &value);
+    if (reader->status == TAMIS_OK && value < 0)
+        reader->status =
+            FAIL(reader->error, TAMIS_BAD_FILE, "%s is negative; download the file again", reader->key);
+    return value;
+}
+
+static tamis_status find_architecture(struct error *error, const tamis_gguf *file,
+                                      const struct architecture **found) {
+    struct gguf_string name;
+    TRY(gguf_get_string(error, file, "general.architecture", GGUF_REQUIRED, &name));
+    char known[128] = "";
+    for (size_t i = 0; i < COUNT_OF(architectures); i++) {
+        *found = &architectures[i];
+        if (gguf_string_equals(name, architectures[i].name))
+            return TAMIS_OK;
+        const size_t used = strlen(known);
+        (void)snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", architectures[i].name);
+    }
+    return FAIL(error, TAMIS_UNSUPPORTED,
+                "the architecture \"%.*s\" is not supported; use a model of one of: %s",
+                (int)smaller((int64_t)name.length, MAX_QUOTED), name.data, known);
+}
+
+static tamis_status read_sizes(struct reader *reader, struct shape *shape) {
+    shape->layers = read_size(reader, "block_count", 1, MAX_LAYERS, REQUIRED);
+    shape->width = read_size(reader, "embedding_length", 1, MAX_WIDTH, REQUIRED);
+    shape->feed_forward_width = read_size(reader, "feed_forward_length", 1, MAX_WIDTH, REQUIRED);
+    shape->context_length = read_size(reader, "context_length", 1, INT32_MAX, REQUIRED);
+    shape->heads = read_size(reader, "attention.head_count", 1, MAX_HEADS, REQUIRED);
+    shape->kv_heads = read_size(reader, "attention.head_count_kv", 1, MAX_HEADS, shape->heads);
+    TRY(reader->status);
+    shape->head_size = read_size(reader, "attention.key_length", 1, MAX_WIDTH, shape->width / shape->heads);
+    const int value_size = read_size(reader, "attention.value_length", 1, MAX_WIDTH, shape->head_size);
+    shape->rotary_size = read_size(reader, "rope.dimension_count", 0, shape->head_size, shape->head_size);
+    shape->norm_epsilon = (float)read_real(reader, "attention.layer_norm_rms_epsilon", REQUIRED);
+    TRY(reader->status);
+    if (shape->heads % shape->kv_heads || shape->rotary_size % 2 || shape->head_size == 0)
+        return FAIL(
+            reader->error, TAMIS_BAD_FILE,
+            "%d heads of size %d, %d of them rotary, over %d key-value heads make no model; download the "
+            "file again",
+            shape->heads, shape->head_size, shape->rotary_size, shape->kv_heads);
+    if (shape->head_size > ATTENTION_MAX_HEAD_SIZE || value_size != shape->head_size)
+        return FAIL(reader->error, TAMIS_UNSUPPORTED,
+                    "keys of size %d with values of size %d are not supported; use a model where both are "
+                    "equal and at most %d",
+                    shape->head_size, value_size, ATTENTION_MAX_HEAD_SIZE);
+    return TAMIS_OK;
+}
+
+static tamis_status read_rope(struct reader *reader, struct shape *shape) {
+    struct gguf_string scaling = {"linear", strlen("linear")};
+    TRY(gguf_get_string(reader->error, reader->file, key_for(reader, "rope.scaling.type"), GGUF_OPTIONAL,
+                        &scaling));
+    const bool linear = gguf_string_equals(scaling, "linear");
+    if (!linear && !gguf_string_equals(scaling, "none"))
+        return FAIL(reader->error, TAMIS_UNSUPPORTED,
+                    "the RoPE scaling \"%.*s\" is not supported; use a model with none, linear or Llama 3's",
+                    (int)smaller((int64_t)scaling.length, MAX_QUOTED), scaling.data);
+    shape->rope_base = read_real(reader, "rope.freq_base", 10000);
+    const double factor = read_real(reader, "rope.scaling.factor", read_real(reader, "rope.scale_linear", 1));
+    shape->rope_stretch = linear && factor > 0 ? factor : 1;
+    return reader->status;
+}
+
+static tamis_status refuse_features(struct reader *reader, const struct shape *shape) {
+    const int experts = read_size(reader, "expert_count", 0, INT32_MAX, 0);
+    const int window = read_size(reader, "attention.sliding_window", 0, INT32_MAX, 0);
+    const double attention_factor = read_real(reader, "rope.scaling.attn_factor", 1);
+    TRY(reader->status);
+    bool causal = true;
+    TRY(gguf_get_bool(reader->error, reader->file, key_for(reader, "attention.causal"), GGUF_OPTIONAL,
+                      &causal));
+    const char *feature = experts ? "a mixture of experts"
+                          : window && window < shape->context_length
+                              ? "a sliding window shorter than the context"
+                          : attention_factor != 1 ? "a RoPE attention factor"
+                          : !causal               ? "attention that is not causal"
+                                                  : NULL;
+    if (feature)
+        return FAIL(reader->error, TAMIS_UNSUPPORTED, "%s is not supported; use a model without it", feature);
+    return TAMIS_OK;
+}
+
+tamis_status shape_read(struct error *error, const tamis_gguf *file, struct shape *shape) {
+    int64_t shards = 1;
+    TRY(gguf_get_integer(error, file, "split.count", GGUF_OPTIONAL, 0, INT32_MAX, &shards));
+    if (shards > 1)
+        return FAIL(error, TAMIS_UNSUPPORTED,
+                    "a model split over %d files is not supported; join them with llama-gguf-split --merge",
+                    (int)shards);
+    TRY(find_architecture(error, file, &shape->architecture));
+    struct reader reader = {.error = error, .file = file, .prefix = shape->architecture->name};
+    TRY(read_sizes(&reader, shape));
+    TRY(read_rope(&reader, shape));
+    return refuse_features(&reader, shape);
+}

@@ -1,0 +1,195 @@
+#include "model/weights.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "io/gguf.h"
+
+enum { MAX_VOCABULARY = 1 << 24, NO_LAYER = -1 };
+
+// Takes tensors by name. After a failure it takes nothing more.
+struct binder {
+    struct error *error;
+    const tamis_gguf *file;
+    const struct shape *shape;
+    uint8_t *const *addresses;
+    bool *taken;
+    int layer;
+    tamis_status status;
+    char name[64];
+};
+
+static const struct gguf_tensor *find(struct binder *binder, const char *role, const char *suffix) {
+    if (binder->layer == NO_LAYER)
+        (void)snprintf(binder->name, sizeof binder->name, "%s.%s", role, suffix);
+    else
+        (void)snprintf(binder->name, sizeof binder->name, "blk.%d.%s.%s", binder->layer, role, suffix);
+    return gguf_find_tensor(binder->file, binder->name);
+}
+
+static tamis_status check_tensor(struct binder *binder, const struct gguf_tensor *tensor, int64_t rows,
+                                 int64_t columns) {
+    if (!tensor)
+        return FAIL(binder->error, TAMIS_BAD_FILE, "the tensor %s is missing; download the whole model again",
+                    binder->name);
+    TRY(gguf_check_type(binder->error, tensor));
+    if (tensor->dimensions[0] != columns || tensor->dimensions[1] != rows || tensor->rows != rows)
+        return FAIL(binder->error, TAMIS_BAD_FILE,
+                    "the tensor %s has the shape %" PRId64 " x %" PRId64 ", but the model needs %" PRId64
+                    " x %" PRId64 "; download or convert the file again",
+                    binder->name, tensor->rows, tensor->dimensions[0], rows, columns);
+    return TAMIS_OK;
+}
+
+// The tensor's address on the device, or NULL after a failure.
+static const uint8_t *take(struct binder *binder, const struct gguf_tensor *tensor, int64_t rows,
+                           int64_t columns) {
+    if (binder->status == TAMIS_OK)
+        binder->status = check_tensor(binder, tensor, rows, columns);
+    if (binder->status != TAMIS_OK)
+        return NULL;
+    const ptrdiff_t index = tensor - gguf_tensors(binder->file);
+    binder->taken[index] = true;
+    return binder->addresses ? binder->addresses[index] : tensor->data;
+}
+
+static const float *take_vector(struct binder *binder, const char *role, const char *suffix, int64_t length) {
+    const struct gguf_tensor *tensor = find(binder, role, suffix);
+    const uint8_t *data = take(binder, tensor, 1, length);
+    if (data && tensor->type != TAMIS_F32)
+        binder->status =
+            FAIL(binder->error, TAMIS_UNSUPPORTED,
+                 "the tensor %s is %s, but vectors must be F32; convert the file with tamis quantize",
+                 binder->name, tamis_type_name(tensor->type));
+    return (const float *)data;
+}
+
+static struct matrix take_matrix(struct binder *binder, const char *role, int64_t rows, int64_t columns) {
+    const struct gguf_tensor *tensor = find(binder, role, "weight");
+    struct matrix matrix = {.data = take(binder, tensor, rows, columns), .rows = rows};
+    if (!matrix.data)
+        return matrix;
+    matrix.type = tensor->type;
+    matrix.row_stride = tamis_row_bytes(tensor->type, columns);
+    if (find(binder, role, "bias"))
+        matrix.bias = take_vector(binder, role, "bias", rows);
+    return matrix;
+}
+
+static struct linear start_step(struct binder *binder, const char *norm, int64_t columns,
+                                enum linear_finish finish) {
+    return (struct linear){.finish = finish,
+                           .columns = columns,
+                           .tokens = 1,
+                           .norm = norm ? take_vector(binder, norm, "weight", columns) : NULL,
+                           .norm_epsilon = binder->shape->norm_epsilon};
+}
+
+static void add_matrix(struct binder *binder, struct linear *step, const char *role, int64_t rows) {
+    step->matrices[step->matrix_count++] = take_matrix(binder, role, rows, step->columns);
+}
+
+static void split_in_halves(struct linear *step) {
+    struct matrix *first = &step->matrices[0], *second = &step->matrices[step->matrix_count++];
+    first->rows /= 2;
+    *second = *first;
+    if (first->data)
+        second->data += first->rows * first->row_stride;
+    if (first->bias)
+        second->bias += first->rows;
+}
+
+static void bind_layer(struct binder *binder, struct layer *layer) {
+    const struct shape *shape = binder->shape;
+    const int queries = shape->heads * shape->head_size, keys = shape->kv_heads * shape->head_size;
+    const int hidden = shape->feed_forward_width;
+
+    layer->qkv = start_step(binder, "attn_norm", shape->width, LINEAR_STORE);
+    if (find(binder, "attn_qkv", "weight")) {
+        add_matrix(binder, &layer->qkv, "attn_qkv", queries + 2 * keys);
+    } else {
+        add_matrix(binder, &layer->qkv, "attn_q", queries);
+        add_matrix(binder, &layer->qkv, "attn_k", keys);
+        add_matrix(binder, &layer->qkv, "attn_v", keys);
+    }
+    layer->attention_output = start_step(binder, NULL, queries, LINEAR_ADD);
+    add_matrix(binder, &layer->attention_output, "attn_output", shape->width);
+
+    layer->gate_and_up = start_step(binder, "ffn_norm", shape->width, LINEAR_GATE);
+    if (shape->architecture->gate_within_up) {
+        add_matrix(binder, &layer->gate_and_up, "ffn_up", 2 * hidden);
+        split_in_halves(&layer->gate_and_up);
+    } else {
+        add_matrix(binder, &layer->gate_and_up, "ffn_gate", hidden);
+        add_matrix(binder, &layer->gate_and_up, "ffn_up", hidden);
+    }
+    layer->down = start_step(binder, NULL, hidden, LINEAR_ADD);
+    add_matrix(binder, &layer->down, "ffn_down", shape->width);
+}
+
+static void bind_vocabulary(struct binder *binder, struct weights *weights) {
+    const int width = binder->shape->width;
+    const struct gguf_tensor *table = find(binder, "token_embd", "weight");
+    const int64_t size = table ? larger(smaller(table->rows, MAX_VOCABULARY), 1) : 1;
+    const uint8_t *data = take(binder, table, size, width);
+    if (!data)
+        return;
+    weights->embeddings = (tamis_array)TAMIS_ARRAY(data, table->type, size, width);
+    weights->embeddings.row_stride = tamis_row_bytes(table->type, width);
+    weights->head = start_step(binder, "output_norm", width, LINEAR_STORE);
+    add_matrix(binder, &weights->head, find(binder, "output", "weight") ? "output" : "token_embd", size);
+}
+
+static tamis_status bind_rotation(struct binder *binder, double *turns) {
+    const struct shape *shape = binder->shape;
+    const int pairs = shape->rotary_size / 2;
+    const struct gguf_tensor *divisors = find(binder, "rope_freqs", "weight");
+    if (divisors)
+        (void)take_vector(binder, "rope_freqs", "weight", pairs);
+    TRY(binder->status);
+    for (int pair = 0; pair < pairs; pair++) {
+        const double divisor = shape->rope_stretch * (divisors ? ((const float *)divisors->data)[pair] : 1);
+        turns[pair] = pow(shape->rope_base, -(double)pair / pairs) / (2 * M_PI * divisor);
+        if (!isfinite(turns[pair]))
+            return FAIL(binder->error, TAMIS_BAD_FILE,
+                        "rope.freq_base or rope_freqs.weight gives no finite angle; download the file again");
+    }
+    return TAMIS_OK;
+}
+
+static tamis_status bind_all(struct binder *binder, struct weights *weights) {
+    bind_vocabulary(binder, weights);
+    TRY(bind_rotation(binder, weights->turns));
+    for (binder->layer = 0; binder->layer < binder->shape->layers; binder->layer++) {
+        bind_layer(binder, &weights->layers[binder->layer]);
+        TRY(binder->status);
+    }
+    for (int64_t i = 0; i < tamis_gguf_tensor_count(binder->file); i++)
+        if (!binder->taken[i])
+            return FAIL(
+                binder->error, TAMIS_UNSUPPORTED,
+                "the tensor %s has no place in the %s architecture as tamis runs it; use another model",
+                gguf_tensors(binder->file)[i].name, binder->shape->architecture->name);
+    return TAMIS_OK;
+}
+
+tamis_status weights_bind(struct error *error, const tamis_gguf *file, const struct shape *shape,
+                          uint8_t *const *addresses, struct weights *weights) {
+    const int64_t count = tamis_gguf_tensor_count(file);
+    if (count == 0)
+        return FAIL(error, TAMIS_BAD_FILE,
+                    "it holds no tensors, only a vocabulary or metadata; use the whole model");
+    struct binder binder = {.error = error,
+                            .file = file,
+                            .shape = shape,
+                            .addresses = addresses,
+                            .taken = calloc((size_t)count, sizeof(bool)),
+                            .layer = NO_LAYER};
+    if (!binder.taken)
+        return FAIL_NO_MEMORY(error);
+    const tamis_status status = bind_all(&binder, weights);
+    free(binder.taken);
+    return status;
+}

@@ -1,0 +1,25 @@
+// A file's tensors, checked against a shape and arranged as the linear steps that use them.
+#pragma once
+
+#include <stdint.h>
+
+#include "model/shape.h"
+#include "ops/attention/attention.h"
+#include "ops/matmul/linear.h"
+
+// The steps lack only their inputs and outputs, which belong to a sequence.
+struct layer {
+    struct linear qkv, attention_output, gate_and_up, down;
+};
+
+struct weights {
+    tamis_array embeddings;
+    struct layer *layers; // [shape.layers], which the caller provides
+    struct linear head;
+    double turns[ATTENTION_MAX_HEAD_SIZE / 2]; // see struct attention
+};
+
+// `addresses` says where each of the file's tensors lies on the device; NULL means in the file's mapping.
+// A tensor that is missing, misshapen or of an unknown type is an error, and so is one that is left over.
+tamis_status weights_bind(struct error *error, const tamis_gguf *file, const struct shape *shape,
+                          uint8_t *const *addresses, struct weights *weights);

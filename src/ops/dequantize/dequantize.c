@@ -1,0 +1,65 @@
+#include "ops/dequantize/dequantize.h"
+
+#include "base/versioned.h"
+#include "cuda/device.h"
+#include "format/types.h"
+#include "ops/arguments.h"
+#include "tamis/matmul.h"
+
+// Enough to hide the latency of a tile's loads.
+enum { BLOCKS_PER_MULTIPROCESSOR = 16 };
+
+static void *row_of(const tamis_array *array, int64_t row) {
+    return (uint8_t *)array->data + row * array->row_stride;
+}
+
+void embed_cpu(const struct embed *step) {
+    const int32_t token = step->tokens[++*step->position];
+    type_find(step->table.type)->to_floats(row_of(&step->table, token), step->output, step->table.columns);
+}
+
+static void dequantize_cpu(const struct cpu_settings *cpu, const tamis_array *weights,
+                           const tamis_array *output) {
+    const struct type_info *type = type_find(weights->type);
+#pragma omp parallel for num_threads(cpu->threads) schedule(static)
+    for (int64_t row = 0; row < weights->rows; row++)
+        type->to_floats(row_of(weights, row), row_of(output, row), weights->columns);
+}
+
+#if TAMIS_CUDA
+tamis_status embed_gpu(tamis_context *context, void *stream, const struct embed *step) {
+    const struct launch launch = launch_of(&context->gpu, 1, DEQUANTIZE_THREADS, 0);
+    return gpu_check(context, embed_launch(&launch, stream, step), "starting an embedding");
+}
+#endif
+
+tamis_status tamis_dequantize(tamis_context *context, const tamis_exec *exec, const tamis_array *weights,
+                              const tamis_array *output, const tamis_dequantize_options *options) {
+    TRY(context_check(context));
+    tamis_dequantize_options known;
+    TRY(versioned_read(&context->error, "dequantize options", options, &known, sizeof known));
+    tamis_array from, to;
+    TRY(array_read(context, "weights", weights, &from));
+    TRY(array_read(context, "output", output, &to));
+    TRY(array_expect(context, "output", &to, TAMIS_F32, from.rows, from.columns));
+    TRY(array_check_data(context, "weights", &from));
+    TRY(array_check_data(context, "output", &to));
+    void *stream;
+    struct carver unused;
+    TRY(exec_read(context, exec, 0, &stream, &unused));
+    if (from.rows == 0 || from.columns == 0)
+        return TAMIS_OK;
+    if (ON_GPU(context)) {
+        const int64_t tiles = from.rows * divide_up(from.columns, DEQUANTIZE_TILE_COLUMNS);
+        const int64_t blocks =
+            smaller(tiles, (int64_t)context->gpu.multiprocessors * BLOCKS_PER_MULTIPROCESSOR);
+        const struct launch launch = launch_of(&context->gpu, blocks, DEQUANTIZE_THREADS, 0);
+        int previous;
+        TRY(gpu_enter(context, &previous));
+        const int code = dequantize_launch(&launch, stream, &from, &to);
+        gpu_leave(context, previous);
+        return gpu_check(context, code, "starting to dequantize");
+    }
+    dequantize_cpu(&context->cpu, &from, &to);
+    return TAMIS_OK;
+}

@@ -1,0 +1,125 @@
+#include "ops/matmul/linear_plan.h"
+
+#include "base/sizes.h"
+#include "format/types.h"
+
+enum {
+    WARP_THREADS = 32,
+    MIN_SUMS_BYTES = 4096,  // room for the sums of a few passes, however little shared memory there is
+    MAX_SUMS_BYTES = 32768, // takes a 128k vocabulary in one wave of blocks, and leaves the rest to L1
+    SQUARES_BYTES = LINEAR_MAX_THREADS / WARP_THREADS * sizeof(float),
+    ROUNDED_SEGMENT_BYTES = ROUNDED_SPAN_BYTES * TEAM_LANES,
+};
+
+static int segment_bytes(tamis_type type) {
+    return type_is_quantized(type_find(type)) ? (int)tamis_row_bytes(type, SEGMENT_COLUMNS) : 0;
+}
+
+// A slot holds the whole 16-byte words that a segment touches, wherever it starts. 0 if none is staged.
+static int slot_bytes(const struct linear *step) {
+    int64_t widest = 0;
+    for (int m = 0; m < step->matrix_count; m++)
+        widest = larger(widest, segment_bytes(step->matrices[m].type));
+    return widest ? (int)round_up(widest + 14, 16) : 0;
+}
+
+// As many teams as have room for their slots beside the rounded input, in whole warps.
+static int count_teams(const struct gpu_limits *gpu, int slot, int64_t segments) {
+    const int64_t room =
+        gpu->shared_bytes - MIN_SUMS_BYTES - SQUARES_BYTES - segments * ROUNDED_SEGMENT_BYTES;
+    const int64_t teams = slot ? smaller(room / slot, KNOB("K_THREADS", LINEAR_MAX_THREADS) / TEAM_LANES)
+                               : LINEAR_MAX_THREADS / TEAM_LANES;
+    const int warp_teams = WARP_THREADS / TEAM_LANES;
+    return (int)(teams / warp_teams * warp_teams);
+}
+
+int64_t linear_max_columns(const struct gpu_limits *gpu, const struct linear *step) {
+    const int slot = slot_bytes(step);
+    int64_t segments = LINEAR_MAX_THREADS / TEAM_LANES;
+    while (count_teams(gpu, slot, segments) < segments)
+        segments--;
+    return segments * SEGMENT_COLUMNS;
+}
+
+static int64_t rows_per_block(const struct linear *step, int64_t blocks) {
+    int64_t rows = 0;
+    for (int m = 0; m < step->matrix_count; m++)
+        rows += divide_up(step->matrices[m].rows, blocks);
+    return rows;
+}
+
+// One block for each multiprocessor, and further waves only if a block's sums would not fit.
+static int64_t count_blocks(const struct gpu_limits *gpu, const struct linear *step, int64_t max_block_rows) {
+    int64_t tallest = 0;
+    for (int m = 0; m < step->matrix_count; m++)
+        tallest = larger(tallest, step->matrices[m].rows);
+    const int64_t wave = gpu->multiprocessors * KNOB("K_WAVE", 1);
+    int64_t blocks = round_up(divide_up(rows_per_block(step, 1), max_block_rows), wave);
+    while (rows_per_block(step, blocks) > max_block_rows)
+        blocks += wave;
+    return smaller(blocks, tallest);
+}
+
+static bool on_words(const void *pointer, int64_t bytes) {
+    return ((uintptr_t)pointer | (uintptr_t)bytes) % 16 == 0;
+}
+
+static void plan_matrices(struct linear_plan *plan, int64_t blocks) {
+    const struct linear *step = &plan->step;
+    int64_t outputs = 0;
+    for (int m = 0; m < step->matrix_count; m++) {
+        const struct matrix *matrix = &step->matrices[m];
+        const int64_t row_bytes = tamis_row_bytes(matrix->type, step->columns);
+        const int64_t extent = matrix->rows ? (matrix->rows - 1) * matrix->row_stride + row_bytes : 0;
+        const int staged = segment_bytes(matrix->type);
+        plan->matrices[m] = (struct matrix_plan){
+            .end = extent ? matrix->data + extent : matrix->data,
+            .first_output = outputs,
+            .rows_each = (int)(matrix->rows / blocks),
+            .longer_shares = (int)(matrix->rows % blocks),
+            .row_bytes = (int)row_bytes,
+            .segment_bytes = staged,
+            .aligned = on_words(matrix->data, staged ? extent : row_bytes | matrix->row_stride),
+        };
+        plan->has_blocks |= staged != 0;
+        plan->has_floats |= staged == 0;
+        outputs += matrix->rows;
+    }
+}
+
+static struct upcoming_weights plan_upcoming(const struct linear *next, int64_t blocks) {
+    if (!next)
+        return (struct upcoming_weights){0};
+    const struct matrix *matrix = &next->matrices[0];
+    const int64_t share = matrix->rows / blocks * matrix->row_stride;
+    return (struct upcoming_weights){matrix->data, matrix->row_stride,
+                                     (int)smaller(share, KNOB("K_NEXT", 0) << 10)};
+}
+
+void linear_plan(const struct gpu_limits *gpu, const struct linear *step, const struct linear *next,
+                 struct linear_plan *plan) {
+    *plan = (struct linear_plan){.step = *step, .slot_bytes = slot_bytes(step)};
+    plan->segments = (int)larger(divide_up(step->columns, SEGMENT_COLUMNS), 1);
+    const int teams = count_teams(gpu, plan->slot_bytes, plan->segments);
+    plan->rows_per_pass = teams / plan->segments;
+    plan->rounded_offset = teams * plan->slot_bytes;
+    plan->squares_offset =
+        plan->rounded_offset + (plan->slot_bytes ? plan->segments * ROUNDED_SEGMENT_BYTES : 0);
+    plan->sums_offset = plan->squares_offset + SQUARES_BYTES;
+
+    const int64_t row_sums_bytes = plan->segments * (int64_t)sizeof(float);
+    const int64_t sums_room = smaller(gpu->shared_bytes - plan->sums_offset, MAX_SUMS_BYTES);
+    const int64_t blocks = count_blocks(gpu, step, sums_room / row_sums_bytes);
+    plan_matrices(plan, blocks);
+    plan->upcoming = plan_upcoming(next, blocks);
+    if (next) {
+        plan->upcoming.share_stride = next->matrices[0].rows * next->matrices[0].row_stride / blocks;
+    }
+    plan->prefetched_rows = (KNOB("K_PRE", 64) << 10) / (int)larger(plan->matrices[0].row_bytes, 512);
+    plan->early = KNOB("K_EARLY", 0);
+    plan->input_aligned = on_words(step->input, step->input_stride * (int64_t)sizeof(float)) &&
+                          on_words(step->norm, 0) && step->columns % 8 == 0;
+    plan->launch = launch_of(gpu, blocks, teams * TEAM_LANES,
+                             plan->sums_offset + (int)(rows_per_block(step, blocks) * row_sums_bytes));
+    plan->launch.blocks_y = (unsigned)step->tokens;
+}

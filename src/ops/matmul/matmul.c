@@ -1,0 +1,91 @@
+// The public matmul: the checks for both back ends, then a linear step with one matrix.
+#include "tamis/matmul.h"
+
+#include "base/versioned.h"
+#include "cuda/device.h"
+#include "ops/arguments.h"
+#include "ops/matmul/linear_cpu.h"
+#include "ops/matmul/linear_gpu.h"
+
+struct operands {
+    tamis_array weights, input, output;
+};
+
+static tamis_status read_operands(tamis_context *context, const tamis_array *weights,
+                                  const tamis_array *input, const tamis_array *output,
+                                  const tamis_matmul_options *options, struct operands *ours) {
+    TRY(context_check(context));
+    tamis_matmul_options known;
+    TRY(versioned_read(&context->error, "matmul options", options, &known, sizeof known));
+    TRY(array_read(context, "weights", weights, &ours->weights));
+    TRY(array_read(context, "input", input, &ours->input));
+    TRY(array_read(context, "output", output, &ours->output));
+    TRY(array_expect(context, "input", &ours->input, TAMIS_F32, ours->input.rows, ours->weights.columns));
+    return array_expect(context, "output", &ours->output, TAMIS_F32, ours->input.rows, ours->weights.rows);
+}
+
+static struct linear step_of(const struct operands *operands) {
+    const tamis_array *weights = &operands->weights;
+    return (struct linear){
+        .matrices = {{.data = weights->data,
+                      .rows = weights->rows,
+                      .row_stride = weights->row_stride,
+                      .type = weights->type}},
+        .matrix_count = 1,
+        .finish = LINEAR_STORE,
+        .columns = weights->columns,
+        .tokens = operands->input.rows,
+        .input = operands->input.data,
+        .input_stride = operands->input.row_stride / (int64_t)sizeof(float),
+        .output = operands->output.data,
+        .output_stride = operands->output.row_stride / (int64_t)sizeof(float),
+    };
+}
+
+static bool has_outputs(const struct linear *step) {
+    return step->tokens > 0 && step->matrices[0].rows > 0;
+}
+
+static size_t workspace_bytes(const tamis_context *context, const struct linear *step) {
+    struct carver measured = {0};
+    if (!ON_GPU(context) && has_outputs(step))
+        carve(&measured, 1, linear_cpu_scratch_bytes(step));
+    return workspace_bytes_for(&measured);
+}
+
+tamis_status tamis_matmul_workspace(tamis_context *context, const tamis_array *weights,
+                                    const tamis_array *input, const tamis_array *output,
+                                    const tamis_matmul_options *options, size_t *bytes) {
+    struct operands operands;
+    TRY(read_operands(context, weights, input, output, options, &operands));
+    if (!bytes)
+        return FAIL(&context->error, TAMIS_INVALID_ARGUMENT, "tamis_matmul_workspace: bytes is NULL");
+    const struct linear step = step_of(&operands);
+    *bytes = workspace_bytes(context, &step);
+    return TAMIS_OK;
+}
+
+tamis_status tamis_matmul(tamis_context *context, const tamis_exec *exec, const tamis_array *weights,
+                          const tamis_array *input, const tamis_array *output,
+                          const tamis_matmul_options *options) {
+    struct operands operands;
+    TRY(read_operands(context, weights, input, output, options, &operands));
+    TRY(array_check_data(context, "weights", &operands.weights));
+    TRY(array_check_data(context, "input", &operands.input));
+    TRY(array_check_data(context, "output", &operands.output));
+    const struct linear step = step_of(&operands);
+    void *stream;
+    struct carver workspace;
+    TRY(exec_read(context, exec, workspace_bytes(context, &step), &stream, &workspace));
+    if (!has_outputs(&step))
+        return TAMIS_OK;
+    if (ON_GPU(context)) {
+        int previous;
+        TRY(gpu_enter(context, &previous));
+        const tamis_status status = linear_gpu(context, stream, &step);
+        gpu_leave(context, previous);
+        return status;
+    }
+    linear_cpu(&context->cpu, &step, workspace.base);
+    return TAMIS_OK;
+}
