@@ -1,8 +1,14 @@
 # Every bench/bench_*.c is one program.
 tamis_sources(support support)
+add_library(bench_support STATIC ${support})
+target_link_libraries(bench_support PUBLIC tamis_internal)
+
 file(GLOB programs CONFIGURE_DEPENDS bench_*.c)
+if(NOT TAMIS_MODELS)
+  list(FILTER programs EXCLUDE REGEX "/bench_decode\\.c$")
+endif()
 foreach(program IN LISTS programs)
   get_filename_component(name ${program} NAME_WE)
-  add_executable(${name} ${program} ${support})
-  target_link_libraries(${name} PRIVATE tamis_internal)
+  add_executable(${name} ${program})
+  target_link_libraries(${name} PRIVATE bench_support)
 endforeach()

@@ -1,0 +1,118 @@
+#include "measure.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "cuda/device.h"
+#include "gpu.h"
+
+enum { WARM_UP_ROUNDS = 2, TIMED_ROUNDS = 9 };
+
+void must(tamis_context *context, tamis_status status) {
+    if (status == TAMIS_OK)
+        return;
+    (void)fprintf(stderr, "%s\n", tamis_context_error(context));
+    exit(EXIT_FAILURE);
+}
+
+void *host_memory_or_exit(size_t bytes) {
+    void *memory = malloc(bytes);
+    if (!memory) {
+        perror("malloc");
+        exit(EXIT_FAILURE);
+    }
+    return memory;
+}
+
+tamis_context *bench_context(int *argc, char ***argv) {
+    tamis_context_options options = TAMIS_CONTEXT_OPTIONS;
+    const char *first = *argc > 1 ? (*argv)[1] : "";
+    if (strcmp(first, "cpu") == 0 || strcmp(first, "cuda") == 0) {
+        options.backend = strcmp(first, "cpu") == 0 ? TAMIS_BACKEND_CPU : TAMIS_BACKEND_CUDA;
+        --*argc;
+        ++*argv;
+    }
+    tamis_context *context;
+    const tamis_status status = tamis_context_create(&options, &context);
+    must(context, status);
+    tamis_device_info info = TAMIS_DEVICE_INFO;
+    must(context, tamis_context_describe(context, &info));
+    printf("%s, %s kernels\n", info.name, info.kernels);
+    return context;
+}
+
+double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static int compare_doubles(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+double median(double *values, int count) {
+    qsort(values, (size_t)count, sizeof *values, compare_doubles);
+    return values[count / 2];
+}
+
+static void time_host_rounds(timed_call call, void *user, int calls, double *seconds, int rounds) {
+    for (int round = 0; round < rounds; round++) {
+        const double start = seconds_now();
+        for (int i = 0; i < calls; i++)
+            call(user, i, NULL);
+        seconds[round] = seconds_now() - start;
+    }
+}
+
+double time_calls(tamis_context *context, timed_call call, void *user, int calls) {
+    double seconds[WARM_UP_ROUNDS + TIMED_ROUNDS];
+    if (ON_GPU(context))
+        time_graph_rounds(context, call, user, calls, seconds, COUNT_OF(seconds));
+    else
+        time_host_rounds(call, user, calls, seconds, COUNT_OF(seconds));
+    return median(seconds + WARM_UP_ROUNDS, TIMED_ROUNDS) / calls;
+}
+
+struct reading {
+    tamis_context *context;
+    uint64_t *words;
+    size_t bytes;
+};
+
+static void read_all(void *user, int index, void *stream) {
+    (void)index;
+    const struct reading *reading = user;
+    tamis_context *context = reading->context;
+    if (ON_GPU(context)) {
+        const int code =
+            read_launch(reading->words, reading->bytes, 4 * context->gpu.multiprocessors, stream);
+        must(context, gpu_check(context, code, "reading"));
+        return;
+    }
+    // A word of each cache line brings in all of it.
+    uint64_t folded = 0;
+#pragma omp parallel for num_threads(context->cpu.threads) reduction(^ : folded)
+    for (size_t i = 0; i < reading->bytes / sizeof(uint64_t); i += 8)
+        folded ^= reading->words[i];
+    reading->words[0] = folded;
+}
+
+double measure_read_limit(tamis_context *context) {
+    enum { PIECE_WORDS = 1 << 21, PIECES = 64 };
+    struct reading reading = {context, NULL, sizeof(uint64_t) * PIECE_WORDS * PIECES};
+    must(context, tamis_allocate(context, reading.bytes, (void **)&reading.words));
+    uint64_t *piece = host_memory_or_exit(sizeof(uint64_t) * PIECE_WORDS);
+    for (uint64_t i = 0; i < PIECE_WORDS; i++)
+        piece[i] = i * 0x9e3779b97f4a7c15;
+    for (size_t i = 0; i < PIECES; i++)
+        must(context,
+             tamis_copy(context, reading.words + i * PIECE_WORDS, piece, sizeof(uint64_t) * PIECE_WORDS));
+    free(piece);
+    const double limit = (double)reading.bytes / time_calls(context, read_all, &reading, 2);
+    tamis_free(context, reading.words);
+    printf("memory limit: %.0f GB/s, reading 1 GiB\n\n", limit * 1e-9);
+    return limit;
+}
