@@ -152,7 +152,7 @@ static tamis_status write_tensor(struct job *job, const struct synthetic_tensor 
     if (!pool)
         return FAIL_NO_MEMORY(job->error);
     const int block_bytes = type_find(tensor->type)->block_bytes;
-    const uint64_t restarts = (uint64_t)divide_up(pool->bytes / block_bytes, 2);
+    const uint64_t restarts = (uint64_t)(pool->bytes / block_bytes) / 2 + 1; // the first half
     for (int64_t left = synthetic_tensor_bytes(tensor); left > 0;) {
         if (pool->taken == pool->bytes)
             pool->taken = (int64_t)(synthetic_random(&job->random) % restarts) * block_bytes;
