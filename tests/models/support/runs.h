@@ -1,0 +1,46 @@
+// Short ways to run a model in a test. Each fails the test on an error.
+#pragma once
+
+#include "models/support/drafts.h"
+#include "support/harness.h"
+
+// A model with one sequence on it.
+struct run {
+    tamis_context *context;
+    tamis_model *model;
+    tamis_sequence *sequence;
+    tamis_model_info info;
+};
+
+struct run run_open(tamis_context *context, const char *path, int64_t capacity);
+struct run run_file(tamis_context *context, struct model_file file, int64_t capacity); // closes the file
+void run_close(struct run *run);
+
+// A run with a new sequence on the same model. The caller destroys just that sequence.
+struct run run_beside(const struct run *run, tamis_context *context, int64_t capacity);
+
+void run_append(const struct run *run, const int32_t *tokens, int64_t count);
+
+// The caller frees the results of these three.
+float *run_logits(const struct run *run);
+float *run_each(const struct run *run, const int32_t *tokens, int64_t count); // [count][vocabulary size]
+int32_t *random_tokens(const struct run *run, int64_t count, uint64_t seed);
+
+// Fails unless the logits are finite and the same bit for bit.
+void assert_same_logits(const struct run *first, const struct run *second);
+
+// What tamis_sequence_generate gave its callback.
+struct generated {
+    int32_t *tokens; // the caller frees them
+    int64_t count;
+    int64_t stop_after; // the callback asks to stop at this count, unless it is 0
+    tamis_status status;
+};
+
+// This one leaves a failure in the result.
+struct generated run_generate(const struct run *run, int64_t max_tokens, int64_t stop_after);
+
+// Tokenizes with the file's own vocabulary. The caller frees the result.
+int32_t *text_tokens(tamis_context *context, const char *path, const char *text, int64_t *count);
+
+uint64_t memory_held(tamis_context *context);

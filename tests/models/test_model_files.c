@@ -1,0 +1,264 @@
+// Loading: what a model says of itself, progress, and the files that are refused.
+#include <string.h>
+#include <unistd.h>
+
+#include "models/support/drafts.h"
+#include "models/support/runs.h"
+
+static const struct draft_shape shape = {TAMIS_F32, 64, 96, 4, 2, 16, 101};
+
+enum { TYPE_IQ4_NL = 20 };
+
+// The message must be one line that names the culprit, and nothing may be left behind.
+static void assert_path_refused(tamis_context *context, const char *path, tamis_status status,
+                                const char *culprit) {
+    const uint64_t held = memory_held(context);
+    tamis_model *model = (tamis_model *)context;
+    const tamis_status result = tamis_model_load(context, path, NULL, &model);
+    if (result != status)
+        fail_msg("%s: got \"%s\" (%s)", culprit, tamis_status_name(result), tamis_context_error(context));
+    assert_contains(tamis_context_error(context), culprit);
+    assert_contains(tamis_context_error(context), path);
+    assert_null(strchr(tamis_context_error(context), '\n'));
+    assert_null(model);
+    assert_int_equal(memory_held(context), held);
+}
+
+static void assert_refused(tamis_context *context, struct draft *draft, tamis_status status,
+                           const char *culprit) {
+    const struct model_file file = draft_save(draft);
+    assert_path_refused(context, file.path, status, culprit);
+    close(file.descriptor);
+}
+
+static void test_unsupported_features_are_named(void **state) {
+    struct draft *draft = draft_new(shape);
+    draft_text(draft, "general.architecture", "mamba");
+    assert_refused(*state, draft, TAMIS_UNSUPPORTED, "mamba");
+
+    draft = draft_new(shape);
+    draft_matrix(draft, "blk.1.ffn_up.weight", TYPE_IQ4_NL, shape.width, shape.hidden);
+    assert_refused(*state, draft, TAMIS_UNSUPPORTED, "IQ4_NL");
+
+    draft = draft_new(shape);
+    draft_text(draft, "llama.rope.scaling.type", "yarn");
+    draft_real(draft, "llama.rope.scaling.factor", 4);
+    assert_refused(*state, draft, TAMIS_UNSUPPORTED, "yarn");
+
+    draft = draft_new(shape);
+    draft_matrix(draft, "output_norm.weight", TAMIS_F16, shape.width, 1);
+    assert_refused(*state, draft, TAMIS_UNSUPPORTED, "output_norm.weight");
+
+    draft = draft_new(shape);
+    draft_integer(draft, "split.no", 0);
+    draft_integer(draft, "split.count", 3);
+    draft_remove(draft, "output_norm.weight");
+    assert_refused(*state, draft, TAMIS_UNSUPPORTED, "split");
+}
+
+static void test_unused_tensors_are_named(void **state) {
+    const char *const names[] = {"blk.1.attn_q_norm.weight", "blk.0.attn_norm.bias",
+                                 "blk.2.attn_norm.weight"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        struct draft *draft = draft_new(shape);
+        draft_vector(draft, names[i], shape.width, 1, 0);
+        assert_refused(*state, draft, TAMIS_UNSUPPORTED, names[i]);
+    }
+}
+
+static void test_missing_tensors_and_keys_are_named(void **state) {
+    const char *const names[] = {
+        "token_embd.weight",          "output_norm.weight",       "blk.0.attn_norm.weight",
+        "blk.1.attn_k.weight",        "blk.1.attn_output.weight", "blk.1.ffn_down.weight",
+        "general.architecture",       "llama.block_count",        "llama.embedding_length",
+        "llama.attention.head_count",
+    };
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        struct draft *draft = draft_new(shape);
+        draft_remove(draft, names[i]);
+        assert_refused(*state, draft, TAMIS_BAD_FILE, names[i]);
+    }
+}
+
+static void test_wrong_shapes_are_named(void **state) {
+    static const struct {
+        const char *name;
+        int columns;
+        int rows;
+    } tensors[] = {
+        {"token_embd.weight", 32, 101},     {"output.weight", 64, 100},
+        {"output_norm.weight", 63, 1},      {"blk.0.ffn_norm.weight", 64, 2},
+        {"blk.1.attn_q.weight", 64, 32},    {"blk.1.attn_v.weight", 64, 64},
+        {"blk.0.attn_k.bias", 64, 1},       {"blk.0.attn_output.weight", 32, 64},
+        {"blk.1.ffn_gate.weight", 64, 192}, {"blk.1.ffn_down.weight", 64, 96},
+        {"rope_freqs.weight", 7, 1},
+    };
+    for (size_t i = 0; i < COUNT_OF(tensors); i++) {
+        struct draft *draft = draft_new(shape);
+        draft_matrix(draft, tensors[i].name, TAMIS_F32, tensors[i].columns, tensors[i].rows);
+        assert_refused(*state, draft, TAMIS_BAD_FILE, tensors[i].name);
+    }
+}
+
+static void test_unsupported_and_impossible_settings_are_named(void **state) {
+    static const struct {
+        const char *key;
+        uint32_t value;
+        tamis_status status;
+        const char *culprit;
+    } settings[] = {
+        {"llama.expert_count", 8, TAMIS_UNSUPPORTED, "experts"},
+        {"llama.attention.sliding_window", DRAFT_CONTEXT_LENGTH - 1, TAMIS_UNSUPPORTED, "sliding window"},
+        {"llama.rope.scaling.attn_factor", 2, TAMIS_UNSUPPORTED, "attention factor"},
+        {"llama.attention.key_length", 512, TAMIS_UNSUPPORTED, "size 512"},
+        {"llama.attention.value_length", 8, TAMIS_UNSUPPORTED, "size 8"},
+        {"llama.block_count", 0, TAMIS_BAD_FILE, "block_count"},
+        {"llama.block_count", UINT32_MAX, TAMIS_BAD_FILE, "block_count"},
+        {"llama.embedding_length", 0, TAMIS_BAD_FILE, "embedding_length"},
+        {"llama.attention.head_count", 0, TAMIS_BAD_FILE, "head_count"},
+        {"llama.attention.head_count_kv", 0, TAMIS_BAD_FILE, "head_count_kv"},
+        {"llama.attention.head_count_kv", 3, TAMIS_BAD_FILE, "3 key-value heads"},
+        {"llama.rope.dimension_count", 18, TAMIS_BAD_FILE, "dimension_count"},
+        {"llama.rope.dimension_count", 7, TAMIS_BAD_FILE, "rotary"},
+        {"llama.rope.freq_base", 0, TAMIS_BAD_FILE, "freq_base"},
+    };
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        struct draft *draft = draft_new(shape);
+        draft_integer(draft, settings[i].key, settings[i].value);
+        assert_refused(*state, draft, settings[i].status, settings[i].culprit);
+    }
+}
+
+static void test_a_vocabulary_is_no_model(void **state) {
+    assert_path_refused(*state, outside_data("ggml-vocab-llama-spm.gguf"), TAMIS_BAD_FILE, "no tensors");
+}
+
+static void test_absent_and_truncated_files(void **state) {
+    assert_path_refused(*state, "no/such/model.gguf", TAMIS_IO_ERROR, "no such file");
+    const struct model_file file = draft_save(draft_new(shape));
+    assert_int_equal(ftruncate(file.descriptor, 100000), 0);
+    assert_path_refused(*state, file.path, TAMIS_BAD_FILE, "truncated");
+    close(file.descriptor);
+}
+
+static void test_description(void **state) {
+    struct draft *draft = draft_new(shape);
+    draft_text(draft, "general.name", "a draft");
+    struct run run = run_file(*state, draft_save(draft), 0);
+    assert_string_equal(run.info.architecture, "llama");
+    assert_string_equal(run.info.name, "a draft");
+    assert_int_equal(run.info.vocabulary_size, 101);
+    assert_int_equal(run.info.layers, DRAFT_LAYERS);
+    assert_int_equal(run.info.width, 64);
+    assert_int_equal(run.info.feed_forward_width, 96);
+    assert_int_equal(run.info.heads, 4);
+    assert_int_equal(run.info.kv_heads, 2);
+    assert_int_equal(run.info.head_size, 16);
+    assert_int_equal(run.info.context_length, DRAFT_CONTEXT_LENGTH);
+    const int64_t layer = 2 * 64 + 64 * (64 + 32 + 32 + 64) + 3 * 64 * 96;
+    const int64_t table = 101 * 64;
+    assert_int_equal(run.info.parameters, DRAFT_LAYERS * layer + 2 * table + 64);
+    assert_int_equal(run.info.weight_bytes, 4 * run.info.parameters);
+    assert_int_equal(run.info.weight_bytes_per_token, 4 * (run.info.parameters - table));
+    assert_int_equal(run.info.cache_bytes_per_token, DRAFT_LAYERS * 2 * 32 * 2);
+    assert_int_equal(tamis_sequence_capacity(run.sequence), DRAFT_CONTEXT_LENGTH);
+    run_close(&run);
+}
+
+static void test_a_tied_table_is_read_for_each_token_and_counted_once(void **state) {
+    struct draft *draft = draft_new(shape);
+    draft_remove(draft, "output.weight");
+    const struct model_file file = draft_save(draft);
+    struct run run = run_open(*state, file.path, 1);
+    assert_int_equal(run.info.weight_bytes_per_token, run.info.weight_bytes);
+    assert_true(run.info.weight_bytes < lseek(file.descriptor, 0, SEEK_END));
+    run_close(&run);
+    close(file.descriptor);
+}
+
+static void test_synthesizing_equals_loading_the_synthetic_file(void **state) {
+    struct run loaded = run_file(*state, synthetic_file("tiny-glm:q4_k_m", 0), 0);
+    assert_string_equal(loaded.info.architecture, "chatglm");
+    assert_int_equal(tamis_sequence_capacity(loaded.sequence), 4096);
+
+    struct run made = loaded;
+    assert_ok(*state, tamis_model_synthesize(*state, "Tiny-GLM:Q4_K_M", NULL, &made.model));
+    made = run_beside(&made, *state, 0);
+    run_append(&loaded, (const int32_t[]){1, 2}, 2);
+    run_append(&made, (const int32_t[]){1, 2}, 2);
+    assert_same_logits(&loaded, &made);
+    run_close(&made);
+    run_close(&loaded);
+
+    assert_int_equal(tamis_model_synthesize(*state, "llama-9b:f16", NULL, &made.model),
+                     TAMIS_INVALID_ARGUMENT);
+    assert_contains(tamis_context_error(*state), "llama-8b");
+    assert_null(made.model);
+}
+
+struct progress {
+    int calls;
+    int cancel_at; // the number of a call; 0 for never
+    int64_t done;
+    int64_t total;
+};
+
+static int follow(void *user, int64_t done, int64_t total) {
+    struct progress *progress = user;
+    assert_in_range(done, progress->done, total);
+    progress->done = done;
+    progress->total = total;
+    return ++progress->calls == progress->cancel_at;
+}
+
+// Loads the file, or synthesizes a model if there is no path.
+static tamis_status load_followed(tamis_context *context, const char *path, struct progress *progress) {
+    tamis_model_options options = TAMIS_MODEL_OPTIONS;
+    options.progress = follow;
+    options.progress_user = progress;
+    const uint64_t held = memory_held(context);
+    tamis_model *model;
+    const tamis_status status = path ? tamis_model_load(context, path, &options, &model)
+                                     : tamis_model_synthesize(context, "tiny:q4_0", &options, &model);
+    assert_int_equal(model != NULL, status == TAMIS_OK);
+    tamis_model_destroy(model);
+    assert_int_equal(memory_held(context), held);
+    return status;
+}
+
+static void check_progress(tamis_context *context, const char *path) {
+    struct progress whole = {0};
+    assert_ok(context, load_followed(context, path, &whole));
+    assert_true(whole.total > 0);
+    assert_int_equal(whole.done, whole.total);
+    const int calls[] = {1, (whole.calls + 1) / 2, whole.calls};
+    for (size_t i = 0; i < COUNT_OF(calls); i++) {
+        struct progress cancelled = {.cancel_at = calls[i]};
+        assert_int_equal(load_followed(context, path, &cancelled), TAMIS_CANCELLED);
+        assert_int_equal(cancelled.calls, calls[i]);
+    }
+}
+
+static void test_progress_and_cancelling(void **state) {
+    const struct model_file file = draft_save(draft_new(shape));
+    check_progress(*state, file.path);
+    close(file.descriptor);
+    check_progress(*state, NULL);
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_unsupported_features_are_named),
+        cmocka_unit_test(test_unused_tensors_are_named),
+        cmocka_unit_test(test_missing_tensors_and_keys_are_named),
+        cmocka_unit_test(test_wrong_shapes_are_named),
+        cmocka_unit_test(test_unsupported_and_impossible_settings_are_named),
+        cmocka_unit_test(test_a_vocabulary_is_no_model),
+        cmocka_unit_test(test_absent_and_truncated_files),
+        cmocka_unit_test(test_description),
+        cmocka_unit_test(test_a_tied_table_is_read_for_each_token_and_counted_once),
+        cmocka_unit_test(test_synthesizing_equals_loading_the_synthetic_file),
+        cmocka_unit_test(test_progress_and_cancelling),
+    };
+    return RUN_ON_BACKENDS(argc, argv, tests);
+}

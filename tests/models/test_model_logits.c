@@ -1,0 +1,262 @@
+// The runner's logits against a plain forward pass, and the GPU's against the CPU's.
+#include <glob.h>
+#include <limits.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "model/synthetic_plan.h"
+#include "models/support/drafts.h"
+#include "models/support/reference.h"
+#include "models/support/runs.h"
+
+// The divergence sees only likely tokens, so the largest error of any logit is bounded too.
+struct bounds {
+    double divergence; // the mean over positions
+    double error;      // as a share of the logits' RMS
+};
+
+// About three times what the CPU gives. Float weights leave only the rounding of the cache to f16.
+static const struct bounds float_bounds = {3.5e-6, 0.013};
+static const struct bounds quantized_bounds = {5.5e-3, 0.35};
+static const struct bounds real_float_bounds = {1e-4, 1};
+static const struct bounds real_quantized_bounds = {1e-2, 1};
+
+static const char story[] =
+    "Once upon a time, there was a little girl named Lily. She loved to play outside in the park with her "
+    "dog. One day, she saw a big red ball under a tree. \"Can we take it home?\" she asked her mother. Her "
+    "mother said no, because the ball belonged to a boy who was crying by the pond. Lily gave it back to "
+    "him.";
+
+static void assert_agree(const char *subject, const float *expected, const float *actual, int64_t positions,
+                         int64_t size, struct bounds bounds) {
+    double divergence = 0;
+    for (int64_t i = 0; i < positions; i++)
+        divergence += reference_divergence(expected + i * size, actual + i * size, size) / (double)positions;
+    double squares = 0;
+    double largest = 0;
+    for (int64_t i = 0; i < positions * size; i++) {
+        squares += (double)expected[i] * expected[i];
+        largest = fmax(largest, fabs((double)expected[i] - actual[i]));
+    }
+    const double error = largest / sqrt(squares / (double)(positions * size));
+    print_message("%-40s mean KL %.2e, largest error %.2e\n", subject, divergence, error);
+    if (!(divergence <= bounds.divergence && error <= bounds.error))
+        fail_msg("%s passes the bounds of %g and %g", subject, bounds.divergence, bounds.error);
+}
+
+// Both sides round, so the errors' variances add.
+static void assert_agrees_with_cpu(const char *subject, const char *path, const int32_t *tokens,
+                                   int64_t count, const float *actual, struct bounds bounds) {
+    struct run run = run_open(cpu_context(), path, count);
+    float *expected = run_each(&run, tokens, count);
+    char title[128];
+    (void)snprintf(title, sizeof title, "%.100s, against the CPU", subject);
+    assert_agree(title, expected, actual, count, run.info.vocabulary_size,
+                 (struct bounds){2 * bounds.divergence, M_SQRT2 * bounds.error});
+    free(expected);
+    run_close(&run);
+    tamis_context_destroy(run.context);
+}
+
+static void check_tokens(const char *subject, const char *path, const struct run *run, const int32_t *tokens,
+                         int64_t count, struct bounds bounds) {
+    float *expected = reference_logits(path, tokens, count);
+    float *actual = run_each(run, tokens, count);
+    assert_agree(subject, expected, actual, count, run->info.vocabulary_size, bounds);
+    if (context_on_gpu(run->context))
+        assert_agrees_with_cpu(subject, path, tokens, count, actual, bounds);
+    free(actual);
+    free(expected);
+}
+
+// Runs random tokens, the first and last ids among them, and closes the file.
+static void check_file(tamis_context *context, const char *subject, struct model_file file, int64_t count,
+                       tamis_type type) {
+    struct run run = run_open(context, file.path, count);
+    int32_t *tokens = random_tokens(&run, count, 1);
+    tokens[1] = 0;
+    tokens[2] = run.info.vocabulary_size - 1;
+    const bool floats = type == TAMIS_F32 || type == TAMIS_F16 || type == TAMIS_BF16;
+    check_tokens(subject, file.path, &run, tokens, count, floats ? float_bounds : quantized_bounds);
+    free(tokens);
+    run_close(&run);
+    close(file.descriptor);
+}
+
+// Two layers are enough for a mix to show each of its types.
+static void check_every_mix(tamis_context *context, const char *shape, int64_t count) {
+    for (int i = 0; i < synthetic_mix_count; i++) {
+        char name[64];
+        (void)snprintf(name, sizeof name, "%s:%s", shape, synthetic_mixes[i].name);
+        check_file(context, name, synthetic_file(name, 2), count, synthetic_mixes[i].type);
+    }
+}
+
+static void test_every_mix_of_llama(void **state) {
+    check_every_mix(*state, "tiny", 16);
+}
+
+static void test_every_mix_of_chatglm(void **state) {
+    check_every_mix(*state, "tiny-glm", 8);
+}
+
+static void test_every_mix_with_short_rows_and_tied_embeddings(void **state) {
+    check_every_mix(*state, "small", 6);
+}
+
+// Tests with "small" in their names are the ones to run under compute-sanitizer.
+static void test_small_mixed_files(void **state) {
+    check_file(*state, "tiny:q4_k_m", synthetic_file("tiny:q4_k_m", 0), 4, TAMIS_Q4_K);
+    check_file(*state, "tiny-glm:q5_k_m", synthetic_file("tiny-glm:q5_k_m", 2), 4, TAMIS_Q5_K);
+    check_file(*state, "small:q4_0", synthetic_file("small:q4_0", 1), 4, TAMIS_Q4_0);
+}
+
+static const struct draft_shape narrow = {TAMIS_F32, 64, 96, 4, 2, 16, 101};
+
+static void test_small_model_over_320_positions(void **state) {
+    const struct draft_shape shape = {TAMIS_F16, 64, 96, 4, 1, 64, 101};
+    check_file(*state, "320 positions", draft_save(draft_new(shape)), 320, shape.type);
+}
+
+static void test_long_context(void **state) {
+    const struct draft_shape shape = {TAMIS_F32, 32, 32, 2, 1, 16, 33};
+    const int64_t count = context_on_gpu(*state) ? 4200 : 1100;
+    check_file(*state, "a long context", draft_save(draft_new(shape)), count, shape.type);
+}
+
+static void test_head_layouts(void **state) {
+    static const struct draft_shape shapes[] = {
+        {TAMIS_F32, 50, 37, 5, 5, 10, 67},   {TAMIS_F32, 64, 96, 7, 1, 2, 67},
+        {TAMIS_F16, 64, 96, 6, 2, 80, 67},   {TAMIS_F16, 64, 96, 32, 2, 128, 67},
+        {TAMIS_BF16, 64, 96, 2, 1, 256, 67}, {TAMIS_Q8_0, 96, 32, 3, 3, 96, 67},
+    };
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        char subject[64];
+        (void)snprintf(subject, sizeof subject, "%d heads of %d on %d", shapes[i].heads, shapes[i].head_size,
+                       shapes[i].kv_heads);
+        check_file(*state, subject, draft_save(draft_new(shapes[i])), 70, shapes[i].type);
+    }
+}
+
+static void check_narrow(tamis_context *context, const char *subject, struct draft *draft) {
+    check_file(context, subject, draft_save(draft), 40, narrow.type);
+}
+
+static void test_rope_frequency_divisors(void **state) {
+    struct draft *draft = draft_new(narrow);
+    float *divisors = draft_vector(draft, "rope_freqs.weight", narrow.head_size / 2, 0, 0);
+    for (int i = 0; i < narrow.head_size / 2; i++)
+        divisors[i] = 1.5F + (float)i;
+    check_narrow(*state, "rope_freqs", draft);
+}
+
+static void test_linear_rope_scaling(void **state) {
+    struct draft *draft = draft_new(narrow);
+    draft_text(draft, "llama.rope.scaling.type", "linear");
+    draft_real(draft, "llama.rope.scaling.factor", 4);
+    check_narrow(*state, "linear scaling", draft);
+}
+
+static void test_partial_rotation_and_other_constants(void **state) {
+    struct draft *draft = draft_new(narrow);
+    draft_integer(draft, "llama.rope.dimension_count", 6);
+    draft_real(draft, "llama.rope.freq_base", 50);
+    draft_real(draft, "llama.attention.layer_norm_rms_epsilon", 0.25F);
+    check_narrow(*state, "other constants", draft);
+}
+
+static void test_optional_keys_have_defaults(void **state) {
+    struct draft_shape shape = narrow;
+    shape.kv_heads = shape.heads;
+    struct draft *draft = draft_new(shape);
+    draft_remove(draft, "llama.attention.head_count_kv");
+    draft_remove(draft, "llama.attention.key_length");
+    draft_remove(draft, "llama.attention.value_length");
+    draft_remove(draft, "llama.rope.dimension_count");
+    draft_remove(draft, "llama.rope.freq_base");
+    check_narrow(*state, "default keys", draft);
+}
+
+static void test_small_model_with_biases(void **state) {
+    struct draft *draft = draft_new(narrow);
+    const int kv_width = narrow.kv_heads * narrow.head_size;
+    draft_vector(draft, "blk.0.attn_q.bias", narrow.heads * narrow.head_size, 0, 0.5F);
+    draft_vector(draft, "blk.0.attn_k.bias", kv_width, 0, 0.5F);
+    draft_vector(draft, "blk.0.attn_v.bias", kv_width, 0, 0.5F);
+    draft_vector(draft, "blk.0.attn_output.bias", narrow.width, 0, 0.5F);
+    draft_vector(draft, "blk.0.ffn_gate.bias", narrow.hidden, 0, 0.5F);
+    draft_vector(draft, "blk.0.ffn_up.bias", narrow.hidden, 0, 0.5F);
+    draft_vector(draft, "blk.0.ffn_down.bias", narrow.width, 0, 0.5F);
+    draft_vector(draft, "blk.1.attn_v.bias", kv_width, 0, 0.5F);
+    draft_vector(draft, "blk.1.ffn_up.bias", narrow.hidden, 0, 0.5F);
+    check_file(*state, "biases", draft_save(draft), 12, narrow.type);
+}
+
+// Queries and keys of 32 in 128 dimensions have products that overflow f16, and scores that overflow exp.
+static void test_huge_attention_scores(void **state) {
+    const struct draft_shape shape = {TAMIS_F32, 64, 96, 2, 1, 128, 101};
+    struct draft *draft = draft_new(shape);
+    draft_vector(draft, "blk.0.attn_q.bias", 256, 32, 0);
+    draft_vector(draft, "blk.0.attn_k.bias", 128, 32, 0);
+    check_file(*state, "huge scores", draft_save(draft), 8, shape.type);
+}
+
+static void test_stories260k(void **state) {
+    const char *path = outside_data("stories260K.gguf");
+    int64_t count;
+    int32_t *tokens = text_tokens(*state, path, story, &count);
+    struct run run = run_open(*state, path, count);
+    check_tokens("stories260K", path, &run, tokens, count, float_bounds);
+    run_close(&run);
+    free(tokens);
+}
+
+static void test_real_weights_against_the_cpu(void **state) {
+    const char *folder = getenv("TAMIS_TEST_MODELS");
+    if (!folder || !context_on_gpu(*state)) {
+        print_message("skipped: this needs a GPU, and a folder of GGUF files in TAMIS_TEST_MODELS\n");
+        skip();
+    }
+    char pattern[PATH_MAX];
+    (void)snprintf(pattern, sizeof pattern, "%s/*.gguf", folder);
+    glob_t found;
+    if (glob(pattern, 0, NULL, &found) != 0)
+        fail_msg("nothing matches %s", pattern);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        const char *path = found.gl_pathv[i];
+        int64_t count;
+        int32_t *tokens = text_tokens(*state, path, story, &count);
+        struct run run = run_open(*state, path, count);
+        float *actual = run_each(&run, tokens, count);
+        const bool floats = run.info.weight_bytes >= 2 * run.info.parameters;
+        assert_agrees_with_cpu(path, path, tokens, count, actual,
+                               floats ? real_float_bounds : real_quantized_bounds);
+        free(actual);
+        run_close(&run);
+        free(tokens);
+    }
+    globfree(&found);
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_every_mix_of_llama),
+        cmocka_unit_test(test_every_mix_of_chatglm),
+        cmocka_unit_test(test_every_mix_with_short_rows_and_tied_embeddings),
+        cmocka_unit_test(test_small_mixed_files),
+        cmocka_unit_test(test_small_model_over_320_positions),
+        cmocka_unit_test(test_long_context),
+        cmocka_unit_test(test_head_layouts),
+        cmocka_unit_test(test_rope_frequency_divisors),
+        cmocka_unit_test(test_linear_rope_scaling),
+        cmocka_unit_test(test_partial_rotation_and_other_constants),
+        cmocka_unit_test(test_optional_keys_have_defaults),
+        cmocka_unit_test(test_small_model_with_biases),
+        cmocka_unit_test(test_huge_attention_scores),
+        cmocka_unit_test(test_stories260k),
+        cmocka_unit_test(test_real_weights_against_the_cpu),
+    };
+    return RUN_ON_BACKENDS(argc, argv, tests);
+}
