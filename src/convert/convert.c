@@ -1,0 +1,145 @@
+// A conversion checks its whole source first, and then streams it to the destination a chunk at a time.
+#include "tamis/convert.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/context.h"
+#include "base/sizes.h"
+#include "base/versioned.h"
+#include "convert/mix.h"
+#include "convert/recode.h"
+#include "convert/source.h"
+#include "io/atomic_file.h"
+#include "io/mapping.h"
+
+// Enough work to share among threads, and little enough that a cancel is noticed at once.
+enum { CHUNK_WEIGHTS = 4096 * RECODE_PIECE_WEIGHTS };
+
+// The layout of the block formats, which readers check.
+enum { QUANTIZATION_VERSION = 2 };
+
+struct job {
+    struct error *error;
+    int threads;
+    const char *source_path, *destination_path;
+    const struct mix *mix;
+    tamis_convert_options options;
+    struct source source;
+    struct gguf_writer writer;
+    uint8_t *chunk;
+    int64_t done, total; // bytes of the source's tensors
+};
+
+static tamis_status blame(struct error *error, const char *path, tamis_status status) {
+    if (status != TAMIS_OK)
+        error_prefix(error, path);
+    return status;
+}
+
+static tamis_status report_progress(const struct job *job) {
+    if (job->options.progress && job->options.progress(job->options.progress_user, job->done, job->total))
+        return FAIL(job->error, TAMIS_CANCELLED, "the conversion was cancelled, and nothing was written");
+    return TAMIS_OK;
+}
+
+static tamis_status write_tensor(struct job *job, const struct source_tensor *tensor) {
+    const struct gguf_tensor *view = &tensor->view;
+    const struct encoder *encoder = mix_choose(job->mix, view);
+    const int64_t weights = view->rows * view->dimensions[0];
+    for (int64_t first = 0; first < weights; first += CHUNK_WEIGHTS) {
+        const int64_t count = smaller(CHUNK_WEIGHTS, weights - first);
+        TRY(blame(job->error, job->source_path,
+                  recode(job->error, tensor, encoder, first, count, job->threads, job->chunk)));
+        TRY(blame(job->error, job->destination_path,
+                  gguf_write_data(&job->writer, job->chunk, tamis_row_bytes(encoder->type, count))));
+        job->done += tamis_row_bytes(view->type, count);
+        TRY(report_progress(job));
+    }
+    if (tensor->origin)
+        mapping_release_pages(view->data, view->bytes);
+    return TAMIS_OK;
+}
+
+static tamis_status write_model(struct job *job) {
+    gguf_add_uint32(&job->writer, FILE_TYPE_KEY, job->mix->file_type);
+    gguf_add_uint32(&job->writer, QUANTIZATION_VERSION_KEY, QUANTIZATION_VERSION);
+    for (int64_t i = 0; i < job->source.tensor_count; i++) {
+        const struct gguf_tensor *view = &job->source.tensors[i].view;
+        gguf_declare_tensor(&job->writer, view->name, mix_choose(job->mix, view)->type, view->dimension_count,
+                            view->dimensions);
+        job->total += view->bytes;
+    }
+    job->chunk = malloc(CHUNK_WEIGHTS * sizeof(float));
+    if (!job->chunk)
+        return FAIL_NO_MEMORY(job->error);
+    TRY(report_progress(job));
+    for (int64_t i = 0; i < job->source.tensor_count; i++)
+        TRY(write_tensor(job, &job->source.tensors[i]));
+    return blame(job->error, job->destination_path, gguf_writer_finish(&job->writer));
+}
+
+// Whether the path is, or links to, one of the files that make a Hugging Face folder.
+static bool is_part_of_folder(const char *path, const char *folder) {
+    struct stat target;
+    DIR *listing = stat(path, &target) == 0 ? opendir(folder) : NULL;
+    if (!listing)
+        return false;
+    bool found = false;
+    for (const struct dirent *entry; !found && (entry = readdir(listing));) {
+        struct stat part;
+        found = fnmatch("*.@(safetensors|json|jinja|model)", entry->d_name, FNM_EXTMATCH) == 0 &&
+                fstatat(dirfd(listing), entry->d_name, &part, 0) == 0 && part.st_dev == target.st_dev &&
+                part.st_ino == target.st_ino;
+    }
+    (void)closedir(listing);
+    return found;
+}
+
+static tamis_status open_source(struct job *job) {
+    struct stat about;
+    if (stat(job->source_path, &about) != 0 || !S_ISDIR(about.st_mode))
+        return source_open_gguf(job->error, job->source_path, &job->writer, &job->source);
+    if (is_part_of_folder(job->destination_path, job->source_path))
+        return FAIL(job->error, TAMIS_INVALID_ARGUMENT,
+                    "%s: this file is a part of the source; name a .gguf file to write",
+                    job->destination_path);
+    return source_open_folder(job->error, job->source_path, &job->writer, &job->source);
+}
+
+static tamis_status run_job(struct job *job) {
+    struct atomic_file file;
+    TRY(blame(job->error, job->destination_path,
+              atomic_file_create(job->error, job->destination_path, &file)));
+    gguf_writer_start(&job->writer, job->error, file.descriptor);
+    tamis_status status = open_source(job);
+    if (status == TAMIS_OK)
+        status = write_model(job);
+    gguf_writer_abandon(&job->writer);
+    source_close(&job->source);
+    free(job->chunk);
+    if (status == TAMIS_OK)
+        return blame(job->error, job->destination_path, atomic_file_commit(job->error, &file));
+    atomic_file_discard(&file);
+    return status;
+}
+
+tamis_status tamis_convert(tamis_context *context, const char *source, const char *destination,
+                           const char *type, const tamis_convert_options *options) {
+    TRY(context_check(context));
+    struct error *error = &context->error;
+    if (!source || !destination || !type)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT, "tamis_convert: source, destination or type is NULL");
+    struct job job = {.error = error,
+                      .threads = context->cpu.threads,
+                      .source_path = source,
+                      .destination_path = destination};
+    TRY(versioned_read(error, "options", options, &job.options, sizeof job.options));
+    if (job.options.reserved)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT,
+                    "options: reserved is not 0; start from the initializer macro");
+    TRY(mix_find(error, type, &job.mix));
+    return run_job(&job);
+}

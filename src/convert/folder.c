@@ -1,0 +1,194 @@
+// A Hugging Face folder as a source: which tensors its config implies, and what GGUF calls them.
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/sizes.h"
+#include "convert/config.h"
+#include "convert/source.h"
+#include "convert/vocabulary.h"
+
+enum { NAME_BYTES = 128 };
+
+// A vector has NONE for its columns.
+enum extent { NONE, VOCABULARY, WIDTH, HIDDEN_WIDTH, QUERY_WIDTH, KEY_WIDTH };
+
+enum { ROTARY = 1, ATTENTION_BIAS = 2, FEED_FORWARD_BIAS = 4 };
+
+// A weight, and perhaps a bias for each of its rows.
+struct module {
+    const char *theirs;
+    const char *ours;
+    enum extent rows, columns;
+    unsigned traits;
+};
+
+static const struct module embedding = {"model.embed_tokens", "token_embd", VOCABULARY, WIDTH, 0};
+static const struct module output_norm = {"model.norm", "output_norm", WIDTH, NONE, 0};
+static const struct module output = {"lm_head", "output", VOCABULARY, WIDTH, 0};
+
+static const struct module layer_modules[] = {
+    {"input_layernorm", "attn_norm", WIDTH, NONE, 0},
+    {"self_attn.q_proj", "attn_q", QUERY_WIDTH, WIDTH, ATTENTION_BIAS | ROTARY},
+    {"self_attn.k_proj", "attn_k", KEY_WIDTH, WIDTH, ATTENTION_BIAS | ROTARY},
+    {"self_attn.v_proj", "attn_v", KEY_WIDTH, WIDTH, ATTENTION_BIAS},
+    {"self_attn.o_proj", "attn_output", WIDTH, QUERY_WIDTH, ATTENTION_BIAS},
+    {"post_attention_layernorm", "ffn_norm", WIDTH, NONE, 0},
+    {"mlp.gate_proj", "ffn_gate", HIDDEN_WIDTH, WIDTH, FEED_FORWARD_BIAS},
+    {"mlp.up_proj", "ffn_up", HIDDEN_WIDTH, WIDTH, FEED_FORWARD_BIAS},
+    {"mlp.down_proj", "ffn_down", WIDTH, HIDDEN_WIDTH, FEED_FORWARD_BIAS},
+};
+
+struct listing {
+    struct error *error;
+    const struct config *config;
+    struct source *source;
+    bool *used; // for each of the folder's tensors
+};
+
+static int64_t length_of(const struct config *config, enum extent extent) {
+    const int64_t lengths[] = {
+        [VOCABULARY] = config->vocabulary,
+        [WIDTH] = config->width,
+        [HIDDEN_WIDTH] = config->hidden_width,
+        [QUERY_WIDTH] = config->heads * config->head_size,
+        [KEY_WIDTH] = config->key_heads * config->head_size,
+    };
+    return lengths[extent];
+}
+
+static const struct safetensor *find(const struct listing *listing, const char *module, const char *suffix) {
+    char name[2 * NAME_BYTES];
+    (void)snprintf(name, sizeof name, "%s.%s", module, suffix);
+    const struct safetensor *found = safetensors_find(&listing->source->weights, name);
+    if (found)
+        listing->used[found - listing->source->weights.tensors] = true;
+    return found;
+}
+
+static tamis_status check_shape(struct error *error, const struct safetensor *tensor, int64_t rows,
+                                int64_t columns) {
+    if (tensor->dimension_count == (columns ? 2 : 1) && tensor->shape[0] == rows &&
+        tensor->shape[1] == columns)
+        return TAMIS_OK;
+    char implied[NAME_BYTES];
+    (void)snprintf(implied, sizeof implied, columns ? "%" PRId64 ", %" PRId64 : "%" PRId64, rows, columns);
+    return FAIL(error, TAMIS_BAD_FILE,
+                "tensor %s lacks the shape [%s] that config.json implies; check that both are of one model",
+                tensor->name, implied);
+}
+
+static tamis_status add_tensor(const struct listing *listing, const struct module *module, const char *suffix,
+                               enum extent column_extent) {
+    const struct config *config = listing->config;
+    const struct safetensor *found = find(listing, module->theirs, suffix);
+    if (!found)
+        return FAIL(listing->error, TAMIS_BAD_FILE,
+                    "tensor %s.%s is missing, though config.json implies it; download the model again",
+                    module->theirs, suffix);
+    const int64_t rows = length_of(config, module->rows);
+    const int64_t columns = length_of(config, column_extent);
+    TRY(check_shape(listing->error, found, rows, columns));
+
+    char name[2 * NAME_BYTES];
+    (void)snprintf(name, sizeof name, "%s.%s", module->ours, suffix);
+    const struct gguf_tensor matrix = {name, found->type, 2,           {columns, rows, 1, 1},
+                                       rows, found->data, found->bytes};
+    const struct gguf_tensor vector = {name, found->type, 1, {rows, 1, 1, 1}, 1, found->data, found->bytes};
+    const bool interleave = module->traits & ROTARY && config->family->adjacent_rotary;
+    return source_add(
+        listing->error, listing->source,
+        (struct source_tensor){columns ? matrix : vector, found->name, interleave ? config->head_size : 0});
+}
+
+static tamis_status add_module(const struct listing *listing, const struct module *module) {
+    TRY(add_tensor(listing, module, "weight", module->columns));
+    if ((module->traits & ATTENTION_BIAS && listing->config->attention_bias) ||
+        (module->traits & FEED_FORWARD_BIAS && listing->config->feed_forward_bias))
+        return add_tensor(listing, module, "bias", NONE);
+    return TAMIS_OK;
+}
+
+static tamis_status add_layer(const struct listing *listing, int64_t layer) {
+    for (size_t i = 0; i < COUNT_OF(layer_modules); i++) {
+        struct module module = layer_modules[i];
+        char theirs[NAME_BYTES];
+        char ours[NAME_BYTES];
+        (void)snprintf(theirs, sizeof theirs, "model.layers.%" PRId64 ".%s", layer, module.theirs);
+        (void)snprintf(ours, sizeof ours, "blk.%" PRId64 ".%s", layer, module.ours);
+        module.theirs = theirs;
+        module.ours = ours;
+        TRY(add_module(listing, &module));
+    }
+    return TAMIS_OK;
+}
+
+static bool same_tensor(const struct safetensor *a, const struct safetensor *b) {
+    return a->type == b->type && a->bytes == b->bytes && memcmp(a->data, b->data, (size_t)a->bytes) == 0;
+}
+
+// A tied matrix may be saved under either name or both. Two that differ stay apart, as in transformers.
+static tamis_status add_embeddings(const struct listing *listing) {
+    const struct safetensor *first = find(listing, embedding.theirs, "weight");
+    const struct safetensor *last = find(listing, output.theirs, "weight");
+    const bool tied = listing->config->tied_embeddings && (!first || !last || same_tensor(first, last));
+    struct module input = embedding;
+    if (tied && last && !first)
+        input.theirs = output.theirs;
+    TRY(add_module(listing, &input));
+    return tied ? TAMIS_OK : add_module(listing, &output);
+}
+
+static tamis_status add_rotary_factors(const struct listing *listing) {
+    const int64_t pairs = listing->config->head_size / 2;
+    const int64_t bytes = pairs * (int64_t)sizeof(float);
+    float *factors = listing->source->rotary_factors = malloc((size_t)bytes);
+    if (!factors)
+        return FAIL_NO_MEMORY(listing->error);
+    for (int64_t pair = 0; pair < pairs; pair++)
+        factors[pair] = config_rotary_factor(listing->config, pair);
+    const struct gguf_tensor view = {"rope_freqs.weight", TAMIS_F32, 1, {pairs, 1, 1, 1}, 1,
+                                     (uint8_t *)factors,  bytes};
+    return source_add(listing->error, listing->source, (struct source_tensor){view, NULL, 0});
+}
+
+// Dropping a tensor would change the model without a word. Old checkpoints hold the rotary frequencies, which
+// transformers also computes afresh.
+static tamis_status check_all_used(const struct listing *listing) {
+    const struct safetensors *weights = &listing->source->weights;
+    for (int64_t i = 0; i < weights->tensor_count; i++)
+        if (!listing->used[i] && !strstr(weights->tensors[i].name, ".rotary_emb.inv_freq"))
+            return FAIL(listing->error, TAMIS_UNSUPPORTED,
+                        "tensor %.100s is no part of the model that config.json describes; use a plain Llama "
+                        "or Mistral model",
+                        weights->tensors[i].name);
+    return TAMIS_OK;
+}
+
+static tamis_status list_tensors(const struct listing *listing) {
+    TRY(add_embeddings(listing));
+    TRY(add_module(listing, &output_norm));
+    for (int64_t layer = 0; layer < listing->config->layers; layer++)
+        TRY(add_layer(listing, layer));
+    if (listing->config->rotary.scaling == ROTARY_LLAMA3)
+        TRY(add_rotary_factors(listing));
+    return check_all_used(listing);
+}
+
+tamis_status source_open_folder(struct error *error, const char *folder, struct gguf_writer *writer,
+                                struct source *source) {
+    struct config config;
+    TRY(config_read(error, folder, &config));
+    TRY(safetensors_open(error, folder, &source->weights));
+    const struct listing listing = {error, &config, source,
+                                    calloc((size_t)source->weights.tensor_count, sizeof(bool))};
+    const tamis_status status = listing.used ? list_tensors(&listing) : FAIL_NO_MEMORY(error);
+    free(listing.used);
+    if (status != TAMIS_OK) {
+        error_prefix(error, folder);
+        return status;
+    }
+    config_write(&config, writer);
+    return convert_vocabulary(error, folder, config.vocabulary, writer);
+}

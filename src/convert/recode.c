@@ -1,0 +1,81 @@
+#include "convert/recode.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/sizes.h"
+#include "format/floats.h"
+#include "format/types.h"
+
+// Row 2i of a head comes from its row i, and row 2i + 1 from its row i + n/2.
+static int64_t source_row(int64_t row, int64_t head_rows) {
+    const int64_t within = row % head_rows;
+    return row - within + within / 2 + within % 2 * (head_rows / 2);
+}
+
+// Copies weights out in the destination's order, and so also aligns them.
+static void gather(const struct source_tensor *tensor, int64_t first, int64_t count, uint8_t *bytes) {
+    const struct gguf_tensor *view = &tensor->view;
+    const int64_t columns =
+        view->dimension_count == 1 ? 1 : view->dimensions[0]; // a bias has one for each row
+    for (int64_t done = 0; done < count;) {
+        int64_t from = first + done;
+        int64_t run = count - done;
+        if (tensor->rotary_rows) {
+            run = smaller(run, columns - from % columns);
+            from = source_row(from / columns, tensor->rotary_rows) * columns + from % columns;
+        }
+        memcpy(bytes + tamis_row_bytes(view->type, done), view->data + tamis_row_bytes(view->type, from),
+               (size_t)tamis_row_bytes(view->type, run));
+        done += run;
+    }
+}
+
+// The bits of magnitudes order as the magnitudes do, with NaN above infinity.
+static uint32_t largest_magnitude_bits(const float *floats, int64_t count) {
+    int32_t largest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        int32_t bits;
+        memcpy(&bits, &floats[i], sizeof bits);
+        bits &= INT32_MAX;
+        largest = bits > largest ? bits : largest;
+    }
+    return (uint32_t)largest;
+}
+
+// Returns the bits of the largest magnitude, and encodes nothing unless it is below the limit.
+static uint32_t recode_piece(const struct source_tensor *tensor, const struct encoder *encoder, int64_t first,
+                             int64_t count, uint8_t *encoded) {
+    _Alignas(float) uint8_t bytes[RECODE_PIECE_WEIGHTS * sizeof(float)];
+    float floats[RECODE_PIECE_WEIGHTS];
+    gather(tensor, first, count, bytes);
+    type_find(tensor->view.type)->to_floats(bytes, floats, count);
+    const uint32_t largest = largest_magnitude_bits(floats, count);
+    if (tensor->view.type == encoder->type) // quantizing a second time could only lose more
+        memcpy(encoded, bytes, (size_t)tamis_row_bytes(encoder->type, count));
+    else if (float_from_bits(largest) < encoder->limit)
+        encoder->from_floats(floats, encoded, count);
+    return largest;
+}
+
+tamis_status recode(struct error *error, const struct source_tensor *tensor, const struct encoder *encoder,
+                    int64_t first, int64_t count, int threads, uint8_t *encoded) {
+    uint32_t largest_bits = 0;
+#pragma omp parallel for num_threads(threads) reduction(max : largest_bits) if (count > RECODE_PIECE_WEIGHTS)
+    for (int64_t at = 0; at < count; at += RECODE_PIECE_WEIGHTS) {
+        const uint32_t bits =
+            recode_piece(tensor, encoder, first + at, smaller(RECODE_PIECE_WEIGHTS, count - at),
+                         encoded + tamis_row_bytes(encoder->type, at));
+        largest_bits = bits > largest_bits ? bits : largest_bits;
+    }
+    const float largest = float_from_bits(largest_bits);
+    const char *name = tensor->origin ? tensor->origin : tensor->view.name;
+    if (!isfinite(largest))
+        return FAIL(error, TAMIS_BAD_FILE, "tensor %.100s holds %s; download the model again, or use another",
+                    name, isnan(largest) ? "a NaN" : "an infinity");
+    if (largest >= encoder->limit && tensor->view.type != encoder->type)
+        return FAIL(error, TAMIS_UNSUPPORTED,
+                    "tensor %.100s holds a weight of magnitude %g, too large for %s; convert to F32 instead",
+                    name, largest, tamis_type_name(encoder->type));
+    return TAMIS_OK;
+}

@@ -1,0 +1,16 @@
+// The arithmetic of a conversion: a run of one tensor's weights, from its type to another, on several
+// threads.
+#pragma once
+
+#include <stdint.h>
+
+#include "convert/encode.h"
+#include "convert/source.h"
+
+// A multiple of every block's length, and small enough for a thread's stack and first cache.
+enum { RECODE_PIECE_WEIGHTS = 1024 };
+
+// Encodes `count` weights from `first`, both whole blocks, counted in the destination's order. Fails, naming
+// the tensor, if one is not finite or overflows.
+tamis_status recode(struct error *error, const struct source_tensor *tensor, const struct encoder *encoder,
+                    int64_t first, int64_t count, int threads, uint8_t *encoded);

@@ -1,0 +1,36 @@
+// The weights of a Hugging Face folder: model.safetensors, or the shards that its index names.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "tamis/array.h"
+
+// A folder past any of these is refused.
+enum { SAFETENSORS_MAX_DIMENSIONS = 8, SAFETENSORS_MAX_SHARDS = 1024, SAFETENSORS_MAX_TENSORS = 1 << 18 };
+
+struct safetensor {
+    char *name;
+    tamis_type type; // F32, F16 or BF16
+    int dimension_count;
+    int64_t shape[SAFETENSORS_MAX_DIMENSIONS]; // the row length last
+    const uint8_t *data;                       // mapped, and of any alignment
+    int64_t bytes;
+};
+
+struct safetensors {
+    struct safetensor *tensors; // sorted by name
+    int64_t tensor_count;
+    struct shard *shards;
+    int shard_count;
+};
+
+// Maps the files and checks that every tensor lies within its own. Errors name the path. Close the weights
+// whether or not this succeeds.
+tamis_status safetensors_open(struct error *error, const char *folder, struct safetensors *weights);
+
+// Zeroed weights are ignored.
+void safetensors_close(struct safetensors *weights);
+
+// NULL if there is none.
+const struct safetensor *safetensors_find(const struct safetensors *weights, const char *name);
