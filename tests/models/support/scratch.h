@@ -9,6 +9,9 @@
 int scratch_setup(void **state);
 int scratch_teardown(void **state);
 
+// A test that starts with an empty folder.
+#define scratch_test(test) cmocka_unit_test_setup_teardown(test, scratch_setup, scratch_teardown)
+
 const char *scratch_folder(void);
 
 // The path of a name in the folder, valid until the folder is removed.
