@@ -1,0 +1,162 @@
+// tamis_dequantize, bit for bit against an independent decoder, and the conversions to and from f16.
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "format/floats.h"
+#include "support/products.h"
+#include "support/weights.h"
+
+static bool same_float(float a, float b) {
+    return isnan(a) ? isnan(b) : a == b && !signbit(a) == !signbit(b);
+}
+
+// Uploads the weights, and returns the downloaded output.
+static struct mirror dequantize(const struct mirror *weights, enum layout layout) {
+    tamis_context *context = weights->context;
+    const struct mirror output =
+        mirror_create(context, TAMIS_F32, weights->array.rows, weights->array.columns, layout);
+    mirror_upload(weights);
+    assert_ok(context, tamis_dequantize(context, NULL, &weights->array, &output.array, NULL));
+    mirror_download(&output);
+    return output;
+}
+
+// It destroys the weights.
+static void check_decoding(struct mirror weights, enum layout layout) {
+    struct mirror output = dequantize(&weights, layout);
+    const tamis_array *array = &weights.array;
+    for (int64_t row = 0; row < array->rows; row++) {
+        const float *values = mirror_row(&output, row);
+        const void *blocks = mirror_row(&weights, row);
+        for (int64_t column = 0; column < array->columns; column++) {
+            const float expected = decode_weight(array->type, blocks, column);
+            if (!same_float(values[column], expected))
+                fail_msg("%s %" PRId64 " x %" PRId64 ", row %" PRId64 ", column %" PRId64 ": %a, not %a",
+                         tamis_type_name(array->type), array->rows, array->columns, row, column,
+                         values[column], expected);
+        }
+    }
+    mirror_destroy(&output);
+    mirror_destroy(&weights);
+}
+
+static void check_random(tamis_context *context, tamis_type type, int64_t rows, int64_t columns,
+                         enum layout layout) {
+    const struct mirror weights = mirror_create(context, type, rows, columns, layout);
+    fill_weights(&weights, &(uint64_t){(uint64_t)(rows + columns)});
+    check_decoding(weights, layout);
+}
+
+static void small_shapes_of_every_format(void **state) {
+    static const struct {
+        int64_t rows, blocks;
+    } shapes[] = {{0, 2}, {2, 0}, {1, 1}, {3, 3}, {131, 5}, {2, 67}};
+    FOR_EACH_TYPE(type) {
+        for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+            const int64_t columns = shapes[i].blocks * type->block_weights;
+            check_random(*state, type->type, shapes[i].rows, columns, LAYOUT_EXACT);
+            check_random(*state, type->type, shapes[i].rows, columns, LAYOUT_PADDED);
+        }
+    }
+}
+
+static void many_rows_and_long_rows(void **state) {
+    FOR_EACH_TYPE(type) {
+        check_random(*state, type->type, 2, (1 << 17) + type->block_weights, LAYOUT_PADDED);
+    }
+    check_random(*state, TAMIS_Q4_2, 70000, 16, LAYOUT_EXACT);
+    check_random(*state, TAMIS_BF16, 70000, 3, LAYOUT_PADDED);
+}
+
+// Scales of every kind occur: huge, subnormal, infinite and NaN.
+static void arbitrary_bytes(void **state) {
+    uint64_t seed = 1;
+    FOR_EACH_TYPE(type) {
+        const struct mirror weights = mirror_create(*state, type->type, 1024, 256, LAYOUT_EXACT);
+        for (size_t at = 0; at < weights.bytes; at++)
+            weights.host[at] = (uint8_t)random_bits(&seed);
+        check_decoding(weights, LAYOUT_EXACT);
+    }
+}
+
+static void q4_2_blocks_worked_out_from_the_layout(void **state) {
+    static const uint8_t blocks[] = {
+        0x00, 0x38, 0x10, 0x32, 0x54, 0x76, 0x98, 0xba, 0xdc, 0xfe, // a scale of 0.5
+        0x00, 0xc2, 0x0f, 0xf0, 0x88, 0x79, 0xa1, 0x00, 0xff, 0x4c, // a scale of -3
+    };
+    static const float expected[2][16] = {
+        {-4, -3.5F, -3, -2.5F, -2, -1.5F, -1, -0.5F, 0, 0.5F, 1, 1.5F, 2, 2.5F, 3, 3.5F},
+        {-21, 24, 24, -21, -0.0F, -0.0F, -3, 3, 21, -6, 24, 24, -21, -21, -12, 12},
+    };
+    struct mirror weights = mirror_create(*state, TAMIS_Q4_2, 1, 32, LAYOUT_EXACT);
+    memcpy(weights.host, blocks, sizeof blocks);
+    struct mirror output = dequantize(&weights, LAYOUT_EXACT);
+    assert_memory_equal(output.host, expected, sizeof expected);
+    mirror_destroy(&output);
+    check_decoding(weights, LAYOUT_EXACT);
+}
+
+static void every_16_bit_float(void **state) {
+    static const tamis_type types[] = {TAMIS_F16, TAMIS_BF16};
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        const struct mirror weights = mirror_create(*state, types[i], 1, 65536, LAYOUT_EXACT);
+        uint16_t *values = mirror_row(&weights, 0);
+        for (int bits = 0; bits < 65536; bits++)
+            values[bits] = (uint16_t)bits;
+        check_decoding(weights, LAYOUT_EXACT);
+    }
+}
+
+static void assert_rounds_to(float magnitude, int bits) {
+    assert_int_equal(f16_from_float(magnitude), bits);
+    assert_int_equal(f16_from_float(-magnitude), 0x8000 | bits);
+}
+
+static void floats_round_to_the_nearest_even_f16(void **state) {
+    (void)state;
+    enum { INFINITE = 0x7c00 };
+    for (int bits = 0; bits < INFINITE; bits++) {
+        const float value = (float)half_value((uint16_t)bits);
+        const float next = bits + 1 < INFINITE ? (float)half_value((uint16_t)(bits + 1)) : 65536;
+        const float middle = (value + next) / 2;
+        assert_rounds_to(value, bits);
+        assert_rounds_to(nextafterf(middle, 0), bits);
+        assert_rounds_to(middle, bits + bits % 2);
+        assert_rounds_to(nextafterf(middle, INFINITY), bits + 1);
+    }
+    assert_rounds_to(0x1p-149F, 0);
+    assert_rounds_to(1e30F, INFINITE);
+    assert_rounds_to(INFINITY, INFINITE);
+    assert_true(isnan(half_value(f16_from_float(NAN))));
+}
+
+static void a_wrong_output_is_refused(void **state) {
+    struct operands arrays = operands_create(*state, TAMIS_Q8_0, 2, 32, 2, LAYOUT_EXACT);
+    const tamis_array *weights = &arrays.weights.array;
+    tamis_array output = arrays.input.array;
+    assert_int_equal(tamis_dequantize(*state, NULL, weights, &arrays.output.array, NULL),
+                     TAMIS_INVALID_ARGUMENT);
+    assert_contains(tamis_context_error(*state), "2 x 32");
+    assert_int_equal(tamis_dequantize(*state, NULL, weights, NULL, NULL), TAMIS_INVALID_ARGUMENT);
+    assert_int_equal(tamis_dequantize(NULL, NULL, weights, &output, NULL), TAMIS_INVALID_ARGUMENT);
+    output.data = NULL;
+    assert_int_equal(tamis_dequantize(*state, NULL, weights, &output, NULL), TAMIS_INVALID_ARGUMENT);
+    output = arrays.input.array;
+    output.type = TAMIS_F16;
+    assert_int_equal(tamis_dequantize(*state, NULL, weights, &output, NULL), TAMIS_UNSUPPORTED);
+    operands_destroy(&arrays);
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(small_shapes_of_every_format),
+        cmocka_unit_test(many_rows_and_long_rows),
+        cmocka_unit_test(arbitrary_bytes),
+        cmocka_unit_test(q4_2_blocks_worked_out_from_the_layout),
+        cmocka_unit_test(every_16_bit_float),
+        cmocka_unit_test(floats_round_to_the_nearest_even_f16),
+        cmocka_unit_test(a_wrong_output_is_refused),
+    };
+    return RUN_ON_BACKENDS(argc, argv, tests);
+}

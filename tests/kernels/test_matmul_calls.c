@@ -1,0 +1,218 @@
+// How tamis_matmul may be called: arguments, versioned structs, the workspace, streams and graphs.
+#include <stdlib.h>
+#include <string.h>
+
+#if TAMIS_CUDA
+#include <cuda_runtime_api.h>
+#endif
+
+#include "support/products.h"
+#include "support/weights.h"
+
+// A valid call, for a test to change.
+struct call {
+    tamis_context *context;
+    struct operands operands;
+    tamis_array weights, input, output;
+    tamis_exec exec;
+};
+
+// The operands' host output holds the right answer, and the device's is poison.
+static struct call call_create(tamis_context *context, tamis_type type, int64_t columns, int64_t tokens) {
+    struct call call = {.context = context, .exec = TAMIS_EXEC(NULL, NULL, 0)};
+    call.operands = operands_create(context, type, 5, columns, tokens, LAYOUT_EXACT);
+    call.weights = call.operands.weights.array;
+    call.input = call.operands.input.array;
+    call.output = call.operands.output.array;
+    multiply(&call.operands);
+    call.output.data = device_filled(context, call.operands.output.bytes, POISON);
+    assert_ok(context, tamis_matmul_workspace(context, &call.weights, &call.input, &call.output, NULL,
+                                              &call.exec.workspace_bytes));
+    call.exec.workspace = device_filled(context, call.exec.workspace_bytes, POISON);
+    return call;
+}
+
+static void call_destroy(struct call *call) {
+    tamis_free(call->context, call->exec.workspace);
+    tamis_free(call->context, call->output.data);
+    operands_destroy(&call->operands);
+}
+
+static tamis_status call_run(const struct call *call) {
+    return tamis_matmul(call->context, &call->exec, &call->weights, &call->input, &call->output, NULL);
+}
+
+// Whether the output is the right answer. It is poison afterwards.
+static bool take_answer(const struct call *call) {
+    const struct mirror *right = &call->operands.output;
+    void *output = zeroed(right->bytes, 1);
+    assert_ok(call->context, tamis_copy(call->context, output, call->output.data, right->bytes));
+    const bool equal = memcmp(output, right->host, right->bytes) == 0;
+    memset(output, POISON, right->bytes);
+    assert_ok(call->context, tamis_copy(call->context, call->output.data, output, right->bytes));
+    free(output);
+    return equal;
+}
+
+static void assert_refused(const struct call *call, tamis_status status, const char *words) {
+    assert_int_equal(call_run(call), status);
+    assert_contains(tamis_context_error(call->context), words);
+}
+
+// Makes one change to a copy of the call.
+#define REFUSES(call, change, status, words)                                                                 \
+    do {                                                                                                     \
+        struct call changed = (call);                                                                        \
+        changed.change;                                                                                      \
+        assert_refused(&changed, status, words);                                                             \
+    } while (0)
+
+static void bad_shapes_and_types_are_refused(void **state) {
+    struct call call = call_create(*state, TAMIS_Q4_0, 64, 2);
+    REFUSES(call, weights.type = 5, TAMIS_UNSUPPORTED, "type 5");
+    REFUSES(call, weights.rows = -1, TAMIS_INVALID_ARGUMENT, "negative");
+    REFUSES(call, weights.columns = 48, TAMIS_INVALID_ARGUMENT, "multiple of 32");
+    REFUSES(call, weights.rows = INT64_MAX, TAMIS_INVALID_ARGUMENT, "64 bits");
+    REFUSES(call, input.type = TAMIS_F16, TAMIS_UNSUPPORTED, "F32");
+    REFUSES(call, input.columns = 32, TAMIS_INVALID_ARGUMENT, "input");
+    REFUSES(call, output.type = TAMIS_BF16, TAMIS_UNSUPPORTED, "F32");
+    REFUSES(call, output.rows = 1, TAMIS_INVALID_ARGUMENT, "output");
+    REFUSES(call, output.columns = 4, TAMIS_INVALID_ARGUMENT, "output");
+    assert_false(take_answer(&call));
+    assert_ok(call.context, call_run(&call));
+    assert_true(take_answer(&call));
+    call_destroy(&call);
+}
+
+static void bad_addresses_are_refused(void **state) {
+    struct call call = call_create(*state, TAMIS_Q4_0, 64, 2);
+    REFUSES(call, weights.row_stride = 34, TAMIS_INVALID_ARGUMENT, "row_stride");
+    REFUSES(call, weights.row_stride = 37, TAMIS_INVALID_ARGUMENT, "row_stride");
+    REFUSES(call, input.row_stride = -256, TAMIS_INVALID_ARGUMENT, "row_stride");
+    REFUSES(call, output.row_stride = 22, TAMIS_INVALID_ARGUMENT, "row_stride");
+    REFUSES(call, weights.data = NULL, TAMIS_INVALID_ARGUMENT, "NULL");
+    REFUSES(call, input.data = NULL, TAMIS_INVALID_ARGUMENT, "NULL");
+    REFUSES(call, output.data = NULL, TAMIS_INVALID_ARGUMENT, "NULL");
+    REFUSES(call, weights.data = (char *)call.weights.data + 1, TAMIS_INVALID_ARGUMENT, "aligned");
+    REFUSES(call, input.data = (char *)call.input.data + 2, TAMIS_INVALID_ARGUMENT, "aligned");
+    REFUSES(call, output.data = (char *)call.output.data + 2, TAMIS_INVALID_ARGUMENT, "aligned");
+    call_destroy(&call);
+}
+
+static void null_arguments_are_refused(void **state) {
+    struct call call = call_create(*state, TAMIS_F16, 8, 1);
+    const tamis_array *weights = &call.weights, *input = &call.input, *output = &call.output;
+    assert_int_equal(tamis_matmul(NULL, &call.exec, weights, input, output, NULL), TAMIS_INVALID_ARGUMENT);
+    assert_int_equal(tamis_matmul(*state, &call.exec, NULL, input, output, NULL), TAMIS_INVALID_ARGUMENT);
+    assert_int_equal(tamis_matmul(*state, &call.exec, weights, NULL, output, NULL), TAMIS_INVALID_ARGUMENT);
+    assert_int_equal(tamis_matmul(*state, &call.exec, weights, input, NULL, NULL), TAMIS_INVALID_ARGUMENT);
+    assert_int_equal(tamis_matmul_workspace(*state, weights, input, output, NULL, NULL),
+                     TAMIS_INVALID_ARGUMENT);
+    call_destroy(&call);
+}
+
+static void older_structs_get_defaults(void **state) {
+    struct call call = call_create(*state, TAMIS_Q8_0, 64, 2);
+    REFUSES(call, weights.struct_size = 0, TAMIS_INVALID_ARGUMENT, "struct_size");
+    REFUSES(call, exec.struct_size = 1 << 30, TAMIS_INVALID_ARGUMENT, "struct_size");
+    call.weights.struct_size = offsetof(tamis_array, row_stride);
+    call.weights.row_stride = -1; // past the stated size, so not read
+    assert_ok(call.context, call_run(&call));
+    assert_true(take_answer(&call));
+    call_destroy(&call);
+}
+
+static void newer_structs_work_until_a_new_field_is_set(void **state) {
+    struct call call = call_create(*state, TAMIS_Q8_0, 64, 2);
+    struct {
+        tamis_matmul_options known;
+        uint32_t added;
+    } options = {{sizeof options}, 0};
+    assert_ok(*state,
+              tamis_matmul(*state, &call.exec, &call.weights, &call.input, &call.output, &options.known));
+    assert_true(take_answer(&call));
+    options.added = 1;
+    assert_int_equal(
+        tamis_matmul(*state, &call.exec, &call.weights, &call.input, &call.output, &options.known),
+        TAMIS_UNSUPPORTED);
+    assert_contains(tamis_context_error(*state), "upgrade");
+    call_destroy(&call);
+}
+
+static void check_workspace(tamis_context *context, tamis_type type, int64_t columns) {
+    struct call call = call_create(context, type, columns, 2);
+    const tamis_array weights = TAMIS_ARRAY(NULL, type, 5, columns);
+    const tamis_array input = TAMIS_ARRAY(NULL, TAMIS_F32, 2, columns);
+    const tamis_array output = TAMIS_ARRAY(NULL, TAMIS_F32, 2, 5);
+    size_t bytes = 1;
+    assert_ok(context, tamis_matmul_workspace(context, &weights, &input, &output, NULL, &bytes));
+    assert_int_equal(bytes, call.exec.workspace_bytes);
+    if (bytes) {
+        REFUSES(call, exec.workspace_bytes--, TAMIS_TOO_SMALL, "workspace");
+        REFUSES(call, exec.workspace = NULL, TAMIS_TOO_SMALL, "workspace");
+    }
+    assert_ok(context, tamis_matmul(context, bytes ? &call.exec : NULL, &call.weights, &call.input,
+                                    &call.output, NULL));
+    assert_true(take_answer(&call));
+    call_destroy(&call);
+}
+
+static void the_workspace_is_exactly_what_the_query_says(void **state) {
+    FOR_EACH_TYPE(type) {
+        check_workspace(*state, type->type, 256);
+    }
+    check_workspace(*state, TAMIS_Q4_K, 1 << 18);
+}
+
+#if TAMIS_CUDA
+#define assert_cuda(call) assert_string_equal(cudaGetErrorName(call), "cudaSuccess")
+
+static void check_graph(tamis_context *context, tamis_type type, int64_t columns, int64_t tokens) {
+    struct call call = call_create(context, type, columns, tokens);
+    cudaStream_t stream;
+    cudaGraph_t graph;
+    cudaGraphExec_t instance;
+    assert_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    call.exec.stream = stream;
+    assert_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    const tamis_status status = call_run(&call);
+    assert_cuda(cudaStreamEndCapture(stream, &graph));
+    assert_ok(context, status);
+    assert_false(take_answer(&call)); // nothing ran outside the graph
+    assert_cuda(cudaGraphInstantiate(&instance, graph, 0));
+    for (int replay = 0; replay < 2; replay++) {
+        assert_cuda(cudaGraphLaunch(instance, stream));
+        assert_cuda(cudaStreamSynchronize(stream));
+        assert_true(take_answer(&call));
+    }
+    assert_cuda(cudaGraphExecDestroy(instance));
+    assert_cuda(cudaGraphDestroy(graph));
+    assert_cuda(cudaStreamDestroy(stream));
+    call_destroy(&call);
+}
+
+static void small_graphs_replay_on_their_own_stream(void **state) {
+    if (!context_on_gpu(*state))
+        skip();
+    FOR_EACH_TYPE(type) {
+        check_graph(*state, type->type, 512, 1);
+        check_graph(*state, type->type, 512, 9);
+    }
+    check_graph(*state, TAMIS_Q4_K, 1 << 18, 2);
+}
+#endif
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(bad_shapes_and_types_are_refused),
+        cmocka_unit_test(bad_addresses_are_refused),
+        cmocka_unit_test(null_arguments_are_refused),
+        cmocka_unit_test(older_structs_get_defaults),
+        cmocka_unit_test(newer_structs_work_until_a_new_field_is_set),
+        cmocka_unit_test(the_workspace_is_exactly_what_the_query_says),
+#if TAMIS_CUDA
+        cmocka_unit_test(small_graphs_replay_on_their_own_stream),
+#endif
+    };
+    return RUN_ON_BACKENDS(argc, argv, tests);
+}

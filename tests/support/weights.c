@@ -1,0 +1,172 @@
+#include "support/weights.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "support/harness.h"
+
+enum { HALF_ONE = 0x3c00, HALF_SIGN = 0x8000 };
+
+double half_value(uint16_t bits) {
+    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    double magnitude = fraction * 0x1p-24;
+    if (exponent == 31)
+        magnitude = fraction ? NAN : INFINITY;
+    else if (exponent)
+        magnitude = (1024 + fraction) * 0x1p-25 * (1 << exponent);
+    return bits & HALF_SIGN ? -magnitude : magnitude;
+}
+
+uint16_t random_half(uint64_t *state, int exponent) {
+    return (uint16_t)((random_bits(state) & (HALF_SIGN | 1023)) | (uint64_t)(exponent + 15) << 10);
+}
+
+static float half_at(const uint8_t *bytes) {
+    return (float)half_value((uint16_t)(bytes[0] | bytes[1] << 8));
+}
+
+static void put_half(uint8_t *bytes, int bits) {
+    bytes[0] = (uint8_t)bits;
+    bytes[1] = (uint8_t)(bits >> 8);
+}
+
+// Of `count` bytes, the low nibbles come first and then the high ones.
+static int nibble(const uint8_t *bytes, int count, int i) {
+    return i < count ? bytes[i] % 16 : bytes[i - count] / 16;
+}
+
+static int five_bits(const uint8_t *bytes, int i) {
+    return 16 * (bytes[i / 8] >> i % 8 & 1) + nibble(bytes + 4, 16, i);
+}
+
+static float k_weight(const uint8_t *block, int i, int integer) {
+    const uint8_t *packed = block + 4;
+    const int slice = i / 32;
+    const int scale = slice < 4 ? packed[slice] % 64 : packed[slice + 4] % 16 + packed[slice - 4] / 64 * 16;
+    const int minimum = slice < 4 ? packed[slice + 4] % 64 : packed[slice + 4] / 16 + packed[slice] / 64 * 16;
+    return half_at(block) * (float)scale * (float)integer - half_at(block + 2) * (float)minimum;
+}
+
+static int k_nibble(const uint8_t *nibbles, int i) {
+    return nibble(nibbles + (i - i % 64) / 2, 32, i % 64);
+}
+
+static float q6_k_weight(const uint8_t *block, int i) {
+    const int low = nibble(i < 128 ? block : block + 64, 64, i % 128);
+    const int high = block[128 + i / 128 * 32 + i % 32] >> (i % 128 / 32 * 2) & 3;
+    return half_at(block + 208) * (float)(int8_t)block[192 + i / 16] * (float)(16 * high + low - 32);
+}
+
+static float block_weight(tamis_type type, const uint8_t *block, int i) {
+    float value = NAN;
+    switch (type) {
+    case TAMIS_F32:
+        memcpy(&value, block, sizeof value);
+        return value;
+    case TAMIS_F16:
+        return half_at(block);
+    case TAMIS_BF16:
+        memcpy(&value, (uint8_t[]){0, 0, block[0], block[1]}, sizeof value);
+        return value;
+    case TAMIS_Q4_0:
+        return half_at(block) * (float)(nibble(block + 2, 16, i) - 8);
+    case TAMIS_Q4_1:
+        return half_at(block) * (float)nibble(block + 4, 16, i) + half_at(block + 2);
+    case TAMIS_Q4_2:
+        return half_at(block) * (float)(nibble(block + 2 + i / 2, 1, i % 2) - 8);
+    case TAMIS_Q5_0:
+        return half_at(block) * (float)(five_bits(block + 2, i) - 16);
+    case TAMIS_Q5_1:
+        return half_at(block) * (float)five_bits(block + 4, i) + half_at(block + 2);
+    case TAMIS_Q8_0:
+        return half_at(block) * (float)(int8_t)block[2 + i];
+    case TAMIS_Q4_K:
+        return k_weight(block, i, k_nibble(block + 16, i));
+    case TAMIS_Q5_K:
+        return k_weight(block, i, 16 * (block[16 + i % 32] >> i / 32 & 1) + k_nibble(block + 48, i));
+    case TAMIS_Q6_K:
+        return q6_k_weight(block, i);
+    default:
+        return value;
+    }
+}
+
+// `count` bytes from `start` hold the 16-bit `pattern`, repeated.
+struct fill {
+    int start, count, pattern;
+};
+
+static const struct format {
+    int log_weights;
+    int64_t bytes;
+    int scale_at, scale_exponent; // where a block has its f16 scale, and the size of a random one
+    int offset_ratio; // an offset follows, 2^this times the scale, which centres the weights; or 0 for none
+    int offset_sign;
+    struct fill ones[4]; // what is not zero in a block of ones
+} formats[] = {
+    [TAMIS_F32] = {0, 4, 0, 0, 0, 0, {{2, 2, 0x3f80}}},
+    [TAMIS_F16] = {0, 2, 0, -5, 0, 0, {{0, 2, HALF_ONE}}},
+    [TAMIS_BF16] = {0, 2, 0, 0, 0, 0, {{0, 2, 0x3f80}}},
+    [TAMIS_Q4_0] = {5, 18, 0, -7, 0, 0, {{0, 2, HALF_ONE}, {2, 16, 0x9999}}},
+    [TAMIS_Q4_1] = {5, 20, 0, -7, 3, HALF_SIGN, {{0, 2, HALF_ONE}, {4, 16, 0x1111}}},
+    [TAMIS_Q4_2] = {4, 10, 0, -7, 0, 0, {{0, 2, HALF_ONE}, {2, 8, 0x9999}}},
+    [TAMIS_Q5_0] = {5, 22, 0, -8, 0, 0, {{0, 2, HALF_ONE}, {2, 4, 0xffff}, {6, 16, 0x1111}}},
+    [TAMIS_Q5_1] = {5, 24, 0, -8, 4, HALF_SIGN, {{0, 2, HALF_ONE}, {8, 16, 0x1111}}},
+    [TAMIS_Q8_0] = {5, 34, 0, -11, 0, 0, {{0, 2, HALF_ONE}, {2, 32, 0x0101}}},
+    [TAMIS_Q4_K] = {8, 144, 0, -13, 3, 0, {{0, 2, HALF_ONE}, {4, 8, 0x0101}, {12, 132, 0x1111}}},
+    [TAMIS_Q5_K] =
+        {8, 176, 0, -14, 4, 0, {{0, 2, HALF_ONE}, {4, 8, 0x0101}, {12, 4, 0x1111}, {48, 128, 0x1111}}},
+    [TAMIS_Q6_K] = {8,
+                    210,
+                    208,
+                    -15,
+                    0,
+                    0,
+                    {{0, 128, 0x1111}, {128, 64, 0xaaaa}, {192, 16, 0x0101}, {208, 2, HALF_ONE}}},
+};
+
+static const struct format *format_of(tamis_type type) {
+    if (type >= (tamis_type)COUNT_OF(formats) || formats[type].bytes == 0)
+        fail_msg("add %s to %s", tamis_type_name(type), __FILE__);
+    return &formats[type];
+}
+
+float decode_weight(tamis_type type, const void *row, int64_t column) {
+    const struct format *format = format_of(type);
+    return block_weight(type, (const uint8_t *)row + (column >> format->log_weights) * format->bytes,
+                        (int)(column & ((1 << format->log_weights) - 1)));
+}
+
+static void random_block(const struct format *format, uint8_t *block, uint64_t *state) {
+    for (int64_t at = 0; at < format->bytes; at += 2)
+        put_half(block + at, (uint16_t)random_bits(state));
+    const int scale = random_half(state, format->scale_exponent);
+    put_half(block + format->scale_at, scale);
+    if (format->offset_ratio) {
+        const int offset = random_half(state, format->scale_exponent + format->offset_ratio) & ~HALF_SIGN;
+        put_half(block + format->scale_at + 2, offset | ((scale & HALF_SIGN) ^ format->offset_sign));
+    }
+}
+
+void random_weights(tamis_type type, void *row, int64_t columns, uint64_t *state) {
+    const struct format *format = format_of(type);
+    for (int64_t index = 0; index < columns >> format->log_weights; index++) {
+        uint8_t *block = (uint8_t *)row + index * format->bytes;
+        if (type == TAMIS_F32 || type == TAMIS_BF16) { // BF16 is the top half of F32
+            const float value = (float)(random_uniform(state) - 0.5) / 8;
+            memcpy(block, (const uint8_t *)&value + sizeof value - format->bytes, (size_t)format->bytes);
+        } else {
+            random_block(format, block, state);
+        }
+    }
+}
+
+void unit_weights(tamis_type type, void *row, int64_t columns) {
+    const struct format *format = format_of(type);
+    for (int64_t index = 0; index < columns >> format->log_weights; index++) {
+        uint8_t *block = memset((uint8_t *)row + index * format->bytes, 0, (size_t)format->bytes);
+        for (const struct fill *fill = format->ones; fill < format->ones + COUNT_OF(format->ones); fill++)
+            for (int at = 0; at < fill->count; at += 2)
+                put_half(block + fill->start + at, fill->pattern);
+    }
+}

@@ -1,0 +1,22 @@
+// The weight formats a second time, one weight at a time. Only the list of types comes from src/format.
+#pragma once
+
+#include <stdint.h>
+
+#include "format/types.h"
+
+#define FOR_EACH_TYPE(type)                                                                                  \
+    for (const struct type_info *type = weight_types; (type) < weight_types + weight_type_count; (type)++)
+
+double half_value(uint16_t bits);
+
+// A random f16 of either sign, with a magnitude from 2^exponent to twice that; subnormal for -15.
+uint16_t random_half(uint64_t *state, int exponent);
+
+float decode_weight(tamis_type type, const void *row, int64_t column);
+
+// Every pattern of integers and slice scales can occur. The weights are about 0.05 in size, around zero.
+void random_weights(tamis_type type, void *row, int64_t columns, uint64_t *state);
+
+// Every weight is exactly 1.
+void unit_weights(tamis_type type, void *row, int64_t columns);
