@@ -6,6 +6,13 @@
 
 #include "base/context.h"
 
+// Constant false off x86-64, so that the compiler drops the branch and its references to *_avx2.c.
+#ifdef __x86_64__
+#define USES_AVX2(cpu) ((cpu)->instructions == INSTRUCTIONS_AVX2)
+#else
+#define USES_AVX2(cpu) ((void)(cpu), false)
+#endif
+
 enum instruction_set host_instruction_set(void);
 const char *instruction_set_name(enum instruction_set instructions);
 

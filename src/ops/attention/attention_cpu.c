@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "cpu/host.h"
 #include "ops/attention/tile_cpu.h"
 
 // Heads times positions times head size; less is done before another thread wakes.
@@ -118,7 +119,7 @@ static void attend(const struct tile_kernels *kernels, const struct attention *s
 }
 
 void attention_cpu(const struct cpu_settings *cpu, const struct attention *step) {
-    const struct tile_kernels *kernels = &tile_kernels_portable;
+    const struct tile_kernels *kernels = USES_AVX2(cpu) ? &tile_kernels_avx2 : &tile_kernels_portable;
     struct rotation rotation;
     find_rotation(step, &rotation);
     for (int kv_head = 0; kv_head < step->kv_heads; kv_head++)

@@ -18,3 +18,5 @@ struct tile_kernels {
     void (*accumulate)(const float *weights, const f16_element *values, int64_t count, int64_t size,
                        float *sums);
 };
+
+extern const struct tile_kernels tile_kernels_avx2;

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
+#include "cpu/host.h"
 #include "format/types.h"
 #include "ops/matmul/products_cpu.h"
 
@@ -18,6 +19,7 @@ enum {
 struct batch {
     const struct linear *step;
     round_function *round_group;
+    product_function *float_product;
     product_function *products[LINEAR_MAX_MATRICES];
     bool quantized[LINEAR_MAX_MATRICES];
     float *normed;                 // [tokens][columns], if the step has a norm
@@ -55,8 +57,9 @@ static const float *token_values(const struct batch *batch, int64_t token) {
     return batch->step->norm ? batch->normed + token * batch->step->columns : token_input(batch, token);
 }
 
-static void normalise(const struct linear *step, const float *input, float *normed) {
-    const float squares = product_portable(TAMIS_F32)(input, input, step->columns);
+static void normalise(const struct batch *batch, const float *input, float *normed) {
+    const struct linear *step = batch->step;
+    const float squares = batch->float_product(input, input, step->columns);
     const float inverse_rms = 1 / sqrtf(squares / (float)step->columns + step->norm_epsilon);
     for (int64_t i = 0; i < step->columns; i++)
         normed[i] = input[i] * inverse_rms * step->norm[i];
@@ -65,7 +68,7 @@ static void normalise(const struct linear *step, const float *input, float *norm
 static void prepare_token(const struct batch *batch, int64_t token) {
     const struct linear *step = batch->step;
     if (step->norm)
-        normalise(step, token_input(batch, token), batch->normed + token * step->columns);
+        normalise(batch, token_input(batch, token), batch->normed + token * step->columns);
     for (int64_t group = 0; group < batch->groups; group++) {
         const float *values = token_values(batch, token) + group * GROUP_WEIGHTS;
         const int64_t left = step->columns - group * GROUP_WEIGHTS;
@@ -151,10 +154,11 @@ static void run_batch(const struct batch *batch, int64_t chunks, int threads) {
 }
 
 static void choose_kernels(const struct cpu_settings *cpu, struct batch *batch) {
-    (void)cpu;
-    batch->round_group = round_group_portable;
+    product_function *(*find_product)(tamis_type) = USES_AVX2(cpu) ? product_avx2 : product_portable;
+    batch->round_group = USES_AVX2(cpu) ? round_group_avx2 : round_group_portable;
+    batch->float_product = find_product(TAMIS_F32);
     for (int i = 0; i < batch->step->matrix_count; i++)
-        batch->products[i] = product_portable(batch->step->matrices[i].type);
+        batch->products[i] = find_product(batch->step->matrices[i].type);
 }
 
 void linear_cpu(const struct cpu_settings *cpu, const struct linear *step, void *scratch) {

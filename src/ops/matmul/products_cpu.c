@@ -98,8 +98,6 @@ enum { LANES = 16 };
     }
 FLOAT_FORMATS(DEFINE_FLOAT_PRODUCT)
 
-#define PRODUCT_ENTRY(name, NAME) [TAMIS_##NAME] = name##_product,
-
 product_function *product_portable(tamis_type type) {
     static product_function *const products[] = {FLOAT_FORMATS(PRODUCT_ENTRY) BLOCK_FORMATS(PRODUCT_ENTRY)};
     return products[type];

@@ -26,3 +26,10 @@ typedef float product_function(const void *row, const void *activations, int64_t
 
 round_function round_group_portable;
 product_function *product_portable(tamis_type type);
+
+// A format without a kernel of its own gets the portable one.
+round_function round_group_avx2;
+product_function *product_avx2(tamis_type type);
+
+// For a table of the name_product functions, indexed by type.
+#define PRODUCT_ENTRY(name, NAME) [TAMIS_##NAME] = name##_product,

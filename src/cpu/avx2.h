@@ -1,0 +1,88 @@
+// Loads and reductions for files named *_avx2.c, which alone are compiled for AVX2, FMA and F16C.
+#pragma once
+
+#include <immintrin.h>
+#include <stdint.h>
+
+#include "base/portable.h"
+
+enum { FLOAT_LANES = 8, CACHE_LINE_BYTES = 64 };
+
+// Here, as on a GPU, arrays of registers need constant indices.
+#undef UNROLL
+#define UNROLL _Pragma("GCC unroll 16")
+
+PORTABLE __m128i load_128(const void *source) {
+    return _mm_loadu_si128((const __m128i_u *)source);
+}
+
+PORTABLE __m256i load_256(const void *source) {
+    return _mm256_loadu_si256((const __m256i_u *)source);
+}
+
+// Sixteen bytes for each half of a register.
+PORTABLE __m256i load_halves(const void *low, const void *high) {
+    return _mm256_set_m128i(load_128(high), load_128(low));
+}
+
+// Eight elements of each float format.
+PORTABLE __m256 f32_load(const float *source) {
+    return _mm256_loadu_ps(source);
+}
+
+PORTABLE __m256 f16_load(const uint16_t *source) {
+    return _mm256_cvtph_ps(load_128(source));
+}
+
+PORTABLE __m256 bf16_load(const uint16_t *source) {
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load_128(source)), 16));
+}
+
+PORTABLE __m256 f16_broadcast(uint16_t value) {
+    return _mm256_cvtph_ps(_mm_set1_epi16((int16_t)value));
+}
+
+PORTABLE float sum_lanes(__m256 lanes) {
+    const __m128 four = _mm_add_ps(_mm256_castps256_ps128(lanes), _mm256_extractf128_ps(lanes, 1));
+    const __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+    return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
+}
+
+// Within each half: a's 16-bit lanes folded into four sums, then b's.
+PORTABLE __m256i fold_16(__m256i a, __m256i b) {
+    return _mm256_add_epi16(_mm256_blend_epi32(a, b, 0xcc), _mm256_alignr_epi8(b, a, 8));
+}
+
+// Within each half: a's 32-bit lanes folded into two sums, then b's.
+PORTABLE __m256i fold_32(__m256i a, __m256i b) {
+    return _mm256_add_epi32(_mm256_blend_epi32(a, b, 0xcc), _mm256_alignr_epi8(b, a, 8));
+}
+
+// The same as _mm256_hadd_epi32, which is microcoded on some processors.
+PORTABLE __m256i add_neighbours(__m256i a, __m256i b) {
+    const __m256 first = _mm256_castsi256_ps(a), second = _mm256_castsi256_ps(b);
+    return _mm256_add_epi32(_mm256_castps_si256(_mm256_shuffle_ps(first, second, 0x88)),
+                            _mm256_castps_si256(_mm256_shuffle_ps(first, second, 0xdd)));
+}
+
+// Lane i is the sum of the low half of parts[i], and lane 4 + i that of its high half.
+PORTABLE __m256i sum_halves_32(const __m256i parts[4]) {
+    return add_neighbours(fold_32(parts[0], parts[1]), fold_32(parts[2], parts[3]));
+}
+
+// The same for 16-bit lanes, any two of which must have a sum that fits.
+PORTABLE __m256i sum_halves_16(const __m256i parts[4]) {
+    const __m256i ones = _mm256_set1_epi16(1);
+    return add_neighbours(_mm256_madd_epi16(fold_16(parts[0], parts[1]), ones),
+                          _mm256_madd_epi16(fold_16(parts[2], parts[3]), ones));
+}
+
+// How far ahead of a sequential read to ask for memory.
+enum { PREFETCH_DISTANCE = 2048 };
+
+// For a loop that is about to read so many bytes. A prefetch past the end of an array does nothing.
+PORTABLE void prefetch_ahead(const void *reading, int bytes) {
+    UNROLL
+    for (int at = 0; at < bytes; at += CACHE_LINE_BYTES)
+        __builtin_prefetch((const char *)reading + PREFETCH_DISTANCE + at);
+}

@@ -1,0 +1,91 @@
+#include <math.h>
+
+#include "base/sizes.h"
+#include "cpu/avx2.h"
+#include "ops/attention/tile_cpu.h"
+
+// Lane i is the sum of parts[i].
+PORTABLE __m256 sum_each(const __m256 parts[FLOAT_LANES]) {
+    const __m256 low = _mm256_hadd_ps(_mm256_hadd_ps(parts[0], parts[1]), _mm256_hadd_ps(parts[2], parts[3]));
+    const __m256 high =
+        _mm256_hadd_ps(_mm256_hadd_ps(parts[4], parts[5]), _mm256_hadd_ps(parts[6], parts[7]));
+    return _mm256_add_ps(_mm256_blend_ps(low, high, 0xf0), _mm256_permute2f128_ps(low, high, 0x21));
+}
+
+// Eight positions at a time. The last key stands in for those past the count.
+static void score(const float *query, const f16_element *keys, int64_t count, int64_t size, float *scores) {
+    for (int64_t first = 0; first < count; first += FLOAT_LANES) {
+        __m256 sums[FLOAT_LANES] = {0};
+        for (int64_t at = 0; at < size; at += FLOAT_LANES) {
+            prefetch_ahead(keys + first * size + at * FLOAT_LANES, sizeof *keys * FLOAT_LANES * FLOAT_LANES);
+            UNROLL
+            for (int i = 0; i < FLOAT_LANES; i++) {
+                const f16_element *key = keys + smaller(first + i, count - 1) * size;
+                sums[i] = _mm256_fmadd_ps(f16_load(key + at), f32_load(query + at), sums[i]);
+            }
+        }
+        _mm256_storeu_ps(scores + first, sum_each(sums));
+    }
+}
+
+// exp(x) for x <= 0, as 2^n * exp(rest) with |rest| <= ln(2) / 2, where seven Taylor terms are good to 2e-7.
+PORTABLE __m256 exponential(__m256 x) {
+    static const float terms[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 1.0F / 2, 1, 1};
+    // exp(-64) is nothing beside the largest weight, 1, and keeps products clear of slow subnormals.
+    x = _mm256_max_ps(_mm256_set1_ps(-64), x); // in this order a NaN stays
+    const __m256i n = _mm256_cvtps_epi32(_mm256_mul_ps(x, _mm256_set1_ps((float)M_LOG2E)));
+    const __m256 rest = _mm256_fnmadd_ps(_mm256_cvtepi32_ps(n), _mm256_set1_ps((float)M_LN2), x);
+    __m256 series = _mm256_set1_ps(terms[0]);
+    UNROLL
+    for (size_t i = 1; i < COUNT_OF(terms); i++)
+        series = _mm256_fmadd_ps(series, rest, _mm256_set1_ps(terms[i]));
+    const __m256i power = _mm256_slli_epi32(_mm256_add_epi32(n, _mm256_set1_epi32(127)), 23);
+    return _mm256_mul_ps(series, _mm256_castsi256_ps(power));
+}
+
+static float exponentiate(float *scores, int64_t count, float maximum) {
+    for (int64_t at = count; at % FLOAT_LANES; at++)
+        scores[at] = -INFINITY;
+    __m256 totals = _mm256_setzero_ps();
+    for (int64_t at = 0; at < count; at += FLOAT_LANES) {
+        const __m256 weights = exponential(_mm256_sub_ps(f32_load(scores + at), _mm256_set1_ps(maximum)));
+        _mm256_storeu_ps(scores + at, weights);
+        totals = _mm256_add_ps(totals, weights);
+    }
+    return sum_lanes(totals);
+}
+
+enum { MAX_REGISTERS = 8 };
+
+// Keeps as many of the sums as fill `registers`, a constant, in them over all positions.
+PORTABLE void accumulate_strip(const float *weights, const f16_element *values, int64_t count, int64_t size,
+                               float *sums, int registers) {
+    __m256 strip[MAX_REGISTERS];
+    UNROLL
+    for (int i = 0; i < registers; i++)
+        strip[i] = f32_load(sums + i * FLOAT_LANES);
+    for (int64_t position = 0; position < count; position++) {
+        const f16_element *value = values + position * size;
+        prefetch_ahead(value, registers * FLOAT_LANES * (int)sizeof *value);
+        UNROLL
+        for (int i = 0; i < registers; i++)
+            strip[i] = _mm256_fmadd_ps(f16_load(value + i * FLOAT_LANES), _mm256_set1_ps(weights[position]),
+                                       strip[i]);
+    }
+    UNROLL
+    for (int i = 0; i < registers; i++)
+        _mm256_storeu_ps(sums + i * FLOAT_LANES, strip[i]);
+}
+
+static void accumulate(const float *weights, const f16_element *values, int64_t count, int64_t size,
+                       float *sums) {
+    int64_t at = 0;
+    for (; at + MAX_REGISTERS * FLOAT_LANES <= size; at += MAX_REGISTERS * FLOAT_LANES)
+        accumulate_strip(weights, values + at, count, size, sums + at, MAX_REGISTERS);
+    for (; at + 2 * FLOAT_LANES <= size; at += 2 * FLOAT_LANES)
+        accumulate_strip(weights, values + at, count, size, sums + at, 2);
+    if (at < size)
+        accumulate_strip(weights, values + at, count, size, sums + at, 1);
+}
+
+const struct tile_kernels tile_kernels_avx2 = {score, exponentiate, accumulate};
