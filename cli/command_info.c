@@ -1,0 +1,138 @@
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "commands.h"
+#include "device.h"
+#include "model.h"
+
+#define ROW "  %-20s "
+
+// Weight types keep their GGUF numbers, which are small.
+enum { TYPE_NUMBERS = 256 };
+
+struct census {
+    int64_t tensors[TYPE_NUMBERS];
+    int64_t bytes[TYPE_NUMBERS];
+};
+
+struct model_report {
+    struct path file;
+    tamis_model *model;
+    tamis_model_info info;
+    struct census census;
+};
+
+static bool count_tensors(tamis_context *context, const char *path, struct census *census) {
+    tamis_gguf *file = NULL;
+    bool counted = succeeded(context, tamis_gguf_open(context, path, &file));
+    for (int64_t i = 0; counted && i < tamis_gguf_tensor_count(file); i++) {
+        tamis_array tensor = TAMIS_ARRAY(NULL, 0, 0, 0);
+        counted =
+            succeeded(context, tamis_gguf_tensor(context, file, tamis_gguf_tensor_name(file, i), &tensor));
+        if (counted && tensor.type < TYPE_NUMBERS) {
+            census->tensors[tensor.type]++;
+            census->bytes[tensor.type] += tensor.rows * tamis_row_bytes(tensor.type, tensor.columns);
+        }
+    }
+    tamis_gguf_close(file);
+    return counted;
+}
+
+static void print_shapes(const struct model_report *report) {
+    const tamis_model_info *info = &report->info;
+    printf("model\n");
+    printf(ROW "%s\n", "file", report->file.text);
+    if (info->name[0])
+        printf(ROW "%s\n", "name", escape(info->name).text);
+    printf(ROW "%s\n", "architecture", escape(info->architecture).text);
+    printf(ROW "%" PRId64 "\n", "parameters", info->parameters);
+    printf(ROW "%d\n", "layers", info->layers);
+    printf(ROW "%d\n", "width", info->width);
+    printf(ROW "%d\n", "feed-forward width", info->feed_forward_width);
+    printf(ROW "%d\n", "heads", info->heads);
+    printf(ROW "%d\n", "key-value heads", info->kv_heads);
+    printf(ROW "%d\n", "head size", info->head_size);
+    printf(ROW "%d\n", "vocabulary", info->vocabulary_size);
+    printf(ROW "%" PRId64 "\n", "context", info->context_length);
+}
+
+static void print_memory(const struct model_report *report) {
+    printf("tensors\n");
+    for (tamis_type type = 0; type < TYPE_NUMBERS; type++)
+        if (report->census.tensors[type])
+            printf(ROW "%s in %" PRId64 "\n", tamis_type_name(type),
+                   format_bytes((double)report->census.bytes[type]).text, report->census.tensors[type]);
+
+    const tamis_model_info *info = &report->info;
+    const double weights = (double)info->weight_bytes, cache = (double)info->cache_bytes_per_token;
+    printf("memory\n");
+    printf(ROW "%s\n", "weights", format_bytes(weights).text);
+    printf(ROW "%s a token\n", "cache", format_bytes(cache).text);
+    printf(ROW "%s\n", "both, full context",
+           format_bytes(weights + cache * (double)info->context_length).text);
+}
+
+static bool print_device(tamis_context *context) {
+    tamis_device_info info = TAMIS_DEVICE_INFO;
+    if (!succeeded(context, tamis_context_describe(context, &info)))
+        return false;
+    printf("%s\n", device_label(&info).text);
+    printf(ROW "%s\n", "name", info.name);
+    printf(ROW "%s\n", "kernels", info.kernels);
+    if (info.backend == TAMIS_BACKEND_CPU)
+        printf(ROW "%d\n", "threads", info.threads);
+    printf(ROW "%s free of %s\n", "memory", format_bytes((double)info.memory_free).text,
+           format_bytes((double)info.memory_total).text);
+    return true;
+}
+
+// The first is tried even if none is counted, to learn why.
+static bool print_gpus(void) {
+    const int32_t count = tamis_cuda_device_count();
+    tamis_context_options options = TAMIS_CONTEXT_OPTIONS;
+    options.backend = TAMIS_BACKEND_CUDA;
+    bool printed = true;
+    do {
+        tamis_context *context = NULL;
+        if (tamis_context_create(&options, &context) == TAMIS_OK)
+            printed = print_device(context);
+        else
+            printf("cuda:%d\n" ROW "%s\n", options.device, "not usable", tamis_context_error(context));
+        tamis_context_destroy(context);
+    } while (printed && ++options.device < count);
+    return printed;
+}
+
+// On the CPU loading only maps the file, so it is instant whatever the model's size.
+static bool examine(tamis_context *cpu, const struct model_choice *choice, struct model_report *report) {
+    return model_locate(cpu, choice, &report->file) &&
+           model_open(cpu, tamis_model_load, report->file.text, &report->model, &report->info) &&
+           count_tensors(cpu, report->file.text, &report->census);
+}
+
+bool command_info(char **arguments) {
+    struct model_choice model = {0};
+    struct device_choice device = {0};
+    const struct option options[] = {MODEL_OPTIONS(&model), DEVICE_OPTIONS(&device)};
+    const struct syntax syntax = {"info", "[MODEL] [OPTIONS]",
+                                  "Describes every device, or the one named, and its kernels; and a model's "
+                                  "shapes, types and memory need.",
+                                  options, COUNT_OF(options)};
+    parse_options(&syntax, arguments);
+    const bool has_model = model_check(syntax.command, &model, false) != NULL;
+    const tamis_context_options wanted = device_options(syntax.command, &device);
+
+    tamis_context *cpu = NULL, *named = NULL;
+    struct model_report report = {0};
+    const bool done = device_open_cpu(&wanted, &cpu) && (!device.name || device_open(&wanted, &named)) &&
+                      (!has_model || examine(cpu, &model, &report)) &&
+                      (named ? print_device(named) : print_device(cpu) && print_gpus());
+    if (done && has_model) {
+        print_shapes(&report);
+        print_memory(&report);
+    }
+    tamis_model_destroy(report.model);
+    tamis_context_destroy(named);
+    tamis_context_destroy(cpu);
+    return done;
+}

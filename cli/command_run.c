@@ -1,0 +1,213 @@
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "commands.h"
+#include "device.h"
+#include "input.h"
+#include "interrupt.h"
+#include "model.h"
+
+#define ONLY_GREEDY "only greedy decoding exists so far, which is --temp 0"
+
+enum {
+    UNSET = -1,
+    DEFAULT_ROOM = 4096, // tokens after the prompt with no -n or -c; a whole context can take many gigabytes
+    MAX_PROMPT_BYTES = 16 << 20,
+};
+
+struct settings {
+    struct model_choice model;
+    tamis_context_options device;
+    const char *prompt;
+    const char *prompt_file;
+    int64_t max_tokens;
+    int64_t capacity; // 0 for the model's context
+    bool ignore_eos;
+    bool parse_special;
+};
+
+struct run {
+    const struct settings *settings;
+    struct text text;
+    struct tokens prompt;
+    tamis_context *context;
+    tamis_vocabulary *vocabulary;
+    tamis_model *model;
+    tamis_model_info info;
+    tamis_sequence *sequence;
+    int64_t generated;
+    bool stopped; // by the end of the text, a signal or the reader
+    int write_error;
+};
+
+static bool is_zero(const char *number) {
+    char *end;
+    return strtod(number, &end) == 0 && end != number && *end == '\0';
+}
+
+static struct settings read_settings(char **arguments) {
+    struct settings settings = {.max_tokens = UNSET, .capacity = UNSET};
+    struct device_choice device = {0};
+    const char *temperature = "0";
+    const struct option options[] = {
+        MODEL_OPTIONS(&settings.model),
+        {"-p, --prompt", "TEXT", "the text to continue (default: none)", .text = &settings.prompt},
+        {"-f, --file", "FILE", "read the prompt from a UTF-8 file, or - for standard input",
+         .text = &settings.prompt_file},
+        {"-n, --n-predict", "N", "the most tokens to generate (default: -1, until the text ends)",
+         .integer = &settings.max_tokens, .minimum = UNSET, .maximum = INT32_MAX},
+        {"-c, --ctx-size", "N", "tokens of context, 0 for the model's (default: what the run needs)",
+         .integer = &settings.capacity, .maximum = MAX_TOKENS},
+        {"--ignore-eos", NULL, "go on past the end of the text", .flag = &settings.ignore_eos},
+        PARSE_SPECIAL_OPTION(&settings.parse_special),
+        {"--temp", "0", "take the most likely token; there is no other choice yet", .text = &temperature},
+        {"--top-k, --top-p, --min-p, --repeat-penalty, --seed, -s", .refusal = ONLY_GREEDY},
+        DEVICE_OPTIONS(&device),
+    };
+    const struct syntax syntax = {
+        "run", "MODEL [-p TEXT | -f FILE] [OPTIONS]",
+        "Streams the continuation of a prompt, without the prompt, to standard output.", options,
+        COUNT_OF(options)};
+    parse_options(&syntax, arguments);
+    model_check(syntax.command, &settings.model, true);
+    if (settings.prompt && settings.prompt_file)
+        usage_error(syntax.command, "give -p or -f, not both");
+    if (!is_zero(temperature))
+        usage_error(syntax.command, "--temp %s is not available: " ONLY_GREEDY, temperature);
+    settings.device = device_options(syntax.command, &device);
+    return settings;
+}
+
+static bool read_prompt(struct run *run) {
+    if (run->settings->prompt_file)
+        return read_text(run->settings->prompt_file, MAX_PROMPT_BYTES, &run->text);
+    const char *prompt = run->settings->prompt ? run->settings->prompt : "";
+    run->text = (struct text){strdup(prompt), strlen(prompt)};
+    return run->text.bytes || FAIL("there is too little memory for the prompt");
+}
+
+static bool tokenize_prompt(struct run *run) {
+    const uint32_t flags = run->settings->parse_special ? TAMIS_TOKENIZE_SPECIAL : 0;
+    if (!tokenize(run->context, run->vocabulary, &run->text, flags, &run->prompt))
+        return false;
+    if (run->prompt.count > 0)
+        return true;
+    run->prompt.ids[run->prompt.count++] = tamis_vocabulary_bos(run->vocabulary);
+    return run->prompt.ids[0] >= 0 || FAIL("this model has no token to begin a text; give a prompt with -p");
+}
+
+static int64_t smaller(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static int64_t choose_capacity(const struct run *run) {
+    const struct settings *settings = run->settings;
+    if (settings->capacity > 0)
+        return settings->capacity;
+    const int64_t trained = smaller(run->info.context_length, MAX_TOKENS);
+    if (settings->capacity == 0)
+        return trained;
+    return smaller(trained,
+                   run->prompt.count + (settings->max_tokens == UNSET ? DEFAULT_ROOM : settings->max_tokens));
+}
+
+static bool make_sequence(struct run *run) {
+    tamis_sequence_options options = TAMIS_SEQUENCE_OPTIONS;
+    options.capacity = choose_capacity(run);
+    if (run->prompt.count + (run->settings->max_tokens != 0) > options.capacity)
+        return FAIL("the prompt has %" PRId64 " tokens, which leaves no room in a context of %" PRId64
+                    "; shorten it%s",
+                    run->prompt.count, options.capacity,
+                    options.capacity < run->info.context_length ? ", or raise -c" : "");
+    const tamis_status status = tamis_sequence_create(run->context, run->model, &options, &run->sequence);
+    if (status != TAMIS_OK)
+        return FAIL("%s%s", tamis_context_error(run->context),
+                    status == TAMIS_OUT_OF_MEMORY ? " (a smaller -c needs less)" : "");
+    if (options.capacity > run->info.context_length)
+        note("warning: the model was trained for a context of %" PRId64
+             " tokens, and its text decays past that",
+             run->info.context_length);
+    return true;
+}
+
+static bool prepare(struct run *run) {
+    struct path file;
+    return read_prompt(run) && device_open(&run->settings->device, &run->context) &&
+           model_locate(run->context, &run->settings->model, &file) &&
+           model_open(run->context, tamis_model_load, file.text, &run->model, &run->info) &&
+           succeeded(run->context, tamis_vocabulary_load(run->context, file.text, &run->vocabulary)) &&
+           tokenize_prompt(run) && make_sequence(run) && device_announce(run->context);
+}
+
+static int print_token(void *user, int32_t token) {
+    struct run *run = user;
+    run->generated++;
+    if (!run->settings->ignore_eos && tamis_token_ends_text(run->vocabulary, token))
+        return run->stopped = true;
+    size_t length = 0;
+    const char *text = tamis_token_text(run->vocabulary, token, &length); // NULL for a padding row
+    if (text && (fwrite(text, 1, length, stdout) != length || fflush(stdout) != 0))
+        run->write_error = errno;
+    return run->stopped = run->write_error || interrupted();
+}
+
+static void report_speed(const char *stage, int64_t tokens, double seconds) {
+    note("%s: %" PRId64 " tokens in %.3f s, %.1f tokens/s", stage, tokens, seconds, (double)tokens / seconds);
+}
+
+// Ends the line of text on a terminal. In a pipe it stays as the model wrote it.
+static bool end_text(const struct run *run) {
+    if (run->write_error) {
+        errno = run->write_error;
+        return !interrupted() && finish_output();
+    }
+    if (isatty(STDOUT_FILENO))
+        putchar('\n');
+    else if (isatty(STDERR_FILENO))
+        note("%s", ""); // the pipe's reader may have printed it there
+    return finish_output();
+}
+
+static bool generate(struct run *run, double prompt_seconds) {
+    const int64_t wanted = run->settings->max_tokens == UNSET ? MAX_TOKENS : run->settings->max_tokens;
+    const double start = now();
+    const tamis_status status = tamis_sequence_generate(run->sequence, wanted, print_token, run, NULL);
+    const double seconds = now() - start;
+    if (!end_text(run) || !succeeded(run->context, status))
+        return false;
+    const int64_t capacity = tamis_sequence_capacity(run->sequence);
+    if (!run->stopped && run->generated < wanted)
+        note("stopped: the context of %" PRId64 " tokens is full%s", capacity,
+             capacity < run->info.context_length ? "; -c gives a larger one" : "");
+    report_speed("prompt", run->prompt.count, prompt_seconds);
+    report_speed("generation", run->generated, seconds);
+    return true;
+}
+
+static bool continue_prompt(struct run *run) {
+    const double start = now();
+    if (!succeeded(run->context,
+                   tamis_sequence_append(run->sequence, run->prompt.ids, run->prompt.count, NULL)))
+        return false;
+    interrupt_defer();
+    const bool done = generate(run, now() - start);
+    interrupt_resume();
+    return done;
+}
+
+bool command_run(char **arguments) {
+    const struct settings settings = read_settings(arguments);
+    struct run run = {.settings = &settings};
+    const bool done = prepare(&run) && continue_prompt(&run);
+    tamis_sequence_destroy(run.sequence);
+    tamis_model_destroy(run.model);
+    tamis_vocabulary_destroy(run.vocabulary);
+    tamis_context_destroy(run.context);
+    free(run.prompt.ids);
+    free(run.text.bytes);
+    return done;
+}

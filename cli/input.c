@@ -1,0 +1,77 @@
+#include "input.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "report.h"
+
+static bool read_stream(FILE *stream, const char *name, size_t limit, struct text *text) {
+    for (size_t capacity = 1 << 16; !feof(stream); capacity *= 2) {
+        if (capacity > limit)
+            capacity = limit + 1;
+        char *grown = realloc(text->bytes, capacity);
+        if (!grown)
+            return FAIL("there is too little memory to read %s", name);
+        text->bytes = grown;
+        text->length += fread(grown + text->length, 1, capacity - text->length, stream);
+        if (ferror(stream))
+            return FAIL("cannot read %s: %s", name, strerror(errno));
+        if (text->length > limit)
+            return FAIL("%s is longer than the limit of %zu MiB", name, limit >> 20);
+    }
+    return true;
+}
+
+bool read_bytes(const char *path, size_t limit, struct text *text) {
+    *text = (struct text){0};
+    if (strcmp(path, "-") == 0)
+        return read_stream(stdin, "standard input", limit, text);
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return FAIL("cannot open %s: %s", path, strerror(errno));
+    const bool whole = read_stream(file, path, limit, text);
+    (void)fclose(file);
+    return whole;
+}
+
+static bool holds_at(const struct text *text, size_t at, const char *part) {
+    return text->length - at >= strlen(part) && memcmp(text->bytes + at, part, strlen(part)) == 0;
+}
+
+bool read_text(const char *path, size_t limit, struct text *text) {
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    if (!read_bytes(path, limit, text))
+        return false;
+    if (holds_at(text, 0, "\xff\xfe") || holds_at(text, 0, "\xfe\xff") ||
+        (text->length > 0 && memchr(text->bytes, '\0', text->length)))
+        return FAIL("%s is UTF-16 or is not text; save it as UTF-8", path);
+
+    size_t kept = 0;
+    for (size_t at = holds_at(text, 0, byte_order_mark) ? strlen(byte_order_mark) : 0; at < text->length;
+         at++)
+        if (!holds_at(text, at, "\r\n"))
+            text->bytes[kept++] = text->bytes[at];
+    text->length = kept - (kept > 0 && text->bytes[kept - 1] == '\n');
+    return true;
+}
+
+bool tokenize(tamis_context *context, const tamis_vocabulary *vocabulary, const struct text *text,
+              uint32_t flags, struct tokens *tokens) {
+    tamis_tokenize_options options = TAMIS_TOKENIZE_OPTIONS;
+    options.flags = flags;
+    // A token a byte is nearly always enough. If not, the first call gives the count for a second.
+    *tokens = (struct tokens){.count = (int64_t)text->length + 8};
+    tamis_status status;
+    do {
+        const int64_t capacity = tokens->count;
+        free(tokens->ids);
+        tokens->ids = malloc((capacity + 1) * sizeof *tokens->ids);
+        if (!tokens->ids)
+            return FAIL("there is too little memory for the text's tokens");
+        status = tamis_tokenize(context, vocabulary, text->bytes, text->length, tokens->ids, capacity,
+                                &tokens->count, &options);
+    } while (status == TAMIS_TOO_SMALL);
+    return succeeded(context, status);
+}

@@ -1,0 +1,55 @@
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <tamis/tamis.h>
+
+#include "commands.h"
+#include "report.h"
+
+static const struct command {
+    const char *name;
+    bool (*perform)(char **arguments);
+    const char *summary;
+} commands[] = {
+    {"run", command_run, "continue a prompt"},
+    {"bench", command_bench, "time prompts and generation"},
+    {"quantize", command_quantize, "convert a Hugging Face folder or a GGUF file to a GGUF file"},
+    {"tokenize", command_tokenize, "turn standard input into token ids"},
+    {"info", command_info, "describe the devices, and a model"},
+    {NULL, NULL, NULL},
+};
+
+static void print_help(void) {
+    printf("usage: tamis COMMAND [OPTIONS]\n\nRuns quantized language models on a GPU or the CPU.\n\n");
+    for (const struct command *command = commands; command->name; command++)
+        printf("  %-10s %s\n", command->name, command->summary);
+    printf("\nEvery command takes --help, and tamis --version prints the version. To start:\n"
+           "  tamis run -hf HuggingFaceTB/SmolLM2-135M-Instruct -p \"Once upon a time\" -n 64\n");
+}
+
+static bool dispatch(char **arguments) {
+    const char *name = arguments[0];
+    if (!name)
+        usage_error(NULL, "name a command, such as run");
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+        print_help();
+        return true;
+    }
+    if (strcmp(name, "--version") == 0) {
+        printf("tamis %s\n", tamis_version());
+        return true;
+    }
+    for (const struct command *command = commands; command->name; command++)
+        if (strcmp(name, command->name) == 0)
+            return command->perform(arguments + 1);
+    usage_error(NULL, "there is no command \"%s\"", name);
+}
+
+int main(int argc, char **argv) {
+    // A closed pipe or a limit on file sizes then fails the write, and the command can tidy up.
+    (void)signal(SIGPIPE, SIG_IGN);
+    (void)signal(SIGXFSZ, SIG_IGN);
+    return dispatch(argv + (argc > 0)) && finish_output() ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,37 @@
+// MODEL, as the commands take it: -m FILE, -m FOLDER, a bare path, or -hf owner/repo[:TYPE].
+#pragma once
+
+#include "hub.h"
+#include "options.h"
+
+// The most tokens that a sequence can hold.
+enum { MAX_TOKENS = 1 << 24 };
+
+struct model_choice {
+    const char *operand;
+    const char *path;
+    const char *repository;
+    struct hub_request request; // the repository, once checked
+};
+
+// clang-format off
+#define MODEL_OPTIONS(choice) \
+    {NULL, "MODEL", "a path, as for -m", .text = &(choice)->operand}, \
+    {"-m, --model", "FILE|FOLDER", "a GGUF file, or a Hugging Face folder to convert once", .text = &(choice)->path}, \
+    {"-hf, --hf-repo", "OWNER/REPO[:TYPE]", "download and convert once (default type: Q8_0)", .text = &(choice)->repository}
+// clang-format on
+
+// Checks the options, and returns the model as the user named it. With none it exits if one is required, and
+// else returns NULL.
+const char *model_check(const char *command, struct model_choice *choice, bool required);
+
+// The GGUF file of a checked choice, downloaded and converted if need be.
+bool model_locate(tamis_context *context, const struct model_choice *choice, struct path *file);
+
+// tamis_model_load or tamis_model_synthesize.
+typedef tamis_status model_maker(tamis_context *context, const char *name, const tamis_model_options *options,
+                                 tamis_model **model);
+
+// Makes a model with a progress bar, and describes it. The caller destroys it, even after a failure.
+bool model_open(tamis_context *context, model_maker *make, const char *name, tamis_model **model,
+                tamis_model_info *info);

@@ -1,0 +1,121 @@
+#include "options.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "report.h"
+
+static _Noreturn void print_help(const struct syntax *syntax) {
+    printf("usage: tamis %s %s\n\n%s\n\n", syntax->command, syntax->synopsis, syntax->description);
+    for (size_t i = 0; i < syntax->option_count; i++) {
+        const struct option *option = &syntax->options[i];
+        if (option->refusal)
+            continue;
+        char form[64];
+        (void)snprintf(form, sizeof form, "%s%s%s", option->names ? option->names : "",
+                       option->names ? " " : "", option->value ? option->value : "");
+        printf("  %-34s %s\n", form, option->help);
+    }
+    printf("  %-34s %s\n", "-h, --help", "print this help");
+    exit(finish_output() ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+static bool has_name(const char *names, const char *name, size_t length) {
+    while (names && *names) {
+        const size_t candidate = strcspn(names, ",");
+        if (candidate == length && memcmp(names, name, length) == 0)
+            return true;
+        names += candidate;
+        names += strspn(names, ", ");
+    }
+    return false;
+}
+
+const char *parse_integer(const char *text, char terminator, int64_t minimum, int64_t maximum,
+                          int64_t *value) {
+    char *end;
+    errno = 0;
+    *value = strtoll(text, &end, 10);
+    const bool whole = end != text && errno == 0 && (*end == terminator || *end == '\0');
+    return whole && *value >= minimum && *value <= maximum ? end : NULL;
+}
+
+static bool parse_list(const struct option *option, const char *text) {
+    struct list *list = option->list;
+    for (list->count = 0; list->count < MAX_LIST; text++) {
+        text = parse_integer(text, ',', option->minimum, option->maximum, &list->values[list->count++]);
+        if (!text || !*text)
+            return text != NULL;
+    }
+    return false;
+}
+
+static void store(const char *command, const struct option *option, const char *value) {
+    if (option->text)
+        *option->text = value;
+    else if (option->integer &&
+             !parse_integer(value, '\0', option->minimum, option->maximum, option->integer))
+        usage_error(command, "%s takes a whole number from %" PRId64 " to %" PRId64 ", not \"%s\"",
+                    option->names, option->minimum, option->maximum, value);
+    else if (option->list && !parse_list(option, value))
+        usage_error(command,
+                    "%s takes up to %d whole numbers from %" PRId64 " to %" PRId64
+                    " between commas, not \"%s\"",
+                    option->names, MAX_LIST, option->minimum, option->maximum, value);
+}
+
+// Takes -name, -name VALUE or -name=VALUE, and returns the number of arguments that it used.
+static int take_named(const struct syntax *syntax, char **arguments) {
+    const char *name = arguments[0];
+    const int length = (int)strcspn(name, "=");
+    if (has_name("-h, --help", name, length))
+        print_help(syntax);
+    const struct option *option = syntax->options, *end = option + syntax->option_count;
+    while (option < end && !has_name(option->names, name, length))
+        option++;
+    if (option == end)
+        usage_error(syntax->command, "there is no option %.*s", length, name);
+    if (option->refusal)
+        usage_error(syntax->command, "%.*s is not available: %s", length, name, option->refusal);
+
+    const bool attached = name[length] == '=';
+    if (option->flag) {
+        if (attached)
+            usage_error(syntax->command, "%.*s takes no value", length, name);
+        *option->flag = true;
+        return 1;
+    }
+    if (!attached && !arguments[1])
+        usage_error(syntax->command, "%s needs a value: %s", name, option->value);
+    store(syntax->command, option, attached ? name + length + 1 : arguments[1]);
+    return attached ? 1 : 2;
+}
+
+// Gives the argument to the first operand at or after an index, and returns the index after that one.
+static size_t take_operand(const struct syntax *syntax, size_t index, const char *argument) {
+    while (index < syntax->option_count && syntax->options[index].names)
+        index++;
+    if (index == syntax->option_count)
+        usage_error(syntax->command, "\"%s\" is one argument too many (text with spaces needs quotes)",
+                    argument);
+    store(syntax->command, &syntax->options[index], argument);
+    return index + 1;
+}
+
+void parse_options(const struct syntax *syntax, char **arguments) {
+    size_t next_operand = 0;
+    bool only_operands = false;
+    while (*arguments) {
+        if (only_operands || arguments[0][0] != '-') {
+            next_operand = take_operand(syntax, next_operand, *arguments++);
+        } else if (strcmp(*arguments, "--") == 0) {
+            only_operands = true;
+            arguments++;
+        } else {
+            arguments += take_named(syntax, arguments);
+        }
+    }
+}

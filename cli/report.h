@@ -1,0 +1,39 @@
+// Lines for the user on stderr, and the text that goes into them. A function of the command that returns
+// false has already said why.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include <tamis/tamis.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#define PRINTF_LIKE(index) __attribute__((format(printf, index, (index) + 1)))
+
+// Each prints one line, whatever its arguments hold.
+PRINTF_LIKE(1) void note(const char *format, ...);
+#define FAIL(...) (note("tamis: " __VA_ARGS__), false)
+
+// Exits with status 2, pointing to the help of the command, which may be NULL.
+PRINTF_LIKE(2) _Noreturn void usage_error(const char *command, const char *format, ...);
+
+// Reports the context's error unless the status is TAMIS_OK.
+static inline bool succeeded(const tamis_context *context, tamis_status status) {
+    return status == TAMIS_OK || FAIL("%s", tamis_context_error(context));
+}
+
+// Flushes stdout, and fails if anything was lost. A reader that has left, as head does, is no failure.
+bool finish_output(void);
+
+// Returned by value, so that it can be formatted in place: note("%s", format_bytes(n).text).
+struct short_text {
+    char text[256];
+};
+
+struct short_text format_bytes(double bytes);
+
+// Printable ASCII, with \xNN for every other byte. A long text is cut short.
+struct short_text escape(const char *text);
+
+// Seconds on a monotonic clock.
+double now(void);
