@@ -1,0 +1,49 @@
+#!/bin/sh
+# Installs the Debian or Ubuntu packages that this machine lacks, and says which. It never installs CUDA.
+# usage: install-packages.sh build|test|lint...
+set -eu
+
+missing=
+need() {
+    package=$1
+    shift
+    "$@" >/dev/null 2>&1 || missing="$missing $package"
+}
+
+for purpose; do
+    case $purpose in
+    build)
+        need build-essential sh -c 'command -v "${CC:-cc}" && command -v c++ && command -v make'
+        need cmake command -v cmake
+        need ninja-build command -v ninja
+        need pkg-config command -v pkg-config
+        need libcjson-dev pkg-config --exists libcjson
+        need libpcre2-dev pkg-config --exists libpcre2-8
+        need libutf8proc-dev pkg-config --exists libutf8proc
+        need libcurl4-openssl-dev pkg-config --exists libcurl
+        need ca-certificates test -d /etc/ssl/certs
+        ;;
+    test)
+        need libcmocka-dev pkg-config --exists cmocka
+        [ -n "${PYTHON:-}" ] || need python3-venv python3 -c 'import ensurepip'
+        ;;
+    lint)
+        need clang-format command -v clang-format
+        need clang-tidy command -v clang-tidy
+        need git command -v git
+        ;;
+    *)
+        echo "usage: $0 build|test|lint..." >&2
+        exit 2
+        ;;
+    esac
+done
+[ -n "$missing" ] || exit 0
+
+as_root=
+[ "$(id -u)" = 0 ] || as_root=sudo
+echo "Installing missing packages with ${as_root:+sudo }apt-get:$missing" >&2
+# A stale list may still serve, and what follows may not need the package, so neither failure ends the build.
+$as_root apt-get update -qq -o Acquire::Retries=0 >&2 || true
+$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing >&2 ||
+    echo "Could not install them. Going on; if that fails, install these or their equivalents:$missing" >&2

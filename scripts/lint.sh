@@ -1,0 +1,39 @@
+#!/bin/sh
+# Checks the layout of all C, CUDA and Python, and lints C and Python. With --fix it only lays them out.
+set -eu
+cd "$(dirname "$0")/.."
+
+files() {
+    git ls-files --cached --others --exclude-standard --deduplicate -- "$@" | while read -r file; do
+        [ ! -e "$file" ] || echo "$file"
+    done
+}
+
+scripts/install-packages.sh build test lint
+python=$(scripts/python.sh)
+sources=$(files '*.c' '*.h' '*.cu' '*.cuh')
+: "${sources:?no sources were found; lint needs a git checkout}"
+
+if [ "${1:-}" = --fix ]; then
+    clang-format -i $sources
+    "$python" -m ruff check --select I --fix
+    exec "$python" -m ruff format
+fi
+
+status=0
+clang-format --dry-run --Werror $sources || status=1
+"$python" -m ruff check || status=1
+"$python" -m ruff format --check || status=1
+python_sources=$(files '*.py' ':!tests')
+[ -z "$python_sources" ] || "$python" -m mypy $python_sources || status=1
+
+scripts/build.sh --configure-only build -DTAMIS_TESTS=ON
+c_sources=$(files '*.c')
+if ! grep -q '_cuda\.c"' build/compile_commands.json; then
+    echo "SKIPPED: clang-tidy on *_cuda.c, since this build has no CUDA"
+    c_sources=$(files '*.c' ':!*_cuda.c')
+fi
+# Without carets the compiler does not count the warnings that are hidden in system headers.
+echo "$c_sources" | xargs -P "$(nproc)" -n 4 clang-tidy --quiet -p build --extra-arg=-fno-caret-diagnostics ||
+    status=1
+exit $status

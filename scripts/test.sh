@@ -1,0 +1,18 @@
+#!/bin/sh
+# Builds, then runs the C tests and the Python tests. Both list what they skipped.
+# usage: test.sh FOLDER [CMAKE OPTION...]
+set -eu
+cd "$(dirname "$0")/.."
+
+scripts/install-packages.sh build test
+scripts/build.sh "$@" -DTAMIS_TESTS=ON
+python=$(scripts/python.sh references)
+
+status=0
+ctest --test-dir "$1" --output-on-failure --no-tests=error || status=1
+if "$python" -c 'import pytest' 2>/dev/null; then
+    TAMIS_BUILD=$1 "$python" -m pytest ${TAMIS_PYTHON_TESTS:-} || status=1
+else
+    echo "SKIPPED: all Python tests, since $python has no pytest"
+fi
+exit $status
