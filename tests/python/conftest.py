@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("cli_support")
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = (ROOT / os.environ.get("TAMIS_BUILD", "build")).resolve()
 
@@ -99,3 +101,13 @@ def llama_cpp():
         return Path(path)
 
     return find
+
+
+@pytest.fixture(scope="session")
+def alphabet(tamis, tmp_path_factory):
+    """A tiny F16 GGUF file that recites the alphabet."""
+    from cli_support import alphabet_files, output_of, write_folder
+
+    folder = write_folder(tmp_path_factory.mktemp("alphabet"), alphabet_files())
+    output_of(tamis("quantize", folder, folder / "alphabet.gguf", "F16"))
+    return folder / "alphabet.gguf"

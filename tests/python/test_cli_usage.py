@@ -1,0 +1,67 @@
+"""Help, versions and wrong usage."""
+
+import re
+
+import pytest
+from cli_support import assert_error, output_of
+
+COMMANDS = ["run", "bench", "quantize", "tokenize", "info"]
+
+
+def test_version(tamis):
+    assert re.fullmatch(rb"tamis \d+\.\d+\.\d+\n", output_of(tamis("--version")))
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help(tamis, command):
+    assert f"\n  {command} ".encode() in output_of(tamis("--help"))
+    assert output_of(tamis(command, "--help")).startswith(f"usage: tamis {command} ".encode())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("", "name a command"),
+        ("walk", "walk"),
+        ("run", "name a model"),
+        ("run m --colour", "--colour"),
+        ("run m -p", "needs a value"),
+        ("run m -p once upon", "quotes"),
+        ("run -m m -p once upon", "quotes"),
+        ("run m -p a -f b", "not both"),
+        ("run m -n many", "many"),
+        ("run m -n 3x", "3x"),
+        ("run m -n -2", "-2"),
+        ("run m -n 99999999999999999999", "whole number"),
+        ("run m -c 16777217", "16777216"),
+        ("run m -t 1025", "1024"),
+        ("run m --ignore-eos=1", "no value"),
+        ("run m --device tpu", "tpu"),
+        ("run m --device cuda:", "cuda:N"),
+        ("run m --device cuda:-1", "cuda:N"),
+        ("run m --temp 0.8", "only greedy"),
+        ("run m --temp=", "only greedy"),
+        ("run m --top-k 40", "only greedy"),
+        ("run m --top-p 0.9", "only greedy"),
+        ("run m --min-p 0.1", "only greedy"),
+        ("run m --repeat-penalty 1.1", "only greedy"),
+        ("run m --seed 1", "only greedy"),
+        ("bench", "--synthetic"),
+        ("bench m --synthetic llama-1b:q4_0", "either"),
+        ("bench m -p 1,,2", "commas"),
+        ("bench m -p 1,", "commas"),
+        ("bench m -p " + ",".join("1" * 33), "up to 32"),
+        ("bench m -p 0 -n 0", "nothing to time"),
+        ("bench m -r 0", "from 1"),
+        ("quantize a b", "a type"),
+        ("quantize a b Q9_9", "Q8_0"),
+        ("tokenize", "name a model"),
+        ("info a b", "too many"),
+    ],
+)
+def test_wrong_usage(tamis, arguments, cause):
+    assert_error(tamis(*arguments.split()), cause, "--help", status=2)
+
+
+def test_an_error_stays_on_one_line(tamis):
+    assert_error(tamis("two\nlines\x1b[2J"), "two?lines?[2J", status=2)
