@@ -4,25 +4,23 @@
 #include <errno.h>
 #include <fnmatch.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "conversion.h"
 
-// FNV-1a. The keys only have to differ by accident, never against an opponent.
-static uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        hash = (hash ^ ((const unsigned char *)bytes)[i]) * 0x100000001b3;
+// FNV-1a. The keys need only avoid accidental collisions.
+static uint64_t hash_text(const char *text) {
+    uint64_t hash = 0xcbf29ce484222325;
+    for (; *text; text++)
+        hash = (hash ^ (unsigned char)*text) * 0x100000001b3;
     return hash;
 }
 
-static uint64_t hash_text(const char *text) {
-    return hash_bytes(0xcbf29ce484222325, text, strlen(text));
-}
-
-// A number that changes with any file that a conversion could read, or with the converter. The change time
-// catches a file that was replaced by one of the same size and date.
+// A number that changes with any file that a conversion could read, or with the converter. Unlike the
+// modification time, the change time cannot be carried over by a copy.
 static bool stamp_folder(const char *folder, uint64_t *stamp) {
     DIR *listing = opendir(folder);
     if (!listing)
@@ -33,10 +31,10 @@ static bool stamp_folder(const char *folder, uint64_t *stamp) {
         if (fnmatch("*.@(json|safetensors|model|jinja)", file->d_name, FNM_EXTMATCH | FNM_CASEFOLD) != 0 ||
             fstatat(dirfd(listing), file->d_name, &status, 0) != 0)
             continue;
-        const int64_t facts[] = {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
-                                 status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
-        *stamp +=
-            hash_bytes(hash_text(file->d_name), facts, sizeof facts); // a sum, as files come in any order
+        char facts[NAME_MAX + 64];
+        (void)snprintf(facts, sizeof facts, "%s %jd %jd.%ld", file->d_name, (intmax_t)status.st_size,
+                       (intmax_t)status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+        *stamp += hash_text(facts); // a sum, as files come in any order
     }
     closedir(listing);
     return true;
