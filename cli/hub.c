@@ -64,16 +64,29 @@ static bool fetch_required(const struct download *download, const char *name, co
     return outcome == DOWNLOAD_DONE;
 }
 
-static bool fetch_description(const struct download *download) {
-    static const char *const optional[] = {
-        "generation_config.json",  "tokenizer.json",    "tokenizer.model",    "tokenizer_config.json",
-        "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"};
+// The converter checks the configuration before it looks for weights, so a trial without them can refuse a
+// model before gigabytes are downloaded.
+static bool check_supported(tamis_context *context, const struct download *download) {
+    struct path trial;
+    return path_format(&trial, "%s/trial.gguf", download->folder.text) &&
+           (tamis_convert(context, download->folder.text, trial.text, "F16", NULL) != TAMIS_UNSUPPORTED ||
+            succeeded(context, TAMIS_UNSUPPORTED));
+}
+
+static bool fetch_config(tamis_context *context, const struct download *download) {
     if (!fetch_required(download, "config.json",
                         "check the name; from a repository of GGUF files, download one and pass it with -m"))
         return false;
     cJSON *config = read_json(download, "config.json");
-    bool fetched = config != NULL;
+    const bool is_json = config != NULL;
     cJSON_Delete(config);
+    return is_json && check_supported(context, download);
+}
+
+static bool fetch_tokenizer(const struct download *download) {
+    static const char *const optional[] = {"tokenizer_config.json", "generation_config.json",
+                                           "chat_template.jinja"};
+    bool fetched = fetch_required(download, "tokenizer.json", "choose a repository that has one");
     for (size_t i = 0; fetched && i < COUNT_OF(optional); i++)
         fetched = download_file(download, optional[i]) != DOWNLOAD_FAILED;
     return fetched;
@@ -102,14 +115,15 @@ static bool fetch_weights(const struct download *download) {
 }
 
 // The files gather in another folder, which becomes the source only when all of them are whole.
-static bool fetch_source(const char *repository, const struct path *source) {
+static bool fetch_source(tamis_context *context, const char *repository, const struct path *source) {
     struct download download = {.repository = repository};
     if (!path_format(&download.folder, "%s.partial", source->text))
         return false;
     cache_clear(&download.folder);
     const bool fetched = (mkdir(download.folder.text, 0777) == 0 ||
                           FAIL("cannot make %s: %s", download.folder.text, strerror(errno))) &&
-                         fetch_description(&download) && fetch_weights(&download) &&
+                         fetch_config(context, &download) && fetch_tokenizer(&download) &&
+                         fetch_weights(&download) &&
                          (rename(download.folder.text, source->text) == 0 ||
                           FAIL("cannot make %s: %s", source->text, strerror(errno)));
     cache_clear(&download.folder);
@@ -120,7 +134,7 @@ static bool fill_entry(tamis_context *context, const struct hub_request *request
                        const struct path *model) {
     struct path source;
     if (!path_format(&source, "%s/source", entry->text) ||
-        !(path_exists(&source) || fetch_source(request->repository, &source)))
+        !(path_exists(&source) || fetch_source(context, request->repository, &source)))
         return false;
     const tamis_status status = convert(context, source.text, model->text, request->type);
     if (status == TAMIS_BAD_FILE)

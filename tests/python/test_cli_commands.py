@@ -2,18 +2,10 @@
 
 import json
 import re
+import struct
 
 import pytest
-from cli_support import (
-    EOS,
-    VOCABULARY,
-    WIDTH,
-    alphabet_files,
-    assert_error,
-    files_under,
-    output_of,
-    write_folder,
-)
+from cli_support import EOS, VOCABULARY, WIDTH, assert_error, files_under, output_of
 
 
 def test_bench_json(tamis, alphabet, device):
@@ -107,9 +99,10 @@ def test_info_describes_a_model(tamis, alphabet):
     assert rows["cache"] == "256 B a token"
 
 
-def test_info_escapes_a_files_strings(tamis, tmp_path):
-    folder = write_folder(tmp_path / "placeholder", alphabet_files())
-    model = tmp_path / "model.gguf"
-    output_of(tamis("quantize", folder, model, "F16"))
-    model.write_bytes(model.read_bytes().replace(b"placeholder", b"a\x1b[2J\n\xffbcde"))
-    assert rb"a\x1b[2J\x0a\xffbcde" in output_of(tamis("info", model, "--device", "cpu"))
+def test_info_escapes_a_files_strings(tamis, alphabet, tmp_path):
+    # The new entry is 64 bytes, so that the weights stay aligned.
+    entry = struct.pack("<Q12sIQ32s", 12, b"general.name", 8, 32, b"a\x1b[2J\n\xff".ljust(32, b"b"))
+    model = alphabet.read_bytes()
+    (count,) = struct.unpack_from("<Q", model, 16)
+    (tmp_path / "named.gguf").write_bytes(model[:16] + struct.pack("<Q", count + 1) + entry + model[24:])
+    assert rb"a\x1b[2J\x0a\xffbbb" in output_of(tamis("info", tmp_path / "named.gguf", "--device", "cpu"))

@@ -176,6 +176,13 @@ def test_a_bad_repository_is_not_kept(hub, name, content, cause):
     assert files_under(hub.cache) == []
 
 
+def test_an_unknown_architecture_is_refused_before_its_weights_are_fetched(hub):
+    hub.files = alphabet_files(model_type="mamba", architectures=["MambaForCausalLM"])
+    assert_error(hub.run(), "mamba", after_progress=True)
+    assert len(hub.requests) == 1
+    assert files_under(hub.cache) == []
+
+
 def test_a_broken_connection_leaves_nothing(hub):
     hub.hangs_up = True
     assert_error(hub.run(), "model.safetensors", "try again", after_progress=True)
