@@ -13,9 +13,6 @@ static inline int launch_kernel(void (*kernel)(Arguments...), const struct launc
         if (code != cudaSuccess)
             return code;
     }
-    if (KNOB("K_CARVE", 0))
-        cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
-                             KNOB("K_CARVE", 0)); // KNOB
     cudaLaunchAttribute overlap = {};
     overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     overlap.val.programmaticStreamSerializationAllowed = 1;

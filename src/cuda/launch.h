@@ -5,9 +5,6 @@
 
 #include "base/context.h"
 
-#include <stdlib.h>                                                     // KNOB
-#define KNOB(name, value) (getenv(name) ? atoi(getenv(name)) : (value)) // KNOB
-
 struct launch {
     unsigned blocks_x, blocks_y;
     int threads;
@@ -18,9 +15,6 @@ struct launch {
 
 static inline struct launch launch_of(const struct gpu_limits *gpu, int64_t blocks, int threads,
                                       int shared_bytes) {
-    struct launch launch = {(unsigned)blocks,       1, threads, shared_bytes, gpu->shared_bytes,
-                            gpu->architecture >= 90};
-    if (!KNOB("K_PDL", 1))
-        launch.overlap = false; // KNOB
-    return launch;
+    return (struct launch){(unsigned)blocks,       1, threads, shared_bytes, gpu->shared_bytes,
+                           gpu->architecture >= 90};
 }

@@ -64,15 +64,21 @@ PORTABLE void split_nibbles(uint32_t *integers, const uint32_t *packed, int coun
     }
 }
 
+PORTABLE uint32_t repeat_byte(uint32_t word, int index) {
+#ifdef __CUDA_ARCH__
+    return __byte_perm(word, 0, 0x1111 * index); // the compiler would make seven instructions of the product
+#else
+    return (word >> 8 * index & 0xff) * 0x01010101;
+#endif
+}
+
 // Bit i of `bits` becomes bit 4 of integer i, for 32 integers.
 PORTABLE void add_fifth_bits(uint32_t *integers, uint32_t bits) {
-    uint32_t spread = 0x02040810; // the product holds four copies of a nibble, 7 bits apart
-#ifdef __CUDA_ARCH__
-    asm("" : "+r"(spread)); // or the compiler makes seven shifts and ors of the one multiplication
-#endif
     UNROLL
-    for (int i = 0; i < 8; i++)
-        integers[i] |= (bits >> 4 * i & 0xf) * spread & 0x10101010;
+    for (int i = 0; i < 8; i++) { // byte j keeps bit j of a nibble, and adding 15 carries that into bit 4
+        const uint32_t copies = repeat_byte(bits >> 4 * (i % 2), i / 2);
+        integers[i] |= ((copies & 0x08040201) + 0x0f0f0f0f) & 0x10101010;
+    }
 }
 
 // Weight `index` of unpacked arrays. Every product here is exact in f32, so all devices agree bit for bit.

@@ -46,8 +46,6 @@ static tamis_status queue_step(struct gpu_executor *executor, struct step_range 
         return linear_gpu_before(context, executor->stream, &step->linear,
                                  next_linear(executor->list, range, index));
     case STEP_ATTENTION:
-        if (KNOB("K_NOATT", 0))
-            return TAMIS_OK; // KNOB
         return attention_gpu(context, executor->stream, &step->attention, executor->attention_scratch);
     case STEP_SAMPLE:
         break;

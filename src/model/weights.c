@@ -84,7 +84,8 @@ static struct linear start_step(struct binder *binder, const char *norm, int64_t
                            .columns = columns,
                            .tokens = 1,
                            .norm = norm ? take_vector(binder, norm, "weight", columns) : NULL,
-                           .norm_epsilon = binder->shape->norm_epsilon};
+                           .norm_epsilon = binder->shape->norm_epsilon,
+                           .weights_settled = true};
 }
 
 static void add_matrix(struct binder *binder, struct linear *step, const char *role, int64_t rows) {

@@ -27,9 +27,9 @@ DEVICE void prefetch_first_rows(const struct linear_plan &plan, const share &min
 // Keeps memory busy while this kernel ends and the next starts. Each warp asks for its part as it finishes.
 DEVICE void prefetch_upcoming(const upcoming_weights &upcoming) {
     const int part = upcoming.bytes / (int)(blockDim.x / WARP_LANES);
+    const int64_t row = first_row(blockIdx.x, upcoming.rows_each, upcoming.longer_shares);
     if (threadIdx.x % WARP_LANES == 0)
-        prefetch_to_l2(upcoming.data + blockIdx.x * upcoming.share_stride + threadIdx.x / WARP_LANES * part,
-                       part);
+        prefetch_to_l2(upcoming.data + row * upcoming.row_stride + threadIdx.x / WARP_LANES * part, part);
 }
 
 DEVICE float row_product(const struct linear_plan &plan, place where, const float *row_sums, float scale) {
@@ -65,13 +65,14 @@ static __global__ void __launch_bounds__(LINEAR_MAX_THREADS, 1)
     const share mine = share_of(plan, blockIdx.x);
     team_stream stream = open_stream(plan, mine);
 
-    if (plan.early)
-        fetch(plan, seek(plan, mine, &stream), &stream); // KNOB
+    const auto fetch_first = [&] { fetch(plan, seek(plan, mine, &stream), &stream); };
+    if (plan.step.weights_settled)
+        fetch_first();
     prefetch_first_rows(plan, mine);
     await_previous_kernel();
     prepare_input(plan, input, spans, squares, [&] {
-        if (!plan.early)
-            fetch(plan, seek(plan, mine, &stream), &stream);
+        if (!plan.step.weights_settled)
+            fetch_first();
     });
     __syncthreads();
 

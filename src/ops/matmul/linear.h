@@ -2,6 +2,7 @@
 // operation. The public matmul is its plainest case.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "tamis/array.h"
@@ -34,4 +35,5 @@ struct linear {
     int64_t output_stride; // floats
     const float *norm;     // [columns]: the input is first divided by its RMS and multiplied by this; or NULL
     float norm_epsilon;
+    bool weights_settled; // no queued work writes them, so a GPU may read them before that work has ended
 };

@@ -9,6 +9,11 @@ enum {
     MAX_SUMS_BYTES = 32768, // takes a 128k vocabulary in one wave of blocks, and leaves the rest to L1
     SQUARES_BYTES = LINEAR_MAX_THREADS / WARP_THREADS * sizeof(float),
     ROUNDED_SEGMENT_BYTES = ROUNDED_SPAN_BYTES * TEAM_LANES,
+    // What each block asks of L2 as it starts, and for the next step as it ends. Measured on an H100: less
+    // leaves memory idle between kernels, and more delays the input behind a queue of weights.
+    PREFETCHED_BYTES = 64 << 10,
+    UPCOMING_BYTES = 32 << 10,
+    MIN_PREFETCH_BYTES = 512, // bounds the number of requests when rows are short
 };
 
 static int segment_bytes(tamis_type type) {
@@ -27,8 +32,7 @@ static int slot_bytes(const struct linear *step) {
 static int count_teams(const struct gpu_limits *gpu, int slot, int64_t segments) {
     const int64_t room =
         gpu->shared_bytes - MIN_SUMS_BYTES - SQUARES_BYTES - segments * ROUNDED_SEGMENT_BYTES;
-    const int64_t teams = slot ? smaller(room / slot, KNOB("K_THREADS", LINEAR_MAX_THREADS) / TEAM_LANES)
-                               : LINEAR_MAX_THREADS / TEAM_LANES;
+    const int64_t teams = smaller(slot ? room / slot : INT64_MAX, LINEAR_MAX_THREADS / TEAM_LANES);
     const int warp_teams = WARP_THREADS / TEAM_LANES;
     return (int)(teams / warp_teams * warp_teams);
 }
@@ -53,7 +57,7 @@ static int64_t count_blocks(const struct gpu_limits *gpu, const struct linear *s
     int64_t tallest = 0;
     for (int m = 0; m < step->matrix_count; m++)
         tallest = larger(tallest, step->matrices[m].rows);
-    const int64_t wave = gpu->multiprocessors * KNOB("K_WAVE", 1);
+    const int64_t wave = gpu->multiprocessors;
     int64_t blocks = round_up(divide_up(rows_per_block(step, 1), max_block_rows), wave);
     while (rows_per_block(step, blocks) > max_block_rows)
         blocks += wave;
@@ -91,9 +95,10 @@ static struct upcoming_weights plan_upcoming(const struct linear *next, int64_t 
     if (!next)
         return (struct upcoming_weights){0};
     const struct matrix *matrix = &next->matrices[0];
-    const int64_t share = matrix->rows / blocks * matrix->row_stride;
-    return (struct upcoming_weights){matrix->data, matrix->row_stride,
-                                     (int)smaller(share, KNOB("K_NEXT", 0) << 10)};
+    const int64_t rows_each = matrix->rows / blocks;
+    return (struct upcoming_weights){matrix->data, matrix->row_stride, (int)rows_each,
+                                     (int)(matrix->rows % blocks),
+                                     (int)smaller(rows_each * matrix->row_stride, UPCOMING_BYTES)};
 }
 
 void linear_plan(const struct gpu_limits *gpu, const struct linear *step, const struct linear *next,
@@ -112,11 +117,7 @@ void linear_plan(const struct gpu_limits *gpu, const struct linear *step, const 
     const int64_t blocks = count_blocks(gpu, step, sums_room / row_sums_bytes);
     plan_matrices(plan, blocks);
     plan->upcoming = plan_upcoming(next, blocks);
-    if (next) {
-        plan->upcoming.share_stride = next->matrices[0].rows * next->matrices[0].row_stride / blocks;
-    }
-    plan->prefetched_rows = (KNOB("K_PRE", 64) << 10) / (int)larger(plan->matrices[0].row_bytes, 512);
-    plan->early = KNOB("K_EARLY", 0);
+    plan->prefetched_rows = PREFETCHED_BYTES / (int)larger(plan->matrices[0].row_bytes, MIN_PREFETCH_BYTES);
     plan->input_aligned = on_words(step->input, step->input_stride * (int64_t)sizeof(float)) &&
                           on_words(step->norm, 0) && step->columns % 8 == 0;
     plan->launch = launch_of(gpu, blocks, teams * TEAM_LANES,

@@ -30,7 +30,8 @@ struct matrix_plan {
 // The start of each block's share of the weights that the next step reads first.
 struct upcoming_weights {
     const uint8_t *data;
-    int64_t share_stride;
+    int64_t row_stride;
+    int rows_each, longer_shares;
     int bytes;
 };
 
@@ -44,7 +45,6 @@ struct linear_plan {
     int slot_bytes;                                  // a team's shared memory
     int rounded_offset, sums_offset, squares_offset; // in shared memory, after the slots
     int prefetched_rows; // of each block, asked for before the previous kernel has ended
-    int early;           // KNOB
     bool has_blocks, has_floats;
     bool input_aligned; // the input and the norm can be read in whole 16-byte words
 };

@@ -32,6 +32,10 @@ DEVICE share share_of(const struct linear_plan &plan, int block) {
     return mine;
 }
 
+DEVICE int64_t first_row(int block, int rows_each, int longer_shares) {
+    return (int64_t)block * rows_each + min(block, longer_shares);
+}
+
 DEVICE place place_of(const struct linear_plan &plan, const share &mine, int item) {
     int matrix = 0, start = 0;
     UNROLL
@@ -39,8 +43,7 @@ DEVICE place place_of(const struct linear_plan &plan, const share &mine, int ite
         if (item >= mine.ends[m - 1])
             matrix = m, start = mine.ends[m - 1];
     const matrix_plan &layout = plan.matrices[matrix];
-    return {matrix,
-            (int64_t)mine.block * layout.rows_each + (min(mine.block, layout.longer_shares) + item - start)};
+    return {matrix, first_row(mine.block, layout.rows_each, layout.longer_shares) + (item - start)};
 }
 
 DEVICE const uint8_t *row_at(const struct linear_plan &plan, place where) {
