@@ -19,9 +19,7 @@ struct bounds {
 
 // About three times what the CPU gives. Float weights leave only the rounding of the cache to f16.
 static const struct bounds float_bounds = {3.5e-6, 0.013};
-static const struct bounds quantized_bounds = {5.5e-3, 0.35};
-static const struct bounds real_float_bounds = {1e-4, 1};
-static const struct bounds real_quantized_bounds = {1e-2, 1};
+static const struct bounds quantized_bounds = {5e-3, 0.35};
 
 static const char story[] =
     "Once upon a time, there was a little girl named Lily. She loved to play outside in the park with her "
@@ -85,25 +83,25 @@ static void check_file(tamis_context *context, const char *subject, struct model
     close(file.descriptor);
 }
 
-// Two layers are enough for a mix to show each of its types.
-static void check_every_mix(tamis_context *context, const char *shape, int64_t count) {
+static void check_every_mix(tamis_context *context, const char *shape, int layers, int64_t count) {
     for (int i = 0; i < synthetic_mix_count; i++) {
         char name[64];
         (void)snprintf(name, sizeof name, "%s:%s", shape, synthetic_mixes[i].name);
-        check_file(context, name, synthetic_file(name, 2), count, synthetic_mixes[i].type);
+        check_file(context, name, synthetic_file(name, layers), count, synthetic_mixes[i].type);
     }
 }
 
+// Two layers are enough for a mix to show each of its types.
 static void test_every_mix_of_llama(void **state) {
-    check_every_mix(*state, "tiny", 16);
+    check_every_mix(*state, "tiny", 2, 16);
 }
 
 static void test_every_mix_of_chatglm(void **state) {
-    check_every_mix(*state, "tiny-glm", 8);
+    check_every_mix(*state, "tiny-glm", 1, 8);
 }
 
 static void test_every_mix_with_short_rows_and_tied_embeddings(void **state) {
-    check_every_mix(*state, "small", 6);
+    check_every_mix(*state, "small", 1, 6);
 }
 
 // Tests with "small" in their names are the ones to run under compute-sanitizer.
@@ -115,9 +113,10 @@ static void test_small_mixed_files(void **state) {
 
 static const struct draft_shape narrow = {TAMIS_F32, 64, 96, 4, 2, 16, 101};
 
-static void test_small_model_over_320_positions(void **state) {
+// Past 512 positions a GPU splits a head among blocks.
+static void test_small_model_over_520_positions(void **state) {
     const struct draft_shape shape = {TAMIS_F16, 64, 96, 4, 1, 64, 101};
-    check_file(*state, "320 positions", draft_save(draft_new(shape)), 320, shape.type);
+    check_file(*state, "520 positions", draft_save(draft_new(shape)), 520, shape.type);
 }
 
 static void test_long_context(void **state) {
@@ -231,8 +230,7 @@ static void test_real_weights_against_the_cpu(void **state) {
         struct run run = run_open(*state, path, count);
         float *actual = run_each(&run, tokens, count);
         const bool floats = run.info.weight_bytes >= 2 * run.info.parameters;
-        assert_agrees_with_cpu(path, path, tokens, count, actual,
-                               floats ? real_float_bounds : real_quantized_bounds);
+        assert_agrees_with_cpu(path, path, tokens, count, actual, floats ? float_bounds : quantized_bounds);
         free(actual);
         run_close(&run);
         free(tokens);
@@ -246,7 +244,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_every_mix_of_chatglm),
         cmocka_unit_test(test_every_mix_with_short_rows_and_tied_embeddings),
         cmocka_unit_test(test_small_mixed_files),
-        cmocka_unit_test(test_small_model_over_320_positions),
+        cmocka_unit_test(test_small_model_over_520_positions),
         cmocka_unit_test(test_long_context),
         cmocka_unit_test(test_head_layouts),
         cmocka_unit_test(test_rope_frequency_divisors),

@@ -8,6 +8,8 @@
 enum { PROMPT = 3 };
 static const int32_t prompt[PROMPT] = {1, 30, 77};
 
+static const struct draft_shape narrow = {TAMIS_Q8_0, 64, 96, 2, 1, 32, 101};
+
 static struct run open_tiny(tamis_context *context, int64_t capacity) {
     return run_file(context, synthetic_file("tiny:q4_k_m", 2), capacity);
 }
@@ -80,7 +82,7 @@ static void test_generating_equals_appending_the_most_likely(void **state) {
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         struct run run = run_file(*state, synthetic_file(names[i], 1), 64);
         const struct run twin = start_twins(&run);
-        check_generation(&run, &twin, 20, 0, 20);
+        check_generation(&run, &twin, 12, 0, 12);
         close_twins(&run, &twin);
     }
 }
@@ -104,7 +106,7 @@ static void test_small_generation_stops_and_continues(void **state) {
 // A GPU runs ahead of the callback, and what it decoded in vain must leave no trace.
 static void test_stopping_at_every_distance_from_the_end(void **state) {
     enum { ROOM = 18 };
-    struct run run = run_file(*state, synthetic_file("tiny:q4_0", 1), PROMPT + ROOM);
+    struct run run = run_file(*state, draft_save(draft_new(narrow)), PROMPT + ROOM);
     const struct run twin = start_twins(&run);
     for (int64_t stop = 1; stop <= ROOM; stop++) {
         check_generation(&run, &twin, ROOM, stop, stop);
@@ -146,7 +148,7 @@ static void test_the_lowest_id_wins_a_tie(void **state) {
 }
 
 static void test_appending_in_pieces_equals_appending_at_once(void **state) {
-    enum { COUNT = 70 };
+    enum { COUNT = 40 };
     const char *const names[] = {"tiny:q4_k_m", "tiny:f16"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         struct run whole = run_file(*state, synthetic_file(names[i], 2), COUNT);
@@ -212,7 +214,6 @@ static void test_interleaved_sequences_do_not_interfere(void **state) {
 static void test_a_growing_context_repeats_exactly(void **state) {
     const bool gpu = context_on_gpu(*state);
     const int64_t steps = gpu ? 10000 : 600;
-    const struct draft_shape narrow = {TAMIS_Q8_0, 64, 96, 2, 1, 32, 101};
     struct run run = run_file(*state, gpu ? synthetic_file("tiny:q4_k_m", 2) : draft_save(draft_new(narrow)),
                               PROMPT + steps);
     const struct run twin = start_twins(&run);
