@@ -29,7 +29,7 @@ struct job {
     tamis_convert_options options;
     struct source source;
     struct gguf_writer writer;
-    uint8_t *chunk;
+    void *chunk;
     int64_t done, total; // bytes of the source's tensors
 };
 

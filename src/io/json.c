@@ -1,6 +1,7 @@
 #include "io/json.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <math.h>
 
 #include "io/mapping.h"
@@ -12,7 +13,10 @@ tamis_status json_parse(struct error *error, const char *text, int64_t bytes, cJ
                     "its JSON is past the limit of %d MiB; check that it is the right file",
                     JSON_MAX_BYTES >> 20);
     const char *end = text;
+    errno = 0;
     cJSON *parsed = cJSON_ParseWithLengthOpts(text, (size_t)bytes, &end, false); // skips a UTF-8 BOM
+    if (!parsed && errno == ENOMEM)
+        return FAIL_NO_MEMORY(error);
     while (parsed && end < text + bytes && isspace((unsigned char)*end))
         end++;
     if (cJSON_IsObject(parsed) && end == text + bytes) {
