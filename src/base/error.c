@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 void error_set(struct error *error, const char *format, ...) {
     va_list arguments;
@@ -15,7 +16,10 @@ void error_set(struct error *error, const char *format, ...) {
 
 void error_prefix(struct error *error, const char *subject) {
     const struct error cause = *error;
-    error_set(error, "%s: %s", subject, cause.text);
+    // The end of a long path names the file, and the cause must still fit behind it.
+    enum { MAX_SUBJECT = 300 };
+    const size_t length = strlen(subject), skipped = length > MAX_SUBJECT ? length - MAX_SUBJECT : 0;
+    error_set(error, "%s%s: %s", skipped ? "..." : "", subject + skipped, cause.text);
 }
 
 const char *tamis_status_name(tamis_status status) {

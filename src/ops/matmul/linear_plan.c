@@ -61,7 +61,7 @@ static int64_t count_blocks(const struct gpu_limits *gpu, const struct linear *s
     int64_t blocks = round_up(divide_up(rows_per_block(step, 1), max_block_rows), wave);
     while (rows_per_block(step, blocks) > max_block_rows)
         blocks += wave;
-    return smaller(blocks, tallest);
+    return larger(smaller(blocks, tallest), 1);
 }
 
 static bool on_words(const void *pointer, int64_t bytes) {
