@@ -2,6 +2,7 @@
 #pragma once
 
 #include <immintrin.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/portable.h"
@@ -48,6 +49,11 @@ PORTABLE float sum_lanes(__m256 lanes) {
     return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
 }
 
+// Lane i is the sum of the low half of parts[i], and lane 4 + i that of its high half.
+PORTABLE __m256 sum_float_halves(const __m256 parts[4]) {
+    return _mm256_hadd_ps(_mm256_hadd_ps(parts[0], parts[1]), _mm256_hadd_ps(parts[2], parts[3]));
+}
+
 // Within each half: a's 16-bit lanes folded into four sums, then b's.
 PORTABLE __m256i fold_16(__m256i a, __m256i b) {
     return _mm256_add_epi16(_mm256_blend_epi32(a, b, 0xcc), _mm256_alignr_epi8(b, a, 8));
@@ -58,27 +64,35 @@ PORTABLE __m256i fold_32(__m256i a, __m256i b) {
     return _mm256_add_epi32(_mm256_blend_epi32(a, b, 0xcc), _mm256_alignr_epi8(b, a, 8));
 }
 
-// The same as _mm256_hadd_epi32, which is microcoded on some processors.
-PORTABLE __m256i add_neighbours(__m256i a, __m256i b) {
+// Within each half: the even or the odd 32-bit lanes of a, then those of b.
+PORTABLE __m256i alternate_lanes(__m256i a, __m256i b, int odd) {
     const __m256 first = _mm256_castsi256_ps(a), second = _mm256_castsi256_ps(b);
-    return _mm256_add_epi32(_mm256_castps_si256(_mm256_shuffle_ps(first, second, 0x88)),
-                            _mm256_castps_si256(_mm256_shuffle_ps(first, second, 0xdd)));
+    return _mm256_castps_si256(odd ? _mm256_shuffle_ps(first, second, 0xdd)
+                                   : _mm256_shuffle_ps(first, second, 0x88));
 }
 
-// Lane i is the sum of the low half of parts[i], and lane 4 + i that of its high half.
+// The same as _mm256_hadd_epi32, which is microcoded on some processors.
+PORTABLE __m256i add_neighbours(__m256i a, __m256i b) {
+    return _mm256_add_epi32(alternate_lanes(a, b, 0), alternate_lanes(a, b, 1));
+}
+
+// As sum_float_halves, for 32-bit integers.
 PORTABLE __m256i sum_halves_32(const __m256i parts[4]) {
     return add_neighbours(fold_32(parts[0], parts[1]), fold_32(parts[2], parts[3]));
 }
 
-// The same for 16-bit lanes, any two of which must have a sum that fits.
-PORTABLE __m256i sum_halves_16(const __m256i parts[4]) {
-    const __m256i ones = _mm256_set1_epi16(1);
-    return add_neighbours(_mm256_madd_epi16(fold_16(parts[0], parts[1]), ones),
-                          _mm256_madd_epi16(fold_16(parts[2], parts[3]), ones));
+// The same for 16-bit integers, times a factor that each lane of `factors` holds in both its 16-bit halves.
+// The sum of any two integers must fit in 16 bits; if that of any four does, a multiplication is saved.
+PORTABLE __m256i sum_halves_16(const __m256i parts[4], __m256i factors, bool four_fit) {
+    const __m256i a = fold_16(parts[0], parts[1]), b = fold_16(parts[2], parts[3]);
+    const __m256i even = alternate_lanes(a, b, 0), odd = alternate_lanes(a, b, 1);
+    if (four_fit)
+        return _mm256_madd_epi16(_mm256_add_epi16(even, odd), factors);
+    return _mm256_add_epi32(_mm256_madd_epi16(even, factors), _mm256_madd_epi16(odd, factors));
 }
 
-// How far ahead of a sequential read to ask for memory.
-enum { PREFETCH_DISTANCE = 2048 };
+// Bytes. On Zen 2, 512 is a little slower, and leaving it to the hardware up to 20%.
+enum { PREFETCH_DISTANCE = 1024 };
 
 // For a loop that is about to read so many bytes. A prefetch past the end of an array does nothing.
 PORTABLE void prefetch_ahead(const void *reading, int bytes) {

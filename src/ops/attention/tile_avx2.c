@@ -6,9 +6,7 @@
 
 // Lane i is the sum of parts[i].
 PORTABLE __m256 sum_each(const __m256 parts[FLOAT_LANES]) {
-    const __m256 low = _mm256_hadd_ps(_mm256_hadd_ps(parts[0], parts[1]), _mm256_hadd_ps(parts[2], parts[3]));
-    const __m256 high =
-        _mm256_hadd_ps(_mm256_hadd_ps(parts[4], parts[5]), _mm256_hadd_ps(parts[6], parts[7]));
+    const __m256 low = sum_float_halves(parts), high = sum_float_halves(parts + 4);
     return _mm256_add_ps(_mm256_blend_ps(low, high, 0xf0), _mm256_permute2f128_ps(low, high, 0x21));
 }
 
@@ -17,7 +15,6 @@ static void score(const float *query, const f16_element *keys, int64_t count, in
     for (int64_t first = 0; first < count; first += FLOAT_LANES) {
         __m256 sums[FLOAT_LANES] = {0};
         for (int64_t at = 0; at < size; at += FLOAT_LANES) {
-            prefetch_ahead(keys + first * size + at * FLOAT_LANES, sizeof *keys * FLOAT_LANES * FLOAT_LANES);
             UNROLL
             for (int i = 0; i < FLOAT_LANES; i++) {
                 const f16_element *key = keys + smaller(first + i, count - 1) * size;
@@ -66,7 +63,6 @@ PORTABLE void accumulate_strip(const float *weights, const f16_element *values, 
         strip[i] = f32_load(sums + i * FLOAT_LANES);
     for (int64_t position = 0; position < count; position++) {
         const f16_element *value = values + position * size;
-        prefetch_ahead(value, registers * FLOAT_LANES * (int)sizeof *value);
         UNROLL
         for (int i = 0; i < registers; i++)
             strip[i] = _mm256_fmadd_ps(f16_load(value + i * FLOAT_LANES), _mm256_set1_ps(weights[position]),

@@ -33,8 +33,27 @@ PORTABLE __m256i field_bytes(struct field field, int run) {
     return load_halves(field_of(field, run), field_of(field, run + HALF_RUNS));
 }
 
+// The blend's mask must be a literal. The load starts so far before the field that it falls in its own lane.
+#define BLEND_FIELD(bits, first, stride, lane)                                                               \
+    _mm_blend_epi16(bits, load_128((first) + (lane) * ((stride) - sizeof(f16_element))), 1 << (lane))
+
+// Eight f16 that are at least 16 bytes apart, from inside eight such strides. It is cheaper than inserting
+// each.
+PORTABLE __m128i gather_f16(const uint8_t *first, size_t stride) {
+    __m128i bits = load_128(first);
+    bits = BLEND_FIELD(bits, first, stride, 1);
+    bits = BLEND_FIELD(bits, first, stride, 2);
+    bits = BLEND_FIELD(bits, first, stride, 3);
+    bits = BLEND_FIELD(bits, first, stride, 4);
+    bits = BLEND_FIELD(bits, first, stride, 5);
+    bits = BLEND_FIELD(bits, first, stride, 6);
+    return BLEND_FIELD(bits, first, stride, 7);
+}
+
 // The f16 of eight blocks, `step` apart.
 PORTABLE __m256 field_floats(struct field field, int first, int step) {
+    if (field.count == GROUP_RUNS * step)
+        return _mm256_cvtph_ps(gather_f16(field_of(field, first), field.stride * step));
     int16_t bits[GROUP_RUNS];
     UNROLL
     for (int run = 0; run < GROUP_RUNS; run++)
@@ -100,7 +119,7 @@ PORTABLE __m256 short_block_dots(struct field nibbles, int has_fifth_bits,
         }
         dots[run] = run_dots(integers, group, run);
     }
-    return scale_dots(sum_halves_16(dots), group);
+    return scale_dots(sum_halves_16(dots, _mm256_set1_epi16(1), !has_fifth_bits), group);
 }
 
 #define DEFINE_CENTRED_GROUP(name, zero, has_fifth_bits)                                                     \
@@ -138,8 +157,9 @@ PORTABLE __m256 q4_2_pieces(const struct q4_2_block *blocks, int count, const st
     }
     const __m256i zeros =
         _mm256_madd_epi16(load_256(group->piece_sums), _mm256_set1_epi32(Q4_2_ZERO << 16 * second));
-    return _mm256_mul_ps(scale_dots(_mm256_sub_epi32(sum_halves_16(dots), zeros), group),
-                         field_floats(FIELD(blocks, count, scale), second, 2));
+    return _mm256_mul_ps(
+        scale_dots(_mm256_sub_epi32(sum_halves_16(dots, _mm256_set1_epi16(1), true), zeros), group),
+        field_floats(FIELD(blocks, count, scale), second, 2));
 }
 
 PORTABLE __m256 q4_2_group(const struct q4_2_block *blocks, int count, const struct rounded_group *group) {
@@ -166,18 +186,27 @@ PORTABLE __m256 q8_0_group(const struct q8_0_block *blocks, int count, const str
                          field_floats(FIELD(blocks, count, scale), 0, 1));
 }
 
-// Eight bytes of scales, then eight of minimums.
-PORTABLE __m128i k_header_bytes(const struct k_header *header) {
-    const __m128i words = load_128(header);
-    const __m128i low =
-        _mm_srlv_epi32(_mm_shuffle_epi32(words, _MM_SHUFFLE(3, 2, 3, 1)), _mm_setr_epi32(0, 0, 0, 4));
-    const __m128i high = _mm_srli_epi32(_mm_shuffle_epi32(words, _MM_SHUFFLE(2, 2, 1, 1)), 2);
-    return _mm_or_si128(_mm_and_si128(low, _mm_set1_epi64x(0x0f0f0f0f3f3f3f3f)),
-                        _mm_and_si128(high, _mm_set1_epi64x(0x3030303000000000)));
+// In both halves: eight bytes of scales, then eight of minimums.
+PORTABLE __m256i k_header_bytes(const struct k_header *header) {
+    const __m256i words = _mm256_broadcastsi128_si256(load_128(header));
+    const __m256i low = _mm256_srlv_epi32(_mm256_shuffle_epi32(words, _MM_SHUFFLE(3, 2, 3, 1)),
+                                          _mm256_setr_epi32(0, 0, 0, 4, 0, 0, 0, 4));
+    const __m256i high = _mm256_srli_epi32(_mm256_shuffle_epi32(words, _MM_SHUFFLE(2, 2, 1, 1)), 2);
+    return _mm256_or_si256(_mm256_and_si256(low, _mm256_set1_epi64x(0x0f0f0f0f3f3f3f3f)),
+                           _mm256_and_si256(high, _mm256_set1_epi64x(0x3030303000000000)));
 }
 
-PORTABLE __m256 k_factors(__m128i bytes, f16_element unit) {
-    return _mm256_mul_ps(_mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes)), f16_broadcast(unit));
+// Each run's scale in both halves of its lane. In a shuffle, an index of 0x80 gives zero.
+PORTABLE __m256i k_scales(__m256i bytes) {
+    const __m256i runs =
+        _mm256_setr_epi32(0x00000, 0x10001, 0x20002, 0x30003, 0x40004, 0x50005, 0x60006, 0x70007);
+    return _mm256_shuffle_epi8(bytes, _mm256_or_si256(runs, _mm256_set1_epi16(INT16_MIN)));
+}
+
+PORTABLE __m256 k_minimums(__m256i bytes) {
+    const __m256i runs = _mm256_setr_epi32(8, 9, 10, 11, 12, 13, 14, 15);
+    return _mm256_cvtepi32_ps(
+        _mm256_shuffle_epi8(bytes, _mm256_or_si256(runs, _mm256_set1_epi32((int)0x80808000))));
 }
 
 // Bit `run` of each byte in the low half, and bit 4 + run in the high half, as bit 4.
@@ -203,11 +232,13 @@ PORTABLE __m256 k_group(const struct k_header *header, const uint8_t *nibbles, i
         }
         dots[run] = run_dots(integers, group, run);
     }
-    const __m128i bytes = k_header_bytes(header);
-    const __m256 products =
-        _mm256_mul_ps(scale_dots(sum_halves_16(dots), group), k_factors(bytes, header->scale_unit));
-    const __m256 minimums = k_factors(_mm_unpackhi_epi64(bytes, bytes), header->minimum_unit);
-    return _mm256_fnmadd_ps(minimums, f32_load(group->sums), products);
+    const __m256i bytes = k_header_bytes(header);
+    const __m256 products = scale_dots(sum_halves_16(dots, k_scales(bytes), !has_fifth_bits), group);
+    const __m256 minimums = _mm256_mul_ps(k_minimums(bytes), f32_load(group->sums));
+    const __m256 units =
+        _mm256_cvtph_ps(_mm_broadcastd_epi32(_mm_loadu_si32(header))); // of scales and minimums, in turn
+    return _mm256_fmsub_ps(products, _mm256_moveldup_ps(units),
+                           _mm256_mul_ps(minimums, _mm256_movehdup_ps(units)));
 }
 
 PORTABLE __m256 q4_k_group(const struct q4_k_block *block, int count, const struct rounded_group *group) {

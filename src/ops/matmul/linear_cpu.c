@@ -1,5 +1,8 @@
-// Tokens go in batches. A batch's activations are prepared once; then threads take chunks of output rows,
-// and one thread computes the whole of each product, so the result does not depend on how many there are.
+// Tokens go in batches. A batch's activations are prepared once; then threads take chunks of rows. One thread
+// computes the whole of each product, so the result does not depend on how many there are.
+//
+// A matrix is cut into STREAMS bands of rows, and a chunk is a few rows at the same place in every band. A
+// thread that takes consecutive chunks thus reads STREAMS long sequences.
 #include "ops/matmul/linear_cpu.h"
 
 #include <math.h>
@@ -11,15 +14,14 @@
 #include "ops/matmul/products_cpu.h"
 
 enum {
-    BATCH_TOKENS = 16,          // their activations and a chunk's weights fit in a core's L2 cache
-    CHUNK_ROWS = 16,            // a cache line of outputs
+    BATCH_TOKENS = 16,          // their activations fit in a core's L2 cache
+    CHUNK_ROWS = 8,             // of each band; few, so that threads finish together
     MIN_PARALLEL_WORK = 1 << 16 // weights times tokens; less is done before another thread wakes
 };
 
 struct batch {
     const struct linear *step;
     round_function *round_group;
-    product_function *float_product;
     product_function *products[LINEAR_MAX_MATRICES];
     bool quantized[LINEAR_MAX_MATRICES];
     float *normed;                 // [tokens][columns], if the step has a norm
@@ -57,10 +59,23 @@ static const float *token_values(const struct batch *batch, int64_t token) {
     return batch->step->norm ? batch->normed + token * batch->step->columns : token_input(batch, token);
 }
 
-static void normalise(const struct batch *batch, const float *input, float *normed) {
-    const struct linear *step = batch->step;
-    const float squares = batch->float_product(input, input, step->columns);
-    const float inverse_rms = 1 / sqrtf(squares / (float)step->columns + step->norm_epsilon);
+static float sum_of_squares(const float *values, int64_t count) {
+    enum { LANES = 16 }; // separate sums let the compiler vectorise a loop that it may not reorder
+    float sums[LANES] = {0}, total = 0;
+    int64_t at = 0;
+    for (; at + LANES <= count; at += LANES)
+        for (int lane = 0; lane < LANES; lane++)
+            sums[lane] += values[at + lane] * values[at + lane];
+    for (; at < count; at++)
+        total += values[at] * values[at];
+    for (int lane = 0; lane < LANES; lane++)
+        total += sums[lane];
+    return total;
+}
+
+static void normalise(const struct linear *step, const float *input, float *normed) {
+    const float mean_square = sum_of_squares(input, step->columns) / (float)step->columns;
+    const float inverse_rms = 1 / sqrtf(mean_square + step->norm_epsilon);
     for (int64_t i = 0; i < step->columns; i++)
         normed[i] = input[i] * inverse_rms * step->norm[i];
 }
@@ -68,7 +83,7 @@ static void normalise(const struct batch *batch, const float *input, float *norm
 static void prepare_token(const struct batch *batch, int64_t token) {
     const struct linear *step = batch->step;
     if (step->norm)
-        normalise(batch, token_input(batch, token), batch->normed + token * step->columns);
+        normalise(step, token_input(batch, token), batch->normed + token * step->columns);
     for (int64_t group = 0; group < batch->groups; group++) {
         const float *values = token_values(batch, token) + group * GROUP_WEIGHTS;
         const int64_t left = step->columns - group * GROUP_WEIGHTS;
@@ -81,59 +96,73 @@ static void prepare_token(const struct batch *batch, int64_t token) {
     }
 }
 
-// Rows of one matrix, at most CHUNK_ROWS of them, and where their outputs start.
-struct chunk {
-    int matrix;
-    int64_t first_row;
-    int64_t rows;
-    int64_t first_output;
-};
-
-// A gate's second matrix has no outputs of its own.
-static int output_matrices(const struct linear *step) {
-    return step->finish == LINEAR_GATE ? 1 : step->matrix_count;
+// An odd number, so that the streams do not compete for the same sets of the cache.
+static int64_t band_rows(const struct matrix *matrix) {
+    return matrix->rows ? divide_up(matrix->rows, STREAMS) | 1 : 0;
 }
 
-static struct chunk find_chunk(const struct linear *step, int64_t index) {
-    struct chunk chunk = {.first_row = index * CHUNK_ROWS};
-    while (chunk.first_row >= step->matrices[chunk.matrix].rows) {
-        const int64_t rows = step->matrices[chunk.matrix++].rows;
-        chunk.first_row -= round_up(rows, CHUNK_ROWS);
-        chunk.first_output += rows;
-    }
-    chunk.rows = smaller(CHUNK_ROWS, step->matrices[chunk.matrix].rows - chunk.first_row);
-    chunk.first_output += chunk.first_row;
-    return chunk;
+static int64_t matrix_chunks(const struct matrix *matrix) {
+    return divide_up(band_rows(matrix), CHUNK_ROWS);
 }
 
-static float row_product(const struct batch *batch, int index, int64_t row, int64_t token) {
+// The biased products of one row of every band. Where the last bands are short, the last row stands in.
+static void band_products(const struct batch *batch, int index, int64_t band_row, int64_t token,
+                          float products[STREAMS]) {
     const struct matrix *matrix = &batch->step->matrices[index];
-    float product = 0;
+    int64_t rows[STREAMS];
+    for (int band = 0; band < STREAMS; band++) {
+        rows[band] = smaller(band * band_rows(matrix) + band_row, matrix->rows - 1);
+        products[band] = 0;
+    }
     if (batch->step->columns) { // empty rows may have no address
+        const void *weights[STREAMS];
+        for (int band = 0; band < STREAMS; band++)
+            weights[band] = matrix->data + rows[band] * matrix->row_stride;
         const void *activations = batch->quantized[index]
                                       ? (const void *)&batch->rounded[token * batch->groups]
                                       : token_values(batch, token);
-        product = batch->products[index](matrix->data + row * matrix->row_stride, activations,
-                                         batch->step->columns);
+        batch->products[index](weights, activations, batch->step->columns, products);
     }
-    return matrix->bias ? product + matrix->bias[row] : product;
+    for (int band = 0; matrix->bias && band < STREAMS; band++)
+        products[band] += matrix->bias[rows[band]];
 }
 
-static void compute_chunk(const struct batch *batch, struct chunk chunk, int64_t token) {
-    const struct linear *step = batch->step;
-    float *output = step->output + (batch->first_token + token) * step->output_stride + chunk.first_output;
-    for (int64_t i = 0; i < chunk.rows; i++) {
-        const float product = row_product(batch, chunk.matrix, chunk.first_row + i, token);
-        output[i] = step->finish == LINEAR_ADD ? output[i] + product : product;
+// `output` is where the matrix's outputs for the token start.
+static void compute_rows(const struct batch *batch, int index, int64_t band_row, int64_t token,
+                         float *output) {
+    const enum linear_finish finish = batch->step->finish;
+    const struct matrix *matrix = &batch->step->matrices[index];
+    float products[STREAMS], seconds[STREAMS];
+    band_products(batch, index, band_row, token, products);
+    if (finish == LINEAR_GATE)
+        band_products(batch, 1, band_row, token, seconds);
+    int64_t row = band_row;
+    for (int band = 0; band < STREAMS && row < matrix->rows; band++, row += band_rows(matrix)) {
+        if (finish == LINEAR_GATE)
+            output[row] = products[band] / (1 + expf(-products[band])) * seconds[band];
+        else
+            output[row] = finish == LINEAR_ADD ? output[row] + products[band] : products[band];
     }
-    if (step->finish == LINEAR_GATE)
-        for (int64_t i = 0; i < chunk.rows; i++)
-            output[i] =
-                output[i] / (1 + expf(-output[i])) * row_product(batch, 1, chunk.first_row + i, token);
+}
+
+// Chunks are numbered through the matrices in turn.
+static void compute_chunk(const struct batch *batch, int64_t chunk) {
+    const struct linear *step = batch->step;
+    float *output = step->output + batch->first_token * step->output_stride;
+    int index = 0;
+    for (; chunk >= matrix_chunks(&step->matrices[index]); index++) {
+        chunk -= matrix_chunks(&step->matrices[index]);
+        output += step->matrices[index].rows;
+    }
+    const int64_t end = smaller((chunk + 1) * CHUNK_ROWS, band_rows(&step->matrices[index]));
+    for (int64_t band_row = chunk * CHUNK_ROWS; band_row < end; band_row++)
+        for (int64_t token = 0; token < batch->tokens; token++)
+            compute_rows(batch, index, band_row, token, output + token * step->output_stride);
 }
 
 static void run_batch(const struct batch *batch, int64_t chunks, int threads) {
-    const double work = (double)chunks * CHUNK_ROWS * (double)batch->step->columns * (double)batch->tokens;
+    const double work =
+        (double)chunks * CHUNK_ROWS * STREAMS * (double)batch->step->columns * (double)batch->tokens;
     if (batch->tokens == 1) // this saves decoding a barrier
         prepare_token(batch, 0);
 #pragma omp parallel num_threads(threads) if (work >= MIN_PARALLEL_WORK)
@@ -145,26 +174,22 @@ static void run_batch(const struct batch *batch, int64_t chunks, int threads) {
         }
         // Long stretches first keep each thread's reads sequential; short ones last even out the finish.
 #pragma omp for schedule(guided) nowait
-        for (int64_t index = 0; index < chunks; index++) {
-            const struct chunk chunk = find_chunk(batch->step, index);
-            for (int64_t token = 0; token < batch->tokens; token++)
-                compute_chunk(batch, chunk, token);
-        }
+        for (int64_t chunk = 0; chunk < chunks; chunk++)
+            compute_chunk(batch, chunk);
     }
 }
 
 static void choose_kernels(const struct cpu_settings *cpu, struct batch *batch) {
     product_function *(*find_product)(tamis_type) = USES_AVX2(cpu) ? product_avx2 : product_portable;
     batch->round_group = USES_AVX2(cpu) ? round_group_avx2 : round_group_portable;
-    batch->float_product = find_product(TAMIS_F32);
     for (int i = 0; i < batch->step->matrix_count; i++)
         batch->products[i] = find_product(batch->step->matrices[i].type);
 }
 
 void linear_cpu(const struct cpu_settings *cpu, const struct linear *step, void *scratch) {
     int64_t chunks = 0;
-    for (int i = 0; i < output_matrices(step); i++)
-        chunks += divide_up(step->matrices[i].rows, CHUNK_ROWS);
+    for (int i = 0; i < (step->finish == LINEAR_GATE ? 1 : step->matrix_count); i++)
+        chunks += matrix_chunks(&step->matrices[i]); // a gate's second matrix goes with its first
     if (chunks == 0)
         return;
     struct batch batch = carve_batch(step, &(struct carver){.base = scratch});

@@ -33,7 +33,7 @@ static void sum_group(struct rounded_group *group) {
         UNROLL
         for (int run = 0; run < HALF_RUNS; run++)
             pairs[run] = piece_dots(_mm256_set1_epi8(1), group, 2 * run + second);
-        sums[second] = sum_halves_16(pairs);
+        sums[second] = sum_halves_16(pairs, _mm256_set1_epi16(1), true);
     }
     _mm256_storeu_si256((__m256i_u *)group->piece_sums,
                         _mm256_blend_epi16(sums[0], _mm256_slli_epi32(sums[1], 16), 0xaa));
@@ -61,53 +61,61 @@ void round_group_avx2(const float *values, struct rounded_group *group) {
 // The block formats that groups_avx2.h has a kernel for.
 #define AVX2_BLOCK_FORMATS(X)                                                                                \
     X(q4_0, Q4_0)                                                                                            \
-    X(q4_1, Q4_1) X(q4_2, Q4_2) X(q5_0, Q5_0) X(q5_1, Q5_1) X(q8_0, Q8_0) X(q4_k, Q4_K) X(q5_k, Q5_K)        \
-        X(q6_k, Q6_K)
+    X(q4_1, Q4_1)                                                                                            \
+    X(q4_2, Q4_2) X(q5_0, Q5_0) X(q5_1, Q5_1) X(q8_0, Q8_0) X(q4_k, Q4_K) X(q5_k, Q5_K) X(q6_k, Q6_K)
 
-#define DEFINE_BLOCK_PRODUCT(name, NAME)                                                                     \
-    static float name##_product(const void *row, const void *activations, int64_t columns) {                 \
+_Static_assert(STREAMS == 4, "sum_streams adds four registers");
+
+PORTABLE void sum_streams(const __m256 sums[STREAMS], float products[STREAMS]) {
+    const __m256 halves = sum_float_halves(sums);
+    _mm_storeu_ps(products, _mm_add_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps(halves, 1)));
+}
+
+#define DEFINE_BLOCK_PRODUCTS(name, NAME)                                                                    \
+    PORTABLE void name##_add_group(const void *const rows[STREAMS], int64_t first_block, int count,          \
+                                   const struct rounded_group *group, __m256 sums[STREAMS]) {                \
+        UNROLL                                                                                               \
+        for (int stream = 0; stream < STREAMS; stream++) {                                                   \
+            const struct name##_block *blocks = (const struct name##_block *)rows[stream] + first_block;     \
+            prefetch_ahead(blocks, GROUP_WEIGHTS / NAME##_WEIGHTS * sizeof *blocks);                         \
+            sums[stream] = _mm256_add_ps(sums[stream], name##_group(blocks, count, group));                  \
+        }                                                                                                    \
+    }                                                                                                        \
+    static void name##_products(const void *const rows[STREAMS], const void *activations, int64_t columns,   \
+                                float products[STREAMS]) {                                                   \
         enum { GROUP_BLOCKS = GROUP_WEIGHTS / NAME##_WEIGHTS };                                              \
-        const struct name##_block *blocks = row;                                                             \
+        const int64_t blocks = columns / NAME##_WEIGHTS;                                                     \
         const struct rounded_group *group = activations;                                                     \
-        __m256 sums = _mm256_setzero_ps();                                                                   \
-        int64_t left = columns / NAME##_WEIGHTS;                                                             \
-        for (; left >= GROUP_BLOCKS; left -= GROUP_BLOCKS, blocks += GROUP_BLOCKS, group++) {                \
-            prefetch_ahead(blocks, GROUP_BLOCKS * sizeof *blocks);                                           \
-            sums = _mm256_add_ps(sums, name##_group(blocks, GROUP_BLOCKS, group));                           \
-        }                                                                                                    \
-        if (left > 0) {                                                                                      \
-            prefetch_ahead(blocks, GROUP_BLOCKS * sizeof *blocks);                                           \
-            sums = _mm256_add_ps(sums, name##_group(blocks, (int)left, group));                              \
-        }                                                                                                    \
-        return sum_lanes(sums);                                                                              \
+        __m256 sums[STREAMS] = {0};                                                                          \
+        int64_t at = 0;                                                                                      \
+        for (; at + GROUP_BLOCKS <= blocks; at += GROUP_BLOCKS)                                              \
+            name##_add_group(rows, at, GROUP_BLOCKS, group++, sums);                                         \
+        if (at < blocks)                                                                                     \
+            name##_add_group(rows, at, (int)(blocks - at), group, sums);                                     \
+        sum_streams(sums, products);                                                                         \
     }
-AVX2_BLOCK_FORMATS(DEFINE_BLOCK_PRODUCT)
+AVX2_BLOCK_FORMATS(DEFINE_BLOCK_PRODUCTS)
 
-// Independent sums, to hide the latency of a fused multiply-add.
-enum { CHAINS = 4, STRIDE = CHAINS * FLOAT_LANES };
-
-#define DEFINE_FLOAT_PRODUCT(name, NAME)                                                                     \
-    static float name##_product(const void *row, const void *activations, int64_t columns) {                 \
-        const name##_element *weights = row;                                                                 \
+#define DEFINE_FLOAT_PRODUCTS(name, NAME)                                                                    \
+    static void name##_products(const void *const rows[STREAMS], const void *activations, int64_t columns,   \
+                                float products[STREAMS]) {                                                   \
         const float *values = activations;                                                                   \
-        __m256 sums[CHAINS] = {0};                                                                           \
-        for (; columns >= STRIDE; columns -= STRIDE, weights += STRIDE, values += STRIDE) {                  \
-            prefetch_ahead(weights, STRIDE * sizeof *weights);                                               \
+        __m256 sums[STREAMS] = {0};                                                                          \
+        int64_t at = 0;                                                                                      \
+        for (; at + FLOAT_LANES <= columns; at += FLOAT_LANES) {                                             \
             UNROLL                                                                                           \
-            for (int i = 0; i < CHAINS; i++)                                                                 \
-                sums[i] = _mm256_fmadd_ps(name##_load(weights + i * FLOAT_LANES),                            \
-                                          f32_load(values + i * FLOAT_LANES), sums[i]);                      \
+            for (int stream = 0; stream < STREAMS; stream++) {                                               \
+                const __m256 weights = name##_load((const name##_element *)rows[stream] + at);               \
+                sums[stream] = _mm256_fmadd_ps(weights, f32_load(values + at), sums[stream]);                \
+            }                                                                                                \
         }                                                                                                    \
-        for (; columns >= FLOAT_LANES;                                                                       \
-             columns -= FLOAT_LANES, weights += FLOAT_LANES, values += FLOAT_LANES)                          \
-            sums[0] = _mm256_fmadd_ps(name##_load(weights), f32_load(values), sums[0]);                      \
-        float product =                                                                                      \
-            sum_lanes(_mm256_add_ps(_mm256_add_ps(sums[0], sums[1]), _mm256_add_ps(sums[2], sums[3])));      \
-        for (int64_t i = 0; i < columns; i++)                                                                \
-            product += name##_to_float(weights[i]) * values[i];                                              \
-        return product;                                                                                      \
+        sum_streams(sums, products);                                                                         \
+        for (; at < columns; at++)                                                                           \
+            for (int stream = 0; stream < STREAMS; stream++)                                                 \
+                products[stream] +=                                                                          \
+                    name##_to_float(((const name##_element *)rows[stream])[at]) * values[at];                \
     }
-FLOAT_FORMATS(DEFINE_FLOAT_PRODUCT)
+FLOAT_FORMATS(DEFINE_FLOAT_PRODUCTS)
 
 product_function *product_avx2(tamis_type type) {
     static product_function *const products[] = {FLOAT_FORMATS(PRODUCT_ENTRY)

@@ -98,6 +98,15 @@ enum { LANES = 16 };
     }
 FLOAT_FORMATS(DEFINE_FLOAT_PRODUCT)
 
+#define DEFINE_PRODUCTS(name, NAME)                                                                          \
+    static void name##_products(const void *const rows[STREAMS], const void *activations, int64_t columns,   \
+                                float products[STREAMS]) {                                                   \
+        for (int stream = 0; stream < STREAMS; stream++)                                                     \
+            products[stream] = name##_product(rows[stream], activations, columns);                           \
+    }
+FLOAT_FORMATS(DEFINE_PRODUCTS)
+BLOCK_FORMATS(DEFINE_PRODUCTS)
+
 product_function *product_portable(tamis_type type) {
     static product_function *const products[] = {FLOAT_FORMATS(PRODUCT_ENTRY) BLOCK_FORMATS(PRODUCT_ENTRY)};
     return products[type];

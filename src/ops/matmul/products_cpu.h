@@ -21,8 +21,13 @@ struct rounded_group {
 // Rounds GROUP_WEIGHTS activations. Every instruction set gives the same result for finite ones.
 typedef void round_function(const float *values, struct rounded_group *group);
 
-// The product of one row with activations: rounded groups for a block format, and floats for a float format.
-typedef float product_function(const void *row, const void *activations, int64_t columns);
+// Rows that a kernel reads side by side. A core fetches several distant streams from memory faster than one:
+// on Zen 2, 20 GB/s for four and 15 for one.
+enum { STREAMS = 4 };
+
+// The rows' products with activations: rounded groups for a block format, and floats for a float format.
+typedef void product_function(const void *const rows[STREAMS], const void *activations, int64_t columns,
+                              float products[STREAMS]);
 
 round_function round_group_portable;
 product_function *product_portable(tamis_type type);
@@ -31,5 +36,5 @@ product_function *product_portable(tamis_type type);
 round_function round_group_avx2;
 product_function *product_avx2(tamis_type type);
 
-// For a table of the name_product functions, indexed by type.
-#define PRODUCT_ENTRY(name, NAME) [TAMIS_##NAME] = name##_product,
+// For a table of the name_products functions, indexed by type.
+#define PRODUCT_ENTRY(name, NAME) [TAMIS_##NAME] = name##_products,
