@@ -31,6 +31,13 @@ tamis_status versioned_read(struct error *error, const char *what, const void *t
     return TAMIS_OK;
 }
 
+tamis_status versioned_check_reserved(struct error *error, const char *what, uint32_t reserved) {
+    if (reserved)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT, "%s: reserved is not 0; start from the initializer macro",
+                    what);
+    return TAMIS_OK;
+}
+
 tamis_status versioned_write(struct error *error, const char *what, void *theirs, const void *ours,
                              size_t our_size) {
     if (!theirs)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 #include "base/error.h"
 
@@ -9,6 +10,9 @@
 // field that we lack must be zero, since ignoring it could change the answer.
 tamis_status versioned_read(struct error *error, const char *what, const void *theirs, void *ours,
                             size_t our_size);
+
+// A later release can give a reserved field a meaning only if no working program has ever set it.
+tamis_status versioned_check_reserved(struct error *error, const char *what, uint32_t reserved);
 
 // Fills as much of the caller's struct as it has, and zeroes any fields that we lack.
 tamis_status versioned_write(struct error *error, const char *what, void *theirs, const void *ours,

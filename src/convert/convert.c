@@ -136,10 +136,8 @@ tamis_status tamis_convert(tamis_context *context, const char *source, const cha
                       .threads = context->cpu.threads,
                       .source_path = source,
                       .destination_path = destination};
-    TRY(versioned_read(error, "options", options, &job.options, sizeof job.options));
-    if (job.options.reserved)
-        return FAIL(error, TAMIS_INVALID_ARGUMENT,
-                    "options: reserved is not 0; start from the initializer macro");
+    TRY(versioned_read(error, "convert options", options, &job.options, sizeof job.options));
+    TRY(versioned_check_reserved(error, "convert options", job.options.reserved));
     TRY(mix_find(error, type, &job.mix));
     return run_job(&job);
 }

@@ -34,6 +34,11 @@ static tamis_status allocate_on_device(tamis_context *context, size_t bytes, voi
 static tamis_status refuse(tamis_context *context, size_t bytes, const char *what, uint64_t available,
                            const char *where, const char *remedy) {
     const double mebibyte = 1 << 20;
+    if (bytes <= available)
+        return FAIL(&context->error, TAMIS_OUT_OF_MEMORY,
+                    "out of memory: %s needs %.1f MiB, which the system refused though more %s; check limits "
+                    "such as ulimit -v, or %s",
+                    what, (double)bytes / mebibyte, where, remedy);
     return FAIL(&context->error, TAMIS_OUT_OF_MEMORY, "out of memory: %s needs %.1f MiB, but %.1f MiB %s; %s",
                 what, (double)bytes / mebibyte, (double)available / mebibyte, where, remedy);
 }

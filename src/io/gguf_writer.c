@@ -72,10 +72,6 @@ void gguf_add_uint32(struct gguf_writer *writer, const char *key, uint32_t value
     add_value(writer, key, GGUF_UINT32, &value);
 }
 
-void gguf_add_int32(struct gguf_writer *writer, const char *key, int32_t value) {
-    add_value(writer, key, GGUF_INT32, &value);
-}
-
 void gguf_add_float(struct gguf_writer *writer, const char *key, float value) {
     add_value(writer, key, GGUF_FLOAT32, &value);
 }
@@ -166,16 +162,30 @@ static void write_padding(struct gguf_writer *writer, int64_t bytes_before) {
     write_all(writer, zeros, padding_after(bytes_before));
 }
 
+struct header_start {
+    char magic[4];
+    uint32_t version;
+    int64_t tensor_count, entry_count;
+};
+
+// Without its padding.
+static int64_t header_bytes(const struct gguf_writer *writer) {
+    return (int64_t)(sizeof(struct header_start) + writer->entries.used + writer->tensors.used);
+}
+
+int64_t gguf_writer_file_bytes(const struct gguf_writer *writer) {
+    int64_t bytes;
+    return checked_add(round_up(header_bytes(writer), GGUF_DEFAULT_ALIGNMENT), writer->declared_bytes, &bytes)
+               ? bytes
+               : INT64_MAX;
+}
+
 static void write_header(struct gguf_writer *writer) {
-    const struct {
-        char magic[4];
-        uint32_t version;
-        int64_t tensor_count, entry_count;
-    } start = {{'G', 'G', 'U', 'F'}, 3, writer->tensor_count, writer->entry_count};
+    const struct header_start start = {{'G', 'G', 'U', 'F'}, 3, writer->tensor_count, writer->entry_count};
     write_all(writer, &start, sizeof start);
     write_all(writer, writer->entries.data, (int64_t)writer->entries.used);
     write_all(writer, writer->tensors.data, (int64_t)writer->tensors.used);
-    write_padding(writer, (int64_t)(sizeof start + writer->entries.used + writer->tensors.used));
+    write_padding(writer, header_bytes(writer));
     writer->header_written = true;
 }
 

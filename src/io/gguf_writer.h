@@ -42,7 +42,6 @@ tamis_status gguf_writer_finish(struct gguf_writer *writer);
 void gguf_writer_abandon(struct gguf_writer *writer);
 
 void gguf_add_uint32(struct gguf_writer *writer, const char *key, uint32_t value);
-void gguf_add_int32(struct gguf_writer *writer, const char *key, int32_t value);
 void gguf_add_float(struct gguf_writer *writer, const char *key, float value);
 void gguf_add_bool(struct gguf_writer *writer, const char *key, bool value);
 void gguf_add_string(struct gguf_writer *writer, const char *key, const char *value);
@@ -59,6 +58,9 @@ void gguf_add_entry(struct gguf_writer *writer, const struct gguf_entry *entry);
 // The row length comes first. The type may be any that GGUF has, supported or not.
 void gguf_declare_tensor(struct gguf_writer *writer, const char *name, tamis_type type, int dimension_count,
                          const int64_t *dimensions);
+
+// The size of the finished file, from what has been added and declared so far; at most INT64_MAX.
+int64_t gguf_writer_file_bytes(const struct gguf_writer *writer);
 
 // The next bytes of tensor data, in pieces of any size; the writer pads between tensors. Metadata and
 // declarations cannot follow. It returns the sticky status, so that a long job can stop early.

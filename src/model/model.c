@@ -113,7 +113,8 @@ static tamis_status read_request(tamis_context *context, const char *source,
     TRY(context_check(context));
     if (!source || !model)
         return FAIL(&context->error, TAMIS_INVALID_ARGUMENT, "the model's source, or its result, is NULL");
-    return versioned_read(&context->error, "model options", theirs, options, sizeof *options);
+    TRY(versioned_read(&context->error, "model options", theirs, options, sizeof *options));
+    return versioned_check_reserved(&context->error, "model options", options->reserved);
 }
 
 tamis_status tamis_model_load(tamis_context *context, const char *path, const tamis_model_options *options,
@@ -138,12 +139,27 @@ static tamis_status check_room_for(struct error *error, const struct synthetic_r
     return TAMIS_OK;
 }
 
+// A GPU's weights are written and then uploaded, and each stage counts for half of the caller's progress.
+struct staged_progress {
+    const tamis_model_options *options;
+    int stage, stages;
+};
+
+static int report_stage(void *user, int64_t done, int64_t total) {
+    const struct staged_progress *staged = user;
+    const tamis_model_options *options = staged->options;
+    return options->progress &&
+           options->progress(options->progress_user, (staged->stage * total + done) / staged->stages, total);
+}
+
 // Through a GGUF file in memory, so that what is timed is loaded as any model is.
 tamis_status tamis_model_synthesize(tamis_context *context, const char *name,
                                     const tamis_model_options *options, tamis_model **model) {
     tamis_model_options known;
     TRY(read_request(context, name, options, model, &known));
-    const struct synthetic_request request = {.name = name};
+    struct staged_progress staged = {.options = &known, .stages = context_on_gpu(context) ? 2 : 1};
+    const struct synthetic_request request = {
+        .name = name, .progress = report_stage, .progress_user = &staged};
     TRY(check_room_for(&context->error, &request));
     const int descriptor = memfd_create("tamis-synthetic", MFD_CLOEXEC);
     if (descriptor < 0)
@@ -154,7 +170,11 @@ tamis_status tamis_model_synthesize(tamis_context *context, const char *name,
         status = gguf_open_descriptor(&context->error, descriptor, name, &file);
     close(descriptor);
     TRY(status);
-    return model_from_file(context, file, name, &known, model);
+    staged.stage = staged.stages - 1;
+    tamis_model_options loading = known;
+    loading.progress = report_stage;
+    loading.progress_user = &staged;
+    return model_from_file(context, file, name, &loading, model);
 }
 
 void tamis_model_destroy(tamis_model *model) {

@@ -15,7 +15,6 @@ enum {
     CONTEXT_LENGTH = 32768,
     NAME_BYTES = 64,
     TOKEN_BYTES = 16,
-    HEADER_START_BYTES = 24, // the magic, the version and two counts
 };
 
 // The vocabulary is SentencePiece's: these three, a token for each byte, then made-up words.
@@ -207,8 +206,7 @@ tamis_status synthetic_size(struct error *error, const struct synthetic_request 
     struct gguf_writer writer;
     gguf_writer_start(&writer, error, -1);
     const tamis_status status = declare(error, &writer, &plan);
-    const int64_t header_bytes = HEADER_START_BYTES + (int64_t)(writer.entries.used + writer.tensors.used);
-    *bytes = round_up(header_bytes, GGUF_DEFAULT_ALIGNMENT) + writer.declared_bytes;
+    *bytes = gguf_writer_file_bytes(&writer);
     gguf_writer_abandon(&writer);
     free(plan.tensors);
     return status;

@@ -1,6 +1,7 @@
 // Bad arguments, corrupt weights and too little memory: each gives an error, and loses nothing.
 #include <math.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "models/support/drafts.h"
@@ -75,6 +76,20 @@ static void test_invalid_capacities(void **state) {
         assert_invalid(tamis_sequence_create(*state, run.model, &options, &sequence));
         assert_null(sequence);
     }
+    run_close(&run);
+}
+
+static void test_reserved_fields_must_be_zero(void **state) {
+    struct run run = open_draft(*state, draft_new(shape), 1);
+    tamis_model_options model_options = TAMIS_MODEL_OPTIONS;
+    tamis_sequence_options sequence_options = TAMIS_SEQUENCE_OPTIONS;
+    model_options.reserved = sequence_options.reserved = 1;
+    tamis_model *model;
+    tamis_sequence *sequence;
+    assert_invalid(tamis_model_synthesize(*state, "tiny:f16", &model_options, &model));
+    assert_contains(tamis_context_error(*state), "model options: reserved");
+    assert_invalid(tamis_sequence_create(*state, run.model, &sequence_options, &sequence));
+    assert_contains(tamis_context_error(*state), "sequence options: reserved");
     run_close(&run);
 }
 
@@ -219,17 +234,41 @@ static void test_a_cache_larger_than_the_device(void **state) {
     run_close(&run);
 }
 
+// The host has the memory free, so the message must not blame that.
+static void test_a_limit_on_the_process_is_named(void **state) {
+#ifdef __SANITIZE_ADDRESS__
+    const bool reserves_addresses = true;
+#else
+    const bool reserves_addresses = context_on_gpu(*state);
+#endif
+    if (reserves_addresses) {
+        print_message("skipped: CUDA and ASan cannot run under a limit on addresses\n");
+        skip();
+    }
+    enum { LIMIT = 256 << 20 };
+    struct rlimit usual;
+    assert_int_equal(getrlimit(RLIMIT_AS, &usual), 0);
+    assert_int_equal(setrlimit(RLIMIT_AS, &(struct rlimit){LIMIT, usual.rlim_max}), 0);
+    void *memory;
+    const tamis_status status = tamis_allocate(*state, LIMIT, &memory);
+    assert_int_equal(setrlimit(RLIMIT_AS, &usual), 0);
+    assert_int_equal(status, TAMIS_OUT_OF_MEMORY);
+    assert_contains(tamis_context_error(*state), "ulimit -v");
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_refused_append_adds_nothing),
         cmocka_unit_test(test_invalid_calls_on_a_sequence),
         cmocka_unit_test(test_invalid_capacities),
+        cmocka_unit_test(test_reserved_fields_must_be_zero),
         cmocka_unit_test(test_null_arguments),
         cmocka_unit_test(test_a_sequence_must_be_on_its_models_device),
         cmocka_unit_test(test_small_models_with_one_nan_weight),
         cmocka_unit_test(test_truncating_forgets_a_nan),
         cmocka_unit_test(test_memory_runs_out_midway),
         cmocka_unit_test(test_a_cache_larger_than_the_device),
+        cmocka_unit_test(test_a_limit_on_the_process_is_named),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);
 }

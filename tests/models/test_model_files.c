@@ -206,6 +206,7 @@ struct progress {
 static int follow(void *user, int64_t done, int64_t total) {
     struct progress *progress = user;
     assert_in_range(done, progress->done, total);
+    assert_true(progress->calls == 0 || total == progress->total);
     progress->done = done;
     progress->total = total;
     return ++progress->calls == progress->cancel_at;
@@ -246,6 +247,14 @@ static void test_progress_and_cancelling(void **state) {
     check_progress(*state, NULL);
 }
 
+// On a GPU the upload reports too, but only after the half that writing takes.
+static void test_synthesizing_is_cancelled_while_it_writes(void **state) {
+    struct progress progress = {.cancel_at = 2};
+    assert_int_equal(load_followed(*state, NULL, &progress), TAMIS_CANCELLED);
+    assert_contains(tamis_context_error(*state), "making the synthetic model");
+    assert_in_range(progress.done, 1, progress.total / 2);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_unsupported_features_are_named),
@@ -259,6 +268,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_a_tied_table_is_read_for_each_token_and_counted_once),
         cmocka_unit_test(test_synthesizing_equals_loading_the_synthetic_file),
         cmocka_unit_test(test_progress_and_cancelling),
+        cmocka_unit_test(test_synthesizing_is_cancelled_while_it_writes),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);
 }
