@@ -3,7 +3,7 @@
 set -eu
 tamis=${TAMIS_BUILD:-build}/tamis
 model=${TAMIS_RUN_MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
-prompt=${TAMIS_RUN_PROMPT:-Once upon a time}
+prompt=${TAMIS_RUN_PROMPT:-Here is how to make a good cup of tea:}
 
 # Not every shell expands the ~ of MODEL=~/file.
 case $model in "~/"*) model=$HOME/${model#"~/"} ;; esac
