@@ -21,7 +21,7 @@ for purpose; do
         need libpcre2-dev pkg-config --exists libpcre2-8
         need libutf8proc-dev pkg-config --exists libutf8proc
         need libcurl4-openssl-dev pkg-config --exists libcurl
-        need ca-certificates test -d /etc/ssl/certs
+        need ca-certificates grep -Rq "BEGIN CERTIFICATE" /etc/ssl/certs
         ;;
     test)
         need libcmocka-dev pkg-config --exists cmocka
