@@ -9,9 +9,12 @@
 
 enum { FLOAT_LANES = 8, CACHE_LINE_BYTES = 64 };
 
-// Here, as on a GPU, arrays of registers need constant indices.
+// Here, as on a GPU, arrays of registers need constant indices. Under AddressSanitizer, GCC would take over a
+// minute to compile the unrolled kernels.
+#ifndef __SANITIZE_ADDRESS__
 #undef UNROLL
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 PORTABLE __m128i load_128(const void *source) {
     return _mm_loadu_si128((const __m128i_u *)source);
@@ -91,7 +94,7 @@ PORTABLE __m256i sum_halves_16(const __m256i parts[4], __m256i factors, bool fou
     return _mm256_add_epi32(_mm256_madd_epi16(even, factors), _mm256_madd_epi16(odd, factors));
 }
 
-// Bytes. On Zen 2, 512 is a little slower, and leaving it to the hardware up to 20%.
+// Bytes. On Zen 2 this reads Q8_0 about a fifth faster than the hardware's own prefetching does.
 enum { PREFETCH_DISTANCE = 1024 };
 
 // For a loop that is about to read so many bytes. A prefetch past the end of an array does nothing.

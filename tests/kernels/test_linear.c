@@ -147,7 +147,7 @@ static struct expected expected_output(const struct fixture *fixture, struct exp
                                        int64_t token, int64_t index) {
     int matrix = 0;
     int64_t row = index;
-    while (row >= fixture->step.matrices[matrix].rows)
+    while (matrix + 1 < LINEAR_MAX_MATRICES && row >= fixture->step.matrices[matrix].rows)
         row -= fixture->step.matrices[matrix++].rows;
     const struct expected first = biased_product(fixture, products, matrix, token, row);
     if (fixture->step.finish == LINEAR_STORE)
@@ -164,8 +164,8 @@ static struct expected expected_output(const struct fixture *fixture, struct exp
 static void check_case(tamis_context *context, const struct linear_case *test) {
     struct fixture fixture = fixture_create(context, test);
     run(context, &fixture);
-    struct expected *products[LINEAR_MAX_MATRICES] = {0};
-    for (int i = 0; i < fixture.step.matrix_count; i++)
+    struct expected *products[LINEAR_MAX_MATRICES]; // an unused matrix has no rows
+    for (int i = 0; i < LINEAR_MAX_MATRICES; i++)
         products[i] = reference_products(&fixture.weights[i], &fixture.values, false);
     for (int64_t token = 0; token < test->tokens; token++) {
         const float *output = mirror_row(&fixture.output, token);
@@ -179,7 +179,7 @@ static void check_case(tamis_context *context, const struct linear_case *test) {
                          expected.tolerance);
         }
     }
-    for (int i = 0; i < fixture.step.matrix_count; i++)
+    for (int i = 0; i < LINEAR_MAX_MATRICES; i++)
         free(products[i]);
     fixture_destroy(&fixture);
 }

@@ -6,7 +6,7 @@
 #include "format/types.h"
 
 #define FOR_EACH_TYPE(type)                                                                                  \
-    for (const struct type_info *type = weight_types; (type) < weight_types + weight_type_count; (type)++)
+    for (const struct type_info *(type) = weight_types; (type) < weight_types + weight_type_count; (type)++)
 
 double half_value(uint16_t bits);
 

@@ -59,10 +59,8 @@ void round_group_avx2(const float *values, struct rounded_group *group) {
 }
 
 // The block formats that groups_avx2.h has a kernel for.
-#define AVX2_BLOCK_FORMATS(X)                                                                                \
-    X(q4_0, Q4_0)                                                                                            \
-    X(q4_1, Q4_1)                                                                                            \
-    X(q4_2, Q4_2) X(q5_0, Q5_0) X(q5_1, Q5_1) X(q8_0, Q8_0) X(q4_k, Q4_K) X(q5_k, Q5_K) X(q6_k, Q6_K)
+#define SHORT_FORMATS(X) X(q4_0, Q4_0) X(q4_1, Q4_1) X(q4_2, Q4_2) X(q5_0, Q5_0) X(q5_1, Q5_1) X(q8_0, Q8_0)
+#define K_FORMATS(X) X(q4_k, Q4_K) X(q5_k, Q5_K) X(q6_k, Q6_K)
 
 _Static_assert(STREAMS == 4, "sum_streams adds four registers");
 
@@ -94,7 +92,8 @@ PORTABLE void sum_streams(const __m256 sums[STREAMS], float products[STREAMS]) {
             name##_add_group(rows, at, (int)(blocks - at), group, sums);                                     \
         sum_streams(sums, products);                                                                         \
     }
-AVX2_BLOCK_FORMATS(DEFINE_BLOCK_PRODUCTS)
+SHORT_FORMATS(DEFINE_BLOCK_PRODUCTS)
+K_FORMATS(DEFINE_BLOCK_PRODUCTS)
 
 #define DEFINE_FLOAT_PRODUCTS(name, NAME)                                                                    \
     static void name##_products(const void *const rows[STREAMS], const void *activations, int64_t columns,   \
@@ -118,7 +117,7 @@ AVX2_BLOCK_FORMATS(DEFINE_BLOCK_PRODUCTS)
 FLOAT_FORMATS(DEFINE_FLOAT_PRODUCTS)
 
 product_function *product_avx2(tamis_type type) {
-    static product_function *const products[] = {FLOAT_FORMATS(PRODUCT_ENTRY)
-                                                     AVX2_BLOCK_FORMATS(PRODUCT_ENTRY)};
+    static product_function *const products[] = {FLOAT_FORMATS(PRODUCT_ENTRY) SHORT_FORMATS(PRODUCT_ENTRY)
+                                                     K_FORMATS(PRODUCT_ENTRY)};
     return (size_t)type < COUNT_OF(products) && products[type] ? products[type] : product_portable(type);
 }
