@@ -1,5 +1,5 @@
 # Short names for the scripts in scripts/. docs/command-line.md describes the targets and their variables.
-.PHONY: all run test test-ptx test-sanitize lint format clean
+.PHONY: all run test test-ptx test-sanitize test-gpu-memory lint format clean
 .NOTPARALLEL:
 
 # MODEL and PROMPT reach the script through the environment, unexpanded by make or a shell.
@@ -28,6 +28,11 @@ test-ptx:
 test-sanitize:
 	@TAMIS_REQUIRE_GPU= TAMIS_PYTHON_TESTS='tests/python/test_cli*.py' \
 		scripts/test.sh build-sanitize -DTAMIS_CUDA=OFF -DTAMIS_SANITIZE=address,undefined
+
+test-gpu-memory:
+	@scripts/install-packages.sh test
+	@scripts/build.sh build -DTAMIS_TESTS=ON
+	@scripts/test-gpu-memory.sh build
 
 lint:
 	@scripts/lint.sh

@@ -39,8 +39,7 @@ bool command_tokenize(char **arguments) {
     parse_options(&syntax, arguments);
     model_check(syntax.command, &model, true);
 
-    const uint32_t flags =
-        (no_bos ? TAMIS_TOKENIZE_NO_BOS : 0) | (parse_special ? TAMIS_TOKENIZE_SPECIAL : 0);
+    const uint32_t flags = (no_bos ? TAMIS_TOKENIZE_BARE : 0) | (parse_special ? TAMIS_TOKENIZE_SPECIAL : 0);
     const tamis_context_options defaults = TAMIS_CONTEXT_OPTIONS;
     tamis_context *context = NULL;
     tamis_vocabulary *vocabulary = NULL;

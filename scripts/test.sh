@@ -10,6 +10,8 @@ python=$(scripts/python.sh references)
 
 status=0
 ctest --test-dir "$1" --output-on-failure --no-tests=error || status=1
+# CTest lists programs that were skipped, but not cases within one that passed.
+grep -h '^skipped' "$1/Testing/Temporary/LastTest.log" | sort | uniq -c
 if "$python" -c 'import pytest' 2>/dev/null; then
     TAMIS_BUILD=$1 "$python" -m pytest ${TAMIS_PYTHON_TESTS:-} || status=1
 else

@@ -43,7 +43,7 @@ typedef struct tamis_array {
 } tamis_array;
 
 #define TAMIS_ARRAY(data, type, rows, columns)                                                               \
-    { sizeof(tamis_array), (type), (void *)(data), (rows), (columns), 0 }
+    { sizeof(tamis_array), (type), (void *)(data), (int64_t)(rows), (int64_t)(columns), 0 }
 
 /* The name of a type, such as "Q4_K", or NULL if this release does not know it. */
 TAMIS_API const char *tamis_type_name(tamis_type type);

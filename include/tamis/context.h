@@ -79,7 +79,7 @@ typedef struct tamis_exec {
 } tamis_exec;
 
 #define TAMIS_EXEC(stream, workspace, workspace_bytes)                                                       \
-    { sizeof(tamis_exec), 0, (stream), (workspace), (workspace_bytes) }
+    { sizeof(tamis_exec), 0, (stream), (workspace), (size_t)(workspace_bytes) }
 
 /* Device memory for programs that do not link CUDA themselves. Operations take memory from any source.
  * An allocation is aligned to 256 bytes and uninitialised; one of 0 bytes is NULL. */

@@ -7,6 +7,8 @@
 #ifndef TAMIS_STATUS_H
 #define TAMIS_STATUS_H
 
+#include <stdint.h>
+
 #define TAMIS_VERSION_MAJOR 0
 #define TAMIS_VERSION_MINOR 1
 #define TAMIS_VERSION_PATCH 0
@@ -22,7 +24,8 @@ extern "C" {
 #endif
 
 /* Later releases may add codes: treat everything but TAMIS_OK as a failure. */
-typedef enum tamis_status {
+typedef int32_t tamis_status;
+enum {
     TAMIS_OK = 0,
     TAMIS_INVALID_ARGUMENT = 1, /* the call breaks its contract */
     TAMIS_UNSUPPORTED = 2,      /* a valid request or file that this release cannot serve */
@@ -33,7 +36,7 @@ typedef enum tamis_status {
     TAMIS_IO_ERROR = 7,         /* a file cannot be opened, read or written */
     TAMIS_BAD_FILE = 8,         /* a file is truncated, corrupt or of another kind */
     TAMIS_CANCELLED = 9         /* a progress callback asked to stop */
-} tamis_status;
+};
 
 /* A few words for a status, such as "out of memory". Never NULL. */
 TAMIS_API const char *tamis_status_name(tamis_status status);

@@ -28,7 +28,7 @@ TAMIS_API int32_t tamis_vocabulary_size(const tamis_vocabulary *vocabulary);
 TAMIS_API int32_t tamis_vocabulary_bos(const tamis_vocabulary *vocabulary);
 
 enum {
-    TAMIS_TOKENIZE_NO_BOS = 1, /* add none of the tokens that the model wants around a text */
+    TAMIS_TOKENIZE_BARE = 1,   /* add none of the tokens that the model wants around a text */
     TAMIS_TOKENIZE_SPECIAL = 2 /* text that spells a control token becomes it; never for untrusted text */
 };
 

@@ -20,6 +20,7 @@ struct gpu_limits {
     int multiprocessors;
     int shared_bytes; // the most that one block can have
     int architecture; // what the kernels were compiled for, such as 75: it may be older than the card
+    bool overlap;     // a kernel can start before the one ahead of it ends
 };
 
 struct tamis_context {
@@ -27,6 +28,10 @@ struct tamis_context {
     int device;
     struct cpu_settings cpu;
     struct gpu_limits gpu;
+    struct {
+        int (*get_current)(void **cuda_context);
+        int (*set_current)(void *cuda_context);
+    } driver;
     uint64_t memory_limit;
     uint64_t memory_allocated;
     struct allocation *allocations;

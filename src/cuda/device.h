@@ -15,9 +15,10 @@ int gpu_count(void);
 // Fills in the context's limits and names for its device, or says why that device cannot be used.
 tamis_status gpu_open(tamis_context *context);
 
-// Makes the context's device current. Pass `previous` to gpu_leave, which restores the caller's.
-tamis_status gpu_enter(tamis_context *context, int *previous);
-void gpu_leave(const tamis_context *context, int previous);
+// Makes the context's device current. Pass `previous` to gpu_leave, which restores the caller's CUDA context,
+// or its lack of one.
+tamis_status gpu_enter(tamis_context *context, void **previous);
+void gpu_leave(const tamis_context *context, void *previous);
 
 // Turns a cudaError_t into a status, and a message that says what was being done.
 tamis_status gpu_check(tamis_context *context, int code, const char *doing);

@@ -1,8 +1,10 @@
 #include "cuda/device.h"
 
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 #include <stdio.h>
 
+#include "base/sizes.h"
 #include "cuda/probe.h"
 
 int gpu_count(void) {
@@ -20,16 +22,40 @@ tamis_status gpu_check(tamis_context *context, int code, const char *doing) {
                 out_of_memory ? "; free some GPU memory, or use the CPU" : "");
 }
 
-tamis_status gpu_enter(tamis_context *context, int *previous) {
-    TRY(gpu_check(context, cudaGetDevice(previous), "selecting the device"));
-    if (*previous == context->device)
+// Through the driver, since going back with cudaSetDevice would open device 0, at a cost of hundreds of
+// megabytes, for a thread that never used it.
+tamis_status gpu_enter(tamis_context *context, void **previous) {
+    if (context->driver.get_current(previous) != 0)
+        *previous = NULL;
+    int device = -1;
+    if (*previous && cudaGetDevice(&device) == cudaSuccess && device == context->device)
         return TAMIS_OK;
     return gpu_check(context, cudaSetDevice(context->device), "selecting the device");
 }
 
-void gpu_leave(const tamis_context *context, int previous) {
-    if (previous != context->device)
-        (void)cudaSetDevice(previous);
+void gpu_leave(const tamis_context *context, void *previous) {
+    (void)context->driver.set_current(previous);
+}
+
+// The runtime has loaded the driver, and keeps it loaded.
+static tamis_status find_driver(tamis_context *context) {
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    if (driver) {
+        *(void **)&context->driver.get_current = dlsym(driver, "cuCtxGetCurrent");
+        *(void **)&context->driver.set_current = dlsym(driver, "cuCtxSetCurrent");
+        (void)dlclose(driver);
+    }
+    if (!context->driver.get_current || !context->driver.set_current)
+        return FAIL(&context->error, TAMIS_NO_DEVICE,
+                    "libcuda.so.1 cannot be used; reinstall the NVIDIA driver");
+    return TAMIS_OK;
+}
+
+// Graphs can hold overlapping launches since CUDA 12.3.
+static bool can_overlap_launches(int architecture) {
+    int driver = 0;
+    (void)cudaDriverGetVersion(&driver);
+    return architecture >= 90 && smaller(driver, CUDART_VERSION) >= 12030;
 }
 
 static tamis_status find_device(tamis_context *context) {
@@ -63,10 +89,15 @@ static tamis_status describe_current_device(tamis_context *context) {
                     "this build has no kernels for %s (sm_%d%d); build again on this machine if the card is "
                     "sm_75 or newer, or use the CPU",
                     card.name, card.major, card.minor);
+    if (code == cudaErrorUnsupportedPtxVersion)
+        return FAIL(
+            &context->error, TAMIS_NO_DEVICE,
+            "the NVIDIA driver is older than this build's CUDA toolkit; update the driver, or use the CPU");
     TRY(gpu_check(context, code, "loading the kernels"));
     context->gpu = (struct gpu_limits){.multiprocessors = card.multiProcessorCount,
                                        .shared_bytes = (int)card.sharedMemPerBlockOptin,
-                                       .architecture = compiled};
+                                       .architecture = compiled,
+                                       .overlap = can_overlap_launches(compiled)};
     (void)snprintf(context->name, sizeof context->name, "%s", card.name);
     if (compiled == running)
         (void)snprintf(context->kernels, sizeof context->kernels, "sm_%d", compiled);
@@ -77,7 +108,8 @@ static tamis_status describe_current_device(tamis_context *context) {
 
 tamis_status gpu_open(tamis_context *context) {
     TRY(find_device(context));
-    int previous;
+    TRY(find_driver(context));
+    void *previous;
     TRY(gpu_enter(context, &previous));
     const tamis_status status = describe_current_device(context);
     gpu_leave(context, previous);
@@ -85,7 +117,7 @@ tamis_status gpu_open(tamis_context *context) {
 }
 
 tamis_status gpu_allocate(tamis_context *context, size_t bytes, void **memory) {
-    int previous;
+    void *previous;
     TRY(gpu_enter(context, &previous));
     const cudaError_t code = cudaMalloc(memory, bytes);
     gpu_leave(context, previous);
@@ -93,7 +125,7 @@ tamis_status gpu_allocate(tamis_context *context, size_t bytes, void **memory) {
 }
 
 void gpu_free(tamis_context *context, void *memory) {
-    int previous;
+    void *previous;
     if (gpu_enter(context, &previous) != TAMIS_OK)
         return;
     (void)cudaFree(memory);
@@ -101,7 +133,7 @@ void gpu_free(tamis_context *context, void *memory) {
 }
 
 tamis_status gpu_copy(tamis_context *context, void *destination, const void *source, size_t bytes) {
-    int previous;
+    void *previous;
     TRY(gpu_enter(context, &previous));
     // cudaMemcpy may return before a copy to the device has landed.
     cudaError_t code = cudaMemcpy(destination, source, bytes, cudaMemcpyDefault);
@@ -112,7 +144,7 @@ tamis_status gpu_copy(tamis_context *context, void *destination, const void *sou
 }
 
 tamis_status gpu_memory(tamis_context *context, uint64_t *total, uint64_t *available) {
-    int previous;
+    void *previous;
     TRY(gpu_enter(context, &previous));
     size_t free_bytes = 0, total_bytes = 0;
     const cudaError_t code = cudaMemGetInfo(&free_bytes, &total_bytes);

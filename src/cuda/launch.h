@@ -15,6 +15,5 @@ struct launch {
 
 static inline struct launch launch_of(const struct gpu_limits *gpu, int64_t blocks, int threads,
                                       int shared_bytes) {
-    return (struct launch){(unsigned)blocks,       1, threads, shared_bytes, gpu->shared_bytes,
-                           gpu->architecture >= 90};
+    return (struct launch){(unsigned)blocks, 1, threads, shared_bytes, gpu->shared_bytes, gpu->overlap};
 }

@@ -106,12 +106,16 @@ static tamis_status set_up(struct gpu_executor *executor) {
 
 static tamis_status finish(struct executor *self) {
     struct gpu_executor *executor = (struct gpu_executor *)self;
-    return gpu_check(executor->context, cudaStreamSynchronize(executor->stream), "running the model");
+    void *previous;
+    TRY(gpu_enter(executor->context, &previous));
+    const cudaError_t code = cudaStreamSynchronize(executor->stream);
+    gpu_leave(executor->context, previous);
+    return gpu_check(executor->context, code, "running the model");
 }
 
 static tamis_status copy(struct executor *self, void *destination, const void *source, size_t bytes) {
     struct gpu_executor *executor = (struct gpu_executor *)self;
-    int previous;
+    void *previous;
     TRY(gpu_enter(executor->context, &previous));
     const cudaError_t code = cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, executor->stream);
     gpu_leave(executor->context, previous);
@@ -121,7 +125,7 @@ static tamis_status copy(struct executor *self, void *destination, const void *s
 
 static tamis_status run(struct executor *self, enum pass pass, int32_t position) {
     struct gpu_executor *executor = (struct gpu_executor *)self;
-    int previous;
+    void *previous;
     TRY(gpu_enter(executor->context, &previous));
     cudaError_t code = cudaGraphLaunch(executor->graphs[pass], executor->stream);
     if (code == cudaSuccess && (pass == PASS_SAMPLE || pass == PASS_DECODE))
@@ -133,14 +137,17 @@ static tamis_status run(struct executor *self, enum pass pass, int32_t position)
 static tamis_status await_token(struct executor *self, int32_t position, int32_t *token) {
     struct gpu_executor *executor = (struct gpu_executor *)self;
     const int report = position % GREEDY_REPORTS;
-    TRY(gpu_check(executor->context, cudaEventSynchronize(executor->sampled[report]), "running the model"));
+    void *previous;
+    TRY(gpu_enter(executor->context, &previous));
+    const cudaError_t code = cudaEventSynchronize(executor->sampled[report]);
+    gpu_leave(executor->context, previous);
     *token = executor->reports[report];
-    return TAMIS_OK;
+    return gpu_check(executor->context, code, "running the model");
 }
 
 static void destroy(struct executor *self) {
     struct gpu_executor *executor = (struct gpu_executor *)self;
-    int previous;
+    void *previous;
     if (gpu_enter(executor->context, &previous) == TAMIS_OK) {
         if (executor->stream) {
             (void)cudaStreamSynchronize(executor->stream);
@@ -165,7 +172,7 @@ tamis_status gpu_executor_create(tamis_context *context, const struct step_list 
     *made = (struct gpu_executor){
         .base = {QUEUE_DEPTH, copy, run, await_token, finish, destroy}, .context = context, .list = list};
     *executor = &made->base;
-    int previous;
+    void *previous;
     TRY(gpu_enter(context, &previous));
     const tamis_status status = set_up(made);
     gpu_leave(context, previous);

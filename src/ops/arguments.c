@@ -75,6 +75,7 @@ tamis_status exec_read(tamis_context *context, const tamis_exec *theirs, size_t 
                        void **stream, struct carver *workspace) {
     tamis_exec exec;
     TRY(versioned_read(&context->error, "exec", theirs, &exec, sizeof exec));
+    TRY(versioned_check_reserved(&context->error, "exec", exec.reserved));
     const size_t given = exec.workspace ? exec.workspace_bytes : 0;
     if (given < workspace_bytes)
         return FAIL(&context->error, TAMIS_TOO_SMALL, "the workspace has %zu bytes, but this call needs %zu",

@@ -17,7 +17,7 @@ static tamis_status encode_between(struct encoder *encoder, const char *text, si
 
 static tamis_status encode_text(struct encoder *encoder, const char *text, size_t length, uint32_t flags) {
     const tamis_vocabulary *vocabulary = encoder->vocabulary;
-    const bool framed = !(flags & TAMIS_TOKENIZE_NO_BOS);
+    const bool framed = !(flags & TAMIS_TOKENIZE_BARE);
     if (framed && vocabulary->add_bos)
         emit(encoder, vocabulary->bos);
     size_t start = 0;
@@ -42,7 +42,7 @@ static tamis_status encode_text(struct encoder *encoder, const char *text, size_
 static tamis_status read_flags(struct error *error, const tamis_tokenize_options *options, uint32_t *flags) {
     tamis_tokenize_options ours;
     TRY(versioned_read(error, "tamis_tokenize_options", options, &ours, sizeof ours));
-    if (ours.flags & ~(uint32_t)(TAMIS_TOKENIZE_NO_BOS | TAMIS_TOKENIZE_SPECIAL))
+    if (ours.flags & ~(uint32_t)(TAMIS_TOKENIZE_BARE | TAMIS_TOKENIZE_SPECIAL))
         return FAIL(error, TAMIS_UNSUPPORTED,
                     "tamis_tokenize_options: a flag is set that tamis %s lacks; upgrade the library",
                     tamis_version());

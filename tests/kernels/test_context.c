@@ -1,6 +1,7 @@
 // Contexts: their options, their memory and its limit, and what a failed one does.
 #include <string.h>
 
+#include "cuda/device.h"
 #include "support/harness.h"
 
 static tamis_device_info describe(tamis_context *context) {
@@ -156,6 +157,27 @@ static void more_than_the_device_has_is_refused(void **state) {
     tamis_free(*state, memory);
 }
 
+// Opening a CUDA context takes hundreds of megabytes, so a thread that had none must be left with none.
+static void the_callers_cuda_context_is_left_as_it_was(void **state) {
+    tamis_context *context = *state;
+    if (!context_on_gpu(context))
+        skip();
+    void *previous, *entered, *after;
+    assert_int_equal(context->driver.set_current(NULL), 0);
+    (void)describe(context);
+    assert_int_equal(context->driver.get_current(&after), 0);
+    assert_null(after);
+    if (ON_GPU(context)) {
+        assert_ok(context, gpu_enter(context, &previous));
+        assert_int_equal(context->driver.get_current(&entered), 0);
+        assert_non_null(entered);
+        (void)describe(context);
+        assert_int_equal(context->driver.get_current(&after), 0);
+        assert_ptr_equal(after, entered);
+        gpu_leave(context, previous);
+    }
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_context_describes_its_device),
@@ -167,6 +189,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(small_copies_make_the_round_trip),
         cmocka_unit_test(the_memory_limit_is_exact_and_recoverable),
         cmocka_unit_test(more_than_the_device_has_is_refused),
+        cmocka_unit_test(the_callers_cuda_context_is_left_as_it_was),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);
 }

@@ -219,9 +219,24 @@ static const struct linear_case model_cases[] = {
     {LINEAR_GATE, NORM, 64, 5, {{TAMIS_F32, 172}, {TAMIS_F32, 172}}},
     {LINEAR_ADD, 0, 14336, 1, {{TAMIS_Q6_K, 1031}}},
     {LINEAR_ADD, 0, 172, 5, {{TAMIS_F16, 64}}},
-    {LINEAR_ADD, NORM | BIAS, 1 << 18, 1, {{TAMIS_Q4_0, 3}, {TAMIS_F16, 2}}},
-    {LINEAR_GATE, NORM | BIAS, 1 << 18, 1, {{TAMIS_Q4_K, 2}, {TAMIS_Q4_K, 2}}},
+    {LINEAR_ADD, BIAS, 1 << 18, 1, {{TAMIS_Q4_0, 3}, {TAMIS_F16, 2}}},
+    {LINEAR_GATE, NORM | BIAS, 16384, 1, {{TAMIS_Q4_K, 2}, {TAMIS_Q8_0, 2}}},
 };
+
+// A GPU cuts such rows into panels, which it cannot do under a norm or a gate.
+static void a_norm_over_very_long_rows(void **state) {
+    tamis_context *context = *state;
+    const struct linear_case wide = {
+        LINEAR_GATE, NORM | BIAS, 1 << 18, 1, {{TAMIS_Q4_K, 2}, {TAMIS_Q4_K, 2}}};
+    if (ON_GPU(context)) {
+        struct fixture fixture = fixture_create(context, &wide);
+        assert_int_equal(linear_gpu(context, NULL, &fixture.step), TAMIS_UNSUPPORTED);
+        assert_contains(tamis_context_error(context), "262144 wide");
+        fixture_destroy(&fixture);
+    } else {
+        check_case(context, &wide);
+    }
+}
 
 static void steps_the_size_of_real_models(void **state) {
     for (size_t i = 0; i < COUNT_OF(model_cases); i++)
@@ -244,9 +259,8 @@ static void the_same_bits_on_any_threads(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(small_steps_of_every_format),
-        cmocka_unit_test(small_steps_of_mixed_formats),
-        cmocka_unit_test(steps_the_size_of_real_models),
+        cmocka_unit_test(small_steps_of_every_format),   cmocka_unit_test(small_steps_of_mixed_formats),
+        cmocka_unit_test(steps_the_size_of_real_models), cmocka_unit_test(a_norm_over_very_long_rows),
         cmocka_unit_test(the_same_bits_on_any_threads),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);

@@ -10,7 +10,7 @@
 
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-enum { PLAIN = TAMIS_TOKENIZE_NO_BOS, SPECIAL = TAMIS_TOKENIZE_NO_BOS | TAMIS_TOKENIZE_SPECIAL };
+enum { PLAIN = TAMIS_TOKENIZE_BARE, SPECIAL = TAMIS_TOKENIZE_BARE | TAMIS_TOKENIZE_SPECIAL };
 enum { MAX_TOKENS = 512, MEGABYTE = 1 << 20 };
 
 // A vocabulary to write. Its ids are `tokens`, then one for each byte. A token's first character gives its

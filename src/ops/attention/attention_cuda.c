@@ -17,9 +17,10 @@ static struct attention_plan plan_of(const struct gpu_limits *gpu, const struct 
         plan.position_lanes *= 2;
     // The grid is fixed in the graph, so it is made for the longest context, and spare blocks leave at once.
     const int64_t splits = smaller(gpu->multiprocessors / step->heads, step->capacity / ATTENTION_MIN_SPLIT);
-    plan.launch.blocks_y = (unsigned)larger(splits, 1);
+    plan.max_splits = (int)larger(splits, 1);
+    plan.launch.blocks_y = (unsigned)plan.max_splits;
     plan.arrivals = carve(scratch, step->heads, sizeof *plan.arrivals);
-    plan.parts = carve(scratch, (int64_t)step->heads * plan.launch.blocks_y, sizeof *plan.parts);
+    plan.parts = carve(scratch, (int64_t)step->heads * plan.max_splits, sizeof *plan.parts);
     return plan;
 }
 

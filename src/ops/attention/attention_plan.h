@@ -20,6 +20,7 @@ struct attention_part {
 struct attention_plan {
     struct launch launch;
     struct attention step;
+    int max_splits;
     int position_lanes;           // that share a cached key or value, 8 elements each; a power of two
     float score_scale;            // for a softmax in powers of two
     unsigned *arrivals;           // [heads]

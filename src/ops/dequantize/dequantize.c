@@ -54,7 +54,7 @@ tamis_status tamis_dequantize(tamis_context *context, const tamis_exec *exec, co
         const int64_t blocks =
             smaller(tiles, (int64_t)context->gpu.multiprocessors * BLOCKS_PER_MULTIPROCESSOR);
         const struct launch launch = launch_of(&context->gpu, blocks, DEQUANTIZE_THREADS, 0);
-        int previous;
+        void *previous;
         TRY(gpu_enter(context, &previous));
         const int code = dequantize_launch(&launch, stream, &from, &to);
         gpu_leave(context, previous);

@@ -1,4 +1,4 @@
-// How a linear step is laid over a GPU. See linear.cu for the kernel that the terms here describe.
+// How a linear step is laid over a GPU. See linear_step.cuh for the kernel that the terms here describe.
 #pragma once
 
 #include <stdbool.h>

@@ -80,7 +80,7 @@ tamis_status tamis_matmul(tamis_context *context, const tamis_exec *exec, const 
     if (!has_outputs(&step))
         return TAMIS_OK;
     if (ON_GPU(context)) {
-        int previous;
+        void *previous;
         TRY(gpu_enter(context, &previous));
         const tamis_status status = linear_gpu(context, stream, &step);
         gpu_leave(context, previous);
