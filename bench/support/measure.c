@@ -92,11 +92,14 @@ static void read_all(void *user, int index, void *stream) {
         must(context, gpu_check(context, code, "reading"));
         return;
     }
-    // A word of each cache line brings in all of it.
+    // A word of each cache line brings in all of it, and a core reads several streams faster than one.
+    enum { STREAMS = 4 };
+    const size_t stream_words = reading->bytes / sizeof(uint64_t) / STREAMS;
     uint64_t folded = 0;
 #pragma omp parallel for num_threads(context->cpu.threads) reduction(^ : folded)
-    for (size_t i = 0; i < reading->bytes / sizeof(uint64_t); i += 8)
-        folded ^= reading->words[i];
+    for (size_t i = 0; i < stream_words; i += 8)
+        for (size_t part = 0; part < STREAMS; part++)
+            folded ^= reading->words[part * stream_words + i];
     reading->words[0] = folded;
 }
 
