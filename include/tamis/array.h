@@ -10,7 +10,7 @@
 extern "C" {
 #endif
 
-/* Types keep their GGUF numbers and their GGUF layout in memory. */
+/* Types keep their GGUF numbers and their GGUF layout in memory. Those that GGUF lacks start at 1024. */
 typedef int32_t tamis_type;
 enum {
     TAMIS_F32 = 0,
@@ -24,15 +24,25 @@ enum {
     TAMIS_Q4_K = 12,
     TAMIS_Q5_K = 13,
     TAMIS_Q6_K = 14,
-    TAMIS_BF16 = 30
+    TAMIS_BF16 = 30,
+    /* Those above are weight types. These are only for keys, values and indices. */
+    TAMIS_I8 = 24,
+    TAMIS_I16 = 25,
+    TAMIS_I32 = 26,
+    TAMIS_I64 = 27,
+    TAMIS_F64 = 28,
+    TAMIS_U8 = 1024,
+    TAMIS_U16 = 1025,
+    TAMIS_U32 = 1026,
+    TAMIS_U64 = 1027
 };
 
 /* A view of rows in the memory of the context's device. It owns nothing.
  *
  * columns is a whole number of the type's blocks. data and row_stride are multiples of the type's
- * alignment: that of a float type is its size; that of a block type is 2 on the CPU, and on a GPU the
- * largest power of two, up to 16, that divides the size of a block. Any run of rows in a tensor that starts
- * on a multiple of 16 qualifies. */
+ * alignment: that of a float or integer type is its size; that of a block type is 2 on the CPU, and on a GPU
+ * the largest power of two, up to 16, that divides the size of a block. Any run of rows in a tensor that
+ * starts on a multiple of 16 qualifies. */
 typedef struct tamis_array {
     uint32_t struct_size;
     tamis_type type;

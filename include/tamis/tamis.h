@@ -8,7 +8,9 @@
 #include "gguf.h"
 #include "matmul.h"
 #include "model.h"
+#include "sort.h"
 #include "status.h"
+#include "topk.h"
 #include "vocabulary.h"
 
 #endif

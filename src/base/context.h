@@ -23,6 +23,17 @@ struct gpu_limits {
     bool overlap;     // a kernel can start before the one ahead of it ends
 };
 
+// Tests set these to reach, on small inputs, the kernels that a planner would not choose for them. A variant
+// that cannot take a job is passed over.
+enum sort_variant { SORT_ANY, SORT_NETWORK, SORT_BLOCK, SORT_MERGE, SORT_RADIX };
+enum select_variant { SELECT_ANY, SELECT_BLOCK, SELECT_PYRAMID, SELECT_RADIX };
+
+struct forced_variants {
+    enum sort_variant sort;
+    enum select_variant select;
+    bool small_launches; // as little work a launch as can be, and a pyramid's most levels
+};
+
 struct tamis_context {
     tamis_backend backend; // TAMIS_BACKEND_AUTO if creation failed
     int device;
@@ -32,6 +43,7 @@ struct tamis_context {
         int (*get_current)(void **cuda_context);
         int (*set_current)(void *cuda_context);
     } driver;
+    struct forced_variants forced;
     uint64_t memory_limit;
     uint64_t memory_allocated;
     struct allocation *allocations;

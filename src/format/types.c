@@ -38,13 +38,27 @@ const struct type_info *type_find(tamis_type type) {
     return NULL;
 }
 
+#define PLAIN_ROW(NAME, bytes)                                                                               \
+    { TAMIS_##NAME, #NAME, 1, bytes, NULL }
+
+const struct type_info *type_find_any(tamis_type type) {
+    static const struct type_info plain_types[] = {
+        PLAIN_ROW(I8, 1), PLAIN_ROW(I16, 2), PLAIN_ROW(I32, 4), PLAIN_ROW(I64, 8), PLAIN_ROW(F64, 8),
+        PLAIN_ROW(U8, 1), PLAIN_ROW(U16, 2), PLAIN_ROW(U32, 4), PLAIN_ROW(U64, 8),
+    };
+    for (size_t i = 0; i < COUNT_OF(plain_types); i++)
+        if (plain_types[i].type == type)
+            return &plain_types[i];
+    return type_find(type);
+}
+
 const char *tamis_type_name(tamis_type type) {
-    const struct type_info *info = type_find(type);
+    const struct type_info *info = type_find_any(type);
     return info ? info->name : NULL;
 }
 
 int64_t tamis_row_bytes(tamis_type type, int64_t columns) {
-    const struct type_info *info = type_find(type);
+    const struct type_info *info = type_find_any(type);
     int64_t bytes;
     if (!info || columns < 0 || columns % info->block_weights ||
         !checked_multiply(columns / info->block_weights, info->block_bytes, &bytes))

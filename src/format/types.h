@@ -18,8 +18,11 @@ struct type_info {
 extern const struct type_info weight_types[];
 extern const int weight_type_count;
 
-// NULL for a type that is not supported.
+// NULL for a type that is no weight type.
 const struct type_info *type_find(tamis_type type);
+
+// Also finds the types that only keys, values and indices have, which lack to_floats.
+const struct type_info *type_find_any(tamis_type type);
 
 static inline bool type_is_quantized(const struct type_info *type) {
     return type->block_weights > 1;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
+#include "format/types.h"
 #include "io/gguf_file.h"
 
 #define CORRUPT(error, format, ...)                                                                          \
@@ -221,7 +222,7 @@ static tamis_status place_tensors(const struct cursor *cursor, tamis_gguf *file,
     if (end > file->mapping.size)
         return mapping_truncated(cursor->error, &file->mapping, end);
     for (int64_t i = 0; i < file->tensor_count; i++)
-        if (tamis_type_name(file->tensors[i].type))
+        if (type_find(file->tensors[i].type))
             file->tensors[i].data = file->mapping.data + start + offsets[i];
     return TAMIS_OK;
 }

@@ -6,7 +6,7 @@
 #include "format/types.h"
 
 static int required_alignment(const tamis_context *context, tamis_type type) {
-    const struct type_info *info = type_find(type);
+    const struct type_info *info = type_find_any(type);
     if (type_is_quantized(info) && !context_on_gpu(context))
         return 2;
     return (int)smaller(info->block_bytes & -info->block_bytes, 16);
@@ -18,7 +18,7 @@ tamis_status array_read(tamis_context *context, const char *what, const tamis_ar
     if (!theirs)
         return FAIL(error, TAMIS_INVALID_ARGUMENT, "%s is NULL", what);
     TRY(versioned_read(error, what, theirs, ours, sizeof *ours));
-    const struct type_info *type = type_find(ours->type);
+    const struct type_info *type = type_find_any(ours->type);
     if (!type)
         return FAIL(error, TAMIS_UNSUPPORTED, "%s: type %d is not supported", what, ours->type);
     if (ours->rows < 0 || ours->columns < 0)
@@ -63,6 +63,75 @@ tamis_status array_expect(tamis_context *context, const char *what, const tamis_
         return FAIL(&context->error, TAMIS_INVALID_ARGUMENT,
                     "%s must be %" PRId64 " x %" PRId64 ", not %" PRId64 " x %" PRId64, what, rows, columns,
                     array->rows, array->columns);
+    return TAMIS_OK;
+}
+
+tamis_status weights_read(tamis_context *context, const tamis_array *theirs, tamis_array *ours) {
+    TRY(array_read(context, "weights", theirs, ours));
+    if (!type_find(ours->type))
+        return FAIL(&context->error, TAMIS_UNSUPPORTED, "weights of type %s are not supported",
+                    tamis_type_name(ours->type));
+    return TAMIS_OK;
+}
+
+tamis_status rows_read(const struct rows_reader *reader, const char *what, const tamis_array *theirs,
+                       tamis_array *array, struct rows *rows) {
+    TRY(array_read(reader->context, what, theirs, array));
+    const struct type_info *type = type_find_any(array->type);
+    if (type_is_quantized(type))
+        return FAIL(&reader->context->error, TAMIS_UNSUPPORTED, "%s must be floats or integers, not %s", what,
+                    type->name);
+    if (reader->with_data)
+        TRY(array_check_data(reader->context, what, array));
+    *rows = (struct rows){reader->with_data ? array->data : NULL, array->row_stride, type->block_bytes};
+    return TAMIS_OK;
+}
+
+tamis_status rows_read_like(const struct rows_reader *reader, const char *what, const tamis_array *theirs,
+                            const tamis_array *like, struct rows *rows) {
+    tamis_array array;
+    TRY(rows_read(reader, what, theirs, &array, rows));
+    return array_expect(reader->context, what, &array, like->type, like->rows, like->columns);
+}
+
+tamis_status rows_read_lengths(const struct rows_reader *reader, const tamis_array *theirs, int64_t count,
+                               struct rows *lengths) {
+    if (!theirs)
+        return TAMIS_OK;
+    tamis_array array;
+    TRY(rows_read(reader, "lengths", theirs, &array, lengths));
+    if (array.type != TAMIS_I32 && array.type != TAMIS_I64)
+        return FAIL(&reader->context->error, TAMIS_UNSUPPORTED, "lengths must be I32 or I64, not %s",
+                    tamis_type_name(array.type));
+    lengths->stride = lengths->bytes;
+    return array_expect(reader->context, "lengths", &array, array.type, 1, count);
+}
+
+tamis_status rows_check_in_place(tamis_context *context, const char *what, const struct rows *input,
+                                 const struct rows *output) {
+    if (input->data && input->data == output->data && input->stride != output->stride)
+        return FAIL(&context->error, TAMIS_INVALID_ARGUMENT,
+                    "%s has the data of its input, but another row_stride", what);
+    return TAMIS_OK;
+}
+
+tamis_status indices_check(tamis_context *context, const tamis_array *indices, int64_t columns) {
+    const tamis_type type = indices->type;
+    if (type != TAMIS_I32 && type != TAMIS_U32 && type != TAMIS_I64 && type != TAMIS_U64)
+        return FAIL(&context->error, TAMIS_UNSUPPORTED, "indices must be I32, U32, I64 or U64, not %s",
+                    tamis_type_name(type));
+    // All ones is no column.
+    if (columns > (type == TAMIS_I32 ? INT32_MAX + 1LL : type == TAMIS_U32 ? UINT32_MAX : INT64_MAX))
+        return FAIL(&context->error, TAMIS_INVALID_ARGUMENT,
+                    "%s indices cannot number %" PRId64 " columns; use I64", tamis_type_name(type), columns);
+    return TAMIS_OK;
+}
+
+tamis_status flags_check(tamis_context *context, const char *what, uint32_t flags, uint32_t known) {
+    if (flags & ~known)
+        return FAIL(&context->error, TAMIS_UNSUPPORTED,
+                    "%s: tamis %s lacks the flags 0x%x; upgrade the library", what, tamis_version(),
+                    flags & ~known);
     return TAMIS_OK;
 }
 

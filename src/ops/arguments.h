@@ -6,6 +6,7 @@
 
 #include "base/context.h"
 #include "base/sizes.h"
+#include "ops/rows.h"
 #include "tamis/array.h"
 
 // Checks an array's type and shape, and copies it with its row_stride filled in. Its data is not looked at.
@@ -17,6 +18,35 @@ tamis_status array_check_data(tamis_context *context, const char *what, const ta
 
 tamis_status array_expect(tamis_context *context, const char *what, const tamis_array *array, tamis_type type,
                           int64_t rows, int64_t columns);
+
+// array_read, for an array that must be of a weight type.
+tamis_status weights_read(tamis_context *context, const tamis_array *theirs, tamis_array *ours);
+
+// Reads arrays of floats or integers. A workspace query reads them without their data.
+struct rows_reader {
+    tamis_context *context;
+    bool with_data;
+};
+
+tamis_status rows_read(const struct rows_reader *reader, const char *what, const tamis_array *theirs,
+                       tamis_array *array, struct rows *rows);
+
+// For an array that must have the type and shape of another.
+tamis_status rows_read_like(const struct rows_reader *reader, const char *what, const tamis_array *theirs,
+                            const tamis_array *like, struct rows *rows);
+
+// For the lengths of `count` ragged rows. NULL leaves *lengths as it was.
+tamis_status rows_read_lengths(const struct rows_reader *reader, const tamis_array *theirs, int64_t count,
+                               struct rows *lengths);
+
+// That an output which starts where its input does is that very array.
+tamis_status rows_check_in_place(tamis_context *context, const char *what, const struct rows *input,
+                                 const struct rows *output);
+
+// That indices are of an index type, wide enough for so many columns.
+tamis_status indices_check(tamis_context *context, const tamis_array *indices, int64_t columns);
+
+tamis_status flags_check(tamis_context *context, const char *what, uint32_t flags, uint32_t known);
 
 // What a workspace query answers for parts that a carver has measured: room to align them too.
 size_t workspace_bytes_for(const struct carver *measured);

@@ -39,7 +39,7 @@ tamis_status tamis_dequantize(tamis_context *context, const tamis_exec *exec, co
     tamis_dequantize_options known;
     TRY(versioned_read(&context->error, "dequantize options", options, &known, sizeof known));
     tamis_array from, to;
-    TRY(array_read(context, "weights", weights, &from));
+    TRY(weights_read(context, weights, &from));
     TRY(array_read(context, "output", output, &to));
     TRY(array_expect(context, "output", &to, TAMIS_F32, from.rows, from.columns));
     TRY(array_check_data(context, "weights", &from));

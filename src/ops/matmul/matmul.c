@@ -17,7 +17,7 @@ static tamis_status read_operands(tamis_context *context, const tamis_array *wei
     TRY(context_check(context));
     tamis_matmul_options known;
     TRY(versioned_read(&context->error, "matmul options", options, &known, sizeof known));
-    TRY(array_read(context, "weights", weights, &ours->weights));
+    TRY(weights_read(context, weights, &ours->weights));
     TRY(array_read(context, "input", input, &ours->input));
     TRY(array_read(context, "output", output, &ours->output));
     TRY(array_expect(context, "input", &ours->input, TAMIS_F32, ours->input.rows, ours->weights.columns));

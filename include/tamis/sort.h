@@ -1,0 +1,69 @@
+/* Sorting along rows.
+ *
+ * Keys are of any float or integer type. Every sort is stable, descending ones too. -0 equals +0. Every NaN,
+ * of either sign, is larger than +inf and equal to every other NaN. Keys come out with their bits unchanged,
+ * and every device gives the same result every time.
+ *
+ * An output has the shape of the keys. It may be the very array that it is the sorted form of, with the same
+ * data and stride, and otherwise overlaps no other array. Arrays may be empty. */
+#ifndef TAMIS_SORT_H
+#define TAMIS_SORT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "array.h"
+#include "context.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { TAMIS_SORT_DESCENDING = 1 };
+
+typedef struct tamis_sort_options {
+    uint32_t struct_size;
+    uint32_t flags; /* TAMIS_SORT_ bits */
+    /* For ragged rows, 1 x rows of I32 or I64 on the device: only so many of each row's first keys are
+     * sorted. A length below 0 counts as 0, and one above the columns as all of them. Behind them, keys and
+     * values are copied as they are, and indices are -1. */
+    const tamis_array *lengths;
+} tamis_sort_options;
+
+#define TAMIS_SORT_OPTIONS                                                                                   \
+    { sizeof(tamis_sort_options), 0, NULL }
+
+TAMIS_API tamis_status tamis_sort(tamis_context *context, const tamis_exec *exec, const tamis_array *keys,
+                                  const tamis_array *sorted_keys, const tamis_sort_options *options);
+
+/* indices[r][i] is the column of the key that comes i-th in row r. They are I32, U32, I64 or U64, wide enough
+ * for the last column; -1 is all ones. sorted_keys may be NULL. */
+TAMIS_API tamis_status tamis_argsort(tamis_context *context, const tamis_exec *exec, const tamis_array *keys,
+                                     const tamis_array *indices, const tamis_array *sorted_keys,
+                                     const tamis_sort_options *options);
+
+/* Each value moves with its key. Values are of any type of 4 or 8 bytes. */
+TAMIS_API tamis_status tamis_sort_pairs(tamis_context *context, const tamis_exec *exec,
+                                        const tamis_array *keys, const tamis_array *values,
+                                        const tamis_array *sorted_keys, const tamis_array *sorted_values,
+                                        const tamis_sort_options *options);
+
+/* The workspace for a call with arrays of these shapes and types, and these options. Their data may be NULL.
+ * It is at most one copy of the keys and values, or for an argsort two of the keys and one of the indices,
+ * plus a tenth of that and 1 MiB. */
+TAMIS_API tamis_status tamis_sort_workspace(tamis_context *context, const tamis_array *keys,
+                                            const tamis_array *sorted_keys, const tamis_sort_options *options,
+                                            size_t *bytes);
+TAMIS_API tamis_status tamis_argsort_workspace(tamis_context *context, const tamis_array *keys,
+                                               const tamis_array *indices, const tamis_array *sorted_keys,
+                                               const tamis_sort_options *options, size_t *bytes);
+TAMIS_API tamis_status tamis_sort_pairs_workspace(tamis_context *context, const tamis_array *keys,
+                                                  const tamis_array *values, const tamis_array *sorted_keys,
+                                                  const tamis_array *sorted_values,
+                                                  const tamis_sort_options *options, size_t *bytes);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,29 @@
+// Selecting the first k keys of each row's order. They come out in the order of their columns, so that a
+// stable sort of them is all that a sorted top-k adds.
+#pragma once
+
+#include <stddef.h>
+
+#include "base/context.h"
+#include "format/keys.h"
+#include "ops/rows.h"
+
+// rows and k are at least 1. A row of fewer than k keys ends in indices of all ones and values of 0.
+struct select_job {
+    int64_t rows, columns, k;
+    struct key_order order;
+    struct rows lengths;
+    struct rows keys;
+    struct rows input_indices; // or absent, to report columns
+    struct rows indices;
+    struct rows values; // or absent
+};
+
+// The scratch is aligned to CARVE_ALIGNMENT and may hold anything. Its size depends only on shapes and
+// widths.
+size_t select_cpu_scratch_bytes(const struct cpu_settings *cpu, const struct select_job *job);
+void select_cpu(const struct cpu_settings *cpu, const struct select_job *job, void *scratch);
+
+// The context's device must be current.
+size_t select_gpu_scratch_bytes(const tamis_context *context, const struct select_job *job);
+tamis_status select_gpu(tamis_context *context, void *stream, const struct select_job *job, void *scratch);
