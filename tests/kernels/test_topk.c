@@ -1,0 +1,205 @@
+// Top-k against the reference: every type, kind of data and option, and each side of every threshold.
+#include <math.h>
+
+#include "support/orderings.h"
+
+// The longest row that the forced variant is worth testing on. Past it, another one takes the job.
+static int64_t longest_row(const tamis_context *context) {
+    return context->forced.select == SELECT_BLOCK ? 32769 : INT64_MAX;
+}
+
+// A row that gives the forced variant several blocks or levels, with a partial last one.
+static int64_t typical_row(const tamis_context *context, uint64_t *state) {
+    static const int64_t lengths[] = {101, 1501, 20011};
+    const int64_t any = lengths[random_below(COUNT_OF(lengths), state)];
+    return context->forced.select == SELECT_ANY     ? any
+           : context->forced.select == SELECT_BLOCK ? smaller(any, 1501)
+                                                    : 20011;
+}
+
+// Each k, with random options.
+static void check_counts(tamis_context *context, struct recipe recipe, const int64_t *counts, size_t count,
+                         uint64_t *state) {
+    struct inputs inputs = random_inputs(context, recipe, state);
+    for (size_t i = 0; i < count; i++)
+        check_call(&inputs, random_request(CALL_TOPK, counts[i], state));
+    inputs_destroy(&inputs);
+}
+
+static void small_selections(tamis_context *context) {
+    static const enum data_kind kinds[] = {DATA_FEW_VALUED, DATA_NAN_LADEN, DATA_NORMAL, DATA_NARROW};
+    uint64_t state = 1;
+    for (int i = 0; i < 4; i++) {
+        struct recipe recipe = random_recipe(1 << i, i == 1 ? 4 : 2, typical_row(context, &state), &state);
+        recipe.kind = kinds[i];
+        recipe.length_bytes = i == 1 ? 4 : 0;
+        const int64_t counts[] = {1, 40, recipe.columns / 3};
+        check_counts(context, recipe, counts, COUNT_OF(counts), &state);
+    }
+}
+
+static void types_and_data(tamis_context *context) {
+    uint64_t state = 2;
+    for (int type = 0; type < KEY_TYPES; type++)
+        for (enum data_kind kind = 0; kind < DATA_GIVEN; kind++)
+            for (int descending = 0; descending < 2; descending++) {
+                const struct recipe recipe = {key_types[type], 1, typical_row(context, &state), kind,
+                                              descending,      0};
+                const int64_t counts[] = {random_size(64, &state), 1 + random_below(recipe.columns, &state)};
+                check_counts(context, recipe, counts, COUNT_OF(counts), &state);
+            }
+}
+
+static void options(tamis_context *context) {
+    uint64_t state = 3;
+    for (int i = 0; i < 4; i++) {
+        struct recipe recipe = {
+            i & 1 ? TAMIS_F64 : TAMIS_F16, 4, typical_row(context, &state), DATA_NORMAL, i % 3, i / 2 * 4};
+        struct inputs inputs =
+            inputs_create(context, sample_of(recipe), i % 3 ? LAYOUT_PADDED : LAYOUT_EXACT);
+        for (int bits = 0; bits < 32; bits++)
+            check_call(&inputs, (struct request){.operation = CALL_TOPK,
+                                                 .payload = index_types[bits & 3],
+                                                 .k = 50,
+                                                 .without_keys = bits & 4,
+                                                 .unsorted = bits & 8,
+                                                 .input_indices = bits & 16});
+        inputs_destroy(&inputs);
+    }
+}
+
+// Sixteen rows have every edge of a length, and so some are shorter than k.
+static void ragged_rows(tamis_context *context) {
+    static const int64_t lengths[] = {0, 1, 100, 700, 5000, 40000};
+    uint64_t state = 4;
+    for (size_t i = 0; i < COUNT_OF(lengths) && lengths[i] <= longest_row(context); i++)
+        for (int bytes = 4; bytes <= 8; bytes *= 2) {
+            struct recipe recipe = random_recipe(bytes >> i % 2 * 2, 16, lengths[i], &state);
+            recipe.length_bytes = bytes;
+            const int64_t counts[] = {1, 20, 300, lengths[i] / 2, lengths[i] + 1};
+            check_counts(context, recipe, counts, COUNT_OF(counts), &state);
+        }
+}
+
+static void row_thresholds(tamis_context *context) {
+    static const int64_t thresholds[] = {0, 2, 32, 128, 1024, 4096, 16384, 32768};
+    for (size_t i = 0; i < COUNT_OF(thresholds); i++)
+        for (int64_t columns = thresholds[i]; columns <= thresholds[i] + 1; columns++)
+            for (int key_bytes = 1; key_bytes <= 8; key_bytes *= 2) {
+                uint64_t state = (uint64_t)(columns * 16 + key_bytes);
+                const struct recipe recipe = random_recipe(key_bytes,
+                                                           columns <= 129    ? 11
+                                                           : columns <= 4097 ? 4
+                                                                             : 1,
+                                                           columns, &state);
+                const int64_t counts[] = {1, 7, columns / 2, larger(columns - 1, 0), columns, columns + 3};
+                check_counts(context, recipe, counts, COUNT_OF(counts), &state);
+            }
+}
+
+static void k_thresholds(tamis_context *context) {
+    static const int64_t counts[] = {2, 32, 33, 1024, 1025, 2048, 2049, 4096, 4097};
+    static const int64_t lengths[] = {9001, 50257, 262147};
+    uint64_t state = 5;
+    for (size_t i = 0; i < COUNT_OF(lengths) && lengths[i] <= longest_row(context); i++)
+        for (int key_bytes = 1; key_bytes <= 8; key_bytes *= 2)
+            check_counts(context, random_recipe(key_bytes, i < 2 ? 2 : 1, lengths[i], &state), counts,
+                         COUNT_OF(counts), &state);
+}
+
+// Pyramids of two and three levels, with groups of every size and a partial last one.
+static void long_rows(tamis_context *context) {
+    static const int64_t counts[] = {1, 8, 50, 256, 1024, 2048, 4096, 10000, 150001};
+    static const struct recipe recipes[] = {
+        {TAMIS_F32, 1, (1 << 22) + 5, DATA_NORMAL, true, 0},
+        {TAMIS_BF16, 1, 1 << 21, DATA_NORMAL, true, 0},
+        {TAMIS_U8, 1, (1 << 21) - 1, DATA_RANDOM_BITS, false, 0},
+        {TAMIS_I64, 1, (1 << 20) + 257, DATA_SORTED, true, 0},
+        {TAMIS_F32, 3, (1 << 20) + 1, DATA_NARROW, false, 8},
+    };
+    uint64_t state = 6;
+    for (size_t i = 0; i < COUNT_OF(recipes); i++)
+        check_counts(context, recipes[i], counts, COUNT_OF(counts), &state);
+}
+
+// Whether candidates fit a radix select's buffers, and in which pass, depends on the data.
+static void long_rows_of_every_kind(tamis_context *context) {
+    static const int64_t counts[] = {50, 700, 5000, 100000};
+    uint64_t state = 7;
+    for (enum data_kind kind = 0; kind < DATA_GIVEN; kind++)
+        for (int wide = 0; wide < 2; wide++) {
+            const struct recipe recipe = {
+                wide ? TAMIS_F64 : TAMIS_F32, 1, 200003, kind, (kind + wide) % 2, 0};
+            check_counts(context, recipe, counts, COUNT_OF(counts), &state);
+        }
+}
+
+static void random_shapes(tamis_context *context) {
+    for (int i = 0; i < 60; i++) {
+        uint64_t state = 100 + (uint64_t)i;
+        const int64_t columns = random_size(smaller(longest_row(context), 200000), &state);
+        const int64_t rows =
+            random_size(smaller(200000 / columns, context->forced.small_launches ? 20 : 1000), &state);
+        const int64_t counts[] = {random_size(columns, &state), random_size(2 * columns, &state)};
+        check_counts(context, random_recipe(1 << i % 4, rows, columns, &state), counts, COUNT_OF(counts),
+                     &state);
+    }
+}
+
+// The chosen entries are sorted in place, and where k is beyond the row, only the first of them.
+static void sorting_the_chosen(tamis_context *context) {
+    static const int64_t lengths[] = {200, 3000, 26000};
+    uint64_t state = 8;
+    for (size_t i = 0; i < COUNT_OF(lengths); i++)
+        for (int ragged = 0; ragged < 2; ragged++) {
+            struct recipe recipe = random_recipe(ragged ? 8 : 4, 4, lengths[i], &state);
+            recipe.length_bytes = 4 * ragged;
+            struct inputs inputs = random_inputs(context, recipe, &state);
+            for (int beyond = 0; beyond < 2; beyond++) {
+                struct request request =
+                    random_request(CALL_TOPK, beyond ? lengths[i] + 5 : lengths[i] / 2, &state);
+                request.unsorted = false;
+                check_call(&inputs, request);
+            }
+            inputs_destroy(&inputs);
+        }
+}
+
+static void check_largest(tamis_context *context, int64_t columns, const float *keys, const int64_t *length,
+                          int64_t k, const int32_t *order) {
+    const struct recipe recipe = {.type = TAMIS_F32, .rows = 1, .columns = columns, .descending = true};
+    check_known(context, sample_from(recipe, keys, length), (struct request){.operation = CALL_TOPK, .k = k},
+                order);
+}
+
+// Inputs on which other libraries failed.
+static void known_answers(tamis_context *context) {
+    check_largest(context, 5, (float[]){0.5F, -INFINITY, -INFINITY, -INFINITY, -INFINITY}, NULL, 3,
+                  (int32_t[]){0, 1, 2});
+    check_largest(context, 1, (float[]){7}, NULL, 2, (int32_t[]){0, -1});
+    check_largest(context, 3, (float[]){7, 8, 9}, &(int64_t){1}, 2, (int32_t[]){0, -1});
+    check_largest(context, 6, (float[]){3, 2, 3, 2, 1, 1}, NULL, 3, (int32_t[]){0, 2, 1});
+    check_largest(context, 5, (float[]){-0.0F, INFINITY, 0.0F, -NAN, NAN}, NULL, 4, (int32_t[]){3, 4, 1, 0});
+}
+
+#define CASES(X)                                                                                             \
+    SELECT_VARIANTS(X, small_selections)                                                                     \
+    SELECT_VARIANTS(X, known_answers)                                                                        \
+    SELECT_VARIANTS(X, types_and_data)                                                                       \
+    SELECT_VARIANTS(X, options)                                                                              \
+    SELECT_VARIANTS(X, ragged_rows)                                                                          \
+    SELECT_VARIANTS(X, row_thresholds)                                                                       \
+    SELECT_VARIANTS(X, k_thresholds)                                                                         \
+    SELECT_VARIANTS(X, random_shapes)                                                                        \
+    NO_VARIANT(X, long_rows)                                                                                 \
+    LONG_SELECT_VARIANTS(X, long_rows)                                                                       \
+    NO_VARIANT(X, long_rows_of_every_kind)                                                                   \
+    LONG_SELECT_VARIANTS(X, long_rows_of_every_kind)                                                         \
+    SORT_VARIANTS(X, sorting_the_chosen)
+
+CASES(DEFINE_CASE)
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {CASES(LIST_CASE)};
+    return RUN_ON_BACKENDS(argc, argv, tests);
+}
