@@ -87,14 +87,63 @@ tamis_status atomic_file_create(struct error *error, const char *destination, st
     return TAMIS_OK;
 }
 
+static const char *name_of(const struct atomic_file *file) {
+    const char *slash = strrchr(file->destination, '/');
+    return slash ? slash + 1 : file->destination;
+}
+
+bool atomic_files_collide(const struct atomic_file *first, const struct atomic_file *second) {
+    char folder[PATH_MAX];
+    struct stat one, other;
+    return strcmp(name_of(first), name_of(second)) == 0 && stat(folder_of(first, folder), &one) == 0 &&
+           stat(folder_of(second, folder), &other) == 0 && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
+}
+
+// The steps that need room on the disk. Like the two below, it sets errno on failure.
+static bool complete(struct atomic_file *file) {
+    return fsync(file->descriptor) == 0 && (*file->temporary || name_temporary(file));
+}
+
+static bool publish(struct atomic_file *file) {
+    if (rename(file->temporary, file->destination) != 0)
+        return false;
+    *file->temporary = '\0';
+    return true;
+}
+
+// Publishes the file, but keeps what it replaces under the temporary name.
+static bool exchange(const struct atomic_file *file) {
+    return renameat2(AT_FDCWD, file->temporary, AT_FDCWD, file->destination, RENAME_EXCHANGE) == 0;
+}
+
 tamis_status atomic_file_commit(struct error *error, struct atomic_file *file) {
-    tamis_status status = TAMIS_OK;
-    if (fsync(file->descriptor) == 0 && (*file->temporary || name_temporary(file)) &&
-        rename(file->temporary, file->destination) == 0)
-        *file->temporary = '\0';
-    else
-        status = cannot_write(error);
+    const tamis_status status = complete(file) && publish(file) ? TAMIS_OK : cannot_write(error);
     atomic_file_discard(file);
+    return status;
+}
+
+static tamis_status publish_both(struct error *error, struct atomic_file *first, struct atomic_file *second) {
+    struct stat old;
+    const bool replaces = lstat(first->destination, &old) == 0;
+    const bool exchanged = replaces && !S_ISDIR(old.st_mode) && exchange(first);
+    if (!exchanged && !publish(first))
+        return cannot_write(error);
+    if (publish(second))
+        return TAMIS_OK;
+    const tamis_status status = cannot_write(error);
+    if (exchanged)
+        (void)exchange(first);
+    else if (!replaces)
+        (void)unlink(first->destination);
+    return status;
+}
+
+tamis_status atomic_files_commit(struct error *error, struct atomic_file *first, struct atomic_file *second) {
+    const tamis_status status =
+        complete(first) && complete(second) ? publish_both(error, first, second) : cannot_write(error);
+    atomic_file_discard(first);
+    atomic_file_discard(second);
     return status;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <limits.h>
+#include <stdbool.h>
 
 #include "base/error.h"
 
@@ -15,6 +16,13 @@ struct atomic_file {
 // A destination that is a symbolic link to a file has that file replaced. Errors do not name the path.
 tamis_status atomic_file_create(struct error *error, const char *destination, struct atomic_file *file);
 
-// Each of these two ends the file's life, whatever comes of it.
+// Whether the destinations are one name in one folder.
+bool atomic_files_collide(const struct atomic_file *first, const struct atomic_file *second);
+
+// Each of these ends the file's life, whatever comes of it. Discarding it after that does nothing.
 tamis_status atomic_file_commit(struct error *error, struct atomic_file *file);
 void atomic_file_discard(struct atomic_file *file);
+
+// Commits both files or neither. Only where the file system cannot exchange two names, and the second file's
+// very last step fails, does a first file that replaced another stay.
+tamis_status atomic_files_commit(struct error *error, struct atomic_file *first, struct atomic_file *second);

@@ -42,13 +42,13 @@ tamis_status mapping_open_descriptor(struct error *error, int descriptor, struct
     if (!S_ISREG(about.st_mode))
         return FAIL(error, TAMIS_BAD_FILE, "this is a pipe or a device; save the data to a file first");
     if (about.st_size == 0)
-        return FAIL(error, TAMIS_BAD_FILE, "the file is empty; download it again");
+        return FAIL(error, TAMIS_BAD_FILE, "the file is empty; download or save it again");
 
     const void *data = mmap(NULL, (size_t)about.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
     if (data == MAP_FAILED && errno == ENOMEM)
         return FAIL(error, TAMIS_OUT_OF_MEMORY,
                     "too little memory to map its %" PRId64
-                    " bytes; raise `ulimit -v`, or use a smaller model",
+                    " bytes; raise `ulimit -v`, or use a smaller file",
                     (int64_t)about.st_size);
     if (data == MAP_FAILED)
         return FAIL(error, TAMIS_IO_ERROR, "cannot map it: %s; copy it to a local disk", strerror(errno));

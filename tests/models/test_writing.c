@@ -1,6 +1,7 @@
 // The GGUF writer, and the atomic file that it usually writes to.
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -134,6 +135,47 @@ static void a_failed_commit_leaves_nothing(void **state) {
     assert_int_equal(scratch_count(), 1);
 }
 
+// A folder that takes the second name at the last moment makes its rename fail.
+static tamis_status commit_two(bool obstructed) {
+    struct atomic_file first, second;
+    begin_replacing("first", &first);
+    begin_replacing("second", &second);
+    assert_true(!obstructed || mkdir(scratch_path("second"), 0700) == 0);
+    const tamis_status status = atomic_files_commit(&(struct error){0}, &first, &second);
+    assert_true(!obstructed || rmdir(scratch_path("second")) == 0);
+    return status;
+}
+
+static bool can_exchange_names(void) {
+    const char *one = scratch_write_text("one", ""), *other = scratch_write_text("other", "");
+    const bool can = renameat2(AT_FDCWD, one, AT_FDCWD, other, RENAME_EXCHANGE) == 0;
+    assert_true(unlink(one) == 0 && unlink(other) == 0);
+    return can;
+}
+
+static void two_files_appear_together_or_not_at_all(void **state) {
+    (void)state;
+    assert_int_equal(commit_two(true), TAMIS_IO_ERROR);
+    assert_int_equal(scratch_count(), 0);
+    scratch_write_text("first", "old");
+    assert_int_equal(commit_two(false), TAMIS_OK);
+    assert_holds("first", "new");
+    assert_holds("second", "new");
+    assert_int_equal(scratch_count(), 2);
+}
+
+static void a_failed_second_file_brings_the_old_first_back(void **state) {
+    (void)state;
+    if (!can_exchange_names()) {
+        print_message("skipped: this file system cannot exchange two names\n");
+        skip();
+    }
+    scratch_write_text("first", "old");
+    assert_int_equal(commit_two(true), TAMIS_IO_ERROR);
+    assert_holds("first", "old");
+    assert_int_equal(scratch_count(), 1);
+}
+
 static void a_kill_leaves_nothing(void **state) {
     (void)state;
     const int probe = open(scratch_folder(), O_WRONLY | O_TMPFILE, 0600);
@@ -184,6 +226,8 @@ int main(void) {
         scratch_test(a_file_changes_only_when_it_is_committed),
         scratch_test(a_link_has_its_target_replaced),
         scratch_test(a_failed_commit_leaves_nothing),
+        scratch_test(two_files_appear_together_or_not_at_all),
+        scratch_test(a_failed_second_file_brings_the_old_first_back),
         scratch_test(a_kill_leaves_nothing),
         scratch_test(a_bad_destination_is_refused_at_once),
     };
