@@ -10,6 +10,7 @@
 #include "input.h"
 #include "interrupt.h"
 #include "model.h"
+#include "numbers.h"
 
 #define ONLY_GREEDY "only greedy decoding exists so far, which is --temp 0"
 
@@ -98,10 +99,6 @@ static bool tokenize_prompt(struct run *run) {
         return true;
     run->prompt.ids[run->prompt.count++] = tamis_vocabulary_bos(run->vocabulary);
     return run->prompt.ids[0] >= 0 || FAIL("this model has no token to begin a text; give a prompt with -p");
-}
-
-static int64_t smaller(int64_t a, int64_t b) {
-    return a < b ? a : b;
 }
 
 static int64_t choose_capacity(const struct run *run) {

@@ -3,8 +3,11 @@
 
 #include <stdbool.h>
 
+bool command_argsort(char **arguments);
 bool command_bench(char **arguments);
 bool command_info(char **arguments);
 bool command_quantize(char **arguments);
 bool command_run(char **arguments);
+bool command_sort(char **arguments);
 bool command_tokenize(char **arguments);
+bool command_topk(char **arguments);

@@ -18,11 +18,15 @@ static const struct command {
     {"quantize", command_quantize, "convert a Hugging Face folder or a GGUF file to a GGUF file"},
     {"tokenize", command_tokenize, "turn standard input into token ids"},
     {"info", command_info, "describe the devices, and a model"},
+    {"sort", command_sort, "sort a .npy array along its last axis"},
+    {"argsort", command_argsort, "write the indices that sort a .npy array"},
+    {"topk", command_topk, "find the largest or smallest elements in each row of a .npy array"},
     {NULL, NULL, NULL},
 };
 
 static void print_help(void) {
-    printf("usage: tamis COMMAND [OPTIONS]\n\nRuns quantized language models on a GPU or the CPU.\n\n");
+    printf("usage: tamis COMMAND [OPTIONS]\n\nRuns quantized language models, and sorts arrays, on a GPU or "
+           "the CPU.\n\n");
     for (const struct command *command = commands; command->name; command++)
         printf("  %-10s %s\n", command->name, command->summary);
     printf("\nEvery command takes --help, and tamis --version prints the version. To start:\n"

@@ -109,7 +109,7 @@ void parse_options(const struct syntax *syntax, char **arguments) {
     size_t next_operand = 0;
     bool only_operands = false;
     while (*arguments) {
-        if (only_operands || arguments[0][0] != '-') {
+        if (only_operands || arguments[0][0] != '-' || strcmp(*arguments, "-") == 0) {
             next_operand = take_operand(syntax, next_operand, *arguments++);
         } else if (strcmp(*arguments, "--") == 0) {
             only_operands = true;

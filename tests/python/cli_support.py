@@ -111,6 +111,12 @@ def write_folder(folder, files):
     return folder
 
 
+def npy_bytes(header, data, alignment=64):
+    """A version 1 .npy file with any text for its header."""
+    text = header.encode() + b" " * (-(len(header) + 11) % alignment) + b"\n"
+    return b"\x93NUMPY\1\0" + struct.pack("<H", len(text)) + text + data
+
+
 def files_under(folder):
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
 

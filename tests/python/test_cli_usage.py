@@ -5,7 +5,7 @@ import re
 import pytest
 from cli_support import assert_error, output_of
 
-COMMANDS = ["run", "bench", "quantize", "tokenize", "info"]
+COMMANDS = ["run", "bench", "quantize", "tokenize", "info", "sort", "argsort", "topk"]
 
 
 def test_version(tamis):
@@ -57,6 +57,15 @@ def test_help(tamis, command):
         ("quantize a b Q9_9", "Q8_0"),
         ("tokenize", "name a model"),
         ("info a b", "too many"),
+        ("sort -o b", "file to read"),
+        ("sort a", "-o"),
+        ("sort a b", "too many"),
+        ("argsort a --descending", "-o"),
+        ("argsort a -o b --device tpu", "tpu"),
+        ("topk a -o b", "-k"),
+        ("topk a -o b -k -1", "from 0"),
+        ("topk a -k 1 --values b", "-o"),
+        ("topk a -k 1 -o b --descending", "--descending"),
     ],
 )
 def test_wrong_usage(tamis, arguments, cause):

@@ -1,0 +1,182 @@
+#include "batches.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "device.h"
+#include "interrupt.h"
+#include "numbers.h"
+
+enum {
+    BATCH_BYTES = 64 << 20,  // of input and results: enough to fill a device, and Ctrl-C is soon heard
+    STAGING_BYTES = 8 << 20, // between a file and a GPU, so that the host never holds a long row
+    PART_ALIGNMENT = 256,    // that of tamis_allocate
+};
+
+// Offsets into one allocation, which starts with the input's part.
+struct layout {
+    int64_t rows;
+    size_t results[MAX_RESULTS];
+    size_t workspace;
+    size_t end;
+};
+
+struct runner {
+    tamis_context *context;
+    const struct row_job *job;
+    bool on_gpu;
+    bool reads_mapping; // the operation takes its input straight from the file
+    struct layout layout;
+    uint8_t *memory;
+    void *staging;
+};
+
+static int64_t row_bytes(const struct npy_header *header) {
+    return header->columns * header->element.bytes;
+}
+
+static size_t part_bytes(const struct npy_header *header, int64_t rows) {
+    return (rows * row_bytes(header) + PART_ALIGNMENT - 1) / PART_ALIGNMENT * PART_ALIGNMENT;
+}
+
+static tamis_array rows_of(const struct npy_header *header, int64_t rows) {
+    return (tamis_array)TAMIS_ARRAY(NULL, header->element.type, rows, header->columns);
+}
+
+static struct batch batch_of(const struct row_job *job, int64_t rows) {
+    struct batch batch = {.input = rows_of(&job->input.header, rows), .result_count = job->result_count};
+    for (int i = 0; i < job->result_count; i++)
+        batch.results[i] = rows_of(&job->results[i].header, rows);
+    return batch;
+}
+
+static bool measure(const struct runner *runner, int64_t rows, size_t *bytes) {
+    const struct row_job *job = runner->job;
+    const struct batch batch = batch_of(job, rows);
+    return succeeded(runner->context, job->operation->measure(runner->context, &batch, job->options, bytes));
+}
+
+static bool lay_out(struct runner *runner, int64_t rows) {
+    const struct row_job *job = runner->job;
+    // The last batch has fewer rows, for which another kernel may be chosen that needs more.
+    size_t full_workspace, last_workspace;
+    if (!measure(runner, rows, &full_workspace) ||
+        !measure(runner, job->input.header.rows % rows, &last_workspace))
+        return false;
+    size_t used =
+        runner->reads_mapping || job->operation->in_place ? 0 : part_bytes(&job->input.header, rows);
+    for (int i = 0; i < job->result_count; i++) {
+        runner->layout.results[i] = used;
+        used += part_bytes(&job->results[i].header, rows);
+    }
+    runner->layout.rows = rows;
+    runner->layout.workspace = used;
+    runner->layout.end = used + (full_workspace > last_workspace ? full_workspace : last_workspace);
+    return true;
+}
+
+static int64_t preferred_rows(const struct row_job *job) {
+    int64_t bytes = row_bytes(&job->input.header);
+    for (int i = 0; i < job->result_count; i++)
+        bytes += row_bytes(&job->results[i].header);
+    return smaller(job->input.header.rows, larger(1, BATCH_BYTES / bytes));
+}
+
+static bool refuse_row(const struct runner *runner) {
+    const struct npy_input *input = &runner->job->input;
+    return FAIL("%s: one row of %" PRId64 " elements needs %s of memory, which the %s", input->file.name,
+                input->header.columns, format_bytes((double)runner->layout.end).text,
+                runner->on_gpu ? "GPU does not have free; use --device cpu"
+                               : "system refused; use shorter rows, or check limits such as ulimit -v");
+}
+
+// Halves the batch until the device has room for it.
+static bool allocate(struct runner *runner) {
+    if (runner->on_gpu && !(runner->staging = malloc(STAGING_BYTES)))
+        return FAIL("there is too little memory to move data to the GPU");
+    for (int64_t rows = preferred_rows(runner->job); rows > 0; rows /= 2) {
+        if (!lay_out(runner, rows))
+            return false;
+        void *memory = NULL;
+        const tamis_status status = tamis_allocate(runner->context, runner->layout.end, &memory);
+        runner->memory = memory;
+        if (status != TAMIS_OUT_OF_MEMORY)
+            return succeeded(runner->context, status);
+    }
+    return refuse_row(runner);
+}
+
+static bool copy(const struct runner *runner, void *destination, const void *source, int64_t bytes) {
+    return succeeded(runner->context, tamis_copy(runner->context, destination, source, bytes));
+}
+
+// Brings rows to the device, and points the array at them.
+static bool load(const struct runner *runner, int64_t first_row, tamis_array *array) {
+    const struct npy_input *input = &runner->job->input;
+    const int64_t first = first_row * array->columns, count = array->rows * array->columns;
+    const int64_t bytes = input->header.element.bytes;
+    if (runner->reads_mapping) {
+        array->data = (void *)npy_view(input, first);
+        return true;
+    }
+    array->data = runner->memory;
+    if (!runner->on_gpu) {
+        npy_read(input, first, count, runner->memory);
+        return true;
+    }
+    if (npy_is_native(&input->header))
+        return copy(runner, runner->memory, npy_view(input, first), count * bytes);
+    for (int64_t done = 0, piece; done < count; done += piece) {
+        piece = smaller(count - done, STAGING_BYTES / bytes);
+        npy_read(input, first + done, piece, runner->staging);
+        if (!copy(runner, runner->memory + done * bytes, runner->staging, piece * bytes))
+            return false;
+    }
+    return true;
+}
+
+static bool store(const struct runner *runner, int64_t first_row, const tamis_array *array,
+                  const struct npy_output *output) {
+    const int64_t first = first_row * array->columns, count = array->rows * array->columns;
+    const int64_t bytes = output->header.element.bytes;
+    if (!runner->on_gpu)
+        return npy_write(output, first, count, array->data);
+    for (int64_t done = 0, piece; done < count; done += piece) {
+        piece = smaller(count - done, STAGING_BYTES / bytes);
+        if (!copy(runner, runner->staging, (const uint8_t *)array->data + done * bytes, piece * bytes) ||
+            !npy_write(output, first + done, piece, runner->staging))
+            return false;
+    }
+    return true;
+}
+
+static bool run_batch(const struct runner *runner, int64_t first_row) {
+    const struct row_job *job = runner->job;
+    const struct layout *layout = &runner->layout;
+    struct batch batch = batch_of(job, smaller(layout->rows, job->input.header.rows - first_row));
+    for (int i = 0; i < job->result_count; i++)
+        batch.results[i].data = runner->memory + layout->results[i];
+    const tamis_exec exec =
+        TAMIS_EXEC(NULL, runner->memory + layout->workspace, layout->end - layout->workspace);
+    bool done = load(runner, first_row, &batch.input) &&
+                succeeded(runner->context, job->operation->run(runner->context, &exec, &batch, job->options));
+    for (int i = 0; done && i < job->result_count; i++)
+        done = !interrupted() && store(runner, first_row, &batch.results[i], &job->results[i]);
+    return done;
+}
+
+bool run_in_batches(tamis_context *context, const struct row_job *job) {
+    if (job->input.header.rows == 0 || job->results[0].header.columns == 0)
+        return device_announce(context);
+    tamis_device_info info = TAMIS_DEVICE_INFO;
+    if (!succeeded(context, tamis_context_describe(context, &info)))
+        return false;
+    struct runner runner = {.context = context, .job = job, .on_gpu = info.backend != TAMIS_BACKEND_CPU};
+    runner.reads_mapping = !runner.on_gpu && npy_is_native(&job->input.header);
+    bool done = allocate(&runner) && device_announce(context);
+    for (int64_t row = 0; done && row < job->input.header.rows; row += runner.layout.rows)
+        done = run_batch(&runner, row);
+    tamis_free(context, runner.memory);
+    free(runner.staging);
+    return done;
+}

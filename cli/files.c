@@ -1,0 +1,81 @@
+// The work is done by two of the library's sources, which are compiled in since they are no part of its API.
+#include "files.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "io/atomic_file.h"
+#include "io/mapping.h"
+#undef FAIL // the library's gives way to the command's
+
+#include "report.h"
+
+// How those sources report. The text reaches the user through note, which keeps it to one line.
+void error_set(struct error *error, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(error->text, sizeof error->text, format, arguments);
+    va_end(arguments);
+}
+
+bool input_open(const char *path, struct input_file *file) {
+    const bool standard = strcmp(path, "-") == 0;
+    struct error error;
+    struct mapping mapping;
+    const tamis_status status = standard ? mapping_open_descriptor(&error, STDIN_FILENO, &mapping)
+                                         : mapping_open(&error, path, &mapping);
+    *file = (struct input_file){standard ? "standard input" : path, mapping.data, mapping.size};
+    return status == TAMIS_OK || FAIL("%s: %s", file->name, error.text);
+}
+
+void input_close(struct input_file *file) {
+    mapping_close(&(struct mapping){file->data, file->size});
+    *file = (struct input_file){0};
+}
+
+bool output_create(const char *path, struct output_file *file) {
+    *file = (struct output_file){.path = path};
+    if (strcmp(path, "-") == 0)
+        return FAIL("the result cannot go to standard output; name the file to write");
+    file->pending = malloc(sizeof *file->pending);
+    if (!file->pending)
+        return FAIL("there is too little memory to write %s", path);
+    struct error error;
+    return atomic_file_create(&error, path, file->pending) == TAMIS_OK || FAIL("%s: %s", path, error.text);
+}
+
+bool output_write(const struct output_file *file, int64_t offset, const void *data, int64_t bytes) {
+    for (int64_t done = 0; done < bytes;) {
+        const ssize_t written =
+            pwrite(file->pending->descriptor, (const char *)data + done, bytes - done, offset + done);
+        if (written >= 0)
+            done += written;
+        else if (errno != EINTR)
+            return FAIL("%s: cannot write: %s; check the free space", file->path, strerror(errno));
+    }
+    return true;
+}
+
+bool outputs_collide(const struct output_file *first, const struct output_file *second) {
+    return atomic_files_collide(first->pending, second->pending);
+}
+
+bool output_commit(const struct output_file *first, const struct output_file *second) {
+    struct error error;
+    if (!second)
+        return atomic_file_commit(&error, first->pending) == TAMIS_OK ||
+               FAIL("%s: %s", first->path, error.text);
+    return atomic_files_commit(&error, first->pending, second->pending) == TAMIS_OK ||
+           FAIL("%s and %s: %s", first->path, second->path, error.text);
+}
+
+void output_close(struct output_file *file) {
+    if (file->pending)
+        atomic_file_discard(file->pending);
+    free(file->pending);
+    *file = (struct output_file){0};
+}
