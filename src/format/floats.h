@@ -38,10 +38,12 @@ PORTABLE float f16_to_float(f16_element value) {
 #else
     const uint32_t sign = (uint32_t)(value & 0x8000) << 16;
     const uint32_t magnitude = value & 0x7fffU;
-    if (magnitude < 0x0400) // zero or subnormal
-        return float_from_bits(sign | float_to_bits((float)magnitude * 0x1p-24F));
+    const uint32_t subnormal = float_to_bits((float)(int32_t)magnitude * 0x1p-24F);
     const uint32_t rebias = magnitude < 0x7c00 ? 127 - 15 : 255 - 31;
-    return float_from_bits(sign | ((magnitude << 13) + (rebias << 23)));
+    // A mask, because the compiler does not vectorise a branch with float arithmetic in it.
+    const uint32_t is_subnormal = -(uint32_t)(magnitude < 0x0400);
+    return float_from_bits(sign | (subnormal & is_subnormal) |
+                           (((magnitude << 13) + (rebias << 23)) & ~is_subnormal));
 #endif
 }
 
