@@ -150,25 +150,32 @@ struct arguments arguments_for(tamis_context *context, const struct recipe *reci
     return arguments;
 }
 
-static void describe(const struct inputs *inputs, const struct request *request) {
+const char *describe_call(const tamis_context *context, const struct recipe *recipe,
+                          const struct request *request) {
+    static char text[300];
     static const char *const operations[] = {"sort", "argsort", "sort_pairs", "topk"};
     static const char *const sorts[] = {"any", "network", "block", "merge", "radix"};
     static const char *const selects[] = {"any", "block", "pyramid", "radix"};
-    const struct recipe *recipe = &inputs->sample->recipe;
-    const struct forced_variants *forced = &inputs->keys.context->forced;
+    const struct forced_variants *forced = &context->forced;
     (void)snprintf(
-        call_under_way, sizeof call_under_way,
-        "%s %s %" PRId64 " x %" PRId64 ", k %" PRId64 ", %s, %s, payload %s%s%s%s%s%s, lengths %s, %s, "
-        "sort %s, select %s%s",
+        text, sizeof text,
+        "%s %s %" PRId64 " x %" PRId64 ", k %" PRId64
+        ", %s, %s, payload %s%s%s%s%s%s, lengths %s, sort %s, select %s%s",
         operations[request->operation], tamis_type_name(recipe->type), recipe->rows, recipe->columns,
         request->k, recipe->descending ? "descending" : "ascending", data_kind_name(recipe->kind),
         request->operation == CALL_SORT ? "none" : tamis_type_name(request->payload),
         request->without_keys ? ", no keys out" : "", request->keys_in_place ? ", keys in place" : "",
         request->values_in_place ? ", values in place" : "", request->unsorted ? ", unsorted" : "",
         request->input_indices ? ", input indices" : "",
-        recipe->length_bytes ? tamis_type_name(length_type(recipe)) : "none",
-        inputs->layout == LAYOUT_PADDED ? "padded" : "exact", sorts[forced->sort], selects[forced->select],
-        forced->small_launches ? ", small launches" : "");
+        recipe->length_bytes ? tamis_type_name(length_type(recipe)) : "none", sorts[forced->sort],
+        selects[forced->select], forced->small_launches ? ", small launches" : "");
+    return text;
+}
+
+static void note_under_way(const struct inputs *inputs, const struct request *request) {
+    (void)snprintf(call_under_way, sizeof call_under_way, "%s, %s layout",
+                   describe_call(inputs->keys.context, &inputs->sample->recipe, request),
+                   inputs->layout == LAYOUT_PADDED ? "padded" : "exact");
 }
 
 // Every byte varies, and the order is not that of the columns.
@@ -233,7 +240,7 @@ static struct mirror workspace_for(struct arguments *arguments, enum layout layo
 
 struct call call_create(const struct inputs *inputs, struct request request) {
     tamis_context *context = inputs->keys.context;
-    describe(inputs, &request);
+    note_under_way(inputs, &request);
     struct call call = {.inputs = inputs, .request = request};
     struct arguments *arguments = &call.arguments;
     *arguments = arguments_for(context, &inputs->sample->recipe, &request);
@@ -324,7 +331,7 @@ static bool row_matches(const struct call *call, const struct mirror *output, in
 }
 
 bool call_is_right(const struct call *call) {
-    describe(call->inputs, &call->request);
+    note_under_way(call->inputs, &call->request);
     mirror_download(&call->keys_out);
     mirror_download(&call->payload_out);
     mirror_download(&call->workspace);

@@ -57,6 +57,10 @@ tamis_status arguments_run(const struct arguments *arguments);
 struct arguments arguments_for(tamis_context *context, const struct recipe *recipe,
                                const struct request *request);
 
+// One line, which is valid until the next.
+const char *describe_call(const tamis_context *context, const struct recipe *recipe,
+                          const struct request *request);
+
 struct call {
     const struct inputs *inputs;
     struct request request;
@@ -71,7 +75,7 @@ void call_destroy(struct call *call);
 // Puts the outputs as they must be before a call: filler, or the input if the call is in place.
 void call_reset(const struct call *call);
 
-// Whether the outputs are still as call_reset left them, for a call that is not in place.
+// Whether the outputs are still as call_reset left them.
 bool call_is_untouched(const struct call *call);
 
 // Downloads the outputs. If they are wrong, it prints the call and the first difference.
