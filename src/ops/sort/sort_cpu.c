@@ -1,63 +1,162 @@
-// A radix sort of each row, from the lowest byte of its mapped keys to the highest.
+// Shares a job among threads: each takes whole rows if there are enough, and otherwise all work on one row at
+// a time. A stable sort has only one result, so the choice never shows.
 #include "ops/sort/sort_cpu.h"
 
+#include <omp.h>
 #include <string.h>
 
-struct spare {
-    uint8_t *keys, *values, *sorted_keys;
+#include "cpu/host.h"
+#include "ops/sort/split_cpu.h"
+
+// Fewer keys than this do not repay waking a thread.
+enum { THREAD_KEYS = 16384 };
+
+// A quicksort's first partitions leave threads idle, so more than these do better to split the keys first.
+enum { QUICKSORT_THREADS = 6 };
+
+// The counters of shares fit the workspace's allowance of 1 MiB and a tenth, even for keys of one byte.
+enum { FREE_SHARES = 24, KEYS_FOR_A_FURTHER_SHARE = 10 * sizeof(struct share) };
+
+struct plan {
+    const struct word_kernels *kernels;
+    int row_threads, share_threads; // at most one of them is above 1
+    struct share *shares;
+    // A row of each for every row thread. An argsort that returns no keys still sorts them, in own_keys.
+    struct rows spare_keys, spare_values, own_keys;
 };
 
-static struct spare carve_spare(const struct sort_job *job, struct carver *carver) {
-    struct spare spare;
-    spare.keys = carve(carver, job->columns, (size_t)job->keys.bytes);
-    spare.values = carve(carver, job->columns, (size_t)job->sorted_values.bytes);
-    spare.sorted_keys = carve(carver, job->sorted_keys.bytes ? 0 : job->columns, (size_t)job->keys.bytes);
-    return spare;
+static int threads_for(int64_t keys, int64_t limit) {
+    return (int)larger(smaller(keys / THREAD_KEYS, limit), 1);
+}
+
+// Padded, so that threads share no cache line.
+static struct rows carve_thread_rows(struct carver *carver, int threads, int64_t columns, int bytes) {
+    return rows_carve(carver, threads, bytes ? round_up(columns, 128 / bytes) : 0, bytes);
+}
+
+static struct plan plan_job(const struct cpu_settings *cpu, const struct sort_job *job,
+                            struct carver *carver) {
+    struct plan plan = {USES_AVX2(cpu) ? &word_kernels_avx2 : &word_kernels_portable, .row_threads = 1};
+    plan.share_threads = threads_for(
+        job->columns, smaller(cpu->threads, FREE_SHARES + job->columns / KEYS_FOR_A_FURTHER_SHARE));
+    if (job->rows >= plan.share_threads) {
+        plan.row_threads = threads_for(job->rows * job->columns, smaller(cpu->threads, job->rows));
+        plan.share_threads = 1;
+    }
+    plan.shares = carve(carver, plan.share_threads > 1 ? plan.share_threads : 0, sizeof(struct share));
+    plan.spare_keys = carve_thread_rows(carver, plan.row_threads, job->columns, job->keys.bytes);
+    plan.spare_values = carve_thread_rows(carver, plan.row_threads, job->columns, job->sorted_values.bytes);
+    plan.own_keys = carve_thread_rows(carver, plan.row_threads, job->columns,
+                                      job->sorted_keys.bytes ? 0 : job->keys.bytes);
+    return plan;
 }
 
 size_t sort_cpu_scratch_bytes(const struct cpu_settings *cpu, const struct sort_job *job) {
-    (void)cpu;
     struct carver measured = {0};
-    carve_spare(job, &measured);
+    (void)plan_job(cpu, job, &measured);
     return measured.used;
 }
 
-static int digit_of(const struct key_order *order, uint64_t key, int digit) {
-    return (int)(map_key64(order, order->infinity != 0, key) >> (8 * digit) & 255);
+static struct key_survey survey_together(const struct row_sort *row, struct part part, int threads) {
+    uint64_t low = UINT64_MAX, high = 0;
+    bool irreversible = false;
+#pragma omp parallel for num_threads(threads) reduction(min                                                  \
+                                                        : low) reduction(max                                 \
+                                                                         : high) reduction(||                \
+                                                                                           : irreversible)
+    for (int share = 0; share < threads; share++) {
+        const struct key_survey survey = part_survey(row, part_share(part, share, threads));
+        low = survey.low < low ? survey.low : low;
+        high = survey.high > high ? survey.high : high;
+        irreversible = irreversible || survey.irreversible;
+    }
+    return (struct key_survey){low, high, irreversible};
 }
 
-static void sort_row(const struct sort_job *job, int64_t row, const struct spare *spare) {
-    const int key_bytes = job->keys.bytes, value_bytes = job->sorted_values.bytes;
-    const int64_t length = row_length(&job->lengths, row, job->columns);
-    uint8_t *keys = job->sorted_keys.bytes ? row_start(&job->sorted_keys, row) : spare->sorted_keys;
-    uint8_t *values = value_bytes ? row_start(&job->sorted_values, row) : NULL;
-    memmove(keys, row_start(&job->keys, row), (size_t)(job->columns * key_bytes));
-    for (int64_t i = 0; values && i < job->columns; i++)
-        element_store(values, value_bytes, i,
-                      job->values.bytes ? element_load(row_start(&job->values, row), value_bytes, i)
-                                        : (uint64_t)(i < length ? i : -1));
-    for (int digit = 0; digit < key_bytes; digit++) {
-        int64_t starts[257] = {0};
-        for (int64_t i = 0; i < length; i++)
-            starts[digit_of(&job->order, element_load(keys, key_bytes, i), digit) + 1]++;
-        for (int bucket = 0; bucket < 256; bucket++)
-            starts[bucket + 1] += starts[bucket];
-        for (int64_t i = 0; i < length; i++) {
-            const uint64_t key = element_load(keys, key_bytes, i);
-            const int64_t to = starts[digit_of(&job->order, key, digit)]++;
-            element_store(spare->keys, key_bytes, to, key);
-            if (values)
-                element_store(spare->values, value_bytes, to, element_load(values, value_bytes, i));
-        }
-        memcpy(keys, spare->keys, (size_t)(length * key_bytes));
-        if (values)
-            memcpy(values, spare->values, (size_t)(length * value_bytes));
+static void in_shares(void (*step)(const struct row_sort *, struct part), const struct row_sort *row,
+                      struct part part, int threads) {
+#pragma omp parallel for num_threads(threads)
+    for (int share = 0; share < threads; share++)
+        step(row, part_share(part, share, threads));
+}
+
+static void sort_together(const struct plan *plan, const struct row_sort *row, struct part part);
+
+// A bucket that would keep the other threads waiting is sorted by all of them.
+static void sort_buckets_together(const struct plan *plan, const struct row_sort *row, struct part part,
+                                  struct key_survey survey, int threads) {
+    struct buckets buckets;
+    split_together(row, part, survey, plan->shares, threads, &buckets);
+    const int64_t large = larger(part.count / (2 * threads), 2 * THREAD_KEYS);
+    for (int bucket = 0; bucket < buckets.count; bucket++)
+        if (bucket_part(&buckets, bucket).count >= large)
+            sort_together(plan, row, bucket_part(&buckets, bucket));
+#pragma omp parallel for schedule(dynamic) num_threads(threads)
+    for (int bucket = 0; bucket < buckets.count; bucket++)
+        if (bucket_part(&buckets, bucket).count < large)
+            part_sort(row, bucket_part(&buckets, bucket));
+}
+
+static void sort_together(const struct plan *plan, const struct row_sort *row, struct part part) {
+    const int threads = threads_for(part.count, plan->share_threads);
+    if (threads == 1) {
+        part_sort(row, part);
+        return;
+    }
+    const struct key_survey survey = survey_together(row, part, threads);
+    if (survey.low == survey.high) {
+        in_shares(part_keep_order, row, part, threads);
+    } else if (threads <= QUICKSORT_THREADS && part_is_words(row, part, survey)) {
+        in_shares(part_encode, row, part, threads);
+        row->kernels->sort(part_words(row, part), part.count, threads);
+        in_shares(part_decode, row, part, threads);
+    } else {
+        sort_buckets_together(plan, row, part, survey, threads);
+    }
+}
+
+static uint8_t *row_or_null(const struct rows *rows, int64_t row) {
+    return rows->bytes ? row_start(rows, row) : NULL;
+}
+
+static void fill_tail(const struct sort_job *job, const struct row_sort *row, struct part tail) {
+    if (job->values.bytes || !row->value_bytes) {
+        part_keep_order(row, tail);
+        return;
+    }
+    if (job->sorted_keys.bytes)
+        memmove(part_keys(row, tail, COPY_OUTPUT), part_keys(row, tail, COPY_INPUT),
+                (size_t)(tail.count * job->keys.bytes));
+    memset(part_values(row, tail, COPY_OUTPUT), 0xff, (size_t)(tail.count * row->value_bytes));
+}
+
+static void sort_rows(const struct plan *plan, const struct sort_job *job, int64_t first, int64_t end,
+                      int thread) {
+    struct row_sort row = {plan->kernels, job->order, job->sorted_values.bytes,
+                           .keys = {[COPY_OUTPUT] = row_or_null(&plan->own_keys, thread),
+                                    [COPY_SPARE] = row_start(&plan->spare_keys, thread)},
+                           .values = {[COPY_SPARE] = row_or_null(&plan->spare_values, thread)}};
+    for (int64_t index = first; index < end; index++) {
+        row.keys[COPY_INPUT] = row_start(&job->keys, index);
+        if (job->sorted_keys.bytes)
+            row.keys[COPY_OUTPUT] = row_start(&job->sorted_keys, index);
+        row.values[COPY_INPUT] = row_or_null(&job->values, index);
+        row.values[COPY_OUTPUT] = row_or_null(&job->sorted_values, index);
+        const int64_t length = row_length(&job->lengths, index, job->columns);
+        sort_together(plan, &row, (struct part){0, length, COPY_INPUT});
+        if (length < job->columns)
+            fill_tail(job, &row, (struct part){length, job->columns - length, COPY_INPUT});
     }
 }
 
 void sort_cpu(const struct cpu_settings *cpu, const struct sort_job *job, void *scratch) {
-    (void)cpu;
-    const struct spare spare = carve_spare(job, &(struct carver){scratch, 0});
-    for (int64_t row = 0; row < job->rows; row++)
-        sort_row(job, row, &spare);
+    const struct plan plan = plan_job(cpu, job, &(struct carver){scratch, 0});
+    if (plan.row_threads == 1) {
+        sort_rows(&plan, job, 0, job->rows, 0);
+        return;
+    }
+    const int64_t batch = divide_up(THREAD_KEYS / 4, job->columns);
+#pragma omp parallel for schedule(dynamic) num_threads(plan.row_threads)
+    for (int64_t first = 0; first < job->rows; first += batch)
+        sort_rows(&plan, job, first, smaller(first + batch, job->rows), omp_get_thread_num());
 }

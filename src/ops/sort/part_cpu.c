@@ -1,0 +1,123 @@
+// Sorts a part on one thread.
+//
+// A leaf, a part that fits the cache, becomes one word for each key: the key's leading bits above its
+// position. No two are equal, so any sort of them is stable. Keys that the leading bits do not tell apart are
+// then parts of their own.
+#include "ops/sort/part_cpu.h"
+
+#include <string.h>
+
+#include "ops/sort/split_cpu.h"
+
+// Up to here, comparing every pair of keys costs less than making words of them.
+enum { RANKED_KEYS = 8 };
+
+PORTABLE void store_columns(int bytes, void *to, struct part part) {
+    for (int64_t i = 0; i < part.count; i++)
+        element_store(to, bytes, i, (uint64_t)(part.first + i));
+}
+
+void part_keep_order(const struct row_sort *row, struct part part) {
+    const uint8_t *keys = part_keys(row, part, part.copy), *values = part_values(row, part, part.copy);
+    uint8_t *to_keys = part_keys(row, part, COPY_OUTPUT), *to_values = part_values(row, part, COPY_OUTPUT);
+    if (keys != to_keys)
+        memcpy(to_keys, keys, (size_t)(part.count * row->order.bytes));
+    if (!values)
+        FOR_WIDTH(store_columns, row->value_bytes, to_values, part);
+    else if (values != to_values)
+        memcpy(to_values, values, (size_t)(part.count * row->value_bytes));
+}
+
+PORTABLE void sort_by_rank(int bytes, const struct row_sort *row, struct part part) {
+    const uint8_t *from_keys = part_keys(row, part, part.copy),
+                  *from_values = part_values(row, part, part.copy);
+    uint8_t *to_keys = part_keys(row, part, COPY_OUTPUT), *to_values = part_values(row, part, COPY_OUTPUT);
+    uint64_t keys[RANKED_KEYS], mapped[RANKED_KEYS], values[RANKED_KEYS];
+    int ranks[RANKED_KEYS];
+    for (int i = 0; i < part.count; i++) {
+        keys[i] = element_load(from_keys, bytes, i);
+        values[i] = element_or_column(from_values, row->value_bytes, part.first, i);
+        mapped[i] = map_key64(&row->order, row->order.infinity != 0, keys[i]);
+        int rank = i;
+        for (int earlier = 0; earlier < i; earlier++) {
+            const bool goes_before = mapped[i] < mapped[earlier];
+            rank -= goes_before;
+            ranks[earlier] += goes_before;
+        }
+        ranks[i] = rank;
+    }
+    for (int i = 0; i < part.count; i++) {
+        element_store(to_keys, bytes, ranks[i], keys[i]);
+        if (to_values)
+            element_store(to_values, row->value_bytes, ranks[i], values[i]);
+    }
+}
+
+static void sort_as_words(const struct row_sort *row, struct part part) {
+    part_encode(row, part);
+    row->kernels->sort(part_words(row, part), part.count, 1);
+    part_decode(row, part);
+}
+
+// Into `to`, by way of `spare` if that is also where the elements are.
+PORTABLE void gather(int bytes, const void *from, void *to, void *spare, struct part part,
+                     const uint32_t *words, uint32_t position_mask) {
+    if (from && from == to)
+        from = memcpy(spare, from, (size_t)(part.count * bytes));
+    for (int64_t i = 0; i < part.count; i++)
+        element_store(to, bytes, i, element_or_column(from, bytes, part.first, words[i] & position_mask));
+}
+
+static void sort_undecided_runs(const struct row_sort *row, struct part part, const uint32_t *words,
+                                uint32_t position_mask) {
+    for (int64_t end = 1; end < part.count; end++) {
+        if ((words[end] ^ words[end - 1]) > position_mask)
+            continue;
+        const int64_t start = end - 1;
+        while (end < part.count && (words[end] ^ words[start]) <= position_mask)
+            end++;
+        part_sort(row, (struct part){part.first + start, end - start, COPY_OUTPUT});
+    }
+}
+
+// Not inlined, so that the words are on the stack only beneath a leaf.
+static __attribute__((noinline)) void sort_leaf(const struct row_sort *row, struct part part,
+                                                struct key_survey survey) {
+    const int position_bits = bit_width((uint64_t)part.count - 1);
+    const int shift = (int)larger(bit_width(survey.high - survey.low) + position_bits - 32, 0);
+    const uint32_t position_mask = (1u << position_bits) - 1;
+    uint32_t words[LEAF_KEYS];
+    row->kernels->encode(&row->order, part_keys(row, part, part.copy), part.count,
+                         (struct word_format){survey.low, shift, position_bits}, words);
+    row->kernels->sort(words, part.count, 1);
+    FOR_WIDTH(gather, row->order.bytes, part_keys(row, part, part.copy), part_keys(row, part, COPY_OUTPUT),
+              part_keys(row, part, COPY_SPARE), part, words, position_mask);
+    FOR_WIDTH(gather, row->value_bytes, part_values(row, part, part.copy),
+              part_values(row, part, COPY_OUTPUT), part_values(row, part, COPY_SPARE), part, words,
+              position_mask);
+    if (shift)
+        sort_undecided_runs(row, part, words, position_mask);
+}
+
+static void sort_by_splitting(const struct row_sort *row, struct part part, struct key_survey survey) {
+    struct buckets buckets;
+    split_alone(row, part, survey, &buckets);
+    for (int bucket = 0; bucket < buckets.count; bucket++)
+        part_sort(row, bucket_part(&buckets, bucket));
+}
+
+void part_sort(const struct row_sort *row, struct part part) {
+    if (part.count <= RANKED_KEYS) {
+        FOR_WIDTH(sort_by_rank, row->order.bytes, row, part);
+        return;
+    }
+    const struct key_survey survey = part_survey(row, part);
+    if (survey.low == survey.high)
+        part_keep_order(row, part);
+    else if (part_is_words(row, part, survey))
+        sort_as_words(row, part);
+    else if (part.count <= LEAF_KEYS)
+        sort_leaf(row, part, survey);
+    else
+        sort_by_splitting(row, part, survey);
+}

@@ -1,0 +1,80 @@
+// A part is a run of a row's keys, with their values, that already holds the places it will have when sorted.
+//
+// A long part is split into shorter ones by its keys' leading bits (split_cpu.c), from the input or the
+// output to the spare copy, or from there to the output. A short one is sorted into the output (part_cpu.c).
+// A part touches only its own places in each copy, so threads can take different parts.
+#pragma once
+
+#include "ops/rows.h"
+#include "ops/sort/words_cpu.h"
+
+enum row_copy { COPY_INPUT, COPY_OUTPUT, COPY_SPARE, COPY_COUNT };
+
+// The input may be the output.
+struct row_sort {
+    const struct word_kernels *kernels;
+    struct key_order order;
+    int value_bytes; // 0 if there are none
+    uint8_t *keys[COPY_COUNT];
+    uint8_t *values[COPY_COUNT]; // an argsort has none in its input: they are the columns
+};
+
+struct part {
+    int64_t first, count;
+    enum row_copy copy;
+};
+
+static inline uint8_t *part_keys(const struct row_sort *row, struct part part, enum row_copy copy) {
+    return row->keys[copy] + part.first * row->order.bytes;
+}
+
+static inline uint8_t *part_values(const struct row_sort *row, struct part part, enum row_copy copy) {
+    return row->values[copy] ? row->values[copy] + part.first * row->value_bytes : NULL;
+}
+
+// One of so many runs of about equal length.
+static inline struct part part_share(struct part part, int share, int shares) {
+    const int64_t size = divide_up(part.count, shares), before = smaller(share * size, part.count);
+    return (struct part){part.first + before, smaller(size, part.count - before), part.copy};
+}
+
+static inline struct key_survey part_survey(const struct row_sort *row, struct part part) {
+    return row->kernels->survey(&row->order, part_keys(row, part, part.copy), part.count);
+}
+
+// Keys of 4 bytes with no values need no stable sort if equal keys have equal bits. They can be encoded into
+// the output, sorted there as words, and decoded.
+static inline bool part_is_words(const struct row_sort *row, struct part part, struct key_survey survey) {
+    return row->order.bytes == 4 && !row->value_bytes && !survey.irreversible &&
+           part.count <= row->kernels->sort_limit;
+}
+
+static inline uint32_t *part_words(const struct row_sort *row, struct part part) {
+    return (uint32_t *)part_keys(row, part, COPY_OUTPUT);
+}
+
+static inline void part_encode(const struct row_sort *row, struct part part) {
+    row->kernels->encode(&row->order, part_keys(row, part, part.copy), part.count, (struct word_format){0},
+                         part_words(row, part));
+}
+
+static inline void part_decode(const struct row_sort *row, struct part part) {
+    row->kernels->decode(&row->order, part_words(row, part), part.count);
+}
+
+// With no array, as in an argsort's input, an element is its column.
+PORTABLE uint64_t element_or_column(const void *elements, int bytes, int64_t first, int64_t i) {
+    return elements ? element_load(elements, bytes, i) : (uint64_t)(first + i);
+}
+
+// Calls a loop with a width of 1, 2, 4 or 8 bytes as a constant, and not at all for a width of 0.
+#define FOR_WIDTH(loop, bytes, ...)                                                                          \
+    ((bytes) == 4   ? loop(4, __VA_ARGS__)                                                                   \
+     : (bytes) == 8 ? loop(8, __VA_ARGS__)                                                                   \
+     : (bytes) == 2 ? loop(2, __VA_ARGS__)                                                                   \
+     : (bytes) == 1 ? loop(1, __VA_ARGS__)                                                                   \
+                    : (void)0)
+
+// Both leave the part in the output, and use the calling thread alone.
+void part_sort(const struct row_sort *row, struct part part);
+void part_keep_order(const struct row_sort *row, struct part part);

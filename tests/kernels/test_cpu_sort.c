@@ -1,0 +1,156 @@
+// What only the CPU's sort has: its thresholds, its ways of sharing work among threads, and parts that nest.
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpu/host.h"
+#include "ops/sort/words_cpu.h"
+#include "support/orderings.h"
+
+static void check_sample(tamis_context *context, int threads, const struct sample *sample, uint64_t *state) {
+    context->cpu.threads = threads;
+    struct inputs inputs = inputs_create(context, sample, LAYOUT_PADDED);
+    for (enum operation operation = CALL_SORT; operation <= CALL_PAIRS; operation++)
+        check_call(&inputs, random_request(operation, 0, state));
+    inputs_destroy(&inputs);
+}
+
+static const struct sample *whole_rows(tamis_type type, int64_t rows, int64_t columns, enum data_kind kind) {
+    return sample_of((struct recipe){type, rows, columns, kind, (rows + columns + kind) % 2, 0});
+}
+
+// This crosses the limits of ranking and of each network, and gives a partition every remainder.
+static void every_short_length(tamis_context *context) {
+    uint64_t state = 1;
+    for (int64_t columns = 1; columns <= 330; columns++)
+        check_sample(context, 1, whole_rows(columns % 2 ? TAMIS_F32 : TAMIS_I32, 2, columns, DATA_NORMAL),
+                     &state);
+}
+
+// Where pivots come from a sample, where a leaf ends, and where a second thread joins.
+static void long_thresholds(tamis_context *context) {
+    static const int64_t lengths[] = {2047, 2048, 4096, 4097, 32767, 32768};
+    uint64_t state = 2;
+    for (size_t i = 0; i < COUNT_OF(lengths); i++)
+        check_sample(context, 2, whole_rows(TAMIS_F32, 1, lengths[i], DATA_NORMAL), &state);
+}
+
+// A quicksort that has used up its estimated pivots goes on by halving the range.
+static void pivots_by_halving(tamis_context *context) {
+    enum { COLUMNS = 9001 };
+    if (!USES_AVX2(&context->cpu)) {
+        skip();
+        return;
+    }
+    uint32_t words[COLUMNS];
+    for (enum data_kind kind = 0; kind < DATA_GIVEN; kind++)
+        for (int estimates = 0; estimates <= 2; estimates++) {
+            const struct sample *sample = sample_of((struct recipe){TAMIS_U32, 1, COLUMNS, kind, false, 0});
+            memcpy(words, sample->keys, sizeof words);
+            quicksort_avx2(words, COLUMNS, 1 + estimates % 2, estimates);
+            for (int i = 0; i < COLUMNS; i++)
+                assert_int_equal(words[i], bits_at(sample->keys, 4, sample->order[i]));
+        }
+}
+
+// Up to six threads share a quicksort, and seven split the keys first.
+static void threads_on_one_row(tamis_context *context) {
+    static const int threads[] = {1, 2, 6, 7};
+    uint64_t state = 4;
+    for (enum data_kind kind = 0; kind < DATA_GIVEN; kind++) {
+        for (size_t i = 0; i < COUNT_OF(threads); i++)
+            check_sample(context, threads[i], whole_rows(TAMIS_F32, 1, 7 * 16384 + 3, kind), &state);
+        check_sample(context, 3, whole_rows(key_types[kind % KEY_TYPES], 1, 50001, kind), &state);
+    }
+}
+
+// Threads take whole rows once there are as many as would share one.
+static void threads_on_several_rows(tamis_context *context) {
+    uint64_t state = 5;
+    for (int threads = 3; threads <= 5; threads++)
+        for (int length_bytes = 0; length_bytes <= 4; length_bytes += 4)
+            check_sample(context, threads,
+                         sample_of((struct recipe){TAMIS_F32, 4, 82000, DATA_NORMAL, false, length_bytes}),
+                         &state);
+    check_sample(context, 3, sample_of((struct recipe){TAMIS_I16, 20001, 3, DATA_FEW_VALUED, true, 8}),
+                 &state);
+}
+
+static void check_keys(tamis_context *context, int threads, const uint64_t *keys, int64_t columns,
+                       uint64_t *state) {
+    const struct recipe recipe = {.type = TAMIS_U64, .rows = 1, .columns = columns, .kind = DATA_GIVEN};
+    check_sample(context, threads, sample_from(recipe, keys, NULL), state);
+}
+
+// Most keys of any range are in its first bin, so splits nest in splits, and leaves in leaves.
+static void keys_of_every_magnitude(tamis_context *context) {
+    enum { COLUMNS = 100000 };
+    uint64_t state = 6;
+    uint64_t *keys = zeroed(COLUMNS, sizeof *keys);
+    for (int i = 0; i < COLUMNS; i++) {
+        const int64_t shift = random_below(64, &state);
+        keys[i] = random_bits(&state) >> shift;
+    }
+    check_keys(context, 1, keys, 4096, &state);
+    check_keys(context, 1, keys, COLUMNS, &state);
+    check_keys(context, 3, keys, COLUMNS, &state);
+    free(keys);
+}
+
+// Up to 256 values get a bucket each. Values that are alternately rare and common fill the most buckets.
+static void most_buckets(tamis_context *context) {
+    enum { COMMON = 1100, COLUMNS = 128 * (COMMON + 1) };
+    uint64_t state = 7;
+    uint64_t *keys = zeroed(COLUMNS, sizeof *keys);
+    for (int values = 256; values <= 257; values++) {
+        for (int i = 0; i < 5000; i++)
+            keys[i] = (uint64_t)(i * 101 % values);
+        check_keys(context, 1, keys, 5000, &state);
+    }
+    for (int i = 0; i < COLUMNS; i++)
+        keys[i] = (uint64_t)i % 127 * 4 + (i < 127 ? 0 : 2);
+    keys[COLUMNS - 1] = 1000;
+    check_keys(context, 2, keys, COLUMNS, &state);
+    free(keys);
+}
+
+static void check_workspace(tamis_context *context, struct recipe recipe) {
+    for (enum operation operation = CALL_SORT; operation <= CALL_PAIRS; operation++) {
+        const struct request request = {
+            .operation = operation, .payload = TAMIS_I64, .without_keys = operation == CALL_ARGSORT};
+        const struct arguments arguments = arguments_for(context, &recipe, &request);
+        size_t bytes;
+        assert_ok(context, arguments_query(&arguments, &bytes));
+        const int64_t copy = recipe.rows * recipe.columns *
+                             ((operation == CALL_ARGSORT ? 2 : 1) * type_bytes(recipe.type) +
+                              (operation == CALL_SORT ? 0 : 8));
+        assert_in_range(bytes, 0, copy + copy / 10 + (1 << 20));
+    }
+}
+
+static void workspace_at_most_threads(tamis_context *context) {
+    context->cpu.threads = 1024;
+    for (int64_t rows = 1; rows <= 1 << 20; rows *= 4)
+        for (int64_t columns = 1; rows * columns <= (int64_t)1 << 36; columns = 2 * columns + 1) {
+            check_workspace(context, (struct recipe){.type = TAMIS_U8, .rows = rows, .columns = columns});
+            check_workspace(context, (struct recipe){.type = TAMIS_F64, .rows = rows, .columns = columns});
+        }
+}
+
+#define CASES(X)                                                                                             \
+    NO_VARIANT(X, every_short_length)                                                                        \
+    NO_VARIANT(X, long_thresholds)                                                                           \
+    NO_VARIANT(X, pivots_by_halving)                                                                         \
+    NO_VARIANT(X, threads_on_one_row)                                                                        \
+    NO_VARIANT(X, threads_on_several_rows)                                                                   \
+    NO_VARIANT(X, keys_of_every_magnitude)                                                                   \
+    NO_VARIANT(X, most_buckets)                                                                              \
+    NO_VARIANT(X, workspace_at_most_threads)
+
+CASES(DEFINE_CASE)
+
+int main(int argc, char **argv) {
+    if (argc > 1 && strcmp(argv[1], "cuda") == 0)
+        return EXIT_SKIPPED;
+    const struct CMUnitTest tests[] = {CASES(LIST_CASE)};
+    return RUN_ON_BACKENDS(argc, argv, tests);
+}
