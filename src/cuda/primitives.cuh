@@ -27,6 +27,14 @@ template <typename Value> DEVICE Value lanes_max(Value value, int lanes = WARP_L
     return value;
 }
 
+template <typename Value> DEVICE Value lanes_min(Value value, int lanes = WARP_LANES) {
+    UNROLL
+    for (int distance = WARP_LANES / 2; distance > 0; distance /= 2)
+        if (distance < lanes)
+            value = min(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    return value;
+}
+
 // True in the last of `blocks` blocks to arrive, which then sees what the others wrote before arriving.
 // The counter starts at 0 and is left at 0.
 DEVICE bool arrive_last(unsigned *counter, unsigned blocks) {
@@ -49,4 +57,69 @@ DEVICE void prefetch_to_l2(const void *start, int bytes) {
         asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"((const char *)start + skipped),
                      "r"(whole));
 #endif
+}
+
+DEVICE int lane_index() {
+    return threadIdx.x % WARP_LANES;
+}
+
+DEVICE int warp_index() {
+    return threadIdx.x / WARP_LANES;
+}
+
+// The lanes before this one, as a mask.
+DEVICE unsigned earlier_lanes() {
+    return (1U << lane_index()) - 1;
+}
+
+template <typename Bits> DEVICE Bits warp_max(Bits value) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (sizeof(Bits) == 4)
+        return __reduce_max_sync(ALL_LANES, value);
+    else
+#endif
+        return lanes_max(value);
+}
+
+template <typename Bits> DEVICE Bits warp_min(Bits value) {
+    return ~warp_max<Bits>(~value);
+}
+
+// The sum over this lane and those before it.
+template <typename Count> DEVICE Count warp_running_sum(Count value) {
+    UNROLL
+    for (int distance = 1; distance < WARP_LANES; distance *= 2) {
+        const Count earlier = __shfl_up_sync(ALL_LANES, value, distance);
+        if (lane_index() >= distance)
+            value += earlier;
+    }
+    return value;
+}
+
+// The sum over the threads before this one. `warp_totals` is shared memory with an element for each warp,
+// which must not be written again before another barrier.
+template <typename Count> DEVICE Count block_sum_before(Count value, Count *warp_totals) {
+    const Count running = warp_running_sum(value);
+    if (lane_index() == WARP_LANES - 1)
+        warp_totals[warp_index()] = running;
+    __syncthreads();
+    const Count earlier_warp = lane_index() < warp_index() ? warp_totals[lane_index()] : 0;
+#if __CUDA_ARCH__ >= 800
+    if constexpr (sizeof(Count) == 4)
+        return __reduce_add_sync(ALL_LANES, earlier_warp) + running - value;
+    else
+#endif
+        return __shfl_sync(ALL_LANES, warp_running_sum(earlier_warp), WARP_LANES - 1) + running - value;
+}
+
+// Calls action(i) with constant i, as register arrays need, for i below `items` rounded up to GRAIN.
+template <int ITEMS, int GRAIN = ITEMS, typename Action> DEVICE void for_items(int items, Action action) {
+    UNROLL
+    for (int first = 0; first < ITEMS; first += GRAIN) {
+        if (first > 0 && first >= items)
+            break;
+        UNROLL
+        for (int i = first; i < first + GRAIN; i++)
+            action(i);
+    }
 }

@@ -24,6 +24,11 @@ PORTABLE struct key_order mapped_order(int bytes) {
 // For a type that is not quantized.
 struct key_order key_order_of(tamis_type type, bool descending);
 
+// How wide a mapped key is held in registers.
+static inline int held_bytes(const struct key_order *order) {
+    return order->bytes == 8 ? 8 : 4;
+}
+
 // Bits that no key comes after, to pad with.
 PORTABLE uint64_t last_key(const struct key_order *order) {
     const uint64_t all = 2 * order->sign - 1;

@@ -1,16 +1,8 @@
 // The planner of the GPU's linear step, against the limits of cards that cannot be tested on.
 #include "format/types.h"
 #include "ops/matmul/linear_plan.h"
+#include "support/cards.h"
 #include "support/harness.h"
-
-static const struct gpu_limits cards[] = {
-    {.multiprocessors = 14, .shared_bytes = 64 << 10, .architecture = 75},
-    {.multiprocessors = 108, .shared_bytes = 163 << 10, .architecture = 80},
-    {.multiprocessors = 82, .shared_bytes = 99 << 10, .architecture = 86},
-    {.multiprocessors = 132, .shared_bytes = 227 << 10, .architecture = 90},
-    {.multiprocessors = 132, .shared_bytes = 227 << 10, .architecture = 75},
-    {.multiprocessors = 170, .shared_bytes = 99 << 10, .architecture = 120},
-};
 
 static void check_plan(const struct gpu_limits *card, const struct linear *step) {
     struct linear_plan plan;

@@ -106,8 +106,8 @@ static void ragged_rows(tamis_context *context) {
 }
 
 static void row_thresholds(tamis_context *context) {
-    static const int64_t thresholds[] = {1,    8,    16,   32,   64,   128,  256,   512,  1024,
-                                         1536, 2048, 3072, 4096, 6144, 8192, 16384, 32768};
+    static const int64_t thresholds[] = {1,    8,    16,   32,   64,   128,  256,   512,   1024,
+                                         1536, 2048, 3072, 4096, 6144, 8192, 16384, 18432, 32768};
     for (size_t i = 0; i < COUNT_OF(thresholds) && thresholds[i] < longest_row(context); i++)
         for (int64_t columns = thresholds[i]; columns <= thresholds[i] + 1; columns++)
             for (int key_bytes = 1; key_bytes <= 8; key_bytes *= 2)
@@ -121,19 +121,19 @@ static void long_rows(tamis_context *context) {
         int64_t rows, columns;
     } shapes[] = {{8, 2, 9216},   {8, 2, 9217},   {8, 1, 12289}, {4, 2, 18432},  {4, 2, 18433},
                   {4, 1, 24576},  {2, 1, 24577},  {1, 4, 50257}, {8, 1, 100003}, {2, 2, 65537},
-                  {4, 1, 151552}, {4, 1, 262144}, {4, 1, 262145}};
+                  {4, 1, 151552}, {4, 1, 196608}, {4, 1, 196609}};
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
         check_shape(context, shapes[i].key_bytes, shapes[i].rows, shapes[i].columns);
 }
 
-// Around 2^19 keys in all, where the planner turns from latency to throughput.
+// Around the totals at which the planner turns from latency to throughput, and then to larger radix tiles.
 static void many_keys(tamis_context *context) {
     static const struct {
         int key_bytes;
         int64_t rows, columns;
-    } shapes[] = {{4, 1, 524288}, {4, 1, 524289}, {8, 1, 524289}, {2, 127, 4097}, {4, 128, 4097},
-                  {4, 64, 8192},  {8, 65, 8192},  {8, 64, 8193},  {4, 33, 16384}, {4, 32, 16385},
-                  {1, 513, 1025}, {4, 2049, 256}, {4, 2049, 257}, {2, 3, 400001}};
+    } shapes[] = {{4, 1, 608255},        {4, 1, 608256}, {8, 1, 524289}, {2, 96, 2049},  {4, 95, 2049},
+                  {1, 1, 9216 * 90 + 1}, {4, 64, 8192},  {8, 65, 8192},  {8, 64, 8193},  {4, 33, 16384},
+                  {4, 32, 16385},        {1, 513, 1025}, {4, 2049, 256}, {4, 2049, 257}, {2, 3, 400001}};
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
         check_shape(context, shapes[i].key_bytes, shapes[i].rows, shapes[i].columns);
 }

@@ -1,0 +1,146 @@
+// Queues the launches of a sort's plan, a batch of rows at a time.
+#include "ops/sort/sort_gpu.h"
+
+#include "cuda/clear.h"
+#include "cuda/device.h"
+#include "ops/sort/sort_plan.h"
+
+// Enough blocks to keep memory busy, and few enough that adding up their counts is cheap.
+enum { COUNT_BLOCKS_PER_MULTIPROCESSOR = 4, TAIL_BLOCKS_PER_MULTIPROCESSOR = 8 };
+
+struct batch {
+    tamis_context *context;
+    void *stream;
+    const struct sort_plan *plan;
+    struct sort_job job;
+};
+
+static tamis_status started(const struct batch *batch, int code) {
+    return gpu_check(batch->context, code, "starting a sort");
+}
+
+static struct launch grid_of(struct launch launch, int64_t blocks_x, int64_t blocks_y) {
+    launch.blocks_x = (unsigned)blocks_x;
+    launch.blocks_y = (unsigned)blocks_y;
+    return launch;
+}
+
+static struct rows target_of(const struct rows spares[2], struct rows output, int passes_left) {
+    return passes_left % 2 ? spares[0] : passes_left && spares[1].bytes ? spares[1] : output;
+}
+
+static struct sort_pass pass_of(const struct batch *batch, int index, int passes) {
+    const struct sort_plan *plan = batch->plan;
+    const struct sort_job *job = &batch->job;
+    const int left = passes - 1 - index;
+    struct sort_pass pass = {*job, .keeps_mapped = !job->sorted_keys.bytes};
+    pass.job.sorted_keys = target_of(plan->spare_keys, job->sorted_keys, left);
+    pass.job.sorted_values = target_of(plan->spare_values, job->sorted_values, left);
+    if (index > 0) {
+        pass.job.keys = target_of(plan->spare_keys, job->sorted_keys, left + 1);
+        pass.job.values = target_of(plan->spare_values, job->sorted_values, left + 1);
+        if (pass.keeps_mapped)
+            pass.job.order = mapped_order(job->order.bytes);
+    }
+    return pass;
+}
+
+static tamis_status sort_by_network(const struct batch *batch) {
+    const int row_lanes = batch->plan->tile / NETWORK_ITEMS;
+    const struct launch launch =
+        grid_of(batch->plan->launch, divide_up(batch->job.rows * row_lanes, NETWORK_THREADS), 1);
+    return started(batch, network_launch(&launch, batch->stream, &batch->job, row_lanes));
+}
+
+static tamis_status sort_by_blocks(const struct batch *batch) {
+    const struct sort_plan *plan = batch->plan;
+    const struct sort_job *job = &batch->job;
+    struct sort_pass pass = pass_of(batch, 0, plan->passes);
+    struct launch launch = grid_of(plan->launch, job->rows, divide_up(job->columns, plan->tile));
+    TRY(started(batch, block_sort_launch(&launch, batch->stream, &pass, plan->tile)));
+
+    launch = grid_of(launch_of(&batch->context->gpu, 0, MERGE_THREADS, 0),
+                     divide_up(job->columns, MERGE_THREADS), job->rows);
+    for (int index = 1, run = plan->tile; index < plan->passes; index++, run *= plan->ways) {
+        pass = pass_of(batch, index, plan->passes);
+        TRY(started(batch, merge_launch(&launch, batch->stream, &pass, run, plan->ways)));
+    }
+    return TAMIS_OK;
+}
+
+static tamis_status count_digits(const struct batch *batch, int digits) {
+    const struct gpu_limits *gpu = &batch->context->gpu;
+    const struct sort_job *job = &batch->job;
+    const struct radix_tables *tables = &batch->plan->tables;
+    TRY(started(batch, clear_words(gpu, batch->stream, tables->bins, tables->bytes)));
+    const int64_t filling =
+        divide_up((int64_t)gpu->multiprocessors * COUNT_BLOCKS_PER_MULTIPROCESSOR, job->rows);
+    const int64_t within_32_bits = divide_up(job->columns, INT32_MAX);
+    const int64_t blocks =
+        smaller(larger(filling, within_32_bits), divide_up(job->columns, COUNT_THREADS * COUNT_ITEMS));
+    const struct launch launch = grid_of(launch_of(gpu, 0, COUNT_THREADS, 0), blocks, job->rows);
+    return started(batch, count_digits_launch(&launch, batch->stream, job, tables, digits));
+}
+
+static bool is_in_place(const struct sort_job *job) {
+    return job->keys.data == job->sorted_keys.data ||
+           (job->values.bytes && job->values.data == job->sorted_values.data);
+}
+
+static tamis_status sort_by_radix(const struct batch *batch) {
+    const struct sort_plan *plan = batch->plan;
+    const struct sort_job *job = &batch->job;
+    struct radix_pass pass = {.tables = plan->tables,
+                              .digits = is_in_place(job) ? plan->passes : job->order.bytes,
+                              .value_bytes = plan->value_bytes};
+    TRY(count_digits(batch, pass.digits));
+    const int64_t row_tiles = divide_up(job->columns, plan->tile);
+    for (pass.digit = 0; pass.digit < pass.digits; pass.digit++) {
+        pass.pass = pass_of(batch, pass.digit, pass.digits);
+        for (pass.first_tile = 0; pass.first_tile < row_tiles; pass.first_tile += pass.row_tiles) {
+            pass.row_tiles = (unsigned)smaller(plan->launch_tiles, row_tiles - pass.first_tile);
+            pass.launch_number++;
+            const struct launch launch = grid_of(plan->launch, job->rows * pass.row_tiles, 1);
+            TRY(started(batch, radix_launch(&launch, batch->stream, &pass)));
+            pass.first_ticket += launch.blocks_x;
+        }
+    }
+    return TAMIS_OK;
+}
+
+static tamis_status fill_tails(const struct batch *batch) {
+    const struct gpu_limits *gpu = &batch->context->gpu;
+    const int64_t filling =
+        divide_up((int64_t)gpu->multiprocessors * TAIL_BLOCKS_PER_MULTIPROCESSOR, batch->job.rows);
+    const struct launch launch = grid_of(launch_of(gpu, 0, TAIL_THREADS, 0), batch->job.rows,
+                                         smaller(filling, divide_up(batch->job.columns, TAIL_THREADS)));
+    return started(batch, tails_launch(&launch, batch->stream, &batch->job));
+}
+
+size_t sort_gpu_scratch_bytes(const tamis_context *context, const struct sort_job *job) {
+    struct carver measured = {0};
+    struct sort_plan plan;
+    sort_plan(&context->gpu, &context->forced, job, &measured, &plan);
+    return measured.used;
+}
+
+tamis_status sort_gpu(tamis_context *context, void *stream, const struct sort_job *job, void *scratch) {
+    struct carver carver = {.base = scratch};
+    struct sort_plan plan;
+    sort_plan(&context->gpu, &context->forced, job, &carver, &plan);
+    for (int64_t first = 0; first < job->rows; first += plan.batch_rows) {
+        struct batch batch = {context, stream, &plan, *job};
+        rows_skip(&batch.job.lengths, first);
+        rows_skip(&batch.job.keys, first);
+        rows_skip(&batch.job.values, first);
+        rows_skip(&batch.job.sorted_keys, first);
+        rows_skip(&batch.job.sorted_values, first);
+        batch.job.rows = smaller(plan.batch_rows, job->rows - first);
+        TRY(plan.variant == SORT_NETWORK ? sort_by_network(&batch)
+            : plan.variant == SORT_RADIX ? sort_by_radix(&batch)
+                                         : sort_by_blocks(&batch));
+        if (job->lengths.bytes)
+            TRY(fill_tails(&batch));
+    }
+    return TAMIS_OK;
+}
