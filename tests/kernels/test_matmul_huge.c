@@ -2,21 +2,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "support/huge.h"
 #include "support/products.h"
 
 enum { COLUMNS = 4096 };
-
-static uint8_t *allocate_or_skip(tamis_context *context, int64_t bytes) {
-    tamis_device_info info = TAMIS_DEVICE_INFO;
-    assert_ok(context, tamis_context_describe(context, &info));
-    if (info.memory_free < (uint64_t)bytes + (1 << 29)) {
-        print_message("skipped: it needs %" PRId64 " MiB of free memory\n", bytes >> 20);
-        skip();
-    }
-    void *memory = NULL;
-    assert_ok(context, tamis_allocate(context, (size_t)bytes, &memory));
-    return memory;
-}
 
 // The weights' rows must repeat those of the sample.
 static void check_against_sample(const struct operands *sample, tamis_array weights) {
@@ -37,11 +26,9 @@ static void check_against_sample(const struct operands *sample, tamis_array weig
 static void over_two_billion_weights(void **state) {
     tamis_context *context = *state;
     const int64_t rows = 524289, bytes = rows * tamis_row_bytes(TAMIS_Q4_0, COLUMNS);
-    uint8_t *data = allocate_or_skip(context, bytes);
+    require_memory(context, bytes);
     struct operands sample = operands_create(context, TAMIS_Q4_0, DISTINCT_ROWS, COLUMNS, 1, LAYOUT_EXACT);
-    assert_ok(context, tamis_copy(context, data, sample.weights.host, sample.weights.bytes));
-    for (int64_t filled = (int64_t)sample.weights.bytes; filled < bytes; filled *= 2)
-        assert_ok(context, tamis_copy(context, data + filled, data, (size_t)smaller(filled, bytes - filled)));
+    uint8_t *data = device_repeated(context, sample.weights.host, (int64_t)sample.weights.bytes, bytes);
     check_against_sample(&sample, (tamis_array)TAMIS_ARRAY(data, TAMIS_Q4_0, rows, COLUMNS));
     operands_destroy(&sample);
     tamis_free(context, data);
@@ -51,7 +38,10 @@ static void a_row_beyond_four_gibibytes(void **state) {
     static const tamis_type types[] = {TAMIS_Q4_K, TAMIS_Q8_0, TAMIS_F16};
     tamis_context *context = *state;
     const int64_t stride = ((int64_t)1 << 31) + 16;
-    uint8_t *data = allocate_or_skip(context, 2 * stride + tamis_row_bytes(TAMIS_F16, COLUMNS));
+    const int64_t bytes = 2 * stride + tamis_row_bytes(TAMIS_F16, COLUMNS);
+    require_memory(context, bytes);
+    uint8_t *data;
+    assert_ok(context, tamis_allocate(context, (size_t)bytes, (void **)&data));
     for (size_t i = 0; i < COUNT_OF(types); i++) {
         struct operands sample = operands_create(context, types[i], 3, COLUMNS, 1, LAYOUT_EXACT);
         for (int64_t row = 0; row < 3; row++)

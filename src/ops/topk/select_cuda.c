@@ -1,0 +1,64 @@
+// Queues the launches of a selection's plan, a batch of rows at a time.
+#include "cuda/clear.h"
+#include "cuda/device.h"
+#include "ops/topk/select_plan.h"
+
+static tamis_status started(tamis_context *context, int code) {
+    return gpu_check(context, code, "starting a top-k");
+}
+
+static tamis_status select_by_blocks(tamis_context *context, void *stream, const struct select_plan *plan,
+                                     const struct select_job *batch) {
+    struct pyramid pyramid = plan->pyramid;
+    pyramid.job = *batch;
+    pyramid.levels[0] = batch->keys;
+    const int block_keys = BESTS_THREADS * BESTS_LOADS * BESTS_WIDTH(batch->order.bytes);
+    for (int level = 0; level < pyramid.top; level++) {
+        const int64_t blocks = divide_up(level_length(batch->columns, pyramid.shift, level), block_keys);
+        struct launch launch = launch_of(&context->gpu, blocks, BESTS_THREADS, 0);
+        launch.blocks_y = (unsigned)batch->rows;
+        TRY(started(context, group_bests_launch(&launch, stream, &pyramid, level)));
+    }
+    struct launch launch = plan->launch;
+    launch.blocks_x = (unsigned)batch->rows;
+    return started(context, block_select_launch(&launch, stream, &pyramid));
+}
+
+// How many rounds a row needs depends on its data, so the most are queued, and spare ones end at once.
+static tamis_status select_wide(tamis_context *context, void *stream, const struct select_plan *plan,
+                                const struct select_job *batch) {
+    struct wide_select wide = plan->wide;
+    wide.job = *batch;
+    TRY(started(context,
+                clear_words(&context->gpu, stream, wide.rows, (size_t)batch->rows * sizeof *wide.rows)));
+    struct launch launch = plan->launch;
+    launch.blocks_y = (unsigned)batch->rows;
+    for (int round = 0; round < plan->wide_rounds; round++)
+        TRY(started(context, wide_select_launch(&launch, stream, &wide)));
+    return TAMIS_OK;
+}
+
+size_t select_gpu_scratch_bytes(const tamis_context *context, const struct select_job *job) {
+    struct carver measured = {0};
+    struct select_plan plan;
+    select_plan(&context->gpu, &context->forced, job, &measured, &plan);
+    return measured.used;
+}
+
+tamis_status select_gpu(tamis_context *context, void *stream, const struct select_job *job, void *scratch) {
+    struct carver carver = {.base = scratch};
+    struct select_plan plan;
+    select_plan(&context->gpu, &context->forced, job, &carver, &plan);
+    for (int64_t first = 0; first < job->rows; first += plan.batch_rows) {
+        struct select_job batch = *job;
+        rows_skip(&batch.lengths, first);
+        rows_skip(&batch.keys, first);
+        rows_skip(&batch.input_indices, first);
+        rows_skip(&batch.indices, first);
+        rows_skip(&batch.values, first);
+        batch.rows = smaller(plan.batch_rows, job->rows - first);
+        TRY(plan.variant == SELECT_RADIX ? select_wide(context, stream, &plan, &batch)
+                                         : select_by_blocks(context, stream, &plan, &batch));
+    }
+    return TAMIS_OK;
+}

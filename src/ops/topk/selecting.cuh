@@ -1,0 +1,51 @@
+// What the one-block and the many-block radix select share.
+//
+// Both narrow a range of mapped keys that holds the k-th. A round counts the range's keys into bins, and
+// keeps the bin in which the count reaches what is still wanted. Bins divide the range, not fixed bits of the
+// key, so leading bits that are all alike cost no round.
+#pragma once
+
+#include "cuda/keys.cuh"
+#include "ops/topk/select_plan.h"
+
+template <typename Bits> struct key_range {
+    Bits low, high;
+
+    __device__ bool holds(Bits key) const {
+        return key - low <= high - low;
+    }
+
+    // log2 of a bin's width, for 2^bin_bits bins.
+    __device__ int bin_shift(int bin_bits) const {
+        const int bits = sizeof(Bits) == 8 ? 64 - __clzll(high - low) : 32 - __clz((int)(high - low));
+        return max(bits - bin_bits, 0);
+    }
+
+    __device__ key_range bin(int index, int shift) const {
+        const Bits start = low + ((Bits)index << shift);
+        return {start, start + min(high - start, ((Bits)1 << shift) - 1)};
+    }
+};
+
+DEVICE void write_chosen(const select_job &job, int64_t row, int64_t place, int64_t column) {
+    const uint64_t index = job.input_indices.bytes
+                               ? element_load(row_start(&job.input_indices, row), job.indices.bytes, column)
+                               : column;
+    element_store(row_start(&job.indices, row), job.indices.bytes, place, index);
+    if (job.values.bytes)
+        element_store(row_start(&job.values, row), job.values.bytes, place,
+                      element_load(row_start(&job.keys, row), job.values.bytes, column));
+}
+
+// For a row of fewer than k keys.
+DEVICE void write_padding(const select_job &job, int64_t row, int64_t first, int64_t step) {
+    for (int64_t place = first; place < job.k; place += step) {
+        element_store(row_start(&job.indices, row), job.indices.bytes, place, UINT64_MAX);
+        if (job.values.bytes)
+            element_store(row_start(&job.values, row), job.values.bytes, place, 0);
+    }
+}
+
+DEVICE key_order order_of_level(const pyramid &pyramid, int level) {
+    return level ? mapped_order(pyramid.job.order.bytes) : pyramid.job.order;
+}
