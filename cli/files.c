@@ -1,8 +1,7 @@
-// The work is done by two of the library's sources, which are compiled in since they are no part of its API.
+// The work is done by some of the library's sources, which are compiled in since they are no part of its API.
 #include "files.h"
 
 #include <errno.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,14 +12,6 @@
 #undef FAIL // the library's gives way to the command's
 
 #include "report.h"
-
-// How those sources report. The text reaches the user through note, which keeps it to one line.
-void error_set(struct error *error, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(error->text, sizeof error->text, format, arguments);
-    va_end(arguments);
-}
 
 bool input_open(const char *path, struct input_file *file) {
     const bool standard = strcmp(path, "-") == 0;
