@@ -12,3 +12,7 @@ foreach(program IN LISTS programs)
   add_executable(${name} ${program})
   target_link_libraries(${name} PRIVATE bench_support)
 endforeach()
+
+if(TAMIS_HAS_CUDA)
+  add_library(cub_sorts SHARED EXCLUDE_FROM_ALL peers/cub_sorts.cu)
+endif()

@@ -6,86 +6,29 @@ argsort and argpartition can only allocate theirs. tamis's top-k is sorted, and 
 """
 
 import argparse
-import ctypes
 import statistics
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from binding import CPU, Tamis, array
 from numpy.typing import NDArray
 
 SIZES = (128_256, 1 << 24)
 K = 50
-BACKEND_CPU = 1
-TYPES = {"float32": 0, "int64": 27}
 # Each side's turn is several calls on short rows, so that waking the threads is not most of what is timed.
 KEYS_A_TURN = 1 << 21
 
 
-class ContextOptions(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", ctypes.c_uint32),
-        ("backend", ctypes.c_int32),
-        ("device", ctypes.c_int32),
-        ("threads", ctypes.c_int32),
-        ("memory_limit", ctypes.c_uint64),
-    )
-
-
-class Array(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", ctypes.c_uint32),
-        ("type", ctypes.c_int32),
-        ("data", ctypes.c_void_p),
-        ("rows", ctypes.c_int64),
-        ("columns", ctypes.c_int64),
-        ("row_stride", ctypes.c_int64),
-    )
-
-
-class Exec(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", ctypes.c_uint32),
-        ("reserved", ctypes.c_uint32),
-        ("stream", ctypes.c_void_p),
-        ("workspace", ctypes.c_void_p),
-        ("workspace_bytes", ctypes.c_size_t),
-    )
-
-
-def view(row: NDArray[Any]) -> Array:
-    return Array(ctypes.sizeof(Array), TYPES[row.dtype.name], row.ctypes.data, 1, row.size, 0)
-
-
-class Tamis:
-    def __init__(self, path: Path, threads: int) -> None:
-        self.library = ctypes.CDLL(str(path.resolve()))
-        self.library.tamis_context_error.restype = ctypes.c_char_p
-        self.context = ctypes.c_void_p()
-        options = ContextOptions(ctypes.sizeof(ContextOptions), BACKEND_CPU, 0, threads, 0)
-        self.check(self.library.tamis_context_create(ctypes.byref(options), ctypes.byref(self.context)))
-
-    def check(self, status: int) -> None:
-        if status != 0:
-            sys.exit(self.library.tamis_context_error(self.context).decode())
-
-    def prepare(self, name: str, *rows: NDArray[Any] | None) -> Callable[[], None]:
-        """A call of tamis_NAME on these arrays, with default options and a workspace of its own."""
-        arrays = [None if row is None else ctypes.byref(view(row)) for row in rows]
-        size = ctypes.c_size_t()
-        self.check(self.library[f"tamis_{name}_workspace"](self.context, *arrays, None, ctypes.byref(size)))
-        workspace = np.empty(size.value, np.uint8)
-        function = self.library[f"tamis_{name}"]
-
-        def call() -> None:
-            where = Exec(ctypes.sizeof(Exec), 0, None, workspace.ctypes.data, workspace.size)
-            self.check(function(self.context, ctypes.byref(where), *arrays, None))
-
-        return call
+def prepare(tamis: Tamis, name: str, *rows: NDArray[Any] | None) -> Callable[[], None]:
+    """A call of tamis_NAME on these arrays, with default options and a workspace of its own."""
+    arrays = [None if row is None else array(row.ctypes.data, row.dtype.name, 1, row.size) for row in rows]
+    workspace = np.empty(tamis.workspace_bytes(name, arrays), np.uint8)
+    call = tamis.prepare(name, arrays)
+    return lambda: call(workspace.ctypes.data, workspace.size, 0)
 
 
 @dataclass
@@ -109,9 +52,9 @@ def cases_for(tamis: Tamis, keys: NDArray[np.float32]) -> list[Case]:
         np.copyto(copy, keys)
         copy.sort()
 
-    sort = tamis.prepare("sort", keys, ordered)
-    argsort = tamis.prepare("argsort", keys, indices, None)
-    topk = tamis.prepare("topk", keys, top, None)
+    sort = prepare(tamis, "sort", keys, ordered)
+    argsort = prepare(tamis, "argsort", keys, indices, None)
+    topk = prepare(tamis, "topk", keys, top, None)
     return [
         Case("sort", 1, sort, numpy_sort, ordered, keys[ascending]),
         Case("argsort", 2, argsort, lambda: np.argsort(keys), indices, ascending),
@@ -134,15 +77,12 @@ def time_in_turns(case: Case, turns: int, calls: int) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--library", type=Path, default=Path("build/libtamis.so"))
     parser.add_argument("--threads", type=int, default=0, help="tamis's; 0, the default, for one a core")
     parser.add_argument("--turns", type=int, default=5)
     arguments = parser.parse_args()
-    if not arguments.library.is_file():
-        parser.error(f"{arguments.library} does not exist: build it, or name it with --library")
     if arguments.turns < 1:
         parser.error("--turns must be at least 1")
-    tamis = Tamis(arguments.library, arguments.threads)
+    tamis = Tamis(CPU, arguments.threads)
     print(f"NumPy {np.__version__}; tamis's threads: {arguments.threads or 'one a core'}")
     print(f"{'':8}{'keys':>12}{'tamis ms':>11}{'NumPy ms':>11}{'ratio':>8}{'target':>8}")
     for size in SIZES:

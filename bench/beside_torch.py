@@ -1,0 +1,234 @@
+#!/usr/bin/env python3
+"""Time argsort and top-k on a GPU beside PyTorch and the toolkit's CUB, and check every result of ours.
+
+Build CUB's sorts first: cmake --build build --target cub_sorts
+"""
+
+import argparse
+import ctypes
+import statistics
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+
+import torch
+from binding import BUILD, CUDA, TOPK_UNSORTED, Array, Tamis, array
+
+Call = Callable[[int], object]  # given a stream
+ROTATED_BYTES = 120e6  # calls take turns over inputs, so that none is in L2
+MAX_INPUTS = 256
+
+# Rows and columns, and the microseconds of the best of CUB, llama.cpp and PyTorch of August 2026 on an H100.
+ARGSORTS = [
+    (1, 1024, 10.6), (1, 32000, 36.6), (1, 128256, 50.6), (1, 151552, 51.5),
+    (32, 128256, 397), (256, 128256, 2116), (4096, 128, 31.3), (4096, 1024, 162), (1024, 8192, 557),
+    (1, 1 << 20, 71.2), (1, 1 << 24, 597), (1, 1 << 28, 8450),
+]  # fmt: skip
+# Type, rows, columns and k; then the best of RAFT, CUB and FlashInfer on normal and on narrow data.
+TOPKS = [
+    ("float32", 1, 128256, 50, 12.5, 15.4), ("float32", 1, 128256, 1024, 14.8, 16.3),
+    ("float32", 32, 128256, 50, 28.3, 33.1), ("float32", 256, 128256, 50, 96.6, 140),
+    ("float32", 1, 1 << 20, 256, 19.5, 23.6), ("float32", 1, 1 << 24, 2048, 64.9, 111),
+    ("float32", 1, 1 << 28, 1024, 729, 1449), ("float32", 100, 1 << 20, 256, 360, 658),
+    ("float32", 10000, 1024, 32, 51.6, 69.0), ("float32", 1000, 16384, 256, 53.5, 101),
+    ("float32", 64, 131072, 2048, 42.9, 64.9), ("float64", 100, 1 << 20, 256, 765, 802),
+]  # fmt: skip
+# Beyond that table: a k too large for a pyramid, and half-width keys.
+MORE_TOPKS = [
+    ("float32", 1, 1 << 24, 100000, 0, 0), ("float32", 32, 1 << 20, 10000, 0, 0),
+    ("bfloat16", 256, 128256, 50, 0, 0),
+]  # fmt: skip
+UNKIND = ["sorted", "reversed", "constant", "few", "nans"]
+
+
+def make_keys(kind: str, type_name: str, rows: int, columns: int) -> torch.Tensor:
+    """Several inputs, along a first dimension."""
+    dtype = getattr(torch, type_name)
+    count = min(int(ROTATED_BYTES / (rows * columns * dtype.itemsize)) + 1, MAX_INPUTS)
+    keys = torch.empty(count, rows, columns, dtype=dtype, device="cuda")
+    if kind == "narrow":
+        return keys.uniform_(1, 1.000015 if type_name == "float64" else 1.00003)
+    keys.normal_()
+    if kind in ("sorted", "reversed"):
+        return keys.sort(descending=kind == "reversed").values
+    if kind == "nans":
+        return keys.masked_fill_(keys.abs() < 0.1, torch.nan)
+    if kind == "constant":
+        return keys.fill_(1)
+    return keys.round_() if kind == "few" else keys
+
+
+def microseconds(calls: list[Call]) -> float:
+    """A call's time: the median replay of a graph of all of them."""
+    calls = calls * max(4 // len(calls), 1)
+    calls[0](torch.cuda.current_stream().cuda_stream)
+    graph = torch.cuda.CUDAGraph()
+    graph_stream = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(graph_stream):
+        graph.capture_begin()
+        for call in calls:
+            call(graph_stream.cuda_stream)
+        graph.capture_end()
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(6)]
+    for mark in marks:
+        graph.replay()
+        mark.record()
+    torch.cuda.synchronize()
+    return 1000 * statistics.median(float(a.elapsed_time(b)) for a, b in pairwise(marks)) / len(calls)
+
+
+def view(tensor: torch.Tensor) -> Array:
+    return array(
+        tensor.data_ptr(), str(tensor.dtype).removeprefix("torch."), tensor.shape[0], tensor.shape[1]
+    )
+
+
+def time_ours(
+    tamis: Tamis, name: str, inputs: torch.Tensor, outputs: list[torch.Tensor | None], flags: int = 0
+) -> float:
+    """Leaves the last input's result in the outputs."""
+    views = [None if output is None else view(output) for output in outputs]
+    size = tamis.workspace_bytes(name, [view(inputs[0]), *views], flags)
+    workspace = torch.empty(size, dtype=torch.uint8, device="cuda")
+    return microseconds(
+        [
+            partial(tamis.prepare(name, [view(keys), *views], flags), workspace.data_ptr(), size)
+            for keys in inputs
+        ]
+    )
+
+
+def time_cub(method: int, inputs: torch.Tensor) -> float:
+    sort = ctypes.CDLL(str(BUILD / "bench" / "libcub_sorts.so")).cub_sort
+    rows, length = inputs[0].shape
+    columns = torch.arange(length, dtype=torch.int32, device="cuda").repeat(rows)
+    arrays = [torch.empty_like(inputs[0]), columns, torch.empty_like(columns)]
+    size = ctypes.c_size_t()
+
+    def call(workspace: int, keys: torch.Tensor, stream: int) -> None:
+        pointers = [ctypes.c_void_p(each.data_ptr()) for each in (keys, *arrays)]
+        if code := sort(
+            method,
+            ctypes.c_void_p(workspace),
+            ctypes.byref(size),
+            *pointers,
+            rows,
+            length,
+            ctypes.c_void_p(stream),
+        ):
+            raise RuntimeError(f"CUB failed with CUDA error {code}")
+
+    call(0, inputs[0], 0)
+    workspace = torch.empty(size.value, dtype=torch.uint8, device="cuda")
+    return microseconds([partial(call, workspace.data_ptr(), keys) for keys in inputs])
+
+
+def time_torch(function: Callable[[torch.Tensor], object], inputs: torch.Tensor) -> float:
+    def call(keys: torch.Tensor, _stream: int) -> None:
+        function(keys)
+
+    return microseconds([partial(call, keys) for keys in inputs[:32]])
+
+
+def expect_equal(ours: torch.Tensor, expected: torch.Tensor, what: str) -> None:
+    if not torch.equal(ours, expected):
+        raise SystemExit(f"wrong result: {what}")
+
+
+def time_argsort(tamis: Tamis, inputs: torch.Tensor, index_type: torch.dtype = torch.int32) -> float:
+    indices = torch.empty(inputs[0].shape, dtype=index_type, device="cuda")
+    time = time_ours(tamis, "argsort", inputs, [indices, None])
+    expect_equal(indices.long(), inputs[-1].argsort(stable=True), f"argsort of {tuple(indices.shape)}")
+    return time
+
+
+def time_topk(tamis: Tamis, inputs: torch.Tensor, k: int, flags: int = TOPK_UNSORTED) -> float:
+    indices = torch.empty(inputs.shape[1], k, dtype=torch.int32, device="cuda")
+    time = time_ours(tamis, "topk", inputs, [indices, torch.empty_like(indices, dtype=inputs.dtype)], flags)
+    expected = inputs[-1].argsort(descending=True, stable=True)[:, :k]
+    expect_equal(
+        indices.long(), expected.sort().values if flags else expected, f"top {k} of {tuple(inputs[0].shape)}"
+    )
+    return time
+
+
+def summarise(name: str, ratios: list[float], mean_over: int) -> None:
+    mean = statistics.geometric_mean(ratios[:mean_over])
+    print(f"{name}: geometric mean of {mean_over} {mean:.2f} (target 1.5)", end=", ")
+    print(f"least {min(ratios):.2f} (target 0.9)\n")
+
+
+def bench_argsort(tamis: Tamis) -> None:
+    print("argsort of f32, us     tamis   to i64      CUB  PyTorch  recorded  ratio to the best")
+    ratios = []
+    for rows, columns, recorded in ARGSORTS:
+        inputs = make_keys("normal", "float32", rows, columns)
+        ours, wide = time_argsort(tamis, inputs), time_argsort(tamis, inputs, torch.int64)
+        cub = min(
+            time_cub(method, inputs)
+            for method in ([1] if rows > 1 else [0, 2] if columns <= 1 << 20 else [0])
+        )
+        pytorch = time_torch(torch.argsort, inputs)
+        ratios.append(min(cub, pytorch, recorded) / ours)
+        times = "".join(f"{time:9.1f}" for time in (ours, wide, cub, pytorch, recorded))
+        print(f"{rows:5} x {columns:<10}{times}{ratios[-1]:7.2f}")
+    summarise("argsort", ratios, 9)
+
+    for method, type_name, words in ((3, "uint32", 1), (4, "uint64", 2)):
+        inputs = torch.randint(256, (1, 1, 4 * words << 28), dtype=torch.uint8, device="cuda").view(
+            getattr(torch, type_name)
+        )
+        output = torch.empty_like(inputs[0])
+        ours = time_ours(tamis, "sort", inputs, [output])
+        signed = torch.int64 if words == 2 else torch.int32
+        top = torch.iinfo(signed).min
+        expect_equal(
+            output.view(signed) ^ top, (inputs[0].view(signed) ^ top).sort().values, f"sort of {type_name}"
+        )
+        print(f"sort of 2^28 {type_name}: tamis {ours:.0f} us, CUB {time_cub(method, inputs):.0f}")
+    print()
+
+
+def bench_topk(tamis: Tamis, read_limit: float) -> None:
+    print(f"{'top-k, us':34}normal  ratio   narrow  ratio   sorted  PyTorch  x one read  unkind")
+    ratios: list[float] = []
+    for type_name, rows, columns, k, peer_normal, peer_narrow in [*TOPKS, *MORE_TOPKS]:
+        inputs = make_keys("normal", type_name, rows, columns)
+        normal, in_order = time_topk(tamis, inputs, k), time_topk(tamis, inputs, k, 0)
+        pytorch = time_torch(partial(torch.topk, k=k, sorted=False), inputs)
+        reads = normal * 1e-6 * read_limit / inputs[0].nbytes
+        others = {
+            kind: time_topk(tamis, make_keys(kind, type_name, rows, columns), k)
+            for kind in ["narrow", *UNKIND]
+        }
+        compared = ((peer_normal, normal), (peer_narrow, others["narrow"]))
+        gains = [min(peer, pytorch) / ours for peer, ours in compared if peer]
+        ratios += gains
+        shown = [f"{gain:.2f}" for gain in gains] or ["", ""]
+        worst = max(others, key=others.__getitem__)
+        print(
+            f"{type_name:8} {rows:5} x {columns:<9} {k:6} "
+            f"{normal:7.1f}{shown[0]:>7}{others['narrow']:9.1f}{shown[1]:>7}"
+            f"{in_order:9.1f}{pytorch:9.1f}{reads:12.2f}{others[worst] / normal:8.2f} {worst}"
+        )
+    print("targets: 1.5 x one read above 100 MB; unkind data 3 x normal")
+    summarise("top-k", ratios, len(ratios))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--only", choices=["argsort", "topk"])
+    parser.add_argument("--read-limit", type=float, default=3.15, help="TB/s, as bench_matvec prints it")
+    options = parser.parse_args()
+    torch.manual_seed(0)
+    tamis = Tamis(CUDA)
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
+    if options.only != "topk":
+        bench_argsort(tamis)
+    if options.only != "argsort":
+        bench_topk(tamis, options.read_limit * 1e12)
+
+
+if __name__ == "__main__":
+    main()
