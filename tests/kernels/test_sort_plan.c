@@ -130,8 +130,16 @@ static void each_variant_has_its_shapes_and_can_be_forced(void **state) {
         assert_int_equal(select_variant_of((struct forced_variants){.select = variant}, 100, 5), variant);
 }
 
+// docs/sorting.md warns of this, with these shapes.
+static void fewer_rows_may_need_more_workspace(void **state) {
+    (void)state;
+    assert_int_equal(check_sort(&cards[H100], sort_job_of(64, 4096, 4, 0, false)), 0);
+    assert_int_equal(check_sort(&cards[H100], sort_job_of(8, 4096, 4, 0, false)), 8 * 4096 * 4);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(every_plan_fits_its_card_and_its_promise),
-                                       cmocka_unit_test(each_variant_has_its_shapes_and_can_be_forced)};
+                                       cmocka_unit_test(each_variant_has_its_shapes_and_can_be_forced),
+                                       cmocka_unit_test(fewer_rows_may_need_more_workspace)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
