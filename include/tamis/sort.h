@@ -50,7 +50,7 @@ TAMIS_API tamis_status tamis_sort_pairs(tamis_context *context, const tamis_exec
 
 /* The workspace for a call with arrays of these shapes and types, and these options. Their data may be NULL.
  * It is at most one copy of the keys and values, or for an argsort two of the keys and one of the indices,
- * plus a tenth of that and 1 MiB. */
+ * plus a tenth of that and 1 MiB. Within that bound, a smaller call may need more than a larger one. */
 TAMIS_API tamis_status tamis_sort_workspace(tamis_context *context, const tamis_array *keys,
                                             const tamis_array *sorted_keys, const tamis_sort_options *options,
                                             size_t *bytes);

@@ -42,7 +42,8 @@ TAMIS_API tamis_status tamis_topk(tamis_context *context, const tamis_exec *exec
                                   const tamis_topk_options *options);
 
 /* The workspace for a call with arrays of these shapes and types, and these options. Their data may be NULL.
- * If k is at most 1% of the columns, it is at most a quarter of the keys plus 1 MiB. */
+ * If k is at most 1% of the columns, it is at most a quarter of the keys plus 1 MiB. A smaller call may need
+ * more than a larger one. */
 TAMIS_API tamis_status tamis_topk_workspace(tamis_context *context, const tamis_array *keys,
                                             const tamis_array *indices, const tamis_array *values,
                                             const tamis_topk_options *options, size_t *bytes);

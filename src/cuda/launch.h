@@ -5,6 +5,12 @@
 
 #include "base/context.h"
 
+enum {
+    WARP_THREADS = 32,
+    MAX_GRID_Y = 65535,
+    MAX_BATCH_ROWS = 1 << 30, // along a grid's x
+};
+
 struct launch {
     unsigned blocks_x, blocks_y;
     int threads;

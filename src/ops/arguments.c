@@ -115,6 +115,13 @@ tamis_status rows_check_in_place(tamis_context *context, const char *what, const
     return TAMIS_OK;
 }
 
+tamis_status rows_check_apart(tamis_context *context, const char *what, const struct rows *keys,
+                              const struct rows *output) {
+    if (keys->data && keys->data == output->data)
+        return FAIL(&context->error, TAMIS_INVALID_ARGUMENT, "%s cannot be written over the keys", what);
+    return TAMIS_OK;
+}
+
 tamis_status indices_check(tamis_context *context, const tamis_array *indices, int64_t columns) {
     const tamis_type type = indices->type;
     if (type != TAMIS_I32 && type != TAMIS_U32 && type != TAMIS_I64 && type != TAMIS_U64)

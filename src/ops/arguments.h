@@ -43,6 +43,10 @@ tamis_status rows_read_lengths(const struct rows_reader *reader, const tamis_arr
 tamis_status rows_check_in_place(tamis_context *context, const char *what, const struct rows *input,
                                  const struct rows *output);
 
+// Catches the likeliest overlap: an output that starts where the keys do, and is not their sorted form.
+tamis_status rows_check_apart(tamis_context *context, const char *what, const struct rows *keys,
+                              const struct rows *output);
+
 // That indices are of an index type, wide enough for so many columns.
 tamis_status indices_check(tamis_context *context, const tamis_array *indices, int64_t columns);
 

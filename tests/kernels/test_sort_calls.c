@@ -136,7 +136,21 @@ static void refuse_bad_options(struct arguments valid) {
     assert_int_equal(arguments_query(&valid, &(size_t){0}), TAMIS_INVALID_ARGUMENT);
 }
 
+static void refuse_indices_over_the_keys(tamis_context *context) {
+    enum { ROOM = 1 << 20 };
+    void *data = device_filled(context, 64, 0), *workspace = device_filled(context, ROOM, 0);
+    const tamis_array keys = TAMIS_ARRAY(data, TAMIS_I32, 1, 16);
+    const tamis_exec exec = TAMIS_EXEC(NULL, workspace, ROOM);
+    assert_status(context, "argsort", tamis_argsort(context, &exec, &keys, &keys, NULL, NULL),
+                  TAMIS_INVALID_ARGUMENT, "over the keys");
+    assert_status(context, "top-k", tamis_topk(context, &exec, &keys, &keys, NULL, NULL),
+                  TAMIS_INVALID_ARGUMENT, "over the keys");
+    tamis_free(context, workspace);
+    tamis_free(context, data);
+}
+
 static void bad_arguments_are_refused(tamis_context *context) {
+    refuse_indices_over_the_keys(context);
     for_each_call(context, refuse_bad_keys);
     for_each_call(context, refuse_bad_payloads);
     for_each_call(context, refuse_bad_options);

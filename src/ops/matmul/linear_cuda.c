@@ -7,8 +7,6 @@
 #include "cuda/device.h"
 #include "ops/matmul/linear_plan.h"
 
-enum { MAX_GRID_Y = 65535 };
-
 // Later panels add to what the first has written.
 static struct linear column_panel(const struct linear *step, int64_t first, int64_t width) {
     struct linear panel = *step;

@@ -4,7 +4,6 @@
 #include "format/types.h"
 
 enum {
-    WARP_THREADS = 32,
     MIN_SUMS_BYTES = 4096,  // room for the sums of a few passes, however little shared memory there is
     MAX_SUMS_BYTES = 32768, // takes a 128k vocabulary in one wave of blocks, and leaves the rest to L1
     SQUARES_BYTES = LINEAR_MAX_THREADS / WARP_THREADS * sizeof(float),

@@ -3,8 +3,7 @@
 //
 //   1. load and count  place_digits: the tile's counts are published, and each warp knows its places
 //   2. stage           keys and values go to shared memory in the order of their digits
-//   3. look back       barrier: the staged tile, and each digit's shift from tile to row, are in shared
-//   memory
+//   3. look back       barrier: the staged tile, and each digit's shift to its columns, are ready
 //   4. write           neighbouring threads write neighbouring columns, but where the digit changes
 #include "cuda/keys.cuh"
 #include "cuda/launch.cuh"

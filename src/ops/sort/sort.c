@@ -95,6 +95,7 @@ static tamis_status run(tamis_context *context, const tamis_exec *exec, struct s
     TRY(exec_read(context, exec, workspace_bytes(context, &job), &stream, &workspace));
     if (is_empty(&job))
         return TAMIS_OK;
+    TRY(rows_check_apart(context, "indices or values", &job.keys, &job.sorted_values));
     if (ON_GPU(context))
         TRY(gpu_enter(context, &previous));
     const tamis_status status = sort_run(context, stream, &job, workspace.base);

@@ -60,10 +60,9 @@ size_t sort_cpu_scratch_bytes(const struct cpu_settings *cpu, const struct sort_
 static struct key_survey survey_together(const struct row_sort *row, struct part part, int threads) {
     uint64_t low = UINT64_MAX, high = 0;
     bool irreversible = false;
-#pragma omp parallel for num_threads(threads) reduction(min                                                  \
-                                                        : low) reduction(max                                 \
-                                                                         : high) reduction(||                \
-                                                                                           : irreversible)
+    // clang-format off
+#pragma omp parallel for num_threads(threads) reduction(min: low) reduction(max: high) reduction(||: irreversible)
+    // clang-format on
     for (int share = 0; share < threads; share++) {
         const struct key_survey survey = part_survey(row, part_share(part, share, threads));
         low = survey.low < low ? survey.low : low;

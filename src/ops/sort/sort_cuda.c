@@ -108,6 +108,11 @@ static tamis_status sort_by_radix(const struct batch *batch) {
     return TAMIS_OK;
 }
 
+static bool has_other_outputs(const struct sort_job *job) {
+    return (job->sorted_keys.bytes && job->sorted_keys.data != job->keys.data) ||
+           (job->sorted_values.bytes && job->sorted_values.data != job->values.data);
+}
+
 static tamis_status fill_tails(const struct batch *batch) {
     const struct gpu_limits *gpu = &batch->context->gpu;
     const int64_t filling =
@@ -139,7 +144,7 @@ tamis_status sort_gpu(tamis_context *context, void *stream, const struct sort_jo
         TRY(plan.variant == SORT_NETWORK ? sort_by_network(&batch)
             : plan.variant == SORT_RADIX ? sort_by_radix(&batch)
                                          : sort_by_blocks(&batch));
-        if (job->lengths.bytes)
+        if (job->lengths.bytes && has_other_outputs(job))
             TRY(fill_tails(&batch));
     }
     return TAMIS_OK;

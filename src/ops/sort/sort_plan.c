@@ -1,9 +1,6 @@
 #include "ops/sort/sort_plan.h"
 
 enum {
-    WARP_THREADS = 32,
-    MAX_GRID_Y = 65535,
-    MAX_BATCH_ROWS = 1 << 30,
     // Below so many keys in all, the card is not full, and latency decides.
     FEW_KEYS = 3 << 16,
     FEW_KEYS_ITEMS = 4,

@@ -1,10 +1,6 @@
 #include "ops/topk/select_plan.h"
 
 enum {
-    WARP_THREADS = 32,
-    MAX_GRID_Y = 65535,
-    MAX_BATCH_ROWS = 1 << 30,
-
     // The planner's costs, in keys that one block selects among in the same time.
     LEVEL_COST = 8000,         // the latency of a level: its launch, loads and barriers
     MEMORY_BYTES_A_KEY = 1500, // what the whole card reads or writes meanwhile

@@ -1,12 +1,11 @@
 // Which kernels select from a job's rows on a GPU, and how they are laid over it.
 //
 //   SELECT_BLOCK    a block holds a row in registers, and narrows in on its k-th key a digit at a time
-//   SELECT_PYRAMID  one read reduces each group of columns to its best key, and those again, until a block
-//   can
-//                   hold them. The k best keys lie in the k best groups, so a block then selects on each
-//                   level among only the groups that it chose on the level above. No data makes that slow or
-//                   wrong.
-//   SELECT_RADIX    for a k too large for that: many blocks narrow in together, a launch for each digit
+//   SELECT_PYRAMID  one read reduces each group of columns to its best key, and those again, until a
+//                   block can hold them. The k best keys lie in the k best groups, so a block then
+//                   selects on each level among only the groups that it chose on the level above. No
+//                   data makes that slow or wrong.
+//   SELECT_RADIX    for a k too large for that: many blocks narrow in together, a launch a digit
 #pragma once
 
 #include "cuda/launch.h"

@@ -2,7 +2,7 @@
 //
 // Both narrow a range of mapped keys that holds the k-th. A round counts the range's keys into bins, and
 // keeps the bin in which the count reaches what is still wanted. Bins divide the range, not fixed bits of the
-// key, so leading bits that are all alike cost no round.
+// key, so leading bits that are all alike cost at most one round.
 #pragma once
 
 #include "cuda/keys.cuh"

@@ -114,6 +114,10 @@ tamis_status tamis_topk(tamis_context *context, const tamis_exec *exec, const ta
     TRY(exec_read(context, exec, workspace_bytes(context, call), &stream, &workspace));
     if (is_empty(&call))
         return TAMIS_OK;
+    if (call.job.columns) {
+        TRY(rows_check_apart(context, "indices", &call.job.keys, &call.job.indices));
+        TRY(rows_check_apart(context, "values", &call.job.keys, &call.job.values));
+    }
     void *scratch = carve_workspace(context, &call, &workspace);
     if (ON_GPU(context))
         TRY(gpu_enter(context, &previous));
