@@ -63,6 +63,17 @@ static void threads_on_one_row(tamis_context *context) {
     }
 }
 
+// Keys alone are set aside from the input, from the output, and with seven threads from the spare copy.
+static void zeros_and_nans_keep_their_bits(tamis_context *context) {
+    for (int i = 0; i < 8; i++) {
+        context->cpu.threads = i & 1 ? 7 : 1;
+        const struct recipe recipe = {TAMIS_F32, 1, 7 * 16384 + 3, DATA_NAN_LADEN, i & 2, 0};
+        struct inputs inputs = inputs_create(context, sample_of(recipe), LAYOUT_PADDED);
+        check_call(&inputs, (struct request){.operation = CALL_SORT, .keys_in_place = i & 4});
+        inputs_destroy(&inputs);
+    }
+}
+
 // Threads take whole rows once there are as many as would share one.
 static void threads_on_several_rows(tamis_context *context) {
     uint64_t state = 5;
@@ -141,6 +152,7 @@ static void workspace_at_most_threads(tamis_context *context) {
     NO_VARIANT(X, long_thresholds)                                                                           \
     NO_VARIANT(X, pivots_by_halving)                                                                         \
     NO_VARIANT(X, threads_on_one_row)                                                                        \
+    NO_VARIANT(X, zeros_and_nans_keep_their_bits)                                                            \
     NO_VARIANT(X, threads_on_several_rows)                                                                   \
     NO_VARIANT(X, keys_of_every_magnitude)                                                                   \
     NO_VARIANT(X, most_buckets)                                                                              \

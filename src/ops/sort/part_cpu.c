@@ -8,9 +8,21 @@
 #include <string.h>
 
 #include "ops/sort/split_cpu.h"
+#include "ops/sort/unstable_cpu.h"
 
 // Up to here, comparing every pair of keys costs less than making words of them.
 enum { RANKED_KEYS = 8 };
+
+void part_in_shares(void (*step)(const struct row_sort *, struct part), const struct row_sort *row,
+                    struct part part, int threads) {
+    if (threads == 1) {
+        step(row, part);
+        return;
+    }
+#pragma omp parallel for num_threads(threads)
+    for (int share = 0; share < threads; share++)
+        step(row, part_share(part, share, threads));
+}
 
 PORTABLE void store_columns(int bytes, void *to, struct part part) {
     for (int64_t i = 0; i < part.count; i++)
@@ -51,12 +63,6 @@ PORTABLE void sort_by_rank(int bytes, const struct row_sort *row, struct part pa
         if (to_values)
             element_store(to_values, row->value_bytes, ranks[i], values[i]);
     }
-}
-
-static void sort_as_words(const struct row_sort *row, struct part part) {
-    part_encode(row, part);
-    row->kernels->sort(part_words(row, part), part.count, 1);
-    part_decode(row, part);
 }
 
 // Into `to`, by way of `spare` if that is also where the elements are.
@@ -114,8 +120,8 @@ void part_sort(const struct row_sort *row, struct part part) {
     const struct key_survey survey = part_survey(row, part);
     if (survey.low == survey.high)
         part_keep_order(row, part);
-    else if (part_is_words(row, part, survey))
-        sort_as_words(row, part);
+    else if (can_sort_unstably(row, part))
+        sort_unstably(row, part, survey, 1);
     else if (part.count <= LEAF_KEYS)
         sort_leaf(row, part, survey);
     else

@@ -42,30 +42,14 @@ static inline struct key_survey part_survey(const struct row_sort *row, struct p
     return row->kernels->survey(&row->order, part_keys(row, part, part.copy), part.count);
 }
 
-// Keys of 4 bytes with no values need no stable sort if equal keys have equal bits. They can be encoded into
-// the output, sorted there as words, and decoded.
-static inline bool part_is_words(const struct row_sort *row, struct part part, struct key_survey survey) {
-    return row->order.bytes == 4 && !row->value_bytes && !survey.irreversible &&
-           part.count <= row->kernels->sort_limit;
-}
-
-static inline uint32_t *part_words(const struct row_sort *row, struct part part) {
-    return (uint32_t *)part_keys(row, part, COPY_OUTPUT);
-}
-
-static inline void part_encode(const struct row_sort *row, struct part part) {
-    row->kernels->encode(&row->order, part_keys(row, part, part.copy), part.count, (struct word_format){0},
-                         part_words(row, part));
-}
-
-static inline void part_decode(const struct row_sort *row, struct part part) {
-    row->kernels->decode(&row->order, part_words(row, part), part.count);
-}
-
 // With no array, as in an argsort's input, an element is its column.
 PORTABLE uint64_t element_or_column(const void *elements, int bytes, int64_t first, int64_t i) {
     return elements ? element_load(elements, bytes, i) : (uint64_t)(first + i);
 }
+
+// Runs a step on each thread's share of a part.
+void part_in_shares(void (*step)(const struct row_sort *, struct part), const struct row_sort *row,
+                    struct part part, int threads);
 
 // Calls a loop with a width of 1, 2, 4 or 8 bytes as a constant, and not at all for a width of 0.
 #define FOR_WIDTH(loop, bytes, ...)                                                                          \

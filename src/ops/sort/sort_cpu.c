@@ -7,6 +7,7 @@
 
 #include "cpu/host.h"
 #include "ops/sort/split_cpu.h"
+#include "ops/sort/unstable_cpu.h"
 
 // Fewer keys than this do not repay waking a thread.
 enum { THREAD_KEYS = 16384 };
@@ -72,13 +73,6 @@ static struct key_survey survey_together(const struct row_sort *row, struct part
     return (struct key_survey){low, high, irreversible};
 }
 
-static void in_shares(void (*step)(const struct row_sort *, struct part), const struct row_sort *row,
-                      struct part part, int threads) {
-#pragma omp parallel for num_threads(threads)
-    for (int share = 0; share < threads; share++)
-        step(row, part_share(part, share, threads));
-}
-
 static void sort_together(const struct plan *plan, const struct row_sort *row, struct part part);
 
 // A bucket that would keep the other threads waiting is sorted by all of them.
@@ -103,15 +97,12 @@ static void sort_together(const struct plan *plan, const struct row_sort *row, s
         return;
     }
     const struct key_survey survey = survey_together(row, part, threads);
-    if (survey.low == survey.high) {
-        in_shares(part_keep_order, row, part, threads);
-    } else if (threads <= QUICKSORT_THREADS && part_is_words(row, part, survey)) {
-        in_shares(part_encode, row, part, threads);
-        row->kernels->sort(part_words(row, part), part.count, threads);
-        in_shares(part_decode, row, part, threads);
-    } else {
+    if (survey.low == survey.high)
+        part_in_shares(part_keep_order, row, part, threads);
+    else if (threads <= QUICKSORT_THREADS && can_sort_unstably(row, part))
+        sort_unstably(row, part, survey, threads);
+    else
         sort_buckets_together(plan, row, part, survey, threads);
-    }
 }
 
 static uint8_t *row_or_null(const struct rows *rows, int64_t row) {
