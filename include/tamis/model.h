@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "context.h"
+#include "sample.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -111,17 +112,26 @@ TAMIS_API tamis_status tamis_sequence_truncate(tamis_sequence *sequence, int64_t
  * It must not use the sequence. */
 typedef int (*tamis_token_callback)(void *user, int32_t token);
 
+/* All in host memory. */
 typedef struct tamis_generate_options {
     uint32_t struct_size;
+    int32_t penalised_tokens; /* how many of the sequence's last tokens are the history; 0 for all, up to
+                                 TAMIS_MAX_HISTORY */
+    /* NULL for greedy. A token is drawn with its position in the sequence added to the step, so a seed gives
+     * the same text however the calls divide it. */
+    const tamis_sampling *sampling;
+    const int32_t *bias_tokens; /* of a token's several entries the last counts */
+    const float *bias_values;   /* -INFINITY bans a token */
+    int64_t biases;             /* at most TAMIS_MAX_BIASES */
 } tamis_generate_options;
 
 #define TAMIS_GENERATE_OPTIONS                                                                               \
-    { sizeof(tamis_generate_options) }
+    { sizeof(tamis_generate_options), 0, NULL, NULL, NULL, 0 }
 
-/* Extends a non-empty sequence with the most likely token, the lowest id among equals, again and again. It
- * returns TAMIS_OK after max_tokens, when the callback (which may be NULL) asks, or when the sequence is
- * full. A GPU goes on decoding while the callback runs. Logits that hold a NaN, as corrupt weights give,
- * end it with TAMIS_BAD_FILE. */
+/* Extends a non-empty sequence with a sampled token, again and again. It returns TAMIS_OK after max_tokens,
+ * when the callback (which may be NULL) asks, or when the sequence is full. A GPU samples too, and goes on
+ * decoding while the callback runs. Logits that hold a NaN, as corrupt weights give, end it with
+ * TAMIS_BAD_FILE. */
 TAMIS_API tamis_status tamis_sequence_generate(tamis_sequence *sequence, int64_t max_tokens,
                                                tamis_token_callback callback, void *user,
                                                const tamis_generate_options *options);

@@ -8,6 +8,7 @@
 #include "gguf.h"
 #include "matmul.h"
 #include "model.h"
+#include "sample.h"
 #include "sort.h"
 #include "status.h"
 #include "topk.h"

@@ -28,10 +28,15 @@ struct gpu_limits {
 enum sort_variant { SORT_ANY, SORT_NETWORK, SORT_BLOCK, SORT_MERGE, SORT_RADIX };
 enum select_variant { SELECT_ANY, SELECT_BLOCK, SELECT_PYRAMID, SELECT_RADIX };
 
+enum sample_variant { SAMPLE_ANY, SAMPLE_CLUSTER, SAMPLE_COOPERATIVE, SAMPLE_SPILLED };
+enum forced_draw { DRAW_RANDOM, DRAW_ZEROS, DRAW_ONES }; // in place of the random bits
+
 struct forced_variants {
     enum sort_variant sort;
     enum select_variant select;
-    bool small_launches; // as little work a launch as can be, and a pyramid's most levels
+    enum sample_variant sample;
+    enum forced_draw draw;
+    bool small_launches; // as little work a launch or a block as can be, and a pyramid's most levels
 };
 
 struct tamis_context {
