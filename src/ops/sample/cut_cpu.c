@@ -1,0 +1,170 @@
+// Finding where a count or a mass of the best tokens is reached, in linear time whatever the logits.
+// Histograms narrow a pool of logits down to one level, and one more read finds the last token of that level
+// to keep. The groups' maxima go first: if they alone reach the goal, nothing below where they do so enters
+// the pool.
+#include <string.h>
+
+#include "ops/sample/row_cpu.h"
+
+enum { MIN_BIN_BITS = 4 }; // a small pool gets fewer bins, which are quicker to clear
+
+struct goal {
+    uint64_t amount; // at least 1
+    bool by_mass;    // otherwise each token counts as 1
+    struct weighing weighing;
+};
+
+// The goal is reached with so many tokens of this level; with 0 it is never reached.
+struct crossing {
+    uint32_t level;
+    uint64_t ties;
+};
+
+static uint64_t first_marks(int64_t count) {
+    return count < GROUP_TOKENS ? ((uint64_t)1 << count) - 1 : ALL_MARKS;
+}
+
+uint64_t kept_marks(const struct logit_row *row, int32_t group, uint64_t cut) {
+    if (row->maxima[group] < logit_of_key(cut))
+        return 0;
+    const uint32_t level = (uint32_t)(cut >> 32);
+    // The places in this group at which a token of the cut's own level is kept.
+    const uint64_t early = first_marks(larger((int64_t)(uint32_t)cut + 1 - group * GROUP_TOKENS, 0));
+    const float *logits = group_of(row, group);
+    return (early ? row->loops->marks(logits, (struct levels){0, level}) & early : 0) |
+           (~early ? row->loops->marks(logits, (struct levels){0, level - 1}) : 0);
+}
+
+uint64_t weigh_kept(const struct logit_row *row, uint64_t cut, float scale) {
+    const struct weighing weighing = {row->largest, scale};
+    uint64_t total = 0;
+    for (int32_t group = 0; group < row->groups; group++) {
+        const uint64_t marks = kept_marks(row, group, cut);
+        uint32_t weights[GROUP_TOKENS];
+        row->masses[group] = marks ? row->loops->weights(group_of(row, group), marks, weighing, weights) : 0;
+        total += row->masses[group];
+    }
+    return total;
+}
+
+// Returns the pool's new size. The group may lie in the pool, at or after its end.
+static int32_t add_to_pool(float *pool, int32_t size, const float *group, uint64_t marks) {
+    if (marks == ALL_MARKS) {
+        memmove(pool + size, group, GROUP_TOKENS * sizeof *group);
+        return size + GROUP_TOKENS;
+    }
+    for (; marks; marks &= marks - 1)
+        pool[size++] = group[__builtin_ctzll(marks)];
+    return size;
+}
+
+// Pools those of the logits that are within the levels. They may be the pool itself.
+static int32_t pool_from(const struct logit_row *row, const float *logits, int32_t count,
+                         struct levels levels) {
+    int32_t size = 0;
+    for (int32_t start = 0; start < count; start += GROUP_TOKENS)
+        size = add_to_pool(row->pool, size, logits + start,
+                           row->loops->marks(logits + start, levels) & first_marks(count - start));
+    return size;
+}
+
+static int32_t pool_from_row(const struct logit_row *row, struct levels levels) {
+    const float floor = logit_of_level(levels.worst);
+    int32_t size = 0;
+    for (int32_t group = 0; group < row->groups; group++)
+        if (row->maxima[group] >= floor)
+            size = add_to_pool(row->pool, size, group_of(row, group),
+                               row->loops->marks(group_of(row, group), levels));
+    return size;
+}
+
+static void fill_bins(const struct logit_row *row, int32_t size, const struct goal *goal, uint32_t best,
+                      int shift) {
+    uint64_t *const bins = row->bins;
+    uint32_t amounts[GROUP_TOKENS], places[GROUP_TOKENS];
+    for (int i = 0; i < GROUP_TOKENS; i++)
+        amounts[i] = 1;
+    for (int32_t start = 0; start < size; start += GROUP_TOKENS) {
+        const float *group = row->pool + start;
+        const int count = (int)smaller(size - start, GROUP_TOKENS);
+        if (goal->by_mass)
+            (void)row->loops->weights(group, first_marks(count), goal->weighing, amounts);
+        for (int i = 0; i < count; i++)
+            places[i] = (level_of(group[i]) - best) >> shift;
+        for (int i = 0; i < count; i++)
+            bins[places[i]] += amounts[i];
+    }
+}
+
+// Narrows the levels to the bin in which the goal is reached, if any, and takes the bins before off the goal.
+static bool narrow(const struct logit_row *row, int32_t size, struct goal *goal, struct levels *levels) {
+    const uint32_t span = levels->worst - levels->best;
+    const int64_t bin_bits = smaller(larger(31 - __builtin_clz((uint32_t)size), MIN_BIN_BITS), BIN_BITS);
+    const int shift = (int)larger(32 - __builtin_clz(span) - bin_bits, 0);
+    const uint32_t bins = (span >> shift) + 1;
+    memset(row->bins, 0, bins * sizeof *row->bins);
+    fill_bins(row, size, goal, levels->best, shift);
+    for (uint32_t bin = 0; bin < bins; bin++) {
+        if (row->bins[bin] >= goal->amount) {
+            levels->best += bin << shift;
+            levels->worst = (uint32_t)smaller(levels->best + ((int64_t)1 << shift) - 1, levels->worst);
+            return true;
+        }
+        goal->amount -= row->bins[bin];
+    }
+    return false;
+}
+
+// Equal logits would all wait on one bin, in every histogram.
+static bool is_one_level(const float *pool, int32_t size, struct levels levels) {
+    return levels.best == levels.worst ||
+           memcmp(pool, (const void *)(pool + 1), (size_t)(size - 1) * sizeof *pool) == 0;
+}
+
+// The pool is not empty, lies within the levels, and is used up.
+static struct crossing cross_pool(const struct logit_row *row, int32_t size, struct goal goal,
+                                  struct levels levels) {
+    while (!is_one_level(row->pool, size, levels)) {
+        if (!narrow(row, size, &goal, &levels))
+            return (struct crossing){0};
+        size = pool_from(row, row->pool, size, levels);
+    }
+    const float logit = row->pool[0];
+    const uint32_t each =
+        goal.by_mass ? weight_of(power_of(logit, goal.weighing.largest, goal.weighing.scale)) : 1;
+    const bool reached = (uint64_t)size * each >= goal.amount;
+    return (struct crossing){level_of(logit), reached ? (uint64_t)divide_up((int64_t)goal.amount, each) : 0};
+}
+
+static uint64_t cut_of(const struct logit_row *row, struct crossing crossing) {
+    const float logit = logit_of_level(crossing.level);
+    for (int32_t group = 0;; group++) {
+        if (row->maxima[group] < logit)
+            continue;
+        uint64_t marks =
+            row->loops->marks(group_of(row, group), (struct levels){crossing.level, crossing.level});
+        for (; marks; marks &= marks - 1)
+            if (--crossing.ties == 0)
+                return rank_key(logit, (uint32_t)(group * GROUP_TOKENS + __builtin_ctzll(marks)));
+    }
+}
+
+// Returns `cut` if the tokens down to its level do not reach the goal.
+static uint64_t tighten(const struct logit_row *row, uint64_t cut, struct goal goal) {
+    struct levels levels = {level_of(row->largest), (uint32_t)(cut >> 32)};
+    const struct crossing bound =
+        cross_pool(row, pool_from(row, row->maxima, row->groups, levels), goal, levels);
+    if (bound.ties)
+        levels.worst = bound.level;
+    const struct crossing crossing = cross_pool(row, pool_from_row(row, levels), goal, levels);
+    return crossing.ties ? cut_of(row, crossing) : cut;
+}
+
+uint64_t cut_by_count(const struct logit_row *row, int32_t count) {
+    return count == 1 ? cut_of(row, (struct crossing){level_of(row->largest), 1})
+                      : tighten(row, cut_at(-FLT_MAX), (struct goal){.amount = (uint64_t)count});
+}
+
+uint64_t cut_by_mass(const struct logit_row *row, uint64_t cut, float scale, uint64_t mass) {
+    return tighten(row, cut, (struct goal){mass, true, {row->largest, scale}});
+}

@@ -1,0 +1,115 @@
+// The sampler's loops for AVX2: the operations of rules.h in the same order, on eight logits at a time.
+#include "cpu/avx2.h"
+#include "ops/sample/groups_cpu.h"
+
+static void widen(tamis_type type, const void *elements, int32_t count, float *logits) {
+    int32_t token = 0;
+    for (; token + FLOAT_LANES <= count; token += FLOAT_LANES)
+        _mm256_storeu_ps(logits + token, type == TAMIS_F32 ? f32_load((const f32_element *)elements + token)
+                                         : type == TAMIS_F16
+                                             ? f16_load((const f16_element *)elements + token)
+                                             : bf16_load((const bf16_element *)elements + token));
+    for (; token < count; token++)
+        logits[token] = logit_at(type, elements, token);
+}
+
+// All ones in the lanes that the lowest eight marks stand for.
+PORTABLE __m256 marked_lanes(uint64_t marks) {
+    const __m256i bits = _mm256_setr_epi32(1, 2, 4, 8, 16, 32, 64, 128);
+    return _mm256_castsi256_ps(
+        _mm256_cmpeq_epi32(_mm256_and_si256(_mm256_set1_epi32((int)marks), bits), bits));
+}
+
+static void mask(float *group, uint64_t marks) {
+    UNROLL
+    for (int i = 0; i < GROUP_TOKENS; i += FLOAT_LANES)
+        _mm256_storeu_ps(group + i, _mm256_blendv_ps(_mm256_set1_ps(-INFINITY), f32_load(group + i),
+                                                     marked_lanes(marks >> i)));
+}
+
+static float find_maxima(const float *groups, int32_t count, float *maxima) {
+    __m128 largest = _mm_set1_ps(-INFINITY);
+    __m256 nans = _mm256_setzero_ps();
+    for (int32_t group = 0; group < count; group++, groups += GROUP_TOKENS) {
+        __m256 eight = _mm256_set1_ps(-INFINITY);
+        UNROLL
+        for (int i = 0; i < GROUP_TOKENS; i += 2 * FLOAT_LANES) {
+            const __m256 first = f32_load(groups + i), second = f32_load(groups + i + FLOAT_LANES);
+            eight = _mm256_max_ps(eight, _mm256_max_ps(first, second));
+            nans = _mm256_or_ps(nans, _mm256_cmp_ps(first, second, _CMP_UNORD_Q));
+        }
+        const __m128 four = _mm_max_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
+        const __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+        const __m128 one = _mm_max_ss(two, _mm_movehdup_ps(two));
+        maxima[group] = _mm_cvtss_f32(one);
+        largest = _mm_max_ss(largest, one);
+    }
+    return _mm256_movemask_ps(nans) ? NAN : _mm_cvtss_f32(largest);
+}
+
+PORTABLE __m256i levels_of(__m256 logits) {
+    const __m256i bits = _mm256_castps_si256(_mm256_add_ps(logits, _mm256_setzero_ps()));
+    return _mm256_xor_si256(bits,
+                            _mm256_andnot_si256(_mm256_srai_epi32(bits, 31), _mm256_set1_epi32(INT32_MAX)));
+}
+
+static uint64_t find_marks(const float *group, struct levels levels) {
+    // With their top bits flipped, unsigned numbers compare as signed ones.
+    const __m256i best = _mm256_set1_epi32((int)(levels.best ^ 1U << 31));
+    const __m256i span = _mm256_set1_epi32((int)((levels.worst - levels.best) ^ 1U << 31));
+    uint64_t outside = 0;
+    UNROLL
+    for (int i = 0; i < GROUP_TOKENS; i += FLOAT_LANES) {
+        const __m256i beyond =
+            _mm256_cmpgt_epi32(_mm256_sub_epi32(levels_of(f32_load(group + i)), best), span);
+        outside |= (uint64_t)_mm256_movemask_ps(_mm256_castsi256_ps(beyond)) << i;
+    }
+    return ~outside;
+}
+
+PORTABLE __m256 powers_of(__m256 logits, struct weighing weighing) {
+    const __m256 below = _mm256_sub_ps(logits, _mm256_set1_ps(weighing.largest));
+    return _mm256_max_ps(_mm256_mul_ps(below, _mm256_set1_ps(weighing.scale)), _mm256_set1_ps(LOWEST_POWER));
+}
+
+PORTABLE __m256 unrounded_weights(__m256 powers) {
+    const float coefficients[] = {EXP2_COEFFICIENTS, 1};
+    const __m256 rounder = _mm256_set1_ps(ROUNDER), rounded = _mm256_add_ps(powers, rounder);
+    const __m256 fractions = _mm256_sub_ps(powers, _mm256_sub_ps(rounded, rounder));
+    __m256 values = _mm256_set1_ps(coefficients[0] * UNIT_WEIGHT);
+    UNROLL
+    for (int i = 1; i < 6; i++)
+        values = _mm256_fmadd_ps(values, fractions, _mm256_set1_ps(coefficients[i] * UNIT_WEIGHT));
+    return _mm256_castsi256_ps(
+        _mm256_add_epi32(_mm256_castps_si256(values), _mm256_slli_epi32(_mm256_castps_si256(rounded), 23)));
+}
+
+static uint64_t find_weights(const float *group, uint64_t marks, struct weighing weighing,
+                             uint32_t *weights) {
+    __m256i sums = _mm256_setzero_si256();
+    UNROLL
+    for (int i = 0; i < GROUP_TOKENS; i += FLOAT_LANES) {
+        const __m256 unrounded = unrounded_weights(powers_of(f32_load(group + i), weighing));
+        // UNIT_WEIGHT alone is out of the signed range, and what that gives has the bits of 2^31.
+        const __m256i eight = _mm256_cvtps_epi32(_mm256_and_ps(unrounded, marked_lanes(marks >> i)));
+        _mm256_storeu_si256((__m256i_u *)(weights + i), eight);
+        const __m256i even = _mm256_blend_epi32(eight, _mm256_setzero_si256(), 0xaa);
+        sums = _mm256_add_epi64(sums, _mm256_add_epi64(even, _mm256_srli_epi64(eight, 32)));
+    }
+    const __m128i two = _mm_add_epi64(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
+    return (uint64_t)(_mm_cvtsi128_si64(two) + _mm_extract_epi64(two, 1));
+}
+
+static void find_probabilities(const float *group, uint64_t marks, struct weighing weighing, uint64_t total,
+                               float *probabilities) {
+    for (int i = 0; i < GROUP_TOKENS; i += FLOAT_LANES) {
+        const __m256 powers = powers_of(f32_load(group + i), weighing);
+        const __m256 possible = _mm256_and_ps(_mm256_cmp_ps(powers, _mm256_set1_ps(LOWEST_POWER), _CMP_GT_OQ),
+                                              marked_lanes(marks >> i));
+        const __m256 weights = _mm256_and_ps(unrounded_weights(powers), possible);
+        _mm256_storeu_ps(probabilities + i, _mm256_div_ps(weights, _mm256_set1_ps((float)total)));
+    }
+}
+
+const struct group_loops group_loops_avx2 = {widen,      mask,         find_maxima,
+                                             find_marks, find_weights, find_probabilities};
