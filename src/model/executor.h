@@ -10,7 +10,7 @@ struct executor {
     tamis_status (*copy)(struct executor *self, void *destination, const void *source, size_t bytes);
     // May return early. `position` is that of the token which the pass runs, or samples after.
     tamis_status (*run)(struct executor *self, enum pass pass, int32_t position);
-    // Waits for the sampling pass at that position, and gives its token or GREEDY_NAN.
+    // Waits for the sampling pass at that position, and gives its token or minus its TAMIS_ROW_ status.
     tamis_status (*await_token)(struct executor *self, int32_t position, int32_t *token);
     tamis_status (*finish)(struct executor *self);
     void (*destroy)(struct executor *self);

@@ -13,7 +13,7 @@ struct cpu_executor {
     tamis_context *context;
     const struct step_list *list;
     void *scratch;
-    int32_t reports[GREEDY_REPORTS];
+    int32_t reports[FEED_REPORTS];
 };
 
 static void run_step(struct cpu_executor *executor, const struct step *step) {
@@ -29,9 +29,9 @@ static void run_step(struct cpu_executor *executor, const struct step *step) {
         attention_cpu(cpu, &step->attention);
         break;
     case STEP_SAMPLE: {
-        struct greedy sample = step->sample;
-        sample.reports = executor->reports;
-        greedy_cpu(&sample);
+        struct sample_job sample = step->sample;
+        sample.feed.reports = executor->reports;
+        sample_cpu(cpu, &sample, executor->scratch);
         break;
     }
     }
@@ -53,7 +53,7 @@ static tamis_status copy(struct executor *self, void *destination, const void *s
 }
 
 static tamis_status await_token(struct executor *self, int32_t position, int32_t *token) {
-    *token = ((struct cpu_executor *)self)->reports[position % GREEDY_REPORTS];
+    *token = ((struct cpu_executor *)self)->reports[position % FEED_REPORTS];
     return TAMIS_OK;
 }
 
@@ -76,7 +76,7 @@ tamis_status cpu_executor_create(tamis_context *context, const struct step_list 
     *made = (struct cpu_executor){
         .base = {1, copy, run, await_token, finish, destroy}, .context = context, .list = list};
     *executor = &made->base;
-    int64_t bytes = 0;
+    int64_t bytes = (int64_t)sample_cpu_scratch_bytes(&context->cpu, sample_job_of(list));
     for (int i = 0; i < list->count; i++)
         if (list->steps[i].kind == STEP_LINEAR)
             bytes = larger(bytes, (int64_t)linear_cpu_scratch_bytes(&list->steps[i].linear));

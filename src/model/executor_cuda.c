@@ -12,8 +12,7 @@
 
 // While one pass runs, the next is ready. More would only be wasted when the caller stops.
 enum { QUEUE_DEPTH = 2, PASSES = PASS_DECODE + 1 };
-_Static_assert((int)QUEUE_DEPTH < (int)GREEDY_REPORTS,
-               "a report must be read before its place is used again");
+_Static_assert((int)QUEUE_DEPTH < (int)FEED_REPORTS, "a report must be read before its place is used again");
 
 struct gpu_executor {
     struct executor base;
@@ -21,11 +20,11 @@ struct gpu_executor {
     const struct step_list *list;
     cudaStream_t stream;
     cudaGraphExec_t graphs[PASSES];
-    cudaEvent_t sampled[GREEDY_REPORTS];
+    cudaEvent_t sampled[FEED_REPORTS];
     int32_t *reports; // pinned host memory, which the sampling kernel writes
     void *scratch;
     void *attention_scratch;
-    struct greedy_scratch *greedy_scratch;
+    void *sample_scratch;
 };
 
 // The linear step that runs next when tokens follow one another.
@@ -50,9 +49,9 @@ static tamis_status queue_step(struct gpu_executor *executor, struct step_range 
     case STEP_SAMPLE:
         break;
     }
-    struct greedy sample = step->sample;
-    sample.reports = executor->reports;
-    return greedy_gpu(context, executor->stream, &sample, executor->greedy_scratch);
+    struct sample_job sample = step->sample;
+    sample.feed.reports = executor->reports;
+    return sample_gpu(context, executor->stream, &sample, executor->sample_scratch);
 }
 
 static tamis_status capture(struct gpu_executor *executor, enum pass pass) {
@@ -82,7 +81,8 @@ static size_t carve_scratch(struct gpu_executor *executor) {
     struct carver carver = {.base = executor->scratch};
     executor->attention_scratch =
         carve(&carver, 1, attention_gpu_scratch_bytes(&executor->context->gpu, &step->attention));
-    executor->greedy_scratch = carve(&carver, 1, sizeof *executor->greedy_scratch);
+    executor->sample_scratch =
+        carve(&carver, 1, sample_gpu_scratch_bytes(executor->context, sample_job_of(executor->list)));
     return carver.used;
 }
 
@@ -90,10 +90,10 @@ static tamis_status set_up(struct gpu_executor *executor) {
     tamis_context *context = executor->context;
     const char *doing = "setting up a sequence";
     TRY(gpu_check(context, cudaStreamCreateWithFlags(&executor->stream, cudaStreamNonBlocking), doing));
-    for (int i = 0; i < GREEDY_REPORTS; i++)
+    for (int i = 0; i < FEED_REPORTS; i++)
         TRY(gpu_check(context, cudaEventCreateWithFlags(&executor->sampled[i], cudaEventDisableTiming),
                       doing));
-    TRY(gpu_check(context, cudaMallocHost((void **)&executor->reports, GREEDY_REPORTS * sizeof(int32_t)),
+    TRY(gpu_check(context, cudaMallocHost((void **)&executor->reports, FEED_REPORTS * sizeof(int32_t)),
                   doing));
     const size_t bytes = carve_scratch(executor);
     TRY(memory_allocate(context, bytes, "a sequence's scratch", "use a shorter context", &executor->scratch));
@@ -129,14 +129,14 @@ static tamis_status run(struct executor *self, enum pass pass, int32_t position)
     TRY(gpu_enter(executor->context, &previous));
     cudaError_t code = cudaGraphLaunch(executor->graphs[pass], executor->stream);
     if (code == cudaSuccess && (pass == PASS_SAMPLE || pass == PASS_DECODE))
-        code = cudaEventRecord(executor->sampled[position % GREEDY_REPORTS], executor->stream);
+        code = cudaEventRecord(executor->sampled[position % FEED_REPORTS], executor->stream);
     gpu_leave(executor->context, previous);
     return gpu_check(executor->context, code, "running the model");
 }
 
 static tamis_status await_token(struct executor *self, int32_t position, int32_t *token) {
     struct gpu_executor *executor = (struct gpu_executor *)self;
-    const int report = position % GREEDY_REPORTS;
+    const int report = position % FEED_REPORTS;
     void *previous;
     TRY(gpu_enter(executor->context, &previous));
     const cudaError_t code = cudaEventSynchronize(executor->sampled[report]);
@@ -155,7 +155,7 @@ static void destroy(struct executor *self) {
         }
         for (int pass = 0; pass < PASSES && executor->graphs[pass]; pass++)
             (void)cudaGraphExecDestroy(executor->graphs[pass]);
-        for (int i = 0; i < GREEDY_REPORTS && executor->sampled[i]; i++)
+        for (int i = 0; i < FEED_REPORTS && executor->sampled[i]; i++)
             (void)cudaEventDestroy(executor->sampled[i]);
         (void)cudaFreeHost(executor->reports);
         gpu_leave(executor->context, previous);

@@ -6,6 +6,7 @@
 #include "cuda/device.h"
 #include "device/memory.h"
 #include "model/executor.h"
+#include "model/feed.h"
 
 enum { DEFAULT_CAPACITY = 4096, MAX_CAPACITY = 1 << 24 };
 
@@ -193,17 +194,25 @@ static tamis_status decode(tamis_sequence *sequence, int32_t end, tamis_token_ca
             TRY(executor->run(executor, queued == first ? first_pass : PASS_DECODE, queued));
         int32_t token;
         TRY(executor->await_token(executor, position, &token));
-        if (token == GREEDY_NAN)
-            return FAIL(
-                &sequence->context->error, TAMIS_BAD_FILE,
-                "the logits after token %d hold a NaN, so the weights are likely corrupt; download or "
-                "convert the model again",
-                sequence->length);
+        if (token < 0)
+            return feed_failure(&sequence->context->error, -token, sequence->length);
         set_length_unevaluated(sequence, sequence->length + 1);
         if (callback && callback(user, token))
             break;
     }
     return TAMIS_OK;
+}
+
+static tamis_status upload_feed(tamis_sequence *sequence, const struct feed_settings *settings,
+                                const tamis_generate_options *options) {
+    struct executor *executor = sequence->executor;
+    const struct buffers *buffers = &sequence->buffers;
+    const size_t biases = (size_t)settings->biases;
+    if (biases) {
+        TRY(executor->copy(executor, buffers->bias_tokens, options->bias_tokens, biases * sizeof(int32_t)));
+        TRY(executor->copy(executor, buffers->bias_values, options->bias_values, biases * sizeof(float)));
+    }
+    return executor->copy(executor, buffers->feed, settings, sizeof *settings);
 }
 
 tamis_status tamis_sequence_generate(tamis_sequence *sequence, int64_t max_tokens,
@@ -215,9 +224,12 @@ tamis_status tamis_sequence_generate(tamis_sequence *sequence, int64_t max_token
     TRY(versioned_read(error, "generate options", options, &known, sizeof known));
     if (max_tokens < 0)
         return FAIL(error, TAMIS_INVALID_ARGUMENT, "max_tokens, %" PRId64 ", is negative", max_tokens);
+    struct feed_settings settings;
+    TRY(feed_settings_make(error, &known, sequence->vocabulary_size, &settings));
     const int32_t count = (int32_t)smaller(max_tokens, sequence->capacity - sequence->length);
     if (count == 0)
         return TAMIS_OK;
+    TRY(upload_feed(sequence, &settings, &known));
     const tamis_status status = decode(sequence, sequence->length - 1 + count, callback, user);
     const tamis_status finished = sequence->executor->finish(sequence->executor);
     return status == TAMIS_OK ? finished : status;

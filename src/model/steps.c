@@ -16,6 +16,9 @@ struct buffers buffers_carve(struct carver *carver, const tamis_model *model, in
     buffers.attended = carve(carver, (int64_t)shape->heads * shape->head_size, sizeof(float));
     buffers.hidden = carve(carver, shape->feed_forward_width, sizeof(float));
     buffers.logits = carve(carver, model->weights.embeddings.rows, sizeof(float));
+    buffers.feed = carve(carver, 1, sizeof *buffers.feed);
+    buffers.bias_tokens = carve(carver, TAMIS_MAX_BIASES, sizeof(int32_t));
+    buffers.bias_values = carve(carver, TAMIS_MAX_BIASES, sizeof(float));
     buffers.cache =
         carve(carver, cache_halves_per_token(shape) * capacity * shape->layers * 2, sizeof(f16_element));
     return buffers;
@@ -46,6 +49,27 @@ static struct step attention_step(const struct shape *shape, const struct buffer
                                        .capacity = capacity}};
 }
 
+// Of F32 or I32.
+static struct rows one_row(void *data, int64_t columns) {
+    return (struct rows){data, columns * 4, 4};
+}
+
+// The lengths are the most that the feed's settings can ask for.
+static struct step sample_step(const struct buffers *buffers, int capacity, int32_t vocabulary) {
+    return (struct step){.kind = STEP_SAMPLE,
+                         .sample = {.rows = 1,
+                                    .vocabulary = vocabulary,
+                                    .type = TAMIS_F32,
+                                    .logits = one_row(buffers->logits, vocabulary),
+                                    .settings = &buffers->feed->sampling,
+                                    .bias_tokens = one_row(buffers->bias_tokens, TAMIS_MAX_BIASES),
+                                    .bias_values = one_row(buffers->bias_values, TAMIS_MAX_BIASES),
+                                    .history = one_row(buffers->tokens, capacity),
+                                    .biases = TAMIS_MAX_BIASES,
+                                    .history_length = (int32_t)smaller(capacity, TAMIS_MAX_HISTORY),
+                                    .feed = {.settings = buffers->feed, .position = buffers->position}}};
+}
+
 tamis_status steps_make(struct error *error, const tamis_model *model, const struct buffers *buffers,
                         int capacity, struct step_list *list) {
     const struct weights *weights = &model->weights;
@@ -66,11 +90,7 @@ tamis_status steps_make(struct error *error, const tamis_model *model, const str
         *next++ = linear_step(&layer->down, buffers->hidden, buffers->residual);
     }
     *next++ = linear_step(&weights->head, buffers->residual, buffers->logits);
-    *next = (struct step){.kind = STEP_SAMPLE,
-                          .sample = {.logits = buffers->logits,
-                                     .count = (int32_t)weights->embeddings.rows,
-                                     .tokens = buffers->tokens,
-                                     .position = buffers->position}};
+    *next = sample_step(buffers, capacity, (int32_t)weights->embeddings.rows);
     return TAMIS_OK;
 }
 

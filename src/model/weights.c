@@ -6,8 +6,9 @@
 #include <stdlib.h>
 
 #include "io/gguf.h"
+#include "tamis/sample.h"
 
-enum { MAX_VOCABULARY = 1 << 24, NO_LAYER = -1 };
+enum { NO_LAYER = -1 };
 
 // Takes tensors by name. After a failure it takes nothing more.
 struct binder {
@@ -133,7 +134,12 @@ static void bind_layer(struct binder *binder, struct layer *layer) {
 static void bind_vocabulary(struct binder *binder, struct weights *weights) {
     const int width = binder->shape->width;
     const struct gguf_tensor *table = find(binder, "token_embd", "weight");
-    const int64_t size = table ? larger(smaller(table->rows, MAX_VOCABULARY), 1) : 1;
+    const int64_t size = table ? larger(table->rows, 1) : 1;
+    if (binder->status == TAMIS_OK && size > TAMIS_MAX_VOCABULARY)
+        binder->status =
+            FAIL(binder->error, TAMIS_UNSUPPORTED,
+                 "a vocabulary of %" PRId64 " tokens is not supported; use a model with at most %d", size,
+                 TAMIS_MAX_VOCABULARY);
     const uint8_t *data = take(binder, table, size, width);
     if (!data)
         return;

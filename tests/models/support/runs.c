@@ -78,10 +78,15 @@ static int collect(void *user, int32_t token) {
 }
 
 struct generated run_generate(const struct run *run, int64_t max_tokens, int64_t stop_after) {
+    return run_sample(run, max_tokens, stop_after, NULL);
+}
+
+struct generated run_sample(const struct run *run, int64_t max_tokens, int64_t stop_after,
+                            const tamis_generate_options *options) {
     struct generated generated = {.stop_after = stop_after};
     generated.tokens = calloc((size_t)tamis_sequence_capacity(run->sequence), sizeof *generated.tokens);
     assert_non_null(generated.tokens);
-    generated.status = tamis_sequence_generate(run->sequence, max_tokens, collect, &generated, NULL);
+    generated.status = tamis_sequence_generate(run->sequence, max_tokens, collect, &generated, options);
     return generated;
 }
 

@@ -37,8 +37,10 @@ struct generated {
     tamis_status status;
 };
 
-// This one leaves a failure in the result.
+// These leave a failure in the result.
 struct generated run_generate(const struct run *run, int64_t max_tokens, int64_t stop_after);
+struct generated run_sample(const struct run *run, int64_t max_tokens, int64_t stop_after,
+                            const tamis_generate_options *options);
 
 // Tokenizes with the file's own vocabulary. The caller frees the result.
 int32_t *text_tokens(tamis_context *context, const char *path, const char *text, int64_t *count);
