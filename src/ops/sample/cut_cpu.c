@@ -1,17 +1,30 @@
 // Finding where a count or a mass of the best tokens is reached, in linear time whatever the logits.
 // Histograms narrow a pool of logits down to one level, and one more read finds the last token of that level
-// to keep. The groups' maxima go first: if they alone reach the goal, nothing below where they do so enters
-// the pool.
+// to keep.
+//
+// Two things keep the pool small. If the groups' maxima alone reach the goal, nothing below where they do so
+// matters. Otherwise a probe of each group suggests a window of levels: what lies above it is only summed. If
+// the goal is not reached within it, the whole row is pooled, so the probes never change a result.
 #include <string.h>
 
 #include "ops/sample/row_cpu.h"
 
-enum { MIN_BIN_BITS = 4 }; // a small pool gets fewer bins, which are quicker to clear
+enum {
+    MIN_BIN_BITS = 4, // a small pool gets fewer bins, which are quicker to clear
+    MIN_PROBES = 128, // with fewer groups in play, a window would leave out little
+    PROBE_STEP = 37,  // odd, so that the probes take every place of a group in turn
+};
+
+// Both ends are included.
+struct levels {
+    uint32_t best, worst;
+};
 
 struct goal {
     uint64_t amount; // at least 1
     bool by_mass;    // otherwise each token counts as 1
     struct weighing weighing;
+    uint64_t spare_mass; // what is expected to be left beyond the goal
 };
 
 // The goal is reached with so many tokens of this level; with 0 it is never reached.
@@ -24,6 +37,10 @@ static uint64_t first_marks(int64_t count) {
     return count < GROUP_TOKENS ? ((uint64_t)1 << count) - 1 : ALL_MARKS;
 }
 
+static uint64_t marks_within(const struct logit_row *row, const float *group, struct levels levels) {
+    return row->loops->marks(group, levels.worst) & ~row->loops->marks(group, levels.best - 1);
+}
+
 uint64_t kept_marks(const struct logit_row *row, int32_t group, uint64_t cut) {
     if (row->maxima[group] < logit_of_key(cut))
         return 0;
@@ -31,15 +48,17 @@ uint64_t kept_marks(const struct logit_row *row, int32_t group, uint64_t cut) {
     // The places in this group at which a token of the cut's own level is kept.
     const uint64_t early = first_marks(larger((int64_t)(uint32_t)cut + 1 - group * GROUP_TOKENS, 0));
     const float *logits = group_of(row, group);
-    return (early ? row->loops->marks(logits, (struct levels){0, level}) & early : 0) |
-           (~early ? row->loops->marks(logits, (struct levels){0, level - 1}) : 0);
+    return (early ? row->loops->marks(logits, level) & early : 0) |
+           (~early ? row->loops->marks(logits, level - 1) : 0);
 }
 
 uint64_t weigh_kept(const struct logit_row *row, uint64_t cut, float scale) {
     const struct weighing weighing = {row->largest, scale};
     uint64_t total = 0;
+    const bool keeps_all = cut == cut_at(-FLT_MAX); // -inf weighs nothing, so it need not be told apart
     for (int32_t group = 0; group < row->groups; group++) {
-        const uint64_t marks = kept_marks(row, group, cut);
+        const uint64_t marks =
+            keeps_all && row->maxima[group] > -INFINITY ? ALL_MARKS : kept_marks(row, group, cut);
         uint32_t weights[GROUP_TOKENS];
         row->masses[group] = marks ? row->loops->weights(group_of(row, group), marks, weighing, weights) : 0;
         total += row->masses[group];
@@ -64,18 +83,15 @@ static int32_t pool_from(const struct logit_row *row, const float *logits, int32
     int32_t size = 0;
     for (int32_t start = 0; start < count; start += GROUP_TOKENS)
         size = add_to_pool(row->pool, size, logits + start,
-                           row->loops->marks(logits + start, levels) & first_marks(count - start));
+                           marks_within(row, logits + start, levels) & first_marks(count - start));
     return size;
 }
 
-static int32_t pool_from_row(const struct logit_row *row, struct levels levels) {
-    const float floor = logit_of_level(levels.worst);
-    int32_t size = 0;
-    for (int32_t group = 0; group < row->groups; group++)
-        if (row->maxima[group] >= floor)
-            size = add_to_pool(row->pool, size, group_of(row, group),
-                               row->loops->marks(group_of(row, group), levels));
-    return size;
+static uint64_t amount_of(const struct logit_row *row, const struct goal *goal, const float *group,
+                          uint64_t marks) {
+    uint32_t weights[GROUP_TOKENS];
+    return goal->by_mass && marks ? row->loops->weights(group, marks, goal->weighing, weights)
+                                  : (uint64_t)__builtin_popcountll(marks);
 }
 
 static void fill_bins(const struct logit_row *row, int32_t size, const struct goal *goal, uint32_t best,
@@ -121,9 +137,11 @@ static bool is_one_level(const float *pool, int32_t size, struct levels levels) 
            memcmp(pool, (const void *)(pool + 1), (size_t)(size - 1) * sizeof *pool) == 0;
 }
 
-// The pool is not empty, lies within the levels, and is used up.
+// The pool lies within the levels, and is used up.
 static struct crossing cross_pool(const struct logit_row *row, int32_t size, struct goal goal,
                                   struct levels levels) {
+    if (size == 0)
+        return (struct crossing){0};
     while (!is_one_level(row->pool, size, levels)) {
         if (!narrow(row, size, &goal, &levels))
             return (struct crossing){0};
@@ -142,21 +160,81 @@ static uint64_t cut_of(const struct logit_row *row, struct crossing crossing) {
         if (row->maxima[group] < logit)
             continue;
         uint64_t marks =
-            row->loops->marks(group_of(row, group), (struct levels){crossing.level, crossing.level});
+            marks_within(row, group_of(row, group), (struct levels){crossing.level, crossing.level});
         for (; marks; marks &= marks - 1)
             if (--crossing.ties == 0)
                 return rank_key(logit, (uint32_t)(group * GROUP_TOKENS + __builtin_ctzll(marks)));
     }
 }
 
+// Finds the crossing only if it lies in the window.
+static struct crossing cross_row(const struct logit_row *row, struct goal goal, struct levels window) {
+    const float floor = logit_of_level(window.worst), ceiling = logit_of_level(window.best);
+    uint64_t above = 0;
+    int32_t size = 0;
+    for (int32_t group = 0; group < row->groups; group++) {
+        if (row->maxima[group] < floor)
+            continue;
+        const float *logits = group_of(row, group);
+        const uint64_t better = row->maxima[group] > ceiling ? row->loops->marks(logits, window.best - 1) : 0;
+        above += amount_of(row, &goal, logits, better);
+        size = add_to_pool(row->pool, size, logits, row->loops->marks(logits, window.worst) & ~better);
+    }
+    if (above >= goal.amount)
+        return (struct crossing){0};
+    goal.amount -= above;
+    return cross_pool(row, size, goal, window);
+}
+
+// How many of the probes are likely to be kept. A mass is judged by what it leaves, since the probes may well
+// miss the few tokens that weigh the most.
+static int64_t probes_kept(const struct logit_row *row, struct goal goal, struct levels levels) {
+    if (!goal.by_mass)
+        return (int64_t)goal.amount / GROUP_TOKENS;
+    const int32_t size = pool_from(row, row->probes, row->groups, levels);
+    uint64_t mass = 0;
+    for (int32_t start = 0; start < size; start += GROUP_TOKENS)
+        mass += amount_of(row, &goal, row->pool + start, first_marks(size - start));
+    if (mass <= goal.spare_mass / GROUP_TOKENS)
+        return 0;
+    goal.amount = mass - goal.spare_mass / GROUP_TOKENS;
+    const struct crossing crossing = cross_pool(row, size, goal, levels);
+    levels.worst = crossing.level - 1;
+    return pool_from(row, row->probes, row->groups, levels) + (int64_t)crossing.ties;
+}
+
+// The level of the probe at this place in their order, from 1, if there is one.
+static uint32_t probe_level(const struct logit_row *row, struct levels levels, int64_t place,
+                            uint32_t otherwise) {
+    if (place < 1)
+        return otherwise;
+    const int32_t size = pool_from(row, row->probes, row->groups, levels);
+    const struct crossing crossing = cross_pool(row, size, (struct goal){.amount = (uint64_t)place}, levels);
+    return crossing.ties ? crossing.level : otherwise;
+}
+
+static struct levels likely_window(const struct logit_row *row, struct goal goal, struct levels levels) {
+    for (int32_t group = 0; group < row->groups; group++)
+        row->probes[group] = group_of(row, group)[group * PROBE_STEP % GROUP_TOKENS];
+    const int64_t kept = probes_kept(row, goal, levels);
+    const int64_t margin =
+        (int64_t)(1.5F * sqrtf((float)row->groups)); // three standard deviations of a count
+    return (struct levels){probe_level(row, levels, kept - margin, levels.best),
+                           probe_level(row, levels, kept + margin, levels.worst)};
+}
+
 // Returns `cut` if the tokens down to its level do not reach the goal.
 static uint64_t tighten(const struct logit_row *row, uint64_t cut, struct goal goal) {
     struct levels levels = {level_of(row->largest), (uint32_t)(cut >> 32)};
-    const struct crossing bound =
-        cross_pool(row, pool_from(row, row->maxima, row->groups, levels), goal, levels);
+    const int32_t groups_in_play = pool_from(row, row->maxima, row->groups, levels);
+    const struct crossing bound = cross_pool(row, groups_in_play, goal, levels);
+    struct crossing crossing = {0};
     if (bound.ties)
         levels.worst = bound.level;
-    const struct crossing crossing = cross_pool(row, pool_from_row(row, levels), goal, levels);
+    else if (groups_in_play >= MIN_PROBES)
+        crossing = cross_row(row, goal, likely_window(row, goal, levels));
+    if (!crossing.ties)
+        crossing = cross_row(row, goal, levels);
     return crossing.ties ? cut_of(row, crossing) : cut;
 }
 
@@ -165,6 +243,7 @@ uint64_t cut_by_count(const struct logit_row *row, int32_t count) {
                       : tighten(row, cut_at(-FLT_MAX), (struct goal){.amount = (uint64_t)count});
 }
 
-uint64_t cut_by_mass(const struct logit_row *row, uint64_t cut, float scale, uint64_t mass) {
-    return tighten(row, cut, (struct goal){mass, true, {row->largest, scale}});
+uint64_t cut_by_share(const struct logit_row *row, uint64_t cut, float scale, float top_p) {
+    const uint64_t total = weigh_kept(row, cut, scale), mass = top_p_target(top_p, total);
+    return tighten(row, cut, (struct goal){mass, true, {row->largest, scale}, total - mass});
 }

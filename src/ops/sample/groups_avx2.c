@@ -2,6 +2,11 @@
 #include "cpu/avx2.h"
 #include "ops/sample/groups_cpu.h"
 
+enum {
+    GROUP_VECTORS = GROUP_TOKENS / FLOAT_LANES,
+    CHAINS = 4, // polynomials that advance together: one alone would wait on each of its steps
+};
+
 static void widen(tamis_type type, const void *elements, int32_t count, float *logits) {
     int32_t token = 0;
     for (; token + FLOAT_LANES <= count; token += FLOAT_LANES)
@@ -13,18 +18,19 @@ static void widen(tamis_type type, const void *elements, int32_t count, float *l
         logits[token] = logit_at(type, elements, token);
 }
 
-// All ones in the lanes that the lowest eight marks stand for.
-PORTABLE __m256 marked_lanes(uint64_t marks) {
-    const __m256i bits = _mm256_setr_epi32(1, 2, 4, 8, 16, 32, 64, 128);
+// All ones in the marked lanes of one of the four vectors that the low 32 marks stand for.
+PORTABLE __m256 marked_lanes(uint64_t marks, int vector) {
+    const __m256i bits =
+        _mm256_slli_epi32(_mm256_setr_epi32(1, 2, 4, 8, 16, 32, 64, 128), vector * FLOAT_LANES);
     return _mm256_castsi256_ps(
         _mm256_cmpeq_epi32(_mm256_and_si256(_mm256_set1_epi32((int)marks), bits), bits));
 }
 
 static void mask(float *group, uint64_t marks) {
     UNROLL
-    for (int i = 0; i < GROUP_TOKENS; i += FLOAT_LANES)
-        _mm256_storeu_ps(group + i, _mm256_blendv_ps(_mm256_set1_ps(-INFINITY), f32_load(group + i),
-                                                     marked_lanes(marks >> i)));
+    for (int i = 0; i < GROUP_VECTORS; i++, group += FLOAT_LANES)
+        _mm256_storeu_ps(group, _mm256_blendv_ps(_mm256_set1_ps(-INFINITY), f32_load(group),
+                                                 marked_lanes(marks >> i / 4 * 32, i % 4)));
 }
 
 static float find_maxima(const float *groups, int32_t count, float *maxima) {
@@ -47,24 +53,26 @@ static float find_maxima(const float *groups, int32_t count, float *maxima) {
     return _mm256_movemask_ps(nans) ? NAN : _mm_cvtss_f32(largest);
 }
 
-PORTABLE __m256i levels_of(__m256 logits) {
-    const __m256i bits = _mm256_castps_si256(_mm256_add_ps(logits, _mm256_setzero_ps()));
-    return _mm256_xor_si256(bits,
-                            _mm256_andnot_si256(_mm256_srai_epi32(bits, 31), _mm256_set1_epi32(INT32_MAX)));
+PORTABLE uint32_t marks_of(const __m256i lanes[4]) {
+    const __m256i bytes =
+        _mm256_packs_epi16(_mm256_packs_epi32(lanes[0], lanes[1]), _mm256_packs_epi32(lanes[2], lanes[3]));
+    return (uint32_t)_mm256_movemask_epi8(
+        _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
 }
 
-static uint64_t find_marks(const float *group, struct levels levels) {
-    // With their top bits flipped, unsigned numbers compare as signed ones.
-    const __m256i best = _mm256_set1_epi32((int)(levels.best ^ 1U << 31));
-    const __m256i span = _mm256_set1_epi32((int)((levels.worst - levels.best) ^ 1U << 31));
-    uint64_t outside = 0;
+// A level is a float's bits, flipped if it is positive. Flipping all logits as this level's own would be puts
+// those of the other sign out of order, but leaves them on the right side of it.
+static uint64_t find_marks(const float *group, uint32_t level) {
+    const uint32_t sign = 1U << 31; // flipped too, so that unsigned numbers compare as signed ones
+    const __m256i flip = _mm256_set1_epi32((int)(level & sign ? sign : UINT32_MAX));
+    const __m256i limit = _mm256_set1_epi32((int)(level ^ sign));
+    __m256i beyond[GROUP_VECTORS];
     UNROLL
-    for (int i = 0; i < GROUP_TOKENS; i += FLOAT_LANES) {
-        const __m256i beyond =
-            _mm256_cmpgt_epi32(_mm256_sub_epi32(levels_of(f32_load(group + i)), best), span);
-        outside |= (uint64_t)_mm256_movemask_ps(_mm256_castsi256_ps(beyond)) << i;
+    for (int i = 0; i < GROUP_VECTORS; i++) {
+        const __m256 logits = _mm256_add_ps(f32_load(group + i * FLOAT_LANES), _mm256_setzero_ps()); // no -0
+        beyond[i] = _mm256_cmpgt_epi32(_mm256_xor_si256(_mm256_castps_si256(logits), flip), limit);
     }
-    return ~outside;
+    return ~((uint64_t)marks_of(beyond + 4) << 32 | marks_of(beyond));
 }
 
 PORTABLE __m256 powers_of(__m256 logits, struct weighing weighing) {
@@ -72,29 +80,46 @@ PORTABLE __m256 powers_of(__m256 logits, struct weighing weighing) {
     return _mm256_max_ps(_mm256_mul_ps(below, _mm256_set1_ps(weighing.scale)), _mm256_set1_ps(LOWEST_POWER));
 }
 
-PORTABLE __m256 unrounded_weights(__m256 powers) {
+// Of CHAINS vectors of logits.
+PORTABLE void unrounded_weights(const float *logits, struct weighing weighing, __m256 *weights) {
     const float coefficients[] = {EXP2_COEFFICIENTS, 1};
-    const __m256 rounder = _mm256_set1_ps(ROUNDER), rounded = _mm256_add_ps(powers, rounder);
-    const __m256 fractions = _mm256_sub_ps(powers, _mm256_sub_ps(rounded, rounder));
-    __m256 values = _mm256_set1_ps(coefficients[0] * UNIT_WEIGHT);
+    const __m256 rounder = _mm256_set1_ps(ROUNDER);
+    __m256 rounded[CHAINS], fractions[CHAINS];
     UNROLL
-    for (int i = 1; i < 6; i++)
-        values = _mm256_fmadd_ps(values, fractions, _mm256_set1_ps(coefficients[i] * UNIT_WEIGHT));
-    return _mm256_castsi256_ps(
-        _mm256_add_epi32(_mm256_castps_si256(values), _mm256_slli_epi32(_mm256_castps_si256(rounded), 23)));
+    for (int i = 0; i < CHAINS; i++) {
+        const __m256 powers = powers_of(f32_load(logits + i * FLOAT_LANES), weighing);
+        rounded[i] = _mm256_add_ps(powers, rounder);
+        fractions[i] = _mm256_sub_ps(powers, _mm256_sub_ps(rounded[i], rounder));
+        weights[i] = _mm256_set1_ps(coefficients[0] * UNIT_WEIGHT);
+    }
+    UNROLL
+    for (int term = 1; term < 6; term++) {
+        UNROLL
+        for (int i = 0; i < CHAINS; i++)
+            weights[i] =
+                _mm256_fmadd_ps(weights[i], fractions[i], _mm256_set1_ps(coefficients[term] * UNIT_WEIGHT));
+    }
+    UNROLL
+    for (int i = 0; i < CHAINS; i++)
+        weights[i] = _mm256_castsi256_ps(_mm256_add_epi32(
+            _mm256_castps_si256(weights[i]), _mm256_slli_epi32(_mm256_castps_si256(rounded[i]), 23)));
 }
 
 static uint64_t find_weights(const float *group, uint64_t marks, struct weighing weighing,
                              uint32_t *weights) {
     __m256i sums = _mm256_setzero_si256();
-    UNROLL
-    for (int i = 0; i < GROUP_TOKENS; i += FLOAT_LANES) {
-        const __m256 unrounded = unrounded_weights(powers_of(f32_load(group + i), weighing));
-        // UNIT_WEIGHT alone is out of the signed range, and what that gives has the bits of 2^31.
-        const __m256i eight = _mm256_cvtps_epi32(_mm256_and_ps(unrounded, marked_lanes(marks >> i)));
-        _mm256_storeu_si256((__m256i_u *)(weights + i), eight);
-        const __m256i even = _mm256_blend_epi32(eight, _mm256_setzero_si256(), 0xaa);
-        sums = _mm256_add_epi64(sums, _mm256_add_epi64(even, _mm256_srli_epi64(eight, 32)));
+    for (int start = 0; start < GROUP_TOKENS; start += CHAINS * FLOAT_LANES) {
+        __m256 unrounded[CHAINS];
+        unrounded_weights(group + start, weighing, unrounded);
+        UNROLL
+        for (int i = 0; i < CHAINS; i++) {
+            const __m256 marked = _mm256_and_ps(unrounded[i], marked_lanes(marks >> start, i));
+            // UNIT_WEIGHT alone is out of the signed range, and what that gives has the bits of 2^31.
+            const __m256i eight = _mm256_cvtps_epi32(marked);
+            _mm256_storeu_si256((__m256i_u *)(weights + start + i * FLOAT_LANES), eight);
+            const __m256i even = _mm256_blend_epi32(eight, _mm256_setzero_si256(), 0xaa);
+            sums = _mm256_add_epi64(sums, _mm256_add_epi64(even, _mm256_srli_epi64(eight, 32)));
+        }
     }
     const __m128i two = _mm_add_epi64(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
     return (uint64_t)(_mm_cvtsi128_si64(two) + _mm_extract_epi64(two, 1));
@@ -102,12 +127,18 @@ static uint64_t find_weights(const float *group, uint64_t marks, struct weighing
 
 static void find_probabilities(const float *group, uint64_t marks, struct weighing weighing, uint64_t total,
                                float *probabilities) {
-    for (int i = 0; i < GROUP_TOKENS; i += FLOAT_LANES) {
-        const __m256 powers = powers_of(f32_load(group + i), weighing);
-        const __m256 possible = _mm256_and_ps(_mm256_cmp_ps(powers, _mm256_set1_ps(LOWEST_POWER), _CMP_GT_OQ),
-                                              marked_lanes(marks >> i));
-        const __m256 weights = _mm256_and_ps(unrounded_weights(powers), possible);
-        _mm256_storeu_ps(probabilities + i, _mm256_div_ps(weights, _mm256_set1_ps((float)total)));
+    for (int start = 0; start < GROUP_TOKENS; start += CHAINS * FLOAT_LANES) {
+        __m256 unrounded[CHAINS];
+        unrounded_weights(group + start, weighing, unrounded);
+        UNROLL
+        for (int i = 0; i < CHAINS; i++) {
+            const int at = start + i * FLOAT_LANES;
+            const __m256 possible = _mm256_cmp_ps(powers_of(f32_load(group + at), weighing),
+                                                  _mm256_set1_ps(LOWEST_POWER), _CMP_GT_OQ);
+            const __m256 weights =
+                _mm256_and_ps(unrounded[i], _mm256_and_ps(possible, marked_lanes(marks >> start, i)));
+            _mm256_storeu_ps(probabilities + at, _mm256_div_ps(weights, _mm256_set1_ps((float)total)));
+        }
     }
 }
 

@@ -26,10 +26,10 @@ static float find_maxima(const float *groups, int32_t count, float *maxima) {
     return has_nan ? NAN : largest;
 }
 
-static uint64_t find_marks(const float *group, struct levels levels) {
+static uint64_t find_marks(const float *group, uint32_t level) {
     uint64_t marks = 0;
     for (int i = 0; i < GROUP_TOKENS; i++)
-        marks |= (uint64_t)(level_of(group[i]) - levels.best <= levels.worst - levels.best) << i;
+        marks |= (uint64_t)(level_of(group[i]) <= level) << i;
     return marks;
 }
 

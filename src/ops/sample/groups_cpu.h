@@ -18,11 +18,6 @@ PORTABLE float logit_of_level(uint32_t level) {
     return logit_of_key((uint64_t)level << 32);
 }
 
-// Both ends are included.
-struct levels {
-    uint32_t best, worst;
-};
-
 // What turns a logit into a weight.
 struct weighing {
     float largest, scale;
@@ -35,7 +30,8 @@ struct group_loops {
     void (*mask)(float *group, uint64_t marks);
     // The largest logit of each of several groups, and of them all; the latter is NaN if any logit is.
     float (*maxima)(const float *groups, int32_t count, float *maxima);
-    uint64_t (*marks)(const float *group, struct levels levels);
+    // Marks the logits of this level and better.
+    uint64_t (*marks)(const float *group, uint32_t level);
     // These two write 0 for a logit that is not marked. The first returns the sum.
     uint64_t (*weights)(const float *group, uint64_t marks, struct weighing weighing, uint32_t *weights);
     void (*probabilities)(const float *group, uint64_t marks, struct weighing weighing, uint64_t total,

@@ -17,6 +17,7 @@ struct logit_row {
     float *adjusted;
     uint32_t *times;  // that a token is in the history
     float *maxima;    // for each group
+    float *probes;    // any one logit of each group
     uint64_t *masses; // for each group
     float *pool;      // the logits among which a cut is still sought
     uint64_t *bins;
@@ -43,5 +44,5 @@ uint64_t weigh_kept(const struct logit_row *row, uint64_t cut, float scale);
 // Keeps the first `count`, at least 1, of the tokens above -inf, or all if they are fewer.
 uint64_t cut_by_count(const struct logit_row *row, int32_t count);
 
-// Keeps the fewest tokens whose weights reach `mass`, which is from 1 to that of what `cut` keeps.
-uint64_t cut_by_mass(const struct logit_row *row, uint64_t cut, float scale, uint64_t mass);
+// Of the tokens that `cut` keeps, keeps the fewest whose share of the weight reaches top_p, which is above 0.
+uint64_t cut_by_share(const struct logit_row *row, uint64_t cut, float scale, float top_p);

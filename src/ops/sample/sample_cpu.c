@@ -24,10 +24,8 @@ static struct distribution distribution_of(const struct logit_row *row, uint64_t
 
 static uint64_t filter(const struct logit_row *row, const struct row_rules *rules) {
     uint64_t cut = rules->top_k ? cut_by_count(row, rules->top_k) : cut_at(-FLT_MAX);
-    if (rules->top_p < 1) {
-        const uint64_t total = weigh_kept(row, cut, rules->filter_scale);
-        cut = cut_by_mass(row, cut, rules->filter_scale, top_p_target(rules->top_p, total));
-    }
+    if (rules->top_p < 1)
+        cut = cut_by_share(row, cut, rules->filter_scale, rules->top_p);
     const uint64_t floor = cut_at(min_p_floor(rules, row->largest));
     return floor < cut ? floor : cut;
 }
@@ -140,6 +138,7 @@ static struct logit_row carve_row(int32_t vocabulary, struct carver *scratch) {
     row.adjusted = carve(scratch, round_up(vocabulary, GROUP_TOKENS), sizeof *row.adjusted);
     row.times = carve(scratch, vocabulary, sizeof *row.times);
     row.maxima = carve(scratch, round_up(row.groups, GROUP_TOKENS), sizeof *row.maxima);
+    row.probes = carve(scratch, round_up(row.groups, GROUP_TOKENS), sizeof *row.probes);
     row.masses = carve(scratch, row.groups, sizeof *row.masses);
     row.pool = carve(scratch, round_up(vocabulary, GROUP_TOKENS), sizeof *row.pool);
     row.bins = carve(scratch, 1 << BIN_BITS, sizeof *row.bins);
