@@ -76,7 +76,7 @@ static bool lay_out(struct runner *runner, int64_t rows) {
 }
 
 static int64_t preferred_rows(const struct row_job *job) {
-    int64_t bytes = row_bytes(&job->input.header);
+    int64_t bytes = row_bytes(&job->input.header) + job->other_row_bytes;
     for (int i = 0; i < job->result_count; i++)
         bytes += row_bytes(&job->results[i].header);
     return smaller(job->input.header.rows, larger(1, BATCH_BYTES / bytes));
@@ -154,18 +154,20 @@ static bool run_batch(const struct runner *runner, int64_t first_row) {
     const struct row_job *job = runner->job;
     const struct layout *layout = &runner->layout;
     struct batch batch = batch_of(job, smaller(layout->rows, job->input.header.rows - first_row));
+    batch.first_row = first_row;
     for (int i = 0; i < job->result_count; i++)
         batch.results[i].data = runner->memory + layout->results[i];
     const tamis_exec exec =
         TAMIS_EXEC(NULL, runner->memory + layout->workspace, layout->end - layout->workspace);
     bool done = load(runner, first_row, &batch.input) &&
-                succeeded(runner->context, job->operation->run(runner->context, &exec, &batch, job->options));
+                job->operation->run(runner->context, &exec, &batch, job->options);
     for (int i = 0; done && i < job->result_count; i++)
         done = !interrupted() && store(runner, first_row, &batch.results[i], &job->results[i]);
     return done;
 }
 
-bool run_in_batches(tamis_context *context, const struct row_job *job) {
+// Once interrupted() it fails without a word.
+static bool run_in_batches(tamis_context *context, const struct row_job *job) {
     if (job->input.header.rows == 0 || job->results[0].header.columns == 0)
         return device_announce(context);
     tamis_device_info info = TAMIS_DEVICE_INFO;
@@ -178,5 +180,40 @@ bool run_in_batches(tamis_context *context, const struct row_job *job) {
         done = run_batch(&runner, row);
     tamis_free(context, runner.memory);
     free(runner.staging);
+    return done;
+}
+
+void check_file_names(const char *command, const char *input, const char *output) {
+    if (!input)
+        usage_error(command, "name the .npy file to read");
+    if (!output)
+        usage_error(command, "name the file to write with -o");
+}
+
+void add_result(struct row_job *job, const char *path, struct npy_header header) {
+    job->paths[job->result_count] = path;
+    job->results[job->result_count++].header = header;
+}
+
+static bool write_results(tamis_context *context, struct row_job *job) {
+    interrupt_defer();
+    int created = 0;
+    bool done = true;
+    for (; done && created < job->result_count; created++)
+        done = npy_create(job->paths[created], &job->results[created].header, &job->results[created]);
+    struct output_file *first = &job->results[0].file, *second = created > 1 ? &job->results[1].file : NULL;
+    if (done && second && outputs_collide(first, second))
+        done = FAIL("-o and --values name the same file, %s; give each its own", job->paths[1]);
+    done = done && run_in_batches(context, job) && !interrupted() && output_commit(first, second);
+    for (int i = 0; i < created; i++)
+        output_close(&job->results[i].file);
+    interrupt_resume();
+    return done;
+}
+
+bool run_row_job(const tamis_context_options *device, struct row_job *job) {
+    tamis_context *context = NULL;
+    const bool done = device_open(device, &context) && write_results(context, job);
+    tamis_context_destroy(context);
     return done;
 }

@@ -11,12 +11,13 @@
 #include "interrupt.h"
 #include "model.h"
 #include "numbers.h"
-
-#define ONLY_GREEDY "only greedy decoding exists so far, which is --temp 0"
+#include "sampling.h"
+#include "text_stream.h"
 
 enum {
     UNSET = -1,
     DEFAULT_ROOM = 4096, // tokens after the prompt with no -n or -c; a whole context can take many gigabytes
+    DEFAULT_PENALISED_TOKENS = 64,
     MAX_PROMPT_BYTES = 16 << 20,
 };
 
@@ -29,6 +30,9 @@ struct settings {
     int64_t capacity; // 0 for the model's context
     bool ignore_eos;
     bool parse_special;
+    struct sampling sampling;
+    int64_t penalised_tokens; // -1 for all
+    struct texts stops;
 };
 
 struct run {
@@ -41,19 +45,24 @@ struct run {
     tamis_model_info info;
     tamis_sequence *sequence;
     int64_t generated;
-    bool stopped; // by the end of the text, a signal or the reader
-    int write_error;
+    struct text_stream stream;
+    bool ended;   // by a token that ends the text
+    bool stopped; // by that, a stop string, a signal or the reader
 };
 
-static bool is_zero(const char *number) {
-    char *end;
-    return strtod(number, &end) == 0 && end != number && *end == '\0';
+static void check_settings(const char *command, const struct settings *settings) {
+    if (settings->prompt && settings->prompt_file)
+        usage_error(command, "give -p or -f, not both");
+    for (int i = 0; i < settings->stops.count; i++)
+        if (!*settings->stops.values[i])
+            usage_error(command, "a stop string cannot be empty");
 }
 
 static struct settings read_settings(char **arguments) {
-    struct settings settings = {.max_tokens = UNSET, .capacity = UNSET};
+    struct settings settings = {
+        .max_tokens = UNSET, .capacity = UNSET, .penalised_tokens = DEFAULT_PENALISED_TOKENS};
     struct device_choice device = {0};
-    const char *temperature = "0";
+    struct sampling_choice sampling = sampling_defaults();
     const struct option options[] = {
         MODEL_OPTIONS(&settings.model),
         {"-p, --prompt", "TEXT", "the text to continue (default: none)", .text = &settings.prompt},
@@ -65,8 +74,17 @@ static struct settings read_settings(char **arguments) {
          .integer = &settings.capacity, .maximum = MAX_TOKENS},
         {"--ignore-eos", NULL, "go on past the end of the text", .flag = &settings.ignore_eos},
         PARSE_SPECIAL_OPTION(&settings.parse_special),
-        {"--temp", "0", "take the most likely token; there is no other choice yet", .text = &temperature},
-        {"--top-k, --top-p, --min-p, --repeat-penalty, --seed, -s", .refusal = ONLY_GREEDY},
+        {"-r, --reverse-prompt, --stop", "TEXT", "end before this text, which is not printed; repeatable",
+         .texts = &settings.stops},
+        SAMPLING_OPTIONS(&sampling),
+        {"--repeat-penalty", "X", "divide the logits of recent tokens by this (default: 1, off)",
+         .real = &sampling.settings.repetition_penalty, .range = &above_zero},
+        {"--frequency-penalty", "X", "subtract this for each time that a token is among them (default: 0)",
+         .real = &sampling.settings.frequency_penalty, .range = &any_real},
+        {"--presence-penalty", "X", "subtract this once if it is among them (default: 0)",
+         .real = &sampling.settings.presence_penalty, .range = &any_real},
+        {"--repeat-last-n", "N", "how many tokens are recent; 0 for none, -1 for all (default: 64)",
+         .integer = &settings.penalised_tokens, .minimum = -1, .maximum = TAMIS_MAX_HISTORY},
         DEVICE_OPTIONS(&device),
     };
     const struct syntax syntax = {
@@ -75,10 +93,8 @@ static struct settings read_settings(char **arguments) {
         COUNT_OF(options)};
     parse_options(&syntax, arguments);
     model_check(syntax.command, &settings.model, true);
-    if (settings.prompt && settings.prompt_file)
-        usage_error(syntax.command, "give -p or -f, not both");
-    if (!is_zero(temperature))
-        usage_error(syntax.command, "--temp %s is not available: " ONLY_GREEDY, temperature);
+    check_settings(syntax.command, &settings);
+    sampling_read(syntax.command, &sampling, &settings.sampling);
     settings.device = device_options(syntax.command, &device);
     return settings;
 }
@@ -133,23 +149,24 @@ static bool make_sequence(struct run *run) {
 
 static bool prepare(struct run *run) {
     struct path file;
-    return read_prompt(run) && device_open(&run->settings->device, &run->context) &&
-           model_locate(run->context, &run->settings->model, &file) &&
-           model_open(run->context, tamis_model_load, file.text, &run->model, &run->info) &&
-           succeeded(run->context, tamis_vocabulary_load(run->context, file.text, &run->vocabulary)) &&
-           tokenize_prompt(run) && make_sequence(run) && device_announce(run->context);
+    if (!(read_prompt(run) && device_open(&run->settings->device, &run->context) &&
+          model_locate(run->context, &run->settings->model, &file) &&
+          model_open(run->context, tamis_model_load, file.text, &run->model, &run->info)))
+        return false;
+    sampling_check_tokens("run", &run->settings->sampling, run->info.vocabulary_size);
+    return succeeded(run->context, tamis_vocabulary_load(run->context, file.text, &run->vocabulary)) &&
+           tokenize_prompt(run) && make_sequence(run) &&
+           text_stream_open(&run->settings->stops, &run->stream) && device_announce(run->context);
 }
 
 static int print_token(void *user, int32_t token) {
     struct run *run = user;
     run->generated++;
     if (!run->settings->ignore_eos && tamis_token_ends_text(run->vocabulary, token))
-        return run->stopped = true;
+        return run->stopped = run->ended = true;
     size_t length = 0;
     const char *text = tamis_token_text(run->vocabulary, token, &length); // NULL for a padding row
-    if (text && (fwrite(text, 1, length, stdout) != length || fflush(stdout) != 0))
-        run->write_error = errno;
-    return run->stopped = run->write_error || interrupted();
+    return run->stopped = (text && !text_stream_write(&run->stream, text, length)) || interrupted();
 }
 
 static void report_speed(const char *stage, int64_t tokens, double seconds) {
@@ -157,9 +174,10 @@ static void report_speed(const char *stage, int64_t tokens, double seconds) {
 }
 
 // Ends the line of text on a terminal. In a pipe it stays as the model wrote it.
-static bool end_text(const struct run *run) {
-    if (run->write_error) {
-        errno = run->write_error;
+static bool end_text(struct run *run) {
+    text_stream_end(&run->stream, !run->ended && !run->stream.stopped);
+    if (run->stream.write_error) {
+        errno = run->stream.write_error;
         return !interrupted() && finish_output();
     }
     if (isatty(STDOUT_FILENO))
@@ -169,10 +187,26 @@ static bool end_text(const struct run *run) {
     return finish_output();
 }
 
+static tamis_status stream_tokens(struct run *run, int64_t count) {
+    const struct sampling *sampling = &run->settings->sampling;
+    tamis_sampling settings = sampling->settings;
+    if (run->settings->penalised_tokens == 0) {
+        settings.repetition_penalty = 1;
+        settings.frequency_penalty = settings.presence_penalty = 0;
+    }
+    tamis_generate_options options = TAMIS_GENERATE_OPTIONS;
+    options.sampling = &settings;
+    options.penalised_tokens = (int32_t)larger(run->settings->penalised_tokens, 0);
+    options.bias_tokens = sampling->bias_tokens;
+    options.bias_values = sampling->bias_values;
+    options.biases = sampling->biases;
+    return tamis_sequence_generate(run->sequence, count, print_token, run, &options);
+}
+
 static bool generate(struct run *run, double prompt_seconds) {
     const int64_t wanted = run->settings->max_tokens == UNSET ? MAX_TOKENS : run->settings->max_tokens;
     const double start = now();
-    const tamis_status status = tamis_sequence_generate(run->sequence, wanted, print_token, run, NULL);
+    const tamis_status status = stream_tokens(run, wanted);
     const double seconds = now() - start;
     if (!end_text(run) || !succeeded(run->context, status))
         return false;
@@ -186,6 +220,7 @@ static bool generate(struct run *run, double prompt_seconds) {
 }
 
 static bool continue_prompt(struct run *run) {
+    sampling_announce(&run->settings->sampling);
     const double start = now();
     if (!succeeded(run->context,
                    tamis_sequence_append(run->sequence, run->prompt.ids, run->prompt.count, NULL)))
@@ -204,6 +239,7 @@ bool command_run(char **arguments) {
     tamis_model_destroy(run.model);
     tamis_vocabulary_destroy(run.vocabulary);
     tamis_context_destroy(run.context);
+    free(run.stream.held);
     free(run.prompt.ids);
     free(run.text.bytes);
     return done;

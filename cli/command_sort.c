@@ -4,7 +4,6 @@
 #include "batches.h"
 #include "commands.h"
 #include "device.h"
-#include "interrupt.h"
 
 enum { WHOLE_ROW = -1 };
 
@@ -26,9 +25,9 @@ static tamis_status measure_sort(tamis_context *context, const struct batch *bat
     return tamis_sort_workspace(context, &batch->input, &batch->results[0], options, bytes);
 }
 
-static tamis_status run_sort(tamis_context *context, const tamis_exec *exec, const struct batch *batch,
-                             const void *options) {
-    return tamis_sort(context, exec, &batch->input, &batch->results[0], options);
+static bool run_sort(tamis_context *context, const tamis_exec *exec, const struct batch *batch,
+                     const void *options) {
+    return succeeded(context, tamis_sort(context, exec, &batch->input, &batch->results[0], options));
 }
 
 static tamis_status measure_argsort(tamis_context *context, const struct batch *batch, const void *options,
@@ -36,9 +35,9 @@ static tamis_status measure_argsort(tamis_context *context, const struct batch *
     return tamis_argsort_workspace(context, &batch->input, &batch->results[0], NULL, options, bytes);
 }
 
-static tamis_status run_argsort(tamis_context *context, const tamis_exec *exec, const struct batch *batch,
-                                const void *options) {
-    return tamis_argsort(context, exec, &batch->input, &batch->results[0], NULL, options);
+static bool run_argsort(tamis_context *context, const tamis_exec *exec, const struct batch *batch,
+                        const void *options) {
+    return succeeded(context, tamis_argsort(context, exec, &batch->input, &batch->results[0], NULL, options));
 }
 
 static const tamis_array *values_of(const struct batch *batch) {
@@ -50,9 +49,10 @@ static tamis_status measure_topk(tamis_context *context, const struct batch *bat
     return tamis_topk_workspace(context, &batch->input, &batch->results[0], values_of(batch), options, bytes);
 }
 
-static tamis_status run_topk(tamis_context *context, const tamis_exec *exec, const struct batch *batch,
-                             const void *options) {
-    return tamis_topk(context, exec, &batch->input, &batch->results[0], values_of(batch), options);
+static bool run_topk(tamis_context *context, const tamis_exec *exec, const struct batch *batch,
+                     const void *options) {
+    return succeeded(context,
+                     tamis_topk(context, exec, &batch->input, &batch->results[0], values_of(batch), options));
 }
 
 static const struct row_operation sort = {measure_sort, run_sort, .in_place = true};
@@ -71,50 +71,24 @@ static bool open_input(const struct settings *settings, struct npy_input *input)
     return true;
 }
 
-static bool add_result(struct row_job *job, const char *path, struct npy_type element, int64_t columns) {
-    const struct npy_header header = npy_result_header(&job->input.header, element, columns);
-    return npy_create(path, &header, &job->results[job->result_count++]);
-}
-
-static bool create_results(const struct settings *settings, struct row_job *job) {
+static bool write_results(const tamis_context_options *device, const struct settings *settings,
+                          struct row_job *job) {
     const struct npy_header *source = &job->input.header;
     const int64_t columns = settings->k == WHOLE_ROW ? source->columns : settings->k;
-    if ((settings->indices && !add_result(job, settings->indices, npy_int64, columns)) ||
-        (settings->values && !add_result(job, settings->values, source->element, columns)))
-        return false;
-    if (job->result_count > 1 && outputs_collide(&job->results[0].file, &job->results[1].file))
-        return FAIL("-o and --values name the same file, %s; give each its own", settings->values);
-    return true;
-}
-
-static bool write_results(tamis_context *context, const struct settings *settings, struct row_job *job) {
-    interrupt_defer();
-    const bool done =
-        create_results(settings, job) && run_in_batches(context, job) && !interrupted() &&
-        output_commit(&job->results[0].file, job->result_count > 1 ? &job->results[1].file : NULL);
-    for (int i = 0; i < job->result_count; i++)
-        output_close(&job->results[i].file);
-    interrupt_resume();
-    return done;
+    if (settings->indices)
+        add_result(job, settings->indices, npy_result_header(source, npy_int64, columns));
+    if (settings->values)
+        add_result(job, settings->values, npy_result_header(source, source->element, columns));
+    return run_row_job(device, job);
 }
 
 static bool perform(const char *command, const struct settings *settings,
                     const struct row_operation *operation, const void *options) {
     const tamis_context_options device = device_options(command, &settings->device);
     struct row_job job = {.operation = operation, .options = options};
-    tamis_context *context = NULL;
-    const bool done = open_input(settings, &job.input) && device_open(&device, &context) &&
-                      write_results(context, settings, &job);
-    tamis_context_destroy(context);
+    const bool done = open_input(settings, &job.input) && write_results(&device, settings, &job);
     input_close(&job.input.file);
     return done;
-}
-
-static void check_files(const char *command, const char *input, const char *output) {
-    if (!input)
-        usage_error(command, "name the .npy file to read");
-    if (!output)
-        usage_error(command, "name the file to write with -o");
 }
 
 static bool sort_rows(const char *command, const char *description, const struct row_operation *operation,
@@ -131,7 +105,7 @@ static bool sort_rows(const char *command, const char *description, const struct
     parse_options(
         &(struct syntax){command, "IN.npy -o OUT.npy [OPTIONS]", description, options, COUNT_OF(options)},
         arguments);
-    check_files(command, settings.input, *output);
+    check_file_names(command, settings.input, *output);
     tamis_sort_options sort_options = TAMIS_SORT_OPTIONS;
     sort_options.flags = descending ? TAMIS_SORT_DESCENDING : 0;
     return perform(command, &settings, operation, &sort_options);
@@ -167,7 +141,7 @@ bool command_topk(char **arguments) {
                                   "Ties go by index, and NaN is largest.",
                                   options, COUNT_OF(options)};
     parse_options(&syntax, arguments);
-    check_files(syntax.command, settings.input, settings.indices);
+    check_file_names(syntax.command, settings.input, settings.indices);
     if (settings.k == WHOLE_ROW)
         usage_error(syntax.command, "say how many to take with -k");
     tamis_topk_options topk_options = TAMIS_TOPK_OPTIONS;

@@ -8,6 +8,7 @@ bool command_bench(char **arguments);
 bool command_info(char **arguments);
 bool command_quantize(char **arguments);
 bool command_run(char **arguments);
+bool command_sample(char **arguments);
 bool command_sort(char **arguments);
 bool command_tokenize(char **arguments);
 bool command_topk(char **arguments);

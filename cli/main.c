@@ -21,6 +21,7 @@ static const struct command {
     {"sort", command_sort, "sort a .npy array along its last axis"},
     {"argsort", command_argsort, "write the indices that sort a .npy array"},
     {"topk", command_topk, "find the largest or smallest elements in each row of a .npy array"},
+    {"sample", command_sample, "draw a token from each row of logits in a .npy array"},
     {NULL, NULL, NULL},
 };
 

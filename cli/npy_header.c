@@ -261,6 +261,14 @@ struct npy_header npy_result_header(const struct npy_header *source, struct npy_
     return result;
 }
 
+struct npy_header npy_reduced_header(const struct npy_header *source, struct npy_type element) {
+    struct npy_header result = npy_result_header(source, element, 1);
+    result.dimensions--;
+    char text[NPY_MAX_WRITTEN_HEADER];
+    result.data_offset = npy_format_header(&result, text);
+    return result;
+}
+
 int64_t npy_format_header(const struct npy_header *header, char text[NPY_MAX_WRITTEN_HEADER]) {
     int used = VERSION_1_TEXT_AT;
     used += snprintf(text + used, NPY_MAX_WRITTEN_HEADER - used,

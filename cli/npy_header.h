@@ -39,5 +39,8 @@ bool npy_parse_header(const char *name, const uint8_t *bytes, int64_t size, stru
 struct npy_header npy_result_header(const struct npy_header *source, struct npy_type element,
                                     int64_t columns);
 
+// The same without the last axis. Its rows stay the source's, with one element each.
+struct npy_header npy_reduced_header(const struct npy_header *source, struct npy_type element);
+
 // Spells such a header, and returns its length, which is its data_offset.
 int64_t npy_format_header(const struct npy_header *header, char text[NPY_MAX_WRITTEN_HEADER]);

@@ -43,6 +43,12 @@ const char *parse_integer(const char *text, char terminator, int64_t minimum, in
     return whole && *value >= minimum && *value <= maximum ? end : NULL;
 }
 
+bool parse_real(const char *text, float minimum, float maximum, float *value) {
+    char *end;
+    *value = strtof(text, &end);
+    return end != text && *end == '\0' && *value >= minimum && *value <= maximum;
+}
+
 static bool parse_list(const struct option *option, const char *text) {
     struct list *list = option->list;
     for (list->count = 0; list->count < MAX_LIST; text++) {
@@ -56,6 +62,12 @@ static bool parse_list(const struct option *option, const char *text) {
 static void store(const char *command, const struct option *option, const char *value) {
     if (option->text)
         *option->text = value;
+    else if (option->texts && option->texts->count == MAX_TEXTS)
+        usage_error(command, "%s may be given up to %d times", option->names, MAX_TEXTS);
+    else if (option->texts)
+        option->texts->values[option->texts->count++] = value;
+    else if (option->real && !parse_real(value, option->range->minimum, option->range->maximum, option->real))
+        usage_error(command, "%s takes %s, not \"%s\"", option->names, option->range->words, value);
     else if (option->integer &&
              !parse_integer(value, '\0', option->minimum, option->maximum, option->integer))
         usage_error(command, "%s takes a whole number from %" PRId64 " to %" PRId64 ", not \"%s\"",

@@ -5,15 +5,26 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { MAX_LIST = 32 };
+enum { MAX_LIST = 32, MAX_TEXTS = 4095 };
 
 struct list {
     int count;
     int64_t values[MAX_LIST];
 };
 
-// Exactly one of the destinations is set. It keeps its value if the option is absent, and takes the last if
-// the option is repeated.
+// Every value of an option that may be repeated.
+struct texts {
+    int count;
+    const char *values[MAX_TEXTS];
+};
+
+struct real_range {
+    float minimum, maximum;
+    const char *words; // such as "a number from 0 to 1"
+};
+
+// Exactly one of the destinations is set. It keeps its value if the option is absent, and all but texts take
+// the last if the option is repeated.
 struct option {
     const char *names; // such as "-p, --prompt"; NULL for an operand, which goes by its position
     const char *value; // such as "TEXT"; NULL for a flag
@@ -22,9 +33,12 @@ struct option {
     const char **text;
     int64_t *integer;
     struct list *list;
+    float *real;
+    struct texts *texts;
     const char *refusal; // in place of a destination: why a flag that users expect is not taken
     int64_t minimum;     // of an integer, or each in a list
     int64_t maximum;
+    const struct real_range *range; // of a real
 };
 
 struct syntax {
@@ -41,3 +55,6 @@ void parse_options(const struct syntax *syntax, char **arguments);
 // Reads a decimal integer that ends at the terminator or with the text. Returns its end, or NULL.
 const char *parse_integer(const char *text, char terminator, int64_t minimum, int64_t maximum,
                           int64_t *value);
+
+// Reads a whole text as a number, which NaN is not.
+bool parse_real(const char *text, float minimum, float maximum, float *value);

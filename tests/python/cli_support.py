@@ -16,7 +16,10 @@ def successor(token):
 
 
 def tensors(follow):
-    """The layer adds nothing, so each token's embedding reaches the output row of its successor."""
+    """The layer adds nothing, so each token's embedding reaches the output row of its successor.
+
+    That logit is so far ahead that the default min-p leaves no other token.
+    """
     generator = random.Random(1)
     embeddings = [[generator.choice((-1.0, 1.0)) for _ in range(WIDTH)] for _ in range(VOCABULARY)]
     output = [[0.0] * WIDTH for _ in range(VOCABULARY)]

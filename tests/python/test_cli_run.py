@@ -15,7 +15,7 @@ STORY = b", there was a little girl named Lily. She loved to play outside in the
 @pytest.fixture
 def run(tamis, alphabet, device):
     return lambda *arguments, **options: tamis(
-        "run", "-m", alphabet, "--device", device, *arguments, **options
+        "run", "-m", alphabet, "--device", device, "--temp", 0, *arguments, **options
     )
 
 

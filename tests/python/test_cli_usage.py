@@ -5,7 +5,7 @@ import re
 import pytest
 from cli_support import assert_error, output_of
 
-COMMANDS = ["run", "bench", "quantize", "tokenize", "info", "sort", "argsort", "topk"]
+COMMANDS = ["run", "bench", "quantize", "tokenize", "info", "sort", "argsort", "topk", "sample"]
 
 
 def test_version(tamis):
@@ -39,13 +39,26 @@ def test_help(tamis, command):
         ("run m --device tpu", "tpu"),
         ("run m --device cuda:", "cuda:N"),
         ("run m --device cuda:-1", "cuda:N"),
-        ("run m --temp 0.8", "only greedy"),
-        ("run m --temp=", "only greedy"),
-        ("run m --top-k 40", "only greedy"),
-        ("run m --top-p 0.9", "only greedy"),
-        ("run m --min-p 0.1", "only greedy"),
-        ("run m --repeat-penalty 1.1", "only greedy"),
-        ("run m --seed 1", "only greedy"),
+        ("run m --temp -0.1", "from 0 up"),
+        ("run m --temp inf", "finite"),
+        ("run m --temp 0,8", "0,8"),
+        ("run m --temp=", "from 0 up"),
+        ("run m --top-k -1", "from 0 to 2147483647"),
+        ("run m --top-p 1.1", "from 0 to 1"),
+        ("run m --top-p nan", "from 0 to 1"),
+        ("run m --min-p -1", "from 0 to 1"),
+        ("run m --repeat-penalty 0", "above 0"),
+        ("run m --frequency-penalty 1e39", "finite"),
+        ("run m --presence-penalty nan", "finite"),
+        ("run m --repeat-last-n -2", "from -1 to 1048575"),
+        ("run m --seed -2", "from 0 to 18446744073709551615"),
+        ("run m -s 18446744073709551616", "from 0 to 18446744073709551615"),
+        ("run m -l 15", "15+2"),
+        ("run m -l 15+", "15+2"),
+        ("run m -l -15+1", "15+2"),
+        ("run m -l 15+nan", "15+2"),
+        pytest.param("run m" + " -l 1+1" * 4096, "up to 4095 times", id="too many biases"),
+        ("run m --stop=", "empty"),
         ("bench", "--synthetic"),
         ("bench m --synthetic llama-1b:q4_0", "either"),
         ("bench m -p 1,,2", "commas"),
@@ -66,6 +79,10 @@ def test_help(tamis, command):
         ("topk a -o b -k -1", "from 0"),
         ("topk a -k 1 --values b", "-o"),
         ("topk a -k 1 -o b --descending", "--descending"),
+        ("sample a", "-o"),
+        ("sample a -o b --top-p 2", "from 0 to 1"),
+        ("sample a -o b --repeat-penalty 1.1", "no earlier tokens"),
+        ("sample a -o b --presence-penalty 1", "no earlier tokens"),
     ],
 )
 def test_wrong_usage(tamis, arguments, cause):
