@@ -12,7 +12,6 @@
 enum {
     MIN_BIN_BITS = 4, // a small pool gets fewer bins, which are quicker to clear
     MIN_PROBES = 128, // with fewer groups in play, a window would leave out little
-    PROBE_STEP = 37,  // odd, so that the probes take every place of a group in turn
 };
 
 // Both ends are included.
@@ -215,10 +214,10 @@ static uint32_t probe_level(const struct logit_row *row, struct levels levels, i
 
 static struct levels likely_window(const struct logit_row *row, struct goal goal, struct levels levels) {
     for (int32_t group = 0; group < row->groups; group++)
-        row->probes[group] = group_of(row, group)[group * PROBE_STEP % GROUP_TOKENS];
+        row->probes[group] = group_of(row, group)[probe_place(group)];
     const int64_t kept = probes_kept(row, goal, levels);
-    const int64_t margin =
-        (int64_t)(1.5F * sqrtf((float)row->groups)); // three standard deviations of a count
+    // Three standard deviations of a count of probes.
+    const int64_t margin = (int64_t)(1.5F * sqrtf((float)row->groups));
     return (struct levels){probe_level(row, levels, kept - margin, levels.best),
                            probe_level(row, levels, kept + margin, levels.worst)};
 }

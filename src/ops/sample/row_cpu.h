@@ -17,7 +17,7 @@ struct logit_row {
     float *adjusted;
     uint32_t *times;  // that a token is in the history
     float *maxima;    // for each group
-    float *probes;    // any one logit of each group
+    float *probes;    // the logit at each group's probe_place
     uint64_t *masses; // for each group
     float *pool;      // the logits among which a cut is still sought
     uint64_t *bins;
@@ -25,6 +25,11 @@ struct logit_row {
 
 static inline const float *group_of(const struct logit_row *row, int32_t group) {
     return group == row->groups - 1 ? row->last_group : row->logits + group * GROUP_TOKENS;
+}
+
+// The step is odd, so that the probes take every place of a group in turn.
+static inline int probe_place(int32_t group) {
+    return group * 37 % GROUP_TOKENS;
 }
 
 // Step 1 of rules.h. Returns the row's status.
