@@ -1,9 +1,13 @@
 // Every back end gives the portable path's bits, and a row gives the same in any batch and at any place.
 #include "support/draws.h"
 
-static struct outcome portable_outcome(const struct batch *batch, struct draw_request request) {
+// Beside a CPU it runs on one thread, so that the portable path too has something to differ from.
+static struct outcome portable_outcome(const struct batch *batch, struct draw_request request,
+                                       bool one_thread) {
     tamis_context *context = cpu_context();
     context->cpu.instructions = INSTRUCTIONS_PORTABLE;
+    if (one_thread)
+        context->cpu.threads = 1;
     const struct outcome outcome = outcome_of(context, batch, request);
     tamis_context_destroy(context);
     return outcome;
@@ -13,7 +17,7 @@ static struct outcome portable_outcome(const struct batch *batch, struct draw_re
 static void check_rows(tamis_context *context, const struct batch *batch, int32_t rows,
                        struct draw_request request, struct outcome *wanted) {
     if (!wanted->statuses)
-        *wanted = portable_outcome(batch, request);
+        *wanted = portable_outcome(batch, request, !context_on_gpu(context));
     const struct batch slice = batch_slice(batch, 0, (int32_t)smaller(rows, batch->recipe.rows));
     struct outcome got = outcome_of(context, &slice, request);
     check_same_outcome(context, &slice, &got, wanted, 0);
