@@ -205,7 +205,7 @@ static void *rows_of(int64_t rows, int64_t columns, size_t element_bytes) {
 
 static struct batch batch_allocate(struct batch_recipe recipe) {
     struct batch batch = {.recipe = recipe};
-    batch.logits = rows_of(recipe.rows, recipe.vocabulary, sizeof *batch.logits);
+    batch.logits = zeroed((size_t)recipe.rows * (size_t)recipe.vocabulary, sizeof *batch.logits);
     batch.kinds = rows_of(recipe.rows, 1, sizeof *batch.kinds);
     batch.settings = rows_of(recipe.rows, 1, sizeof *batch.settings);
     batch.mask = rows_of(recipe.rows, recipe.extras & WITH_MASK ? mask_words(&batch) : 0, sizeof *batch.mask);
