@@ -131,7 +131,7 @@ typedef struct tamis_generate_options {
 /* Extends a non-empty sequence with a sampled token, again and again. It returns TAMIS_OK after max_tokens,
  * when the callback (which may be NULL) asks, or when the sequence is full. A GPU samples too, and goes on
  * decoding while the callback runs. Logits that hold a NaN, as corrupt weights give, end it with
- * TAMIS_BAD_FILE. */
+ * TAMIS_BAD_FILE, and biases that ban every token with TAMIS_INVALID_ARGUMENT. */
 TAMIS_API tamis_status tamis_sequence_generate(tamis_sequence *sequence, int64_t max_tokens,
                                                tamis_token_callback callback, void *user,
                                                const tamis_generate_options *options);

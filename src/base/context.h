@@ -20,7 +20,8 @@ struct gpu_limits {
     int multiprocessors;
     int shared_bytes; // the most that one block can have
     int architecture; // what the kernels were compiled for, such as 75: it may be older than the card
-    bool overlap;     // a kernel can start before the one ahead of it ends
+    int cluster;  // the most blocks in a cluster, however much shared memory they take; 0 if there are none
+    bool overlap; // a kernel can start before the one ahead of it ends
 };
 
 // Tests set these to reach, on small inputs, the kernels that a planner would not choose for them. A variant

@@ -94,10 +94,12 @@ static tamis_status describe_current_device(tamis_context *context) {
             &context->error, TAMIS_NO_DEVICE,
             "the NVIDIA driver is older than this build's CUDA toolkit; update the driver, or use the CPU");
     TRY(gpu_check(context, code, "loading the kernels"));
-    context->gpu = (struct gpu_limits){.multiprocessors = card.multiProcessorCount,
-                                       .shared_bytes = (int)card.sharedMemPerBlockOptin,
-                                       .architecture = compiled,
-                                       .overlap = can_overlap_launches(compiled)};
+    context->gpu =
+        (struct gpu_limits){.multiprocessors = card.multiProcessorCount,
+                            .shared_bytes = (int)card.sharedMemPerBlockOptin,
+                            .architecture = compiled,
+                            .cluster = compiled >= 90 ? probe_cluster((int)card.sharedMemPerBlockOptin) : 0,
+                            .overlap = can_overlap_launches(compiled)};
     (void)snprintf(context->name, sizeof context->name, "%s", card.name);
     if (compiled == running)
         (void)snprintf(context->kernels, sizeof context->kernels, "sm_%d", compiled);

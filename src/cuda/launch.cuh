@@ -13,16 +13,32 @@ static inline int launch_kernel(void (*kernel)(Arguments...), const struct launc
         if (code != cudaSuccess)
             return code;
     }
-    cudaLaunchAttribute overlap = {};
-    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    overlap.val.programmaticStreamSerializationAllowed = 1;
+    constexpr int PORTABLE_CLUSTER = 8;
+    if (launch->cluster > PORTABLE_CLUSTER) {
+        const cudaError_t code =
+            cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+        if (code != cudaSuccess)
+            return code;
+    }
+    cudaLaunchAttribute attributes[2] = {}, *next = attributes;
+    if (launch->cooperative) {
+        next->id = cudaLaunchAttributeCooperative;
+        next++->val.cooperative = 1;
+    } else if (launch->overlap) {
+        next->id = cudaLaunchAttributeProgrammaticStreamSerialization;
+        next++->val.programmaticStreamSerializationAllowed = 1;
+    }
+    if (launch->cluster) {
+        next->id = cudaLaunchAttributeClusterDimension;
+        next++->val.clusterDim = {(unsigned)launch->cluster, 1, 1};
+    }
     cudaLaunchConfig_t config = {};
     config.gridDim = dim3(launch->blocks_x, launch->blocks_y);
     config.blockDim = dim3(launch->threads);
     config.dynamicSmemBytes = launch->shared_bytes;
     config.stream = (cudaStream_t)stream;
-    config.attrs = &overlap;
-    config.numAttrs = launch->overlap;
+    config.attrs = attributes;
+    config.numAttrs = (unsigned)(next - attributes);
     return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 

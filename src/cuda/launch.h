@@ -17,9 +17,16 @@ struct launch {
     int shared_bytes;
     int shared_limit; // the card's; a kernel that needs more than the default is allowed this much
     bool overlap;     // it may start before the kernel ahead of it ends: see await_previous_kernel
+    int cluster;      // blocks along x that run together and see one another's shared memory; 0 for none
+    bool cooperative; // all blocks run together
 };
 
 static inline struct launch launch_of(const struct gpu_limits *gpu, int64_t blocks, int threads,
                                       int shared_bytes) {
-    return (struct launch){(unsigned)blocks, 1, threads, shared_bytes, gpu->shared_bytes, gpu->overlap};
+    return (struct launch){.blocks_x = (unsigned)blocks,
+                           .blocks_y = 1,
+                           .threads = threads,
+                           .shared_bytes = shared_bytes,
+                           .shared_limit = gpu->shared_bytes,
+                           .overlap = gpu->overlap};
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <type_traits>
 
 #include "base/portable.h"
 
@@ -72,17 +73,39 @@ DEVICE unsigned earlier_lanes() {
     return (1U << lane_index()) - 1;
 }
 
-template <typename Bits> DEVICE Bits warp_max(Bits value) {
+DEVICE uint32_t warp_max(uint32_t value) {
 #if __CUDA_ARCH__ >= 800
-    if constexpr (sizeof(Bits) == 4)
-        return __reduce_max_sync(ALL_LANES, value);
-    else
+    return __reduce_max_sync(ALL_LANES, value);
+#else
+    return lanes_max(value);
 #endif
-        return lanes_max(value);
+}
+
+DEVICE uint64_t warp_max(uint64_t value) {
+    const uint32_t high = warp_max((uint32_t)(value >> 32));
+    return (uint64_t)high << 32 | warp_max(value >> 32 == high ? (uint32_t)value : 0U);
 }
 
 template <typename Bits> DEVICE Bits warp_min(Bits value) {
-    return ~warp_max<Bits>(~value);
+    return ~warp_max((Bits)~value);
+}
+
+DEVICE uint32_t warp_sum(uint32_t value) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_add_sync(ALL_LANES, value);
+#else
+    UNROLL
+    for (int distance = WARP_LANES / 2; distance > 0; distance /= 2)
+        value += __shfl_xor_sync(ALL_LANES, value, distance);
+    return value;
+#endif
+}
+
+// For values below 2^54, in two parts whose sums fit 32 bits.
+DEVICE uint64_t warp_sum(uint64_t value) {
+    constexpr int LOW_BITS = 27;
+    return ((uint64_t)warp_sum((uint32_t)(value >> LOW_BITS)) << LOW_BITS) +
+           warp_sum((uint32_t)value & ((1U << LOW_BITS) - 1));
 }
 
 // The sum over this lane and those before it.
@@ -104,12 +127,7 @@ template <typename Count> DEVICE Count block_sum_before(Count value, Count *warp
         warp_totals[warp_index()] = running;
     __syncthreads();
     const Count earlier_warp = lane_index() < warp_index() ? warp_totals[lane_index()] : 0;
-#if __CUDA_ARCH__ >= 800
-    if constexpr (sizeof(Count) == 4)
-        return __reduce_add_sync(ALL_LANES, earlier_warp) + running - value;
-    else
-#endif
-        return __shfl_sync(ALL_LANES, warp_running_sum(earlier_warp), WARP_LANES - 1) + running - value;
+    return (Count)warp_sum((std::make_unsigned_t<Count>)earlier_warp) + running - value;
 }
 
 // Calls action(i) with constant i, as register arrays need, for i below `items` rounded up to GRAIN.

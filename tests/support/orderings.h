@@ -115,9 +115,12 @@ void check_known(tamis_context *context, const struct sample *sample, struct req
     X(body, radix_split, SORT_ANY, SELECT_RADIX, true)
 #define NO_VARIANT(X, body) X(body, planned, SORT_ANY, SELECT_ANY, false)
 
-#define DEFINE_CASE(body, name, sort, select, small_launches)                                                \
+#define DEFINE_CASE(body, name, sorter, selector, split)                                                     \
     static void body##_##name(void **state) {                                                                \
-        run_forced(*state, (struct forced_variants){sort, select, small_launches}, body);                    \
+        run_forced(                                                                                          \
+            *state,                                                                                          \
+            (struct forced_variants){.sort = (sorter), .select = (selector), .small_launches = (split)},     \
+            body);                                                                                           \
     }
 #define LIST_CASE(body, name, sort, select, small_launches)                                                  \
     cmocka_unit_test_teardown(body##_##name, end_forced),
