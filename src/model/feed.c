@@ -75,7 +75,14 @@ tamis_status feed_settings_make(struct error *error, const tamis_generate_option
     return TAMIS_OK;
 }
 
-tamis_status feed_failure(struct error *error, int32_t row_status, int32_t length) {
+tamis_status feed_failure(struct error *error, const struct feed_settings *settings, int32_t row_status,
+                          int32_t length) {
+    if (row_status == TAMIS_ROW_NAN && (settings->biases || settings_penalise(&settings->sampling)))
+        return FAIL(
+            error, TAMIS_BAD_FILE,
+            "the logits after token %d hold a NaN; use smaller biases and penalties, and if it stays, "
+            "download or convert the model again",
+            length);
     if (row_status == TAMIS_ROW_NAN)
         return FAIL(error, TAMIS_BAD_FILE,
                     "the logits after token %d hold a NaN, so the weights are likely corrupt; download or "

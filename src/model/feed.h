@@ -9,4 +9,5 @@ tamis_status feed_settings_make(struct error *error, const tamis_generate_option
                                 int32_t vocabulary_size, struct feed_settings *settings);
 
 // The error for a TAMIS_ROW_ status other than OK, in a sequence of that length.
-tamis_status feed_failure(struct error *error, int32_t row_status, int32_t length);
+tamis_status feed_failure(struct error *error, const struct feed_settings *settings, int32_t row_status,
+                          int32_t length);

@@ -183,7 +183,8 @@ tamis_status tamis_sequence_truncate(tamis_sequence *sequence, int64_t length) {
 }
 
 // Samples after each position from the last token's to `end`, with the device a few passes ahead.
-static tamis_status decode(tamis_sequence *sequence, int32_t end, tamis_token_callback callback, void *user) {
+static tamis_status decode(tamis_sequence *sequence, const struct feed_settings *settings, int32_t end,
+                           tamis_token_callback callback, void *user) {
     struct executor *executor = sequence->executor;
     const int32_t first = sequence->length - 1;
     const enum pass first_pass = sequence->evaluated == sequence->length ? PASS_SAMPLE : PASS_DECODE;
@@ -195,7 +196,7 @@ static tamis_status decode(tamis_sequence *sequence, int32_t end, tamis_token_ca
         int32_t token;
         TRY(executor->await_token(executor, position, &token));
         if (token < 0)
-            return feed_failure(&sequence->context->error, -token, sequence->length);
+            return feed_failure(&sequence->context->error, settings, -token, sequence->length);
         set_length_unevaluated(sequence, sequence->length + 1);
         if (callback && callback(user, token))
             break;
@@ -230,7 +231,7 @@ tamis_status tamis_sequence_generate(tamis_sequence *sequence, int64_t max_token
     if (count == 0)
         return TAMIS_OK;
     TRY(upload_feed(sequence, &settings, &known));
-    const tamis_status status = decode(sequence, sequence->length - 1 + count, callback, user);
+    const tamis_status status = decode(sequence, &settings, sequence->length - 1 + count, callback, user);
     const tamis_status finished = sequence->executor->finish(sequence->executor);
     return status == TAMIS_OK ? finished : status;
 }

@@ -104,6 +104,12 @@ def test_banning_every_token_is_a_failure(run):
     assert b"every token is banned" in result.stderr.splitlines()[-1]
 
 
+def test_penalties_that_overflow_are_named_as_the_cause(run):
+    result = run("-p", "bba", "--repeat-penalty", 1e-40, "--frequency-penalty", 3e38)
+    assert (result.returncode, result.stdout) == (1, b"")
+    assert b"use smaller biases and penalties" in result.stderr.splitlines()[-1]
+
+
 @pytest.mark.parametrize(
     ("flags", "text"),
     [
