@@ -115,8 +115,9 @@ typedef int (*tamis_token_callback)(void *user, int32_t token);
 /* All in host memory. */
 typedef struct tamis_generate_options {
     uint32_t struct_size;
-    int32_t penalised_tokens; /* how many of the sequence's last tokens are the history; 0 for all, up to
-                                 TAMIS_MAX_HISTORY */
+    /* How many of the sequence's last tokens are the history; 0 for all, up to TAMIS_MAX_HISTORY. To penalise
+     * none, leave the penalties off. */
+    int32_t penalised_tokens;
     /* NULL for greedy. A token is drawn with its position in the sequence added to the step, so a seed gives
      * the same text however the calls divide it. */
     const tamis_sampling *sampling;
@@ -131,7 +132,8 @@ typedef struct tamis_generate_options {
 /* Extends a non-empty sequence with a sampled token, again and again. It returns TAMIS_OK after max_tokens,
  * when the callback (which may be NULL) asks, or when the sequence is full. A GPU samples too, and goes on
  * decoding while the callback runs. Logits that hold a NaN, as corrupt weights give, end it with
- * TAMIS_BAD_FILE, and biases that ban every token with TAMIS_INVALID_ARGUMENT. */
+ * TAMIS_BAD_FILE, as do penalties that overflow, and biases that ban every token with TAMIS_INVALID_ARGUMENT.
+ */
 TAMIS_API tamis_status tamis_sequence_generate(tamis_sequence *sequence, int64_t max_tokens,
                                                tamis_token_callback callback, void *user,
                                                const tamis_generate_options *options);

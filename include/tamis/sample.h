@@ -29,7 +29,8 @@ enum {
 };
 
 /* One row's settings. Unlike options, zeros are not its defaults: start from TAMIS_SAMPLING, which draws from
- * the logits as they are. Every float is finite. */
+ * the logits as they are. Every float is finite. Kernels read arrays of it, so it will never grow: new
+ * settings will come as arrays in the options. */
 typedef struct tamis_sampling {
     uint32_t struct_size;
     uint32_t flags;    /* TAMIS_SAMPLING_ bits */
@@ -74,9 +75,8 @@ typedef struct tamis_sample_options {
     const tamis_array *bias_values; /* rows x n of F32, added to those tokens' logits */
     const tamis_array *history;     /* rows x n of I32 or I64: the tokens that are penalised */
     /* Outputs. */
-    const tamis_array *logprobs; /* 1 x rows of F32: the natural log of each drawn token's probability */
-    const tamis_array
-        *top_tokens; /* rows x n of I32 or I64: the n best, in order; -1 for one of probability 0 */
+    const tamis_array *logprobs;     /* 1 x rows of F32: the natural log of each drawn token's probability */
+    const tamis_array *top_tokens;   /* rows x n of I32 or I64: the n best; -1 where the log is -inf */
     const tamis_array *top_logprobs; /* rows x n of F32: theirs */
 } tamis_sample_options;
 
@@ -94,7 +94,8 @@ TAMIS_API tamis_status tamis_sample(tamis_context *context, const tamis_exec *ex
                                     const tamis_array *statuses, const tamis_sample_options *options);
 
 /* Writes, in place of a token, the distribution that it would be drawn from: rows x vocabulary of F32, which
- * is 0 for a token that is filtered out. options->logprobs must be NULL. */
+ * is 0 for a token that is filtered out. A token below 2^-32 of the best shows here, but is never drawn.
+ * options->logprobs must be NULL. */
 TAMIS_API tamis_status tamis_sample_distribution(tamis_context *context, const tamis_exec *exec,
                                                  const tamis_array *logits, const tamis_sampling *settings,
                                                  const tamis_array *probabilities,
@@ -102,7 +103,7 @@ TAMIS_API tamis_status tamis_sample_distribution(tamis_context *context, const t
                                                  const tamis_sample_options *options);
 
 /* The workspace for either call with arrays of these shapes and types, whatever the settings. Their data may
- * be NULL. */
+ * be NULL. A smaller call may need more than a larger one. */
 TAMIS_API tamis_status tamis_sample_workspace(tamis_context *context, const tamis_array *logits,
                                               const tamis_sample_options *options, size_t *bytes);
 

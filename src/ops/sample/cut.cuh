@@ -18,6 +18,11 @@ struct found_cut {
     uint64_t own_before;
 };
 
+// Every member is written out: nvcc 13.0 can leave the omitted members of a braced temporary undefined.
+DEVICE found_cut unsearched(uint64_t key) {
+    return {key, false, 0};
+}
+
 // A key between the first and the last of those that are `near` and from `low` to `high`.
 template <bool CLUSTER, typename Near>
 DEVICE uint64_t middle_key(team_list<CLUSTER> &list, Near near, uint64_t low, uint64_t high) {

@@ -62,7 +62,7 @@ DEVICE void write_probabilities(const sample_job &job, int64_t row, const slice 
 template <bool CLUSTER>
 DEVICE void write_top(const sample_job &job, int64_t row, team_list<CLUSTER> &list,
                       const distribution &reported) {
-    const measure by_count = {reported.by.largest};
+    const measure by_count = {reported.by.largest, 0, false};
     list.make_kept(
         find_cut(list, last_key_from(-FLT_MAX), by_count, [&](uint64_t) { return job.top_count; }).key,
         TEAM_LIST);

@@ -7,6 +7,8 @@
 #include "cuda/device.h"
 #include "ops/arguments.h"
 
+_Static_assert(sizeof(tamis_sampling) == 56, "callers' arrays of it lie on the device, so it cannot grow");
+
 // An array that has one of two types, and either a row for each row of logits or one row with a column for
 // each.
 struct wanted_array {

@@ -51,7 +51,7 @@ DEVICE survey survey_row(team<CLUSTER> &blocks, uint32_t own_best, int top_k, in
 // first two.
 template <bool CLUSTER>
 DEVICE found_cut search_row(team_list<CLUSTER> &list, const row_rules &rules, float largest) {
-    found_cut found = {last_key_from(-FLT_MAX)};
+    found_cut found = unsearched(last_key_from(-FLT_MAX));
     // One call of the search serves both filters, which keeps the kernel small.
 #pragma unroll 1
     for (int by_weight = !rules.top_k; by_weight < 1 + (rules.top_p < 1); by_weight++)
@@ -74,7 +74,7 @@ DEVICE void finish_row(const sample_job &job, int64_t row, team_list<CLUSTER> &l
     drawn.total = warp_sum(block_weight);
     distribution reported = drawn;
     if (!job.filtered_logprobs && (job.logprobs.bytes || job.top_count)) {
-        reported = {last_key_from(-FLT_MAX), {drawn.by.largest, LOG2_E, true}};
+        reported = {last_key_from(-FLT_MAX), {drawn.by.largest, LOG2_E, true}, 0};
         reported.total = warp_sum(blocks.sum_blocks(reported.by.weigh(mine, reported.kept)));
     }
     if (job.top_count)
@@ -130,12 +130,13 @@ DEVICE void sample_step(const sample_job &job, int64_t row, team<CLUSTER> &block
                             row_random_bits(&job, &inputs.settings));
         return;
     }
-    const found_cut found = is_short ? found_cut{cut_short_list(shared, list.count, rules, seen.largest).last}
-                                     : search_row(list, rules, seen.largest);
+    const found_cut found = is_short
+                                ? unsearched(cut_short_list(shared, list.count, rules, seen.largest).last)
+                                : search_row(list, rules, seen.largest);
     const uint64_t min_p_key = last_key_from(min_p_floor(&rules, seen.largest));
     // On a busy card it pays that only the block which draws sweeps its slice again.
     const bool from_search = busy && found.whole_bin_listed && rules.top_p < 1 && found.key < min_p_key &&
                              rules.draw_scale == rules.filter_scale;
-    finish_row(job, row, list, {min(found.key, min_p_key), {seen.largest, rules.draw_scale, true}},
+    finish_row(job, row, list, {min(found.key, min_p_key), {seen.largest, rules.draw_scale, true}, 0},
                from_search, found.own_before, row_random_bits(&job, &inputs.settings));
 }

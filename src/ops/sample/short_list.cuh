@@ -1,5 +1,6 @@
-// A small top-k. Loading has left a logit that its cut cannot be below, so a short list holds every token that can
-// be drawn, and one block finishes the row from that, an entry a thread, by comparing each with all the others.
+// A small top-k. Loading has left a logit that its cut cannot be below, so a short list holds every token
+// that can be drawn, and one block finishes the row from that, an entry a thread, by comparing each with all
+// the others.
 #pragma once
 
 #include "cuda/primitives.cuh"
@@ -34,16 +35,18 @@ DEVICE short_cut cut_short_list(sample_shared &shared, int listed, const row_rul
 
     bool kept = own < left && logit_of_key(list.keys[own]) >= min_p_floor(&rules, largest);
     if (rules.top_p < 1) {
-        const uint64_t before = block_sum_before<uint64_t>(own < left ? list.weights[own] : 0, shared.warp_values);
-        const uint64_t total = warp_sum(lane_index() < blockDim.x / WARP_LANES ? shared.warp_values[lane_index()] : 0);
+        const uint64_t before =
+            block_sum_before<uint64_t>(own < left ? list.weights[own] : 0, shared.warp_values);
+        const uint64_t total =
+            warp_sum(lane_index() < blockDim.x / WARP_LANES ? shared.warp_values[lane_index()] : 0);
         kept &= before < top_p_target(rules.top_p, total);
     }
     const int count = __syncthreads_count(kept);
     return {count, list.keys[count - 1]};
 }
 
-DEVICE void draw_short_list(const sample_job &job, int64_t row, sample_shared &shared, const row_rules &rules, float largest,
-                            short_cut kept, uint64_t random_bits) {
+DEVICE void draw_short_list(const sample_job &job, int64_t row, sample_shared &shared, const row_rules &rules,
+                            float largest, short_cut kept, uint64_t random_bits) {
     auto &list = shared.mail.list;
     const bool has_entry = threadIdx.x < kept.count;
     const uint64_t key = list.keys[has_entry ? threadIdx.x : 0];
@@ -61,5 +64,6 @@ DEVICE void draw_short_list(const sample_job &job, int64_t row, sample_shared &s
         before += (uint32_t)list.keys[other] < (uint32_t)key ? theirs : 0;
     }
     if (draw_target(random_bits, total) - before < weight)
-        write_outcome(&job, row, TAMIS_ROW_OK, (int32_t)key, logprob_of(logit_of_key(key), largest, rules.draw_scale, total));
+        write_outcome(&job, row, TAMIS_ROW_OK, (int32_t)key,
+                      logprob_of(logit_of_key(key), largest, rules.draw_scale, total));
 }
