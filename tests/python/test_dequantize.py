@@ -10,6 +10,7 @@ gguf = pytest.importorskip("gguf")
 
 BACKENDS = {"cpu": 1, "cuda": 2}
 TYPES = ["F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"]
+KEY_TYPES = ["F64", "I8", "I16", "I32", "I64"]  # which are never weights
 ROWS, COLUMNS = 257, 1024
 
 
@@ -72,7 +73,7 @@ def context(request, library):
 def test_every_type_that_both_have_is_listed(library):
     library.tamis_type_name.restype = ctypes.c_char_p
     names = [library.tamis_type_name(int(kind)) for kind in gguf.GGMLQuantizationType]
-    assert sorted(name.decode() for name in names if name) == sorted(TYPES)
+    assert sorted(name.decode() for name in names if name) == sorted(TYPES + KEY_TYPES)
 
 
 @pytest.mark.parametrize("name", TYPES)
