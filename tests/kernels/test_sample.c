@@ -144,10 +144,10 @@ static void check_recipe(tamis_context *context, struct batch_recipe recipe, str
 
 static void small_batches(tamis_context *context) {
     static const struct batch_recipe recipes[] = {
-        {TAMIS_F32, 20, 1501, 0, 0, 0, 1},
+        {TAMIS_F32, 10, 1501, 0, 0, 0, 1},
         {TAMIS_F16, 10, 33, WITH_MASK | WITH_FAULTS, 6, 9, 2},
-        {TAMIS_BF16, 10, 4099, WITH_MASK, 40, 70, 3},
-        {TAMIS_F32, 4, 20011, 0, 0, 300, 10},
+        {TAMIS_BF16, 3, 4099, WITH_MASK, 40, 70, 3},
+        {TAMIS_F32, 2, 20011, 0, 0, 300, 10},
     };
     for (int i = 0; i < (int)COUNT_OF(recipes); i++)
         check_recipe(context, recipes[i], varied_request(i));

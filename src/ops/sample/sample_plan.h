@@ -21,7 +21,7 @@ enum {
 
 // What a block shows to its team.
 struct sample_mail {
-    uint64_t values[2][2]; // exchanges take turns, so that one need not wait until the last has been read
+    uint64_t values[2]; // exchanges take turns, so that one need not wait until the last has been read
     uint64_t listed[OWN_LIST];
     uint64_t coarse_bins[SAMPLE_BINS / 32];
     union {

@@ -31,10 +31,10 @@ DEVICE survey survey_row(team<CLUSTER> &blocks, uint32_t own_best, int top_k, in
             for_items<WARP_LANES>(WARP_LANES, [&](int group) { better += group_bests[group] < best; });
         const uint64_t both = (uint64_t)~warp_min(best) << 32 | warp_max(better < part ? best : 0U);
         if (lane_index() == 0)
-            blocks.own_values()[0] = both;
+            blocks.own_value() = both;
     }
     blocks.exchange(MAIL_VALUES);
-    const uint64_t both = blocks.lane_value(0);
+    const uint64_t both = blocks.lane_value();
     const uint32_t best = ~warp_max((uint32_t)(both >> 32));
     const float largest = logit_of_key((uint64_t)best << 32),
                 floor = logit_of_key((uint64_t)warp_max((uint32_t)both) << 32);
@@ -90,6 +90,7 @@ DEVICE void finish_row(const sample_job &job, int64_t row, team_list<CLUSTER> &l
     } else if (lane_holding(block_weight, &target) == blocks.rank) {
         if (from_search)
             own_weight = drawn.by.weigh(mine, drawn.kept);
+        __syncthreads(); // the last reduction's values have been read
         const uint64_t warp_weight =
             blocks.reduce_warps(own_weight, [](uint64_t part) { return warp_sum(part); });
         draw(job, row, mine, drawn, reported, warp_weight, target, blocks.shared.draw_totals);

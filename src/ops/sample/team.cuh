@@ -35,7 +35,7 @@ template <bool CLUSTER> struct team {
     unsigned exchanges = 0;
 
     // Written before an exchange.
-    __device__ uint64_t *own_values() const {
+    __device__ uint64_t &own_value() const {
         return shared.mail.values[exchanges % 2];
     }
 
@@ -73,9 +73,9 @@ template <bool CLUSTER> struct team {
         return size == 1 ? shared.mail : posted[exchanges % 2 * size + block];
     }
 
-    // Lane b gets one of block b's values from the last exchange, and the other lanes get 0.
-    __device__ uint64_t lane_value(int index) const {
-        return lane_index() < size ? mail_of(lane_index()).values[(exchanges - 1) % 2][index] : 0;
+    // Lane b gets block b's value from the last exchange, and the other lanes get 0.
+    __device__ uint64_t lane_value() const {
+        return lane_index() < size ? mail_of(lane_index()).values[(exchanges - 1) % 2] : 0;
     }
 
     // Gives lane w warp w's result. `reduce` works over a warp, and 0 is neutral for it.
@@ -93,10 +93,10 @@ template <bool CLUSTER> struct team {
         if (warp_index() == 0) {
             value = reduce(value);
             if (lane_index() == 0)
-                own_values()[0] = value;
+                own_value() = value;
         }
         exchange(MAIL_VALUES);
-        return lane_value(0);
+        return lane_value();
     }
 
     __device__ uint64_t sum_blocks(uint64_t value) {

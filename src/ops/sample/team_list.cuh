@@ -51,10 +51,10 @@ template <bool CLUSTER> struct team_list {
         });
         __syncthreads();
         if (threadIdx.x == 0)
-            blocks.own_values()[0] = shared.count;
+            blocks.own_value() = shared.count;
         blocks.exchange(MAIL_LIST);
         shown_at = blocks.exchanges;
-        lane_count = (uint32_t)blocks.lane_value(0);
+        lane_count = (uint32_t)blocks.lane_value();
         count = (int)warp_sum(lane_count);
         return count <= room && !__any_sync(ALL_LANES, lane_count > OWN_LIST);
     }
