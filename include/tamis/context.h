@@ -55,10 +55,13 @@ typedef struct tamis_device_info {
     uint64_t memory_total;     /* bytes on the device */
     uint64_t memory_free;      /* bytes that are available now */
     uint64_t memory_allocated; /* bytes that this context holds */
+    /* Both are NULL until a product of many tokens on a GPU has wanted cuBLAS. Then one is set. */
+    const char *blas;        /* such as "cuBLAS 13.1.0" */
+    const char *why_no_blas; /* such products still work, more slowly */
 } tamis_device_info;
 
 #define TAMIS_DEVICE_INFO                                                                                    \
-    { sizeof(tamis_device_info), 0, 0, 0, NULL, NULL, NULL, 0, 0, 0 }
+    { sizeof(tamis_device_info), 0, 0, 0, NULL, NULL, NULL, 0, 0, 0, NULL, NULL }
 
 TAMIS_API tamis_status tamis_context_describe(tamis_context *context, tamis_device_info *info);
 

@@ -14,27 +14,35 @@ extern "C" {
 
 typedef struct tamis_matmul_options {
     uint32_t struct_size;
+    uint32_t reserved; /* 0 */
+    /* On a GPU, the most workspace that the query may ask for; 0 for no limit, which is at most 1 GiB. Any
+     * limit works, but a small one is slower. The CPU needs little, and ignores it. */
+    uint64_t workspace_limit;
 } tamis_matmul_options;
 
 #define TAMIS_MATMUL_OPTIONS                                                                                 \
-    { sizeof(tamis_matmul_options) }
+    { sizeof(tamis_matmul_options), 0, 0 }
 
 /* output[t][r] = the sum over c of input[t][c] * weights[r][c], as in a linear layer.
  *
  * weights is rows x columns of any weight type, input is tokens x columns of F32, and output is
  * tokens x rows of F32 and overlaps neither. Any of the three sizes may be 0.
  *
- * Sums are kept in f32 or exact integers. With block weights the input may first be rounded to 8 bits, in
- * runs of 32 that share an f32 scale; with float weights it never is. A NaN or an infinity in a token's
- * input makes none of that token's outputs finite. The same call gives the same bits every time; the last
- * bits may differ between devices, releases and numbers of tokens. */
+ * Sums are kept in f32 or exact integers. Before they are multiplied, operands may be rounded:
+ * - with block weights, the input to 8 bits, in runs of 32 that share an f32 scale;
+ * - or, on a GPU with several tokens, the input to f16 (to bf16 for BF16 weights; not at all for F32 ones),
+ *   after scaling each token into range. Block weights are then computed in f16 from their scale and
+ *   offset, rounded to f16, so one beyond 65,504 gives outputs that are not finite.
+ * A NaN or an infinity in a token's input makes none of that token's outputs finite. The same call gives the
+ * same bits every time; the last bits may differ between devices, releases, workspace limits and numbers of
+ * tokens. */
 TAMIS_API tamis_status tamis_matmul(tamis_context *context, const tamis_exec *exec,
                                     const tamis_array *weights, const tamis_array *input,
                                     const tamis_array *output, const tamis_matmul_options *options);
 
 /* The workspace that tamis_matmul needs for arrays of these shapes and types. Their data may be NULL.
- * Call it before capturing a graph, even if an earlier answer was 0: it also sets up what the product needs.
- */
+ * Call it before capturing a graph, even if an earlier answer was 0: it also sets up what the product needs,
+ * such as cuBLAS. Without that the product still works: see tamis_device_info. */
 TAMIS_API tamis_status tamis_matmul_workspace(tamis_context *context, const tamis_array *weights,
                                               const tamis_array *input, const tamis_array *output,
                                               const tamis_matmul_options *options, size_t *bytes);

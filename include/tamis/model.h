@@ -15,15 +15,35 @@ extern "C" {
 /* Weights on a device. Read-only once loaded, so threads with their own contexts may share it. */
 typedef struct tamis_model tamis_model;
 
+/* Zeros ask for the defaults. */
+typedef struct tamis_sequence_options {
+    uint32_t struct_size;
+    /* The most tokens that go through the model together, up to 65,536; 0 for what suits the device. It is
+     * cut to the capacity. Memory grows with it, and the last bits of logits depend on it. */
+    int32_t batch;
+    int64_t capacity; /* the most tokens that it holds, up to 2^24; 0 for the model's, but at most 4096 */
+} tamis_sequence_options;
+
+#define TAMIS_SEQUENCE_OPTIONS                                                                               \
+    { sizeof(tamis_sequence_options), 0, 0 }
+
+enum {
+    TAMIS_MODEL_SET_RESIDENT_LAYERS = 1 /* obey resident_layers, in place of keeping as many as fit */
+};
+
+/* A GPU keeps the embeddings, the output matrix and some of the layers. The others stay in the mapped file
+ * and cross the bus in every pass, which gives the same results more slowly. */
 typedef struct tamis_model_options {
     uint32_t struct_size;
-    uint32_t reserved;                /* 0 */
+    uint32_t flags;                   /* TAMIS_MODEL_ bits */
     tamis_progress_callback progress; /* counts bytes of weights */
     void *progress_user;
+    const tamis_sequence_options *sequence; /* the one to leave room for; NULL for a default one */
+    int64_t resident_layers;                /* more than the model has means all; the CPU ignores it */
 } tamis_model_options;
 
 #define TAMIS_MODEL_OPTIONS                                                                                  \
-    { sizeof(tamis_model_options), 0, NULL, NULL }
+    { sizeof(tamis_model_options), 0, NULL, NULL, NULL, 0 }
 
 /* Loads a GGUF file onto the context's device. The CPU reads the weights in place from the mapped file, so
  * loading there is quick and takes no memory. Whatever would change the result and is not supported is
@@ -56,10 +76,12 @@ typedef struct tamis_model_info {
     int64_t weight_bytes;
     int64_t weight_bytes_per_token; /* read to decode one token: all but the embedding table */
     int64_t cache_bytes_per_token;  /* what a sequence needs for each token of its capacity */
+    int64_t resident_layers;        /* on the device; the others are streamed to it. On the CPU, all */
+    int64_t streamed_bytes;         /* that cross the bus in each pass */
 } tamis_model_info;
 
 #define TAMIS_MODEL_INFO                                                                                     \
-    { sizeof(tamis_model_info), 0, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+    { sizeof(tamis_model_info), 0, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
 
 TAMIS_API tamis_status tamis_model_describe(tamis_context *context, const tamis_model *model,
                                             tamis_model_info *info);
@@ -67,15 +89,6 @@ TAMIS_API tamis_status tamis_model_describe(tamis_context *context, const tamis_
 /* A list of tokens and their attention cache. It belongs to the context that made it: it uses that
  * context's threads and memory, and leaves its errors there. Its calls are done when they return. */
 typedef struct tamis_sequence tamis_sequence;
-
-typedef struct tamis_sequence_options {
-    uint32_t struct_size;
-    uint32_t reserved; /* 0 */
-    int64_t capacity;  /* the most tokens that it holds, up to 2^24; 0 for the model's, but at most 4096 */
-} tamis_sequence_options;
-
-#define TAMIS_SEQUENCE_OPTIONS                                                                               \
-    { sizeof(tamis_sequence_options), 0, 0 }
 
 /* Makes an empty sequence, with all the memory that it will ever need. The context is any on the model's
  * device, and must outlive the sequence. */
@@ -88,13 +101,21 @@ TAMIS_API void tamis_sequence_destroy(tamis_sequence *sequence);
 
 TAMIS_API int64_t tamis_sequence_length(const tamis_sequence *sequence);
 TAMIS_API int64_t tamis_sequence_capacity(const tamis_sequence *sequence);
+TAMIS_API int64_t tamis_sequence_batch(const tamis_sequence *sequence);
 
+/* What to report for each of the new tokens from number `first_output` on, in host memory. */
 typedef struct tamis_append_options {
     uint32_t struct_size;
+    uint32_t reserved;    /* 0 */
+    int64_t first_output; /* from 0 to count */
+    float *logits;        /* [count - first_output][vocabulary_size]: of what would follow each; or NULL */
+    /* [count - first_output], or NULL: the natural logarithm of the probability that the model gave each,
+     * reduced on the device. A sequence's very first token has none, and gets 0. */
+    float *logprobs;
 } tamis_append_options;
 
 #define TAMIS_APPEND_OPTIONS                                                                                 \
-    { sizeof(tamis_append_options) }
+    { sizeof(tamis_append_options), 0, 0, NULL, NULL }
 
 /* Adds tokens, from host memory, and runs the model on them. If they do not all fit (TAMIS_TOO_SMALL) or an
  * id is out of range, none is added. */

@@ -29,15 +29,27 @@ struct gpu_limits {
 enum sort_variant { SORT_ANY, SORT_NETWORK, SORT_BLOCK, SORT_MERGE, SORT_RADIX };
 enum select_variant { SELECT_ANY, SELECT_BLOCK, SELECT_PYRAMID, SELECT_RADIX };
 
+// LINEAR_MATVEC reads the weights again for each token. LINEAR_BLAS dequantizes them, unless they are floats.
+enum linear_variant { LINEAR_ANY, LINEAR_MATVEC, LINEAR_FUSED, LINEAR_BLAS };
 enum sample_variant { SAMPLE_ANY, SAMPLE_CLUSTER, SAMPLE_COOPERATIVE, SAMPLE_SPILLED };
 enum forced_draw { DRAW_RANDOM, DRAW_ZEROS, DRAW_ONES }; // in place of the random bits
 
 struct forced_variants {
+    enum linear_variant linear;
     enum sort_variant sort;
     enum select_variant select;
     enum sample_variant sample;
     enum forced_draw draw;
     bool small_launches; // as little work a launch or a block as can be, and a pyramid's most levels
+};
+
+// cuBLAS is opened when a product first wants it. Tests set BLAS_ABSENT on a new context to go without.
+enum blas_state { BLAS_UNTRIED, BLAS_OPEN, BLAS_ABSENT };
+
+struct blas {
+    enum blas_state state;
+    struct blas_library *library;
+    struct error description; // its version, or why it is absent
 };
 
 struct tamis_context {
@@ -49,6 +61,7 @@ struct tamis_context {
         int (*get_current)(void **cuda_context);
         int (*set_current)(void *cuda_context);
     } driver;
+    struct blas blas;
     struct forced_variants forced;
     uint64_t memory_limit;
     uint64_t memory_allocated;

@@ -72,6 +72,8 @@ tamis_status tamis_context_describe(tamis_context *context, tamis_device_info *i
         .kernels = ON_GPU(context) ? context->kernels : instruction_set_name(context->cpu.instructions),
         .why_not_gpu = context->why_not_gpu.text[0] ? context->why_not_gpu.text : NULL,
         .memory_allocated = context->memory_allocated,
+        .blas = context->blas.state == BLAS_OPEN ? context->blas.description.text : NULL,
+        .why_no_blas = context->blas.state == BLAS_ABSENT ? context->blas.description.text : NULL,
     };
     TRY(memory_measure(context, &ours.memory_total, &ours.memory_free));
     return versioned_write(&context->error, "device info", info, &ours, sizeof ours);

@@ -114,7 +114,7 @@ static tamis_status read_request(tamis_context *context, const char *source,
     if (!source || !model)
         return FAIL(&context->error, TAMIS_INVALID_ARGUMENT, "the model's source, or its result, is NULL");
     TRY(versioned_read(&context->error, "model options", theirs, options, sizeof *options));
-    return versioned_check_reserved(&context->error, "model options", options->reserved);
+    return TAMIS_OK;
 }
 
 tamis_status tamis_model_load(tamis_context *context, const char *path, const tamis_model_options *options,

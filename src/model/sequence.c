@@ -53,7 +53,7 @@ tamis_status tamis_sequence_create(tamis_context *context, const tamis_model *mo
         return FAIL(error, TAMIS_INVALID_ARGUMENT, "the context is on another device than the model");
     tamis_sequence_options known;
     TRY(versioned_read(error, "sequence options", options, &known, sizeof known));
-    TRY(versioned_check_reserved(error, "sequence options", known.reserved));
+
     if (known.capacity < 0 || known.capacity > MAX_CAPACITY)
         return FAIL(error, TAMIS_INVALID_ARGUMENT,
                     "a sequence's capacity is from 0 to %d tokens, not %" PRId64, MAX_CAPACITY,

@@ -42,6 +42,7 @@ static struct step attention_step(const struct shape *shape, const struct buffer
                                        .values = keys + halves,
                                        .position = buffers->position,
                                        .turns = buffers->turns,
+                                       .tokens = 1,
                                        .heads = shape->heads,
                                        .kv_heads = shape->kv_heads,
                                        .head_size = shape->head_size,
@@ -78,9 +79,9 @@ tamis_status steps_make(struct error *error, const tamis_model *model, const str
     if (!next)
         return FAIL_NO_MEMORY(error);
 
-    *next++ =
-        (struct step){.kind = STEP_EMBED,
-                      .embed = {weights->embeddings, buffers->tokens, buffers->position, buffers->residual}};
+    *next++ = (struct step){
+        .kind = STEP_EMBED,
+        .embed = {weights->embeddings, buffers->tokens, buffers->position, buffers->residual, EMBED_NEXT, 1}};
     for (int i = 0; i < model->shape.layers; i++) {
         const struct layer *layer = &weights->layers[i];
         *next++ = linear_step(&layer->qkv, buffers->residual, buffers->qkv);

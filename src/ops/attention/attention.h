@@ -1,4 +1,5 @@
-// An attention step for one token: rotate its query and key, append its key and value to the cache, attend.
+// An attention step for consecutive tokens: rotate their queries and keys, append their keys and values to
+// the cache, and let each attend to itself and all before it.
 #pragma once
 
 #include <stdint.h>
@@ -14,13 +15,14 @@ PORTABLE int attention_cached_size(int head_size) {
 }
 
 struct attention {
-    const float *qkv;        // [heads + 2 * kv_heads][head_size]: queries, keys, values, before rotation
-    float *output;           // [heads][head_size]
-    f16_element *keys;       // [kv_heads][capacity][cached size]; garbage from the position on
+    const float *qkv;        // [tokens][heads + 2 * kv_heads][head_size]: queries, keys, values, not rotated
+    float *output;           // [tokens][heads][head_size]
+    f16_element *keys;       // [kv_heads][capacity][cached size]; garbage from the first token's on
     f16_element *values;     // the same
-    const int32_t *position; // of this token; on the device, so that one graph serves every token
+    const int32_t *position; // of the last token; on the device, so that one graph serves every token
     const double *turns;     // [rotary_size / 2]: each pair's rotation for a position, in whole turns
-    int heads;               // a multiple of kv_heads: neighbouring heads share keys and values
+    int tokens;
+    int heads; // a multiple of kv_heads: neighbouring heads share keys and values
     int kv_heads;
     int head_size;
     int rotary_size; // the first so many elements of a head rotate, as adjacent pairs

@@ -14,8 +14,12 @@ static void *row_of(const tamis_array *array, int64_t row) {
 }
 
 void embed_cpu(const struct embed *step) {
-    const int32_t token = step->tokens[++*step->position];
-    type_find(step->table.type)->to_floats(row_of(&step->table, token), step->output, step->table.columns);
+    const int32_t first = step->first == EMBED_NEXT ? *step->position + 1 : step->first;
+    for (int32_t i = 0; i < step->count; i++)
+        type_find(step->table.type)
+            ->to_floats(row_of(&step->table, step->tokens[first + i]), step->output + i * step->table.columns,
+                        step->table.columns);
+    *step->position = first + step->count - 1;
 }
 
 static void dequantize_cpu(const struct cpu_settings *cpu, const tamis_array *weights,

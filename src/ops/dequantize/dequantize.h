@@ -1,4 +1,4 @@
-// Rows of weights as floats: all of a matrix, or the one row that embeds a token.
+// Rows of weights as floats: all of a matrix, or the rows that embed tokens.
 #pragma once
 
 #include <stdint.h>
@@ -8,12 +8,16 @@
 #include "cuda/launch.h"
 #include "tamis/array.h"
 
-// The step that starts a token's pass.
+enum { EMBED_NEXT = -1 };
+
+// The step that starts a pass. It embeds `count` tokens, and sets the position to the last one's.
 struct embed {
     tamis_array table;     // [vocabulary][width], with its row_stride filled in
     const int32_t *tokens; // [capacity]
-    int32_t *position; // of the last token that was run, or -1; the step advances it, and embeds that token
-    float *output;     // [width]
+    int32_t *position;     // of the last token that was run, or -1
+    float *output;         // [count][width]
+    int32_t first;         // the first token's position; or, if count is 1, EMBED_NEXT for *position + 1
+    int32_t count;
 };
 
 void embed_cpu(const struct embed *step);

@@ -17,6 +17,7 @@ static tamis_status read_operands(tamis_context *context, const tamis_array *wei
     TRY(context_check(context));
     tamis_matmul_options known;
     TRY(versioned_read(&context->error, "matmul options", options, &known, sizeof known));
+    TRY(versioned_check_reserved(&context->error, "matmul options", known.reserved));
     TRY(weights_read(context, weights, &ours->weights));
     TRY(array_read(context, "input", input, &ours->input));
     TRY(array_read(context, "output", output, &ours->output));
