@@ -118,7 +118,7 @@ static void attend(const struct tile_kernels *kernels, const struct attention *s
         step->output[head * step->head_size + i] = sums[i] / total;
 }
 
-void attention_cpu(const struct cpu_settings *cpu, const struct attention *step) {
+static void attend_token(const struct cpu_settings *cpu, const struct attention *step) {
     const struct tile_kernels *kernels = USES_AVX2(cpu) ? &tile_kernels_avx2 : &tile_kernels_portable;
     struct rotation rotation;
     find_rotation(step, &rotation);
@@ -129,4 +129,15 @@ void attention_cpu(const struct cpu_settings *cpu, const struct attention *step)
 #pragma omp parallel for schedule(static) num_threads(cpu->threads) if (work >= MIN_PARALLEL_WORK)
     for (int head = 0; head < step->heads; head++)
         attend(kernels, step, &rotation, head);
+}
+
+void attention_cpu(const struct cpu_settings *cpu, const struct attention *step) {
+    for (int64_t token = 0; token < step->tokens; token++) {
+        const int32_t position = (int32_t)(*step->position - (step->tokens - 1 - token));
+        struct attention one = *step;
+        one.qkv += token * (step->heads + 2 * step->kv_heads) * step->head_size;
+        one.output += token * step->heads * step->head_size;
+        one.position = &position;
+        attend_token(cpu, &one);
+    }
 }
