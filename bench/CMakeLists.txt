@@ -5,7 +5,7 @@ target_link_libraries(bench_support PUBLIC tamis_internal)
 
 file(GLOB programs CONFIGURE_DEPENDS bench_*.c)
 if(NOT TAMIS_MODELS)
-  list(FILTER programs EXCLUDE REGEX "/bench_(decode|generate)\\.c$")
+  list(FILTER programs EXCLUDE REGEX "/bench_(decode|generate|prompt)\\.c$")
 endif()
 foreach(program IN LISTS programs)
   get_filename_component(name ${program} NAME_WE)

@@ -219,7 +219,7 @@ def bench_topk(tamis: Tamis, read_limit: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", choices=["argsort", "topk"])
-    parser.add_argument("--read-limit", type=float, default=3.15, help="TB/s, as bench_matvec prints it")
+    parser.add_argument("--read-limit", type=float, default=3.15, help="TB/s, as bench_matmul prints it")
     options = parser.parse_args()
     torch.manual_seed(0)
     tamis = Tamis(CUDA)

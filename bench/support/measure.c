@@ -1,5 +1,6 @@
 #include "measure.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +25,24 @@ void *host_memory_or_exit(size_t bytes) {
         exit(EXIT_FAILURE);
     }
     return memory;
+}
+
+void *device_repeating(tamis_context *context, const void *pattern, size_t pattern_bytes, size_t bytes) {
+    uint8_t *memory;
+    must(context, tamis_allocate(context, bytes, (void **)&memory));
+    const int64_t end = (int64_t)bytes;
+    int64_t filled = smaller((int64_t)pattern_bytes, end);
+    must(context, tamis_copy(context, memory, pattern, (size_t)filled));
+    for (; filled < end; filled *= 2)
+        must(context, tamis_copy(context, memory + filled, memory, (size_t)smaller(filled, end - filled)));
+    return memory;
+}
+
+float *random_floats(size_t count) {
+    float *floats = host_memory_or_exit(sizeof(float) * count);
+    for (size_t i = 0; i < count; i++)
+        floats[i] = (float)((drand48() - 0.5) * sqrt(12));
+    return floats;
 }
 
 tamis_context *bench_context(int *argc, char ***argv) {
@@ -67,13 +86,29 @@ static void time_host_rounds(timed_call call, void *user, int calls, double *sec
     }
 }
 
+static void time_rounds(tamis_context *context, timed_call call, void *user, int calls, double *seconds,
+                        int rounds) {
+    if (ON_GPU(context))
+        time_graph_rounds(context, call, user, calls, seconds, rounds);
+    else
+        time_host_rounds(call, user, calls, seconds, rounds);
+}
+
 double time_calls(tamis_context *context, timed_call call, void *user, int calls) {
     double seconds[WARM_UP_ROUNDS + TIMED_ROUNDS];
-    if (ON_GPU(context))
-        time_graph_rounds(context, call, user, calls, seconds, COUNT_OF(seconds));
-    else
-        time_host_rounds(call, user, calls, seconds, COUNT_OF(seconds));
+    time_rounds(context, call, user, calls, seconds, COUNT_OF(seconds));
     return median(seconds + WARM_UP_ROUNDS, TIMED_ROUNDS) / calls;
+}
+
+double time_calls_briefly(tamis_context *context, timed_call call, void *user, int most_calls) {
+    const double round_seconds = context_on_gpu(context) ? 0.004 : 0.1;
+    double one_call;
+    time_rounds(context, call, user, 1, &one_call, 1);
+    return time_calls(context, call, user, (int)fmin(ceil(round_seconds / one_call), most_calls));
+}
+
+double known_arithmetic_limit(const tamis_context *context) {
+    return strstr(context->name, "H100") ? 759e12 : 0;
 }
 
 struct reading {

@@ -16,6 +16,12 @@ void must(tamis_context *context, tamis_status status);
 // Ends the program if the memory cannot be had.
 void *host_memory_or_exit(size_t bytes);
 
+// Device memory that repeats the pattern, which the caller frees with tamis_free.
+void *device_repeating(tamis_context *context, const void *pattern, size_t pattern_bytes, size_t bytes);
+
+// Around zero, with a standard deviation of 1. The caller frees them.
+float *random_floats(size_t count);
+
 double seconds_now(void);
 
 // Sorts the values.
@@ -27,6 +33,12 @@ typedef void (*timed_call)(void *user, int index, void *stream);
 // Seconds a call: the median over several rounds of `calls` calls back to back, after a warm-up. On a GPU a
 // round is one replay of a CUDA graph.
 double time_calls(tamis_context *context, timed_call call, void *user, int calls);
+
+// The same, with fewer calls in a round if they are slow, so that a GPU is done in about 0.1 s.
+double time_calls_briefly(tamis_context *context, timed_call call, void *user, int most_calls);
+
+// The f16 operations a second of cuBLAS on an H100; 0 on any other device, where that is not known.
+double known_arithmetic_limit(const tamis_context *context);
 
 // The bytes a second at which the device reads memory that is in no cache. It prints that too.
 double measure_read_limit(tamis_context *context);

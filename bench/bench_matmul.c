@@ -1,0 +1,251 @@
+// tamis_matmul, the rounding of its input included, against the limits of memory and arithmetic.
+//
+// Without tokens=, it times one token, and more where there are targets.
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "format/types.h"
+#include "support/arguments.h"
+#include "support/measure.h"
+
+static const char usage[] = "bench_matmul [cpu|cuda] [TYPE...] [shape=ROWSxCOLUMNS,...] [tokens=N,...] "
+                            "[variant=any|matvec|fused|blas]... [workspace=MIB] [no-cublas]";
+
+enum {
+    ROTATED_BYTES = 400 << 20, // calls take turns over copies of the weights, so that none is in a cache
+    MAX_COPIES = 128,
+    POOL_BLOCKS = 2003, // primes, so that neighbouring rows and tokens differ
+    POOL_INPUTS = 100003,
+    CHECKED_OUTPUTS = 97,
+    TARGET_ROWS = 14336,
+    TARGET_COLUMNS = 4096,
+    MAX_DEFAULT_CPU_TOKENS = 128,
+};
+
+// Microseconds on an H100. A compute_75 build aims at llama.cpp's.
+static const struct target {
+    tamis_type type;
+    int tokens;
+    double ours, llama_cpp;
+} targets[] = {
+    {TAMIS_Q4_0, 1, 15, 17.0},   {TAMIS_Q4_K, 1, 15, 19.6},     {TAMIS_Q5_K, 1, 17.5, 21.6},
+    {TAMIS_Q6_K, 1, 21, 31.1},   {TAMIS_Q4_K, 4, 20, 37.5},     {TAMIS_Q4_K, 8, 20, 69.8},
+    {TAMIS_Q4_K, 16, 22, 39.9},  {TAMIS_Q4_K, 32, 30, 50.2},    {TAMIS_Q4_K, 128, 75, 114},
+    {TAMIS_Q4_K, 512, 150, 364}, {TAMIS_Q4_K, 4096, 760, 2605},
+};
+
+static const char *const variant_names[] = {
+    [LINEAR_ANY] = "any", [LINEAR_MATVEC] = "matvec", [LINEAR_FUSED] = "fused", [LINEAR_BLAS] = "blas"};
+
+struct bench {
+    tamis_context *context;
+    struct numbers shapes, tokens;
+    unsigned types, variants; // a bit for each
+    tamis_matmul_options options;
+    double read_limit;
+    float *inputs; // [POOL_INPUTS]
+    bool wrong;
+};
+
+struct product {
+    const struct bench *bench;
+    const struct type_info *type;
+    const uint8_t *blocks; // [POOL_BLOCKS]
+    tamis_array weights, input, output;
+    size_t matrix_bytes;
+    int copies;
+    void *workspace;
+    size_t workspace_bytes;
+};
+
+// Random bytes, drawn again until they give weights of a plausible size.
+static uint8_t *random_blocks(const struct type_info *type) {
+    uint8_t *pool = host_memory_or_exit((size_t)POOL_BLOCKS * (size_t)type->block_bytes);
+    for (size_t made = 0; made < POOL_BLOCKS;) {
+        uint8_t *block = pool + made * (size_t)type->block_bytes;
+        for (int i = 0; i < type->block_bytes; i++)
+            block[i] = (uint8_t)(lrand48() >> 8);
+        float weights[256], squares = 0;
+        type->to_floats(block, weights, type->block_weights);
+        for (int i = 0; i < type->block_weights; i++)
+            squares += weights[i] * weights[i] / (float)type->block_weights;
+        made += squares > 1e-2 && squares < 1e2;
+    }
+    return pool;
+}
+
+static void multiply(void *user, int index, void *stream) {
+    const struct product *product = user;
+    tamis_context *context = product->bench->context;
+    tamis_array weights = product->weights;
+    weights.data = (uint8_t *)weights.data + (size_t)(index % product->copies) * product->matrix_bytes;
+    const tamis_exec exec = TAMIS_EXEC(stream, product->workspace, product->workspace_bytes);
+    must(context,
+         tamis_matmul(context, &exec, &weights, &product->input, &product->output, &product->bench->options));
+}
+
+static void upload_weights(struct product *product) {
+    tamis_context *context = product->bench->context;
+    const size_t bytes = product->matrix_bytes;
+    product->copies = (int)smaller(divide_up(ROTATED_BYTES, (int64_t)bytes), MAX_COPIES);
+    void *first = device_repeating(context, product->blocks,
+                                   (size_t)POOL_BLOCKS * (size_t)product->type->block_bytes, bytes);
+    product->weights.data = device_repeating(context, first, bytes, bytes * (size_t)product->copies);
+    tamis_free(context, first);
+}
+
+static double expected_output(const struct product *product, int64_t token, int64_t row) {
+    const struct type_info *type = product->type;
+    const int64_t columns = product->weights.columns;
+    double sum = 0;
+    for (int64_t column = 0; column < columns; column += type->block_weights) {
+        const int64_t block = (row * columns + column) / type->block_weights % POOL_BLOCKS;
+        float weights[256];
+        type->to_floats(product->blocks + block * type->block_bytes, weights, type->block_weights);
+        for (int i = 0; i < type->block_weights; i++)
+            sum += (double)weights[i] * product->bench->inputs[(token * columns + column + i) % POOL_INPUTS];
+    }
+    return sum;
+}
+
+// The relative L2 error of some of what was timed, from the first row and token to the last.
+static double error_of(const struct product *product) {
+    tamis_context *context = product->bench->context;
+    const int64_t rows = product->weights.rows, tokens = product->input.rows;
+    double errors = 0, squares = 0;
+    for (int i = 0; i < CHECKED_OUTPUTS; i++) {
+        const int64_t row = (rows - 1) * i / (CHECKED_OUTPUTS - 1);
+        const int64_t token = tokens - 1 - tokens * (i * 31 % CHECKED_OUTPUTS) / CHECKED_OUTPUTS;
+        const double expected = expected_output(product, token, row);
+        float got;
+        must(context,
+             tamis_copy(context, &got, (float *)product->output.data + token * rows + row, sizeof got));
+        errors += (got - expected) * (got - expected);
+        squares += expected * expected;
+    }
+    return sqrt(errors / squares);
+}
+
+// NULL if there is none.
+static const struct target *target_of(const tamis_array *weights, int64_t tokens) {
+    for (size_t i = 0; i < COUNT_OF(targets); i++)
+        if (targets[i].type == weights->type && targets[i].tokens == tokens && weights->rows == TARGET_ROWS &&
+            weights->columns == TARGET_COLUMNS)
+            return &targets[i];
+    return NULL;
+}
+
+static void report(struct bench *bench, const struct product *product, double seconds) {
+    const tamis_array *weights = &product->weights;
+    const int64_t tokens = product->input.rows;
+    const double bytes = (double)product->matrix_bytes / seconds;
+    const double operations = 2.0 * (double)(weights->rows * weights->columns) * (double)tokens / seconds;
+    const double arithmetic_limit = known_arithmetic_limit(bench->context);
+    const double share =
+        fmax(bytes / bench->read_limit, arithmetic_limit ? operations / arithmetic_limit : 0);
+    const double error = error_of(product);
+    const bool right = error < 0.01;
+    printf("%-5s %6" PRId64 " x %-6" PRId64 " %6" PRId64 " %-7s %9.2f %6.0f %8.2f %5.0f%% %8.1f %8.1e%s",
+           product->type->name, weights->rows, weights->columns, tokens,
+           variant_names[bench->context->forced.linear], seconds * 1e6, bytes * 1e-9, operations * 1e-12,
+           100 * share, (double)product->workspace_bytes * 1e-6, error, right ? "" : " WRONG");
+    const struct target *target = target_of(weights, tokens);
+    if (target && context_on_gpu(bench->context))
+        printf("   %g (%g)", target->ours, target->llama_cpp);
+    printf("\n");
+    (void)fflush(stdout);
+    bench->wrong |= !right;
+}
+
+static void run_variant(struct bench *bench, struct product *product) {
+    tamis_context *context = bench->context;
+    const size_t outputs = (size_t)(product->output.rows * product->output.columns);
+    // What an earlier variant left must not pass for a result.
+    product->output.data =
+        device_repeating(context, bench->inputs, sizeof(float) * POOL_INPUTS, sizeof(float) * outputs);
+    must(context, tamis_matmul_workspace(context, &product->weights, &product->input, &product->output,
+                                         &bench->options, &product->workspace_bytes));
+    must(context, tamis_allocate(context, product->workspace_bytes, &product->workspace));
+    const int calls = product->copies * (context_on_gpu(context) ? 4 : 1);
+    report(bench, product, time_calls_briefly(context, multiply, product, calls));
+    tamis_free(context, product->workspace);
+    tamis_free(context, product->output.data);
+}
+
+static void run_tokens(struct bench *bench, struct product *product, int64_t tokens) {
+    const int64_t columns = product->weights.columns;
+    void *input = device_repeating(bench->context, bench->inputs, sizeof(float) * POOL_INPUTS,
+                                   sizeof(float) * (size_t)(tokens * columns));
+    product->input = (tamis_array)TAMIS_ARRAY(input, TAMIS_F32, tokens, columns);
+    product->output = (tamis_array)TAMIS_ARRAY(NULL, TAMIS_F32, tokens, product->weights.rows);
+    for (unsigned variant = 0; variant < COUNT_OF(variant_names); variant++)
+        if (bench->variants >> variant & 1) {
+            bench->context->forced.linear = variant;
+            run_variant(bench, product);
+        }
+    tamis_free(bench->context, input);
+}
+
+static void run_shape(struct bench *bench, const struct type_info *type, const uint8_t *blocks, int64_t rows,
+                      int64_t columns) {
+    if (columns % type->block_weights) {
+        printf("%-5s skipped: %" PRId64 " columns are not whole blocks\n", type->name, columns);
+        return;
+    }
+    struct product product = {bench, type, blocks, TAMIS_ARRAY(NULL, type->type, rows, columns),
+                              .matrix_bytes = (size_t)(rows * tamis_row_bytes(type->type, columns))};
+    upload_weights(&product);
+    for (int i = 0; i < bench->tokens.count; i++)
+        run_tokens(bench, &product, bench->tokens.values[i]);
+    const int most = context_on_gpu(bench->context) ? INT32_MAX : MAX_DEFAULT_CPU_TOKENS;
+    for (int64_t tokens = 1; bench->tokens.count == 0 && tokens <= most; tokens *= 2)
+        if (tokens == 1 || target_of(&product.weights, tokens))
+            run_tokens(bench, &product, tokens);
+    tamis_free(bench->context, product.weights.data);
+}
+
+static void read_arguments(struct arguments arguments, struct bench *bench) {
+    take_numbers(&arguments, "shape", 2, 1, &bench->shapes);
+    take_numbers(&arguments, "tokens", 1, 1, &bench->tokens);
+    struct numbers workspace = {0};
+    take_numbers(&arguments, "workspace", 1, 1, &workspace);
+    bench->options.workspace_limit = (uint64_t)workspace.values[0] << 20;
+    if (take_word(&arguments, "no-cublas"))
+        bench->context->blas.state = BLAS_ABSENT;
+    for (int i = 0; i < weight_type_count; i++)
+        bench->types |= (unsigned)take_word(&arguments, weight_types[i].name) << i;
+    for (unsigned i = 0; i < COUNT_OF(variant_names); i++) {
+        char word[32];
+        (void)snprintf(word, sizeof word, "variant=%s", variant_names[i]);
+        bench->variants |= (unsigned)take_word(&arguments, word) << i;
+    }
+    refuse_the_rest(&arguments, usage);
+    bench->types = bench->types ? bench->types : ~0U;
+    bench->variants = bench->variants ? bench->variants : 1 << LINEAR_ANY;
+}
+
+int main(int argc, char **argv) {
+    struct bench bench = {
+        .context = bench_context(&argc, &argv),
+        .shapes = {{4096, 4096, 14336, 4096, 4096, 14336, 4096, 11008, 128256, 4096}, 10},
+        .options = TAMIS_MATMUL_OPTIONS,
+        .inputs = random_floats(POOL_INPUTS),
+    };
+    read_arguments((struct arguments){argv + 1, argc - 1}, &bench);
+    bench.read_limit = measure_read_limit(bench.context);
+    printf("type    rows x columns tokens variant        us   GB/s  TFLOP/s  limit  work MB    error   "
+           "H100 target (llama.cpp)\n");
+    for (int t = 0; t < weight_type_count; t++) {
+        if (!(bench.types >> t & 1))
+            continue;
+        uint8_t *blocks = random_blocks(&weight_types[t]);
+        for (int i = 0; i < bench.shapes.count; i += 2)
+            run_shape(&bench, &weight_types[t], blocks, bench.shapes.values[i], bench.shapes.values[i + 1]);
+        free(blocks);
+    }
+    free(bench.inputs);
+    tamis_context_destroy(bench.context);
+    return bench.wrong ? EXIT_FAILURE : EXIT_SUCCESS;
+}
