@@ -34,6 +34,11 @@ static inline bool checked_add(int64_t a, int64_t b, int64_t *sum) {
     return !__builtin_add_overflow(a, b, sum);
 }
 
+// Whether both are multiples of 16, the widest load of a GPU.
+static inline bool on_words(const void *pointer, int64_t bytes) {
+    return ((uintptr_t)pointer | (uintptr_t)bytes) % 16 == 0;
+}
+
 // What cudaMalloc gives, and enough for any vector load.
 enum { CARVE_ALIGNMENT = 256 };
 

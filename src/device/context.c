@@ -6,6 +6,7 @@
 
 #include "base/versioned.h"
 #include "cpu/host.h"
+#include "cuda/blas.h"
 #include "cuda/device.h"
 #include "device/memory.h"
 
@@ -53,8 +54,11 @@ tamis_status tamis_context_create(const tamis_context_options *options, tamis_co
 }
 
 void tamis_context_destroy(tamis_context *context) {
-    if (context)
-        memory_free_all(context);
+    if (!context)
+        return;
+    if (ON_GPU(context))
+        blas_close(context);
+    memory_free_all(context);
     free(context);
 }
 

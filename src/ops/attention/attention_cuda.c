@@ -5,13 +5,17 @@
 #include "cuda/device.h"
 #include "ops/attention/attention_plan.h"
 
+static float score_scale(const struct attention *step) {
+    return (float)(M_LOG2E / sqrt(step->head_size));
+}
+
 static struct attention_plan plan_of(const struct gpu_limits *gpu, const struct attention *step,
                                      struct carver *scratch) {
     struct attention_plan plan = {
         .launch = launch_of(gpu, step->heads, ATTENTION_THREADS, 0),
         .step = *step,
         .position_lanes = 1,
-        .score_scale = (float)(M_LOG2E / sqrt(step->head_size)),
+        .score_scale = score_scale(step),
     };
     while (8 * plan.position_lanes < step->head_size)
         plan.position_lanes *= 2;
@@ -24,9 +28,30 @@ static struct attention_plan plan_of(const struct gpu_limits *gpu, const struct 
     return plan;
 }
 
+static struct flash_plan flash_plan_of(const struct gpu_limits *gpu, const struct attention *step,
+                                       struct carver *scratch) {
+    struct flash_plan plan = {.append_launch = launch_of(gpu, step->tokens, APPEND_THREADS, 0),
+                              .step = *step,
+                              .padded_size = step->head_size <= 64    ? 64
+                                             : step->head_size <= 128 ? 128
+                                                                      : 256,
+                              .score_scale = score_scale(step)};
+    const int queries = FLASH_QUERIES(plan.padded_size), keys = FLASH_KEYS(plan.padded_size);
+    const int64_t group_queries = (int64_t)step->tokens * (step->heads / step->kv_heads);
+    plan.launch =
+        launch_of(gpu, divide_up(group_queries, queries) * step->kv_heads, FLASH_WARPS * WARP_THREADS,
+                  (queries + 2 * keys) * plan.padded_size * (int)sizeof(f16_element));
+    plan.queries = carve(scratch, (int64_t)step->tokens * step->heads,
+                         (size_t)attention_cached_size(step->head_size) * sizeof(f16_element));
+    return plan;
+}
+
+// The queries come last, so that they never overwrite the counters that one token needs as zeros.
 size_t attention_gpu_scratch_bytes(const struct gpu_limits *gpu, const struct attention *step) {
     struct carver measured = {0};
     (void)plan_of(gpu, step, &measured);
+    if (step->tokens > 1)
+        (void)flash_plan_of(gpu, step, &measured);
     return measured.used;
 }
 
@@ -34,5 +59,10 @@ tamis_status attention_gpu(tamis_context *context, void *stream, const struct at
                            void *scratch) {
     struct carver carver = {.base = scratch};
     const struct attention_plan plan = plan_of(&context->gpu, step, &carver);
-    return gpu_check(context, attention_launch(&plan, stream), "starting attention");
+    const char *doing = "starting attention";
+    if (step->tokens == 1)
+        return gpu_check(context, attention_launch(&plan, stream), doing);
+    const struct flash_plan flash = flash_plan_of(&context->gpu, step, &carver);
+    TRY(gpu_check(context, append_launch(&flash, stream), doing));
+    return gpu_check(context, flash_launch(&flash, stream), doing);
 }

@@ -1,4 +1,5 @@
-// How an attention step is laid over a GPU: a block for each head and each split of the cache.
+// How an attention step is laid over a GPU. One token takes a block for each head and each split of the
+// cache. Several are appended by one kernel, and attend in another.
 #pragma once
 
 #include "base/portable.h"
@@ -28,3 +29,20 @@ struct attention_plan {
 };
 
 C_LINKAGE int attention_launch(const struct attention_plan *plan, void *stream);
+
+enum { APPEND_THREADS = 512, FLASH_WARPS = 4 };
+
+struct flash_plan {
+    struct launch append_launch, launch;
+    struct attention step;
+    f16_element *queries; // [tokens][heads][cached size], rotated
+    int padded_size;      // of a head in the kernels: 64, 128 or 256
+    float score_scale;
+};
+
+// The queries that a block owns, and the keys that it takes at a time: as many as registers hold.
+#define FLASH_QUERIES(padded_size) ((padded_size) > 128 ? 64 : 128)
+#define FLASH_KEYS(padded_size) ((padded_size) > 128 ? 32 : 64)
+
+C_LINKAGE int append_launch(const struct flash_plan *plan, void *stream);
+C_LINKAGE int flash_launch(const struct flash_plan *plan, void *stream);

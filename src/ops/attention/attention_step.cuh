@@ -11,8 +11,8 @@
 
 #include <float.h>
 
-#include "cuda/primitives.cuh"
 #include "ops/attention/attention_plan.h"
+#include "ops/attention/rotation.cuh"
 
 constexpr int ATTENTION_WARPS = ATTENTION_THREADS / WARP_LANES;
 
@@ -82,22 +82,6 @@ DEVICE void absorb(running_softmax *softmax, const float (&query)[8], const batc
         for (int e = 0; e < 8; e++)
             softmax->values[e] = fmaf(weight, f16_to_float(loaded.values[i].elements[e]), softmax->values[e]);
     }
-}
-
-// The cosine and sine for the pair that an element belongs to. In f32 the angle would lose its low bits.
-DEVICE float2 rotation_of(const struct attention &step, int element, int position) {
-    float2 rotation = {1, 0};
-    if (element < step.rotary_size) {
-        const double turns = position * step.turns[element / 2];
-        sincospif(2 * (float)(turns - floor(turns)), &rotation.y, &rotation.x);
-    }
-    return rotation;
-}
-
-DEVICE float rotated(const struct attention &step, const float *head, int element, float2 rotation) {
-    const float own = __ldcg(head + element);
-    const float partner = element < step.rotary_size ? __ldcg(head + (element ^ 1)) : 0;
-    return own * rotation.x + (element % 2 ? partner : -partner) * rotation.y;
 }
 
 // Thread i takes element i. The first head of a group appends the key and value for all of them.

@@ -32,7 +32,7 @@ static void dequantize_cpu(const struct cpu_settings *cpu, const tamis_array *we
 
 #if TAMIS_CUDA
 tamis_status embed_gpu(tamis_context *context, void *stream, const struct embed *step) {
-    const struct launch launch = launch_of(&context->gpu, 1, DEQUANTIZE_THREADS, 0);
+    const struct launch launch = launch_of(&context->gpu, step->count, DEQUANTIZE_THREADS, 0);
     return gpu_check(context, embed_launch(&launch, stream, step), "starting an embedding");
 }
 #endif

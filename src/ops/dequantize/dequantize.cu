@@ -14,7 +14,7 @@ static __global__ void __launch_bounds__(DEQUANTIZE_THREADS)
 
 static __global__ void __launch_bounds__(DEQUANTIZE_THREADS) embed_kernel(struct embed step) {
     await_previous_kernel();
-    embed_step(step);
+    embed_step(step, blockIdx.x);
 }
 
 int dequantize_launch(const struct launch *launch, void *stream, const tamis_array *weights,

@@ -47,14 +47,14 @@ DEVICE void convert_tile(const tamis_array &weights, int64_t row, int64_t first,
     });
 }
 
-// For one block of at least DEQUANTIZE_THREADS, so that a barrier separates reading the position from
+// A block for each token. With EMBED_NEXT there is only one, so a barrier separates reading the position from
 // advancing it.
-DEVICE void embed_step(const struct embed &step) {
-    const int32_t position = __ldcg(step.position) + 1;
+DEVICE void embed_step(const struct embed &step, int block) {
+    const int32_t position = step.first == EMBED_NEXT ? __ldcg(step.position) + 1 : step.first + block;
     const int32_t token = __ldcg(step.tokens + position);
     __syncthreads();
-    if (threadIdx.x == 0)
+    if (threadIdx.x == 0 && block == step.count - 1)
         *step.position = position;
     for (int64_t first = 0; first < step.table.columns; first += DEQUANTIZE_TILE_COLUMNS)
-        convert_tile(step.table, token, first, step.output);
+        convert_tile(step.table, token, first, step.output + block * step.table.columns);
 }

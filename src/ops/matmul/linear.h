@@ -2,9 +2,11 @@
 // operation. The public matmul is its plainest case.
 #pragma once
 
+#include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/sizes.h"
 #include "tamis/array.h"
 
 enum { LINEAR_MAX_MATRICES = 3 };
@@ -37,3 +39,24 @@ struct linear {
     float norm_epsilon;
     bool weights_settled; // no queued work writes them, so a GPU may read them before that work has ended
 };
+
+// The same step for at most `count` of its tokens, from `first` on.
+static inline struct linear linear_tokens(const struct linear *step, int64_t first, int64_t count) {
+    struct linear part = *step;
+    part.tokens = smaller(count, step->tokens - first);
+    if (first) { // empty rows may have no address
+        part.input += first * step->input_stride;
+        part.output += first * step->output_stride;
+    }
+    return part;
+}
+
+// Whether the input and the norm can be read in pairs of 16-byte words.
+static inline bool linear_input_is_aligned(const struct linear *step) {
+    return on_words(step->input, step->input_stride * (int64_t)sizeof(float)) && on_words(step->norm, 0) &&
+           step->columns % 8 == 0;
+}
+
+PORTABLE float gated(float gate, float value) {
+    return gate / (1 + expf(-gate)) * value;
+}

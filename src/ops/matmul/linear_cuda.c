@@ -1,10 +1,13 @@
-// Cuts a linear step into launches: one, unless its rows or its tokens exceed what a launch takes.
+// Hands a linear step to the kernels for several tokens, or cuts it into launches of the one for a single
+// token: one launch, unless its rows or its tokens exceed what that takes.
 #include "ops/matmul/linear_gpu.h"
 
 #include <inttypes.h>
 
 #include "base/sizes.h"
+#include "cuda/blas.h"
 #include "cuda/device.h"
+#include "ops/matmul/batch_gpu.h"
 #include "ops/matmul/linear_plan.h"
 
 // Later panels add to what the first has written.
@@ -26,26 +29,18 @@ static struct linear column_panel(const struct linear *step, int64_t first, int6
 
 static tamis_status launch_tokens(tamis_context *context, void *stream, struct linear step,
                                   const struct linear *next) {
-    const int64_t tokens = step.tokens;
-    for (int64_t done = 0; done < tokens; done += MAX_GRID_Y) {
-        if (done) {
-            step.input += MAX_GRID_Y * step.input_stride;
-            step.output += MAX_GRID_Y * step.output_stride;
-        }
-        step.tokens = smaller(tokens - done, MAX_GRID_Y);
+    for (int64_t done = 0; done < step.tokens; done += MAX_GRID_Y) {
+        const struct linear part = linear_tokens(&step, done, MAX_GRID_Y);
         struct linear_plan plan;
-        linear_plan(&context->gpu, &step, next, &plan);
+        linear_plan(&context->gpu, &part, next, &plan);
         TRY(gpu_check(context, linear_launch(&plan, stream), "starting a matrix product"));
     }
     return TAMIS_OK;
 }
 
-tamis_status linear_gpu_before(tamis_context *context, void *stream, const struct linear *step,
-                               const struct linear *next) {
-    int64_t rows = 0;
-    for (int m = 0; m < step->matrix_count; m++)
-        rows += step->matrices[m].rows;
-    if (rows == 0)
+static tamis_status multiply_each_token(tamis_context *context, void *stream, const struct linear *step,
+                                        const struct linear *next) {
+    if (batch_groups(step, 1) == 0)
         return TAMIS_OK;
     const int64_t width = linear_max_columns(&context->gpu, step);
     if (step->columns > width && (step->norm || step->finish == LINEAR_GATE))
@@ -60,6 +55,32 @@ tamis_status linear_gpu_before(tamis_context *context, void *stream, const struc
     return TAMIS_OK;
 }
 
-tamis_status linear_gpu(tamis_context *context, void *stream, const struct linear *step) {
-    return linear_gpu_before(context, stream, step, NULL);
+static struct batch_plan plan_within(const tamis_context *context, const struct linear *step,
+                                     struct linear_scratch scratch) {
+    const struct batch_limits limits = {&context->gpu, &context->forced, context->blas.state != BLAS_ABSENT,
+                                        scratch.bytes};
+    return batch_plan(&limits, step, scratch.memory);
+}
+
+size_t linear_gpu_scratch_bytes(const tamis_context *context, const struct linear *step, size_t limit) {
+    return plan_within(context, step, (struct linear_scratch){NULL, limit}).scratch_bytes;
+}
+
+tamis_status linear_gpu_prepare(tamis_context *context, const struct linear *step) {
+    if (context->blas.state != BLAS_UNTRIED ||
+        plan_within(context, step, (struct linear_scratch){NULL, SIZE_MAX}).variant != LINEAR_BLAS)
+        return TAMIS_OK;
+    void *previous;
+    TRY(gpu_enter(context, &previous));
+    blas_open(context);
+    gpu_leave(context, previous);
+    return TAMIS_OK;
+}
+
+tamis_status linear_gpu(tamis_context *context, void *stream, const struct linear *step,
+                        const struct linear *next, struct linear_scratch scratch) {
+    TRY(linear_gpu_prepare(context, step));
+    const struct batch_plan plan = plan_within(context, step, scratch);
+    return plan.variant == LINEAR_MATVEC ? multiply_each_token(context, stream, step, next)
+                                         : batch_gpu(context, stream, step, &plan);
 }

@@ -63,10 +63,6 @@ static int64_t count_blocks(const struct gpu_limits *gpu, const struct linear *s
     return larger(smaller(blocks, tallest), 1);
 }
 
-static bool on_words(const void *pointer, int64_t bytes) {
-    return ((uintptr_t)pointer | (uintptr_t)bytes) % 16 == 0;
-}
-
 static void plan_matrices(struct linear_plan *plan, int64_t blocks) {
     const struct linear *step = &plan->step;
     int64_t outputs = 0;
@@ -117,8 +113,7 @@ void linear_plan(const struct gpu_limits *gpu, const struct linear *step, const 
     plan_matrices(plan, blocks);
     plan->upcoming = plan_upcoming(next, blocks);
     plan->prefetched_rows = PREFETCHED_BYTES / (int)larger(plan->matrices[0].row_bytes, MIN_PREFETCH_BYTES);
-    plan->input_aligned = on_words(step->input, step->input_stride * (int64_t)sizeof(float)) &&
-                          on_words(step->norm, 0) && step->columns % 8 == 0;
+    plan->input_aligned = linear_input_is_aligned(step);
     plan->launch = launch_of(gpu, blocks, teams * TEAM_LANES,
                              plan->sums_offset + (int)(rows_per_block(step, blocks) * row_sums_bytes));
     plan->launch.blocks_y = (unsigned)step->tokens;

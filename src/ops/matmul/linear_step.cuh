@@ -43,16 +43,16 @@ DEVICE float row_product(const struct linear_plan &plan, place where, const floa
 
 DEVICE void finish_rows(const struct linear_plan &plan, const share &mine, const float *sums, float scale,
                         float *output) {
-    const bool gated = plan.step.finish == LINEAR_GATE;
-    const int outputs = gated ? mine.ends[0] : mine.items();
+    const bool has_gate = plan.step.finish == LINEAR_GATE;
+    const int outputs = has_gate ? mine.ends[0] : mine.items();
     for (int item = threadIdx.x; item < outputs; item += blockDim.x) {
         const place where = place_of(plan, mine, item);
         float *target = output + plan.matrices[where.matrix].first_output + where.row;
         const float residual = plan.step.finish == LINEAR_ADD ? __ldcg(target) : 0;
         float value = row_product(plan, where, sums + item * plan.segments, scale);
-        if (gated)
-            value = value / (1 + expf(-value)) *
-                    row_product(plan, {1, where.row}, sums + (outputs + item) * plan.segments, scale);
+        if (has_gate)
+            value = gated(value,
+                          row_product(plan, {1, where.row}, sums + (outputs + item) * plan.segments, scale));
         *target = value + residual;
     }
 }

@@ -9,6 +9,7 @@
 
 struct operands {
     tamis_array weights, input, output;
+    uint64_t workspace_limit;
 };
 
 static tamis_status read_operands(tamis_context *context, const tamis_array *weights,
@@ -18,6 +19,7 @@ static tamis_status read_operands(tamis_context *context, const tamis_array *wei
     tamis_matmul_options known;
     TRY(versioned_read(&context->error, "matmul options", options, &known, sizeof known));
     TRY(versioned_check_reserved(&context->error, "matmul options", known.reserved));
+    ours->workspace_limit = known.workspace_limit ? known.workspace_limit : SIZE_MAX;
     TRY(weights_read(context, weights, &ours->weights));
     TRY(array_read(context, "input", input, &ours->input));
     TRY(array_read(context, "output", output, &ours->output));
@@ -47,11 +49,20 @@ static bool has_outputs(const struct linear *step) {
     return step->tokens > 0 && step->matrices[0].rows > 0;
 }
 
-static size_t workspace_bytes(const tamis_context *context, const struct linear *step) {
-    struct carver measured = {0};
-    if (!ON_GPU(context) && has_outputs(step))
-        carve(&measured, 1, linear_cpu_scratch_bytes(step));
-    return workspace_bytes_for(&measured);
+// Sets up what the step needs, and measures its scratch.
+static tamis_status prepare(tamis_context *context, const struct linear *step, uint64_t workspace_limit,
+                            struct carver *measured) {
+    *measured = (struct carver){0};
+    if (!has_outputs(step))
+        return TAMIS_OK;
+    if (ON_GPU(context)) {
+        TRY(linear_gpu_prepare(context, step));
+        const size_t limit = workspace_limit > CARVE_ALIGNMENT ? workspace_limit - CARVE_ALIGNMENT : 0;
+        carve(measured, 1, linear_gpu_scratch_bytes(context, step, limit));
+    } else {
+        carve(measured, 1, linear_cpu_scratch_bytes(step));
+    }
+    return TAMIS_OK;
 }
 
 tamis_status tamis_matmul_workspace(tamis_context *context, const tamis_array *weights,
@@ -62,7 +73,9 @@ tamis_status tamis_matmul_workspace(tamis_context *context, const tamis_array *w
     if (!bytes)
         return FAIL(&context->error, TAMIS_INVALID_ARGUMENT, "tamis_matmul_workspace: bytes is NULL");
     const struct linear step = step_of(&operands);
-    *bytes = workspace_bytes(context, &step);
+    struct carver measured;
+    TRY(prepare(context, &step, operands.workspace_limit, &measured));
+    *bytes = workspace_bytes_for(&measured);
     return TAMIS_OK;
 }
 
@@ -76,14 +89,16 @@ tamis_status tamis_matmul(tamis_context *context, const tamis_exec *exec, const 
     TRY(array_check_data(context, "output", &operands.output));
     const struct linear step = step_of(&operands);
     void *stream;
-    struct carver workspace;
-    TRY(exec_read(context, exec, workspace_bytes(context, &step), &stream, &workspace));
+    struct carver measured, workspace;
+    TRY(prepare(context, &step, operands.workspace_limit, &measured));
+    TRY(exec_read(context, exec, workspace_bytes_for(&measured), &stream, &workspace));
     if (!has_outputs(&step))
         return TAMIS_OK;
     if (ON_GPU(context)) {
         void *previous;
         TRY(gpu_enter(context, &previous));
-        const tamis_status status = linear_gpu(context, stream, &step);
+        const tamis_status status =
+            linear_gpu(context, stream, &step, NULL, (struct linear_scratch){workspace.base, measured.used});
         gpu_leave(context, previous);
         return status;
     }

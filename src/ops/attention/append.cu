@@ -1,0 +1,46 @@
+// Rotates several tokens, a block each, and stores their queries, keys and values as halves. A thread keeps
+// to one element of every head that it takes, and so to one rotation.
+#include "cuda/launch.cuh"
+#include "ops/attention/attention_plan.h"
+#include "ops/attention/rotation.cuh"
+
+static __global__ void __launch_bounds__(APPEND_THREADS)
+    append_kernel(const __grid_constant__ flash_plan plan) {
+    constexpr int ITEMS = 4; // loaded before any is stored
+    const struct attention &step = plan.step;
+    await_previous_kernel();
+    const int element = threadIdx.x % plan.padded_size, cached_size = attention_cached_size(step.head_size);
+    if (element >= cached_size)
+        return;
+    const int token = blockIdx.x, position = *step.position - (step.tokens - 1) + token;
+    const int rotated_heads = step.heads + step.kv_heads, all_heads = rotated_heads + step.kv_heads;
+    const float *qkv = step.qkv + (int64_t)token * all_heads * step.head_size;
+    const float2 rotation = rotation_of(step, element, position);
+    const auto cached = [&](f16_element *cache, int kv_head) {
+        return cache + ((int64_t)kv_head * step.capacity + position) * cached_size;
+    };
+    const int together = APPEND_THREADS / plan.padded_size;
+    for (int first = threadIdx.x / plan.padded_size; first < all_heads; first += ITEMS * together) {
+        float values[ITEMS];
+        for_items<ITEMS>(ITEMS, [&](int i) {
+            const int head = min(first + i * together, all_heads - 1);
+            const float *source = qkv + head * step.head_size;
+            values[i] = element >= step.head_size ? 0
+                        : head < rotated_heads    ? rotated(step, source, element, rotation)
+                                                  : __ldcg(source + element);
+        });
+        for_items<ITEMS>(ITEMS, [&](int i) {
+            const int head = first + i * together;
+            f16_element *target = head < step.heads
+                                      ? plan.queries + ((int64_t)token * step.heads + head) * cached_size
+                                  : head < rotated_heads ? cached(step.keys, head - step.heads)
+                                                         : cached(step.values, head - rotated_heads);
+            if (head < all_heads)
+                target[element] = f16_from_float(values[i]);
+        });
+    }
+}
+
+int append_launch(const struct flash_plan *plan, void *stream) {
+    return launch_kernel(append_kernel, &plan->append_launch, stream, *plan);
+}

@@ -1,0 +1,40 @@
+// Which kernels take a linear step with several tokens, and how they fit a card and a limit on scratch.
+#pragma once
+
+#include "base/context.h"
+#include "ops/matmul/batch_kernels.h"
+
+struct batch_plan {
+    enum linear_variant variant; // for LINEAR_MATVEC nothing else is set
+    int64_t round_tokens;        // that go through the kernels together
+    int64_t column_tiles;
+    int64_t rows;   // of all the matrices
+    int warp_bytes; // of shared memory, for a tile of the widest block format; 0 if there is none
+    int splits;     // of the columns, none of them empty
+    bool direct;    // products go straight to the output
+
+    // For LINEAR_FUSED.
+    int token_tile, warps, shared_bytes;
+
+    // For LINEAR_BLAS.
+    int64_t slice_rows; // dequantized at a time
+    size_t blas_bytes;
+
+    // In the scratch.
+    void *rounded, *halves, *blas_workspace;
+    float *scales, *products;
+    size_t scratch_bytes;
+};
+
+struct batch_limits {
+    const struct gpu_limits *gpu;
+    const struct forced_variants *forced;
+    bool has_blas;
+    size_t scratch_bytes;
+};
+
+// `scratch` may be NULL. Planning again with the plan's own scratch_bytes as the limit gives the same plan.
+struct batch_plan batch_plan(const struct batch_limits *limits, const struct linear *step, void *scratch);
+
+// The groups of so many rows that the step's matrices make; a group lies within one matrix.
+int64_t batch_groups(const struct linear *step, int group_rows);
