@@ -86,7 +86,7 @@ DEVICE void write_products(const fused_job &job, const tiled_matrix &matrix, int
     UNROLL
     for (int i = 0; i < TOKENS / FRAGMENT_TOKENS * 2; i++) {
         const int token = first_token + i / 2 * FRAGMENT_TOKENS + 2 * lane_span() + i % 2;
-        const float scale = job.scales && token < job.tokens ? __ldg(job.scales + token) : 1;
+        const float scale = job.scales && token < job.tokens ? __ldcg(job.scales + token) : 1;
         UNROLL
         for (int half = 0; half < LANE_ROWS; half++) {
             const int64_t row = first_row + lane_row(half);
