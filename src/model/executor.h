@@ -8,8 +8,8 @@ struct executor {
     int queue_depth;
     // Returns once the copy, and so all before it, is done.
     tamis_status (*copy)(struct executor *self, void *destination, const void *source, size_t bytes);
-    // May return early. `position` is that of the token which the pass runs, or samples after.
-    tamis_status (*run)(struct executor *self, enum pass pass, int32_t position);
+    // May return early.
+    tamis_status (*run)(struct executor *self, struct pass pass);
     // Waits for the sampling pass at that position, and gives its token or minus its TAMIS_ROW_ status.
     tamis_status (*await_token)(struct executor *self, int32_t position, int32_t *token);
     tamis_status (*finish)(struct executor *self);
@@ -22,3 +22,6 @@ tamis_status cpu_executor_create(tamis_context *context, const struct step_list 
                                  struct executor **executor);
 tamis_status gpu_executor_create(tamis_context *context, const struct step_list *list,
                                  struct executor **executor);
+
+// The device memory that gpu_executor_create allocates.
+size_t gpu_executor_scratch_bytes(const tamis_context *context, const struct step_list *list);

@@ -34,15 +34,25 @@ static void run_step(struct cpu_executor *executor, const struct step *step) {
         sample_cpu(cpu, &sample, executor->scratch);
         break;
     }
+    case STEP_SCORE:
+        score_cpu(cpu, &step->score);
+        break;
+    case STEP_FETCH:
+        layer_gather(step->transfer.layer, 0, step->transfer.layer->bytes, step->transfer.memory,
+                     cpu->threads);
+        break;
+    case STEP_RELEASE:
+        break;
     }
 }
 
-static tamis_status run(struct executor *self, enum pass pass, int32_t position) {
-    (void)position;
+static tamis_status run(struct executor *self, struct pass pass) {
     struct cpu_executor *executor = (struct cpu_executor *)self;
-    const struct step_range range = steps_of_pass(executor->list, pass);
-    for (int i = range.first; i < range.end; i++)
-        run_step(executor, &executor->list->steps[i]);
+    const struct step_range range = steps_of_pass(executor->list, pass.kind);
+    for (int i = range.first; i < range.end; i++) {
+        const struct step step = step_in_pass(executor->list, i, &pass);
+        run_step(executor, &step);
+    }
     return TAMIS_OK;
 }
 
@@ -77,9 +87,11 @@ tamis_status cpu_executor_create(tamis_context *context, const struct step_list 
         .base = {1, copy, run, await_token, finish, destroy}, .context = context, .list = list};
     *executor = &made->base;
     int64_t bytes = (int64_t)sample_cpu_scratch_bytes(&context->cpu, sample_job_of(list));
-    for (int i = 0; i < list->count; i++)
-        if (list->steps[i].kind == STEP_LINEAR)
-            bytes = larger(bytes, (int64_t)linear_cpu_scratch_bytes(&list->steps[i].linear));
-    return memory_allocate(context, (size_t)bytes, "a sequence's scratch", "use a shorter context",
+    for (int i = 0; i < list->count; i++) {
+        const struct step step = step_at_largest(list, i);
+        if (step.kind == STEP_LINEAR)
+            bytes = larger(bytes, (int64_t)linear_cpu_scratch_bytes(&step.linear));
+    }
+    return memory_allocate(context, (size_t)bytes, "a sequence's scratch", "use a smaller batch",
                            &made->scratch);
 }

@@ -2,6 +2,7 @@
 #include "model/model.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -9,53 +10,12 @@
 
 #include "base/versioned.h"
 #include "cpu/host.h"
+#include "cuda/device.h"
 #include "device/memory.h"
 #include "io/gguf.h"
+#include "model/buffers.h"
+#include "model/placement.h"
 #include "model/synthetic.h"
-
-// Small enough that progress moves and a cancel is prompt, large enough that the calls cost nothing.
-enum { UPLOAD_PIECE_BYTES = 64 << 20 };
-
-static tamis_status report(tamis_model *model, const tamis_model_options *options, int64_t done) {
-    if (options->progress && options->progress(options->progress_user, done, model->weight_bytes))
-        return FAIL(&model->context->error, TAMIS_CANCELLED, "loading was cancelled");
-    return TAMIS_OK;
-}
-
-static size_t place_tensors(const tamis_gguf *file, void *memory, uint8_t **addresses) {
-    struct carver carver = {.base = memory};
-    for (int64_t i = 0; i < tamis_gguf_tensor_count(file); i++)
-        addresses[i] = carve(&carver, gguf_tensors(file)[i].bytes, 1);
-    return carver.used;
-}
-
-static tamis_status upload_to(tamis_model *model, const tamis_model_options *options, uint8_t **addresses) {
-    TRY(memory_allocate(model->context, place_tensors(model->file, NULL, addresses), "the model",
-                        "use a smaller model or type, or the CPU", &model->memory));
-    place_tensors(model->file, model->memory, addresses);
-    int64_t done = 0;
-    for (int64_t i = 0; i < tamis_gguf_tensor_count(model->file); i++) {
-        const struct gguf_tensor *tensor = &gguf_tensors(model->file)[i];
-        for (int64_t at = 0; at < tensor->bytes; at += UPLOAD_PIECE_BYTES) {
-            const int64_t bytes = smaller(UPLOAD_PIECE_BYTES, tensor->bytes - at);
-            TRY(report(model, options, done));
-            TRY(tamis_copy(model->context, addresses[i] + at, tensor->data + at, (size_t)bytes));
-            done += bytes;
-        }
-    }
-    return weights_bind(&model->context->error, model->file, &model->shape, addresses, &model->weights);
-}
-
-static tamis_status upload(tamis_model *model, const tamis_model_options *options) {
-    uint8_t **addresses = calloc((size_t)tamis_gguf_tensor_count(model->file), sizeof *addresses);
-    if (!addresses)
-        return FAIL_NO_MEMORY(&model->context->error);
-    const tamis_status status = upload_to(model, options, addresses);
-    free(addresses);
-    tamis_gguf_close(model->file);
-    model->file = NULL;
-    return status;
-}
 
 static void count_weights(tamis_model *model) {
     for (int64_t i = 0; i < tamis_gguf_tensor_count(model->file); i++) {
@@ -80,9 +40,10 @@ static tamis_status load(tamis_model *model, const tamis_model_options *options)
         return FAIL_NO_MEMORY(error);
     TRY(weights_bind(error, model->file, &model->shape, NULL, &model->weights));
     count_weights(model);
-    if (context_on_gpu(model->context))
-        TRY(upload(model, options));
-    return report(model, options, model->weight_bytes);
+    model->resident_layers = model->shape.layers;
+    if (ON_GPU(model->context))
+        TRY(model_place(model, options));
+    return model_report(model, options, model->weight_bytes);
 }
 
 // Takes over the file.
@@ -114,7 +75,14 @@ static tamis_status read_request(tamis_context *context, const char *source,
     if (!source || !model)
         return FAIL(&context->error, TAMIS_INVALID_ARGUMENT, "the model's source, or its result, is NULL");
     TRY(versioned_read(&context->error, "model options", theirs, options, sizeof *options));
-    return TAMIS_OK;
+    if (options->flags & ~(uint32_t)TAMIS_MODEL_SET_RESIDENT_LAYERS)
+        return FAIL(&context->error, TAMIS_INVALID_ARGUMENT,
+                    "model options: flags is %#x; use only TAMIS_MODEL_ bits", options->flags);
+    if (options->resident_layers < 0)
+        return FAIL(&context->error, TAMIS_INVALID_ARGUMENT,
+                    "resident_layers must be at least 0, not %" PRId64, options->resident_layers);
+    tamis_sequence_options sequence;
+    return sequence_options_read(&context->error, options->sequence, &sequence);
 }
 
 tamis_status tamis_model_load(tamis_context *context, const char *path, const tamis_model_options *options,
@@ -208,6 +176,8 @@ tamis_status tamis_model_describe(tamis_context *context, const tamis_model *mod
         .weight_bytes_per_token = model->weight_bytes_per_token,
         .cache_bytes_per_token =
             cache_halves_per_token(shape) * shape->layers * 2 * (int64_t)sizeof(f16_element),
+        .resident_layers = model->resident_layers,
+        .streamed_bytes = residency_streamed_bytes(model),
     };
     return versioned_write(&context->error, "model info", info, &ours, sizeof ours);
 }

@@ -9,13 +9,22 @@ struct tamis_model {
     tamis_context *context;
     struct shape shape;
     struct weights weights;
-    tamis_gguf *file; // whose mapping holds the weights on the CPU; closed once they are on a GPU
-    void *memory;     // that holds them on a GPU
+    int resident_layers; // see residency.h
+    tamis_gguf *file; // whose mapping holds the CPU's weights and streamed layers; closed if there are none
+    void *memory;     // that holds a GPU's weights
     char *name;
     int64_t parameters;
     int64_t weight_bytes;
     int64_t weight_bytes_per_token;
 };
+
+// Tells the options' callback how many bytes of weights are loaded.
+static inline tamis_status model_report(tamis_model *model, const tamis_model_options *options,
+                                        int64_t done) {
+    if (options->progress && options->progress(options->progress_user, done, model->weight_bytes))
+        return FAIL(&model->context->error, TAMIS_CANCELLED, "loading was cancelled");
+    return TAMIS_OK;
+}
 
 // The halves that one position takes in one layer's keys, or in its values.
 static inline int64_t cache_halves_per_token(const struct shape *shape) {

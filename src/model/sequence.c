@@ -8,8 +8,6 @@
 #include "model/executor.h"
 #include "model/feed.h"
 
-enum { DEFAULT_CAPACITY = 4096, MAX_CAPACITY = 1 << 24 };
-
 struct tamis_sequence {
     tamis_context *context;
     int32_t vocabulary_size;
@@ -24,15 +22,15 @@ struct tamis_sequence {
     struct executor *executor;
 };
 
-static tamis_status set_up(tamis_sequence *sequence, const tamis_model *model) {
+static tamis_status set_up(tamis_sequence *sequence, const tamis_model *model, struct sequence_size size) {
     tamis_context *context = sequence->context;
     struct carver carver = {0};
-    (void)buffers_carve(&carver, model, sequence->capacity);
-    TRY(memory_allocate(context, carver.used, "the attention cache", "use a shorter context",
-                        &sequence->memory));
+    (void)buffers_carve(&carver, model, size);
+    TRY(memory_allocate(context, carver.used, "the attention cache, with a batch's buffers,",
+                        "use a shorter context or a smaller batch", &sequence->memory));
     carver = (struct carver){.base = sequence->memory};
-    sequence->buffers = buffers_carve(&carver, model, sequence->capacity);
-    TRY(steps_make(&context->error, model, &sequence->buffers, sequence->capacity, &sequence->list));
+    sequence->buffers = buffers_carve(&carver, model, size);
+    TRY(steps_make(&context->error, model, &sequence->buffers, &sequence->list));
     if (ON_GPU(context))
         TRY(gpu_executor_create(context, &sequence->list, &sequence->executor));
     else
@@ -51,22 +49,16 @@ tamis_status tamis_sequence_create(tamis_context *context, const tamis_model *mo
         return FAIL(error, TAMIS_INVALID_ARGUMENT, "tamis_sequence_create: model or sequence is NULL");
     if (context->backend != model->context->backend || context->device != model->context->device)
         return FAIL(error, TAMIS_INVALID_ARGUMENT, "the context is on another device than the model");
-    tamis_sequence_options known;
-    TRY(versioned_read(error, "sequence options", options, &known, sizeof known));
-
-    if (known.capacity < 0 || known.capacity > MAX_CAPACITY)
-        return FAIL(error, TAMIS_INVALID_ARGUMENT,
-                    "a sequence's capacity is from 0 to %d tokens, not %" PRId64, MAX_CAPACITY,
-                    known.capacity);
+    struct sequence_size size;
+    TRY(sequence_size_read(error, model, options, &size));
 
     tamis_sequence *made = calloc(1, sizeof *made);
     if (!made)
         return FAIL_NO_MEMORY(error);
     made->context = context;
     made->vocabulary_size = (int32_t)model->weights.embeddings.rows;
-    made->capacity =
-        (int32_t)(known.capacity ? known.capacity : smaller(model->shape.context_length, DEFAULT_CAPACITY));
-    const tamis_status status = set_up(made, model);
+    made->capacity = size.capacity;
+    const tamis_status status = set_up(made, model, size);
     if (status == TAMIS_OK)
         *sequence = made;
     else
@@ -92,6 +84,10 @@ int64_t tamis_sequence_capacity(const tamis_sequence *sequence) {
     return sequence ? sequence->capacity : 0;
 }
 
+int64_t tamis_sequence_batch(const tamis_sequence *sequence) {
+    return sequence ? sequence->list.batch : 0;
+}
+
 // Passes that were queued past a stop have moved the device's position on, so every call sets it first.
 static tamis_status rewind_device(tamis_sequence *sequence) {
     const int32_t position = sequence->evaluated - 1;
@@ -105,19 +101,105 @@ static void set_length_unevaluated(tamis_sequence *sequence, int32_t length) {
     sequence->evaluated = length ? length - 1 : 0;
 }
 
+// What the caller wants for the tokens from position `first` to the sequence's new end, in host memory.
+struct outputs {
+    int32_t first;
+    float *logits, *logprobs; // either may be NULL
+};
+
+// The first position whose logits are needed: a token's logprob comes from the one before.
+static int32_t first_needed(const struct outputs *outputs) {
+    if (outputs->logprobs)
+        return outputs->first - 1;
+    return outputs->logits ? outputs->first : INT32_MAX;
+}
+
+// Gives the caller those that it wants of the logits which a pass of the head has made.
+static tamis_status deliver_logits(tamis_sequence *sequence, const struct outputs *outputs,
+                                   struct pass head) {
+    const int64_t size = sequence->vocabulary_size;
+    const int64_t first = larger(head.position, outputs->first), end = head.position + head.tokens;
+    if (!outputs->logits || first >= end)
+        return TAMIS_OK;
+    return sequence->executor->copy(sequence->executor, outputs->logits + (first - outputs->first) * size,
+                                    head.logits + (first - head.position) * size,
+                                    (size_t)((end - first) * size) * sizeof(float));
+}
+
+// Runs the head where it is needed before `end`, in a batch that starts at position `start`.
+static tamis_status report_batch(tamis_sequence *sequence, const struct outputs *outputs, int32_t start,
+                                 int32_t end) {
+    struct executor *executor = sequence->executor;
+    const struct buffers *buffers = &sequence->buffers;
+    for (int32_t at = (int32_t)larger(start, first_needed(outputs)); at < end; at += buffers->head_rows) {
+        const int32_t rows = (int32_t)smaller(buffers->head_rows, end - at);
+        const struct pass head = {PASS_HEAD, at, rows, at - start, buffers->head_logits};
+        TRY(executor->run(executor, head));
+        if (outputs->logprobs)
+            TRY(executor->run(executor, (struct pass){PASS_SCORE, at, rows, .logits = head.logits}));
+        TRY(deliver_logits(sequence, outputs, head));
+    }
+    return TAMIS_OK;
+}
+
+// The last token's logits are kept, and always come from the head's one-token step.
+static tamis_status run_batches(tamis_sequence *sequence, const struct outputs *outputs, int32_t first,
+                                int32_t length) {
+    struct executor *executor = sequence->executor;
+    const int32_t batch = sequence->list.batch;
+    for (int32_t start = first; start < length; start += batch) {
+        const int32_t tokens = (int32_t)smaller(batch, length - start);
+        TRY(executor->run(executor, (struct pass){PASS_LAYERS, start, .tokens = tokens}));
+        TRY(report_batch(sequence, outputs, start, (int32_t)smaller(start + tokens, length - 1)));
+    }
+    const struct pass head = {PASS_HEAD, length - 1, 1, (length - 1 - first) % batch,
+                              sequence->buffers.logits};
+    TRY(executor->run(executor, head));
+    return deliver_logits(sequence, outputs, head);
+}
+
+static tamis_status deliver_logprobs(tamis_sequence *sequence, const struct outputs *outputs,
+                                     int32_t length) {
+    if (!outputs->logprobs)
+        return TAMIS_OK;
+    const int32_t first = (int32_t)larger(outputs->first, 1);
+    outputs->logprobs[0] = 0; // which stands if that is the sequence's very first token
+    return sequence->executor->copy(sequence->executor, outputs->logprobs + (first - outputs->first),
+                                    sequence->buffers.logprobs + first,
+                                    (size_t)(length - first) * sizeof(float));
+}
+
 // Runs the tokens on the device up to `length`, which becomes the sequence's only if all goes well.
-static tamis_status evaluate(tamis_sequence *sequence, int32_t length) {
+static tamis_status evaluate(tamis_sequence *sequence, int32_t length, const struct outputs *outputs) {
     struct executor *executor = sequence->executor;
     const int32_t first = sequence->evaluated;
     if (first == length)
         return TAMIS_OK;
     TRY(rewind_device(sequence));
     set_length_unevaluated(sequence, sequence->length);
-    for (int32_t position = first; position < length; position++)
-        TRY(executor->run(executor, PASS_LAYERS, position));
-    TRY(executor->run(executor, PASS_HEAD, length - 1));
+    if (first > 0 && first_needed(outputs) < first) // that position is not run again: its logits were kept
+        TRY(executor->run(executor,
+                          (struct pass){PASS_SCORE, first - 1, 1, .logits = sequence->buffers.logits}));
+    TRY(run_batches(sequence, outputs, first, length));
+    TRY(deliver_logprobs(sequence, outputs, length));
     TRY(executor->finish(executor));
     sequence->length = sequence->evaluated = length;
+    return TAMIS_OK;
+}
+
+static tamis_status read_outputs(tamis_sequence *sequence, const tamis_append_options *options, int64_t count,
+                                 struct outputs *outputs) {
+    struct error *error = &sequence->context->error;
+    tamis_append_options known;
+    TRY(versioned_read(error, "append options", options, &known, sizeof known));
+    TRY(versioned_check_reserved(error, "append options", known.reserved));
+    if (known.first_output < 0 || known.first_output > count)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT, "first_output must be from 0 to %" PRId64 ", not %" PRId64,
+                    count, known.first_output);
+    *outputs = (struct outputs){0};
+    if (known.first_output < count)
+        *outputs =
+            (struct outputs){sequence->length + (int32_t)known.first_output, known.logits, known.logprobs};
     return TAMIS_OK;
 }
 
@@ -126,8 +208,6 @@ tamis_status tamis_sequence_append(tamis_sequence *sequence, const int32_t *toke
     if (!sequence)
         return TAMIS_INVALID_ARGUMENT;
     struct error *error = &sequence->context->error;
-    tamis_append_options known;
-    TRY(versioned_read(error, "append options", options, &known, sizeof known));
     if (count < 0 || (count && !tokens))
         return FAIL(error, TAMIS_INVALID_ARGUMENT,
                     "tamis_sequence_append: tokens is NULL or count is negative");
@@ -142,11 +222,13 @@ tamis_status tamis_sequence_append(tamis_sequence *sequence, const int32_t *toke
             return FAIL(error, TAMIS_INVALID_ARGUMENT,
                         "token %" PRId64 " is %d, but the model's ids are 0 to %d", i, tokens[i],
                         sequence->vocabulary_size - 1);
+    struct outputs outputs;
+    TRY(read_outputs(sequence, options, count, &outputs));
     if (count == 0)
         return TAMIS_OK;
     TRY(sequence->executor->copy(sequence->executor, sequence->buffers.tokens + sequence->length, tokens,
                                  (size_t)count * sizeof *tokens));
-    return evaluate(sequence, sequence->length + (int32_t)count);
+    return evaluate(sequence, sequence->length + (int32_t)count, &outputs);
 }
 
 static tamis_status check_not_empty(tamis_sequence *sequence) {
@@ -166,7 +248,7 @@ tamis_status tamis_sequence_logits(tamis_sequence *sequence, float *logits, int6
     if (capacity < sequence->vocabulary_size)
         return FAIL(error, TAMIS_TOO_SMALL, "there is room for %" PRId64 " logits, but the model has %d",
                     capacity, sequence->vocabulary_size);
-    TRY(evaluate(sequence, sequence->length));
+    TRY(evaluate(sequence, sequence->length, &(struct outputs){0}));
     return sequence->executor->copy(sequence->executor, logits, sequence->buffers.logits,
                                     (size_t)sequence->vocabulary_size * sizeof *logits);
 }
@@ -187,12 +269,13 @@ static tamis_status decode(tamis_sequence *sequence, const struct feed_settings 
                            tamis_token_callback callback, void *user) {
     struct executor *executor = sequence->executor;
     const int32_t first = sequence->length - 1;
-    const enum pass first_pass = sequence->evaluated == sequence->length ? PASS_SAMPLE : PASS_DECODE;
+    const enum pass_kind first_pass = sequence->evaluated == sequence->length ? PASS_SAMPLE : PASS_DECODE;
     TRY(rewind_device(sequence));
     set_length_unevaluated(sequence, sequence->length);
     for (int32_t position = first, queued = first; position < end; position++) {
         for (; queued < end && queued < position + executor->queue_depth; queued++)
-            TRY(executor->run(executor, queued == first ? first_pass : PASS_DECODE, queued));
+            TRY(executor->run(
+                executor, (struct pass){queued == first ? first_pass : PASS_DECODE, queued, .tokens = 1}));
         int32_t token;
         TRY(executor->await_token(executor, position, &token));
         if (token < 0)

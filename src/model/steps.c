@@ -2,44 +2,26 @@
 
 #include <stdlib.h>
 
-enum { LAYER_STEPS = 5, OTHER_STEPS = 3 };
+// The list ends with the head, sampling and scoring.
+enum { MAX_LAYER_STEPS = 7, LAST_STEPS = 3 };
 
-struct buffers buffers_carve(struct carver *carver, const tamis_model *model, int capacity) {
-    const struct shape *shape = &model->shape;
-    struct buffers buffers;
-    buffers.tokens = carve(carver, capacity, sizeof(int32_t));
-    buffers.position = carve(carver, 1, sizeof(int32_t));
-    buffers.turns = carve(carver, 1, sizeof model->weights.turns);
-    buffers.residual = carve(carver, shape->width, sizeof(float));
-    buffers.qkv =
-        carve(carver, (int64_t)(shape->heads + 2 * shape->kv_heads) * shape->head_size, sizeof(float));
-    buffers.attended = carve(carver, (int64_t)shape->heads * shape->head_size, sizeof(float));
-    buffers.hidden = carve(carver, shape->feed_forward_width, sizeof(float));
-    buffers.logits = carve(carver, model->weights.embeddings.rows, sizeof(float));
-    buffers.feed = carve(carver, 1, sizeof *buffers.feed);
-    buffers.bias_tokens = carve(carver, TAMIS_MAX_BIASES, sizeof(int32_t));
-    buffers.bias_values = carve(carver, TAMIS_MAX_BIASES, sizeof(float));
-    buffers.cache =
-        carve(carver, cache_halves_per_token(shape) * capacity * shape->layers * 2, sizeof(f16_element));
-    return buffers;
-}
-
-static struct step linear_step(const struct linear *weights, const float *input, float *output) {
-    struct step step = {.kind = STEP_LINEAR, .linear = *weights};
+static struct step linear_step(struct linear weights, const float *input, float *output) {
+    struct step step = {.kind = STEP_LINEAR, .linear = weights};
     step.linear.input = input;
+    step.linear.input_stride = weights.columns;
     step.linear.output = output;
+    for (int i = 0; i < (weights.finish == LINEAR_GATE ? 1 : weights.matrix_count); i++)
+        step.linear.output_stride += weights.matrices[i].rows;
     return step;
 }
 
-static struct step attention_step(const struct shape *shape, const struct buffers *buffers, int capacity,
-                                  int layer) {
-    const int64_t halves = cache_halves_per_token(shape) * capacity;
-    f16_element *keys = buffers->cache + halves * 2 * layer;
+static struct step attention_step(const struct shape *shape, const struct buffers *buffers,
+                                  struct layer_cache cache) {
     return (struct step){.kind = STEP_ATTENTION,
                          .attention = {.qkv = buffers->qkv,
                                        .output = buffers->attended,
-                                       .keys = keys,
-                                       .values = keys + halves,
+                                       .keys = cache.keys,
+                                       .values = cache.values,
                                        .position = buffers->position,
                                        .turns = buffers->turns,
                                        .tokens = 1,
@@ -47,7 +29,7 @@ static struct step attention_step(const struct shape *shape, const struct buffer
                                        .kv_heads = shape->kv_heads,
                                        .head_size = shape->head_size,
                                        .rotary_size = shape->rotary_size,
-                                       .capacity = capacity}};
+                                       .capacity = buffers->size.capacity}};
 }
 
 // Of F32 or I32.
@@ -56,13 +38,14 @@ static struct rows one_row(void *data, int64_t columns) {
 }
 
 // The lengths are the most that the feed's settings can ask for.
-static struct step sample_step(const struct buffers *buffers, int capacity, int32_t vocabulary) {
+static struct step sample_step(const struct buffers *buffers, int32_t vocabulary) {
+    const int32_t capacity = buffers->size.capacity;
     return (struct step){.kind = STEP_SAMPLE,
                          .sample = {.rows = 1,
                                     .vocabulary = vocabulary,
                                     .type = TAMIS_F32,
                                     .logits = one_row(buffers->logits, vocabulary),
-                                    .settings = &buffers->feed->sampling,
+                                    .settings = buffers->feed ? &buffers->feed->sampling : NULL,
                                     .bias_tokens = one_row(buffers->bias_tokens, TAMIS_MAX_BIASES),
                                     .bias_values = one_row(buffers->bias_values, TAMIS_MAX_BIASES),
                                     .history = one_row(buffers->tokens, capacity),
@@ -71,35 +54,105 @@ static struct step sample_step(const struct buffers *buffers, int capacity, int3
                                     .feed = {.settings = buffers->feed, .position = buffers->position}}};
 }
 
-tamis_status steps_make(struct error *error, const tamis_model *model, const struct buffers *buffers,
-                        int capacity, struct step_list *list) {
-    const struct weights *weights = &model->weights;
-    list->count = model->shape.layers * LAYER_STEPS + OTHER_STEPS;
-    struct step *next = list->steps = calloc((size_t)list->count, sizeof *next);
-    if (!next)
-        return FAIL_NO_MEMORY(error);
+static void add(struct step_list *list, struct step step) {
+    list->steps[list->count++] = step;
+}
 
-    *next++ = (struct step){
-        .kind = STEP_EMBED,
-        .embed = {weights->embeddings, buffers->tokens, buffers->position, buffers->residual, EMBED_NEXT, 1}};
-    for (int i = 0; i < model->shape.layers; i++) {
-        const struct layer *layer = &weights->layers[i];
-        *next++ = linear_step(&layer->qkv, buffers->residual, buffers->qkv);
-        *next++ = attention_step(&model->shape, buffers, capacity, i);
-        *next++ = linear_step(&layer->attention_output, buffers->attended, buffers->residual);
-        *next++ = linear_step(&layer->gate_and_up, buffers->residual, buffers->hidden);
-        *next++ = linear_step(&layer->down, buffers->hidden, buffers->residual);
+static void add_layer(struct step_list *list, const struct layer *layer, struct step attention,
+                      const struct buffers *buffers) {
+    add(list, linear_step(layer->qkv, buffers->residual, buffers->qkv));
+    add(list, attention);
+    add(list, linear_step(layer->attention_output, buffers->attended, buffers->residual));
+    add(list, linear_step(layer->gate_and_up, buffers->residual, buffers->hidden));
+    add(list, linear_step(layer->down, buffers->hidden, buffers->residual));
+}
+
+static void add_streamed_layer(struct step_list *list, const struct layer *layer, struct step attention,
+                               const struct buffers *buffers, int slot) {
+    const struct transfer transfer = {layer, buffers->slots[slot], slot};
+    add(list, (struct step){.kind = STEP_FETCH, .transfer = transfer});
+    const int first = list->count;
+    add_layer(list, layer, attention, buffers);
+    for (struct step *step = &list->steps[first]; step < &list->steps[list->count]; step++)
+        if (step->kind == STEP_LINEAR)
+            step->linear = linear_in_slot(layer, &step->linear, transfer.memory);
+    add(list, (struct step){.kind = STEP_RELEASE, .transfer = transfer});
+}
+
+static void add_layers(struct step_list *list, const tamis_model *model, const struct buffers *buffers) {
+    const struct shape *shape = &model->shape;
+    struct carver cache = {.base = buffers->cache};
+    for (int i = 0, streamed = 0; i < shape->layers; i++) {
+        const struct layer *layer = &model->weights.layers[i];
+        const struct step attention =
+            attention_step(shape, buffers, layer_cache_carve(&cache, shape, buffers->size.capacity));
+        if (residency_streams(model, i))
+            add_streamed_layer(list, layer, attention, buffers, streamed++ % SLOTS);
+        else
+            add_layer(list, layer, attention, buffers);
     }
-    *next++ = linear_step(&weights->head, buffers->residual, buffers->logits);
-    *next = sample_step(buffers, capacity, (int32_t)weights->embeddings.rows);
+}
+
+tamis_status steps_make(struct error *error, const tamis_model *model, const struct buffers *buffers,
+                        struct step_list *list) {
+    const struct weights *weights = &model->weights;
+    const int32_t vocabulary = (int32_t)weights->embeddings.rows;
+    *list = (struct step_list){
+        .steps = calloc(1 + (size_t)model->shape.layers * MAX_LAYER_STEPS + LAST_STEPS, sizeof *list->steps),
+        .batch = buffers->size.batch,
+        .head_rows = buffers->head_rows,
+        .slot_bytes = residency_slot_bytes(model)};
+    if (!list->steps)
+        return FAIL_NO_MEMORY(error);
+    add(list, (struct step){.kind = STEP_EMBED,
+                            .embed = {weights->embeddings, buffers->tokens, buffers->position,
+                                      buffers->residual, EMBED_NEXT, 1}});
+    add_layers(list, model, buffers);
+    add(list, linear_step(weights->head, buffers->residual, buffers->logits));
+    add(list, sample_step(buffers, vocabulary));
+    add(list, (struct step){.kind = STEP_SCORE,
+                            .score = {buffers->logits, buffers->tokens, buffers->logprobs, 1, vocabulary}});
     return TAMIS_OK;
 }
 
-struct step_range steps_of_pass(const struct step_list *list, enum pass pass) {
-    const int head = list->count - 2, sample = list->count - 1;
+struct step_range steps_of_pass(const struct step_list *list, enum pass_kind kind) {
+    const int head = list->count - LAST_STEPS, sample = head + 1, score = head + 2;
     const struct step_range ranges[] = {[PASS_LAYERS] = {0, head},
                                         [PASS_HEAD] = {head, sample},
-                                        [PASS_SAMPLE] = {sample, list->count},
-                                        [PASS_DECODE] = {0, list->count}};
-    return ranges[pass];
+                                        [PASS_SAMPLE] = {sample, score},
+                                        [PASS_DECODE] = {0, score},
+                                        [PASS_SCORE] = {score, list->count}};
+    return ranges[kind];
+}
+
+static struct step with_tokens(struct step step, int32_t tokens) {
+    if (step.kind == STEP_EMBED)
+        step.embed.count = tokens;
+    else if (step.kind == STEP_LINEAR)
+        step.linear.tokens = tokens;
+    else if (step.kind == STEP_ATTENTION)
+        step.attention.tokens = tokens;
+    else if (step.kind == STEP_SCORE)
+        step.score.rows = tokens;
+    return step;
+}
+
+struct step step_in_pass(const struct step_list *list, int index, const struct pass *pass) {
+    struct step step = with_tokens(list->steps[index], pass->tokens);
+    if (step.kind == STEP_EMBED && pass->tokens > 1) {
+        step.embed.first = pass->position;
+    } else if (pass->kind == PASS_HEAD) {
+        step.linear.input += pass->row * step.linear.input_stride;
+        step.linear.output = pass->logits;
+    } else if (pass->kind == PASS_SCORE) {
+        step.score.logits = pass->logits;
+        step.score.tokens += pass->position + 1;
+        step.score.logprobs += pass->position + 1;
+    }
+    return step;
+}
+
+struct step step_at_largest(const struct step_list *list, int index) {
+    const bool in_layers = index < steps_of_pass(list, PASS_LAYERS).end;
+    return with_tokens(list->steps[index], in_layers ? list->batch : list->head_rows);
 }

@@ -1,32 +1,21 @@
 // The one forward pass: a flat list of fused steps over a sequence's buffers, which every executor runs.
 #pragma once
 
-#include "base/sizes.h"
-#include "model/model.h"
+#include "model/buffers.h"
 #include "ops/attention/attention.h"
 #include "ops/dequantize/dequantize.h"
 #include "ops/matmul/linear.h"
 #include "ops/sample/sample.h"
+#include "ops/score/score.h"
 
-// All on the device, so that one token's pass feeds the next without the host.
-struct buffers {
-    int32_t *tokens;   // [capacity]
-    int32_t *position; // of the last token that was run
-    double *turns;     // the model's
-    float *residual;   // [width]
-    float *qkv;        // [heads + 2 * kv_heads][head_size]
-    float *attended;   // [heads][head_size]
-    float *hidden;     // [feed_forward_width]
-    float *logits;     // [vocabulary]
-    struct feed_settings *feed;
-    int32_t *bias_tokens; // [TAMIS_MAX_BIASES]
-    float *bias_values;   // [TAMIS_MAX_BIASES]
-    f16_element *cache;   // [layers][keys, values][kv_heads][capacity][cached size]
+// A streamed layer's steps lie between a fetch, which fills a slot, and a release, which gives it up.
+struct transfer {
+    const struct layer *layer;
+    uint8_t *memory;
+    int slot;
 };
 
-struct buffers buffers_carve(struct carver *carver, const tamis_model *model, int capacity);
-
-enum step_kind { STEP_EMBED, STEP_LINEAR, STEP_ATTENTION, STEP_SAMPLE };
+enum step_kind { STEP_EMBED, STEP_LINEAR, STEP_ATTENTION, STEP_SAMPLE, STEP_SCORE, STEP_FETCH, STEP_RELEASE };
 
 struct step {
     enum step_kind kind;
@@ -35,30 +24,51 @@ struct step {
         struct linear linear;
         struct attention attention;
         struct sample_job sample; // its executor provides the reports
+        struct score score;
+        struct transfer transfer;
     };
 };
 
-// The runs of the list that are ever wanted.
-enum pass {
-    PASS_LAYERS, // a token of a prompt: fills the cache
-    PASS_HEAD,   // the logits of the token that was last run
-    PASS_SAMPLE, // the next token, from those
-    PASS_DECODE, // all three
-};
-
+// The steps as they are for one token. step_in_pass adapts them to any other pass.
 struct step_list {
     struct step *steps; // from malloc
     int count;
+    int32_t batch, head_rows; // the most tokens in a pass through the layers, and through the head
+    int64_t slot_bytes;       // 0 if no layer is streamed
+};
+
+// The runs of the list that are ever wanted.
+enum pass_kind {
+    PASS_LAYERS, // tokens of a prompt: fills the cache and the residual's first rows
+    PASS_HEAD,   // logits, from rows of the residual
+    PASS_SAMPLE, // the next token, from the last one's logits
+    PASS_DECODE, // all three, for one token
+    PASS_SCORE,  // from logits, the logprobs of the tokens that follow
+};
+
+// A pass of one token through the layers goes by the device's position, which must be the one before.
+struct pass {
+    enum pass_kind kind;
+    int32_t position; // of the first token
+    int32_t tokens;
+    int32_t row;   // where PASS_HEAD starts in the residual
+    float *logits; // [tokens][vocabulary], for PASS_HEAD and PASS_SCORE
 };
 
 struct step_range {
     int first, end;
 };
 
+// With buffers that were only measured, the list has no addresses, and serves to measure scratch.
 tamis_status steps_make(struct error *error, const tamis_model *model, const struct buffers *buffers,
-                        int capacity, struct step_list *list);
+                        struct step_list *list);
 
-struct step_range steps_of_pass(const struct step_list *list, enum pass pass);
+struct step_range steps_of_pass(const struct step_list *list, enum pass_kind kind);
+
+struct step step_in_pass(const struct step_list *list, int index, const struct pass *pass);
+
+// The step with as many tokens as any pass gives it, for sizing scratch.
+struct step step_at_largest(const struct step_list *list, int index);
 
 static inline const struct sample_job *sample_job_of(const struct step_list *list) {
     return &list->steps[steps_of_pass(list, PASS_SAMPLE).first].sample;

@@ -18,6 +18,7 @@ struct binder {
     uint8_t *const *addresses;
     bool *taken;
     int layer;
+    struct layer *layers;
     tamis_status status;
     char name[64];
 };
@@ -67,11 +68,20 @@ static const float *take_vector(struct binder *binder, const char *role, const c
     return (const float *)data;
 }
 
+static void list_tensor(struct binder *binder, const struct gguf_tensor *tensor) {
+    struct layer *layer = &binder->layers[binder->layer];
+    layer->tensors[layer->tensor_count++] =
+        (struct layer_tensor){tensor - gguf_tensors(binder->file), tensor->data, tensor->bytes, layer->bytes};
+    layer->bytes += round_up(tensor->bytes, CARVE_ALIGNMENT);
+}
+
 static struct matrix take_matrix(struct binder *binder, const char *role, int64_t rows, int64_t columns) {
     const struct gguf_tensor *tensor = find(binder, role, "weight");
     struct matrix matrix = {.data = take(binder, tensor, rows, columns), .rows = rows};
     if (!matrix.data)
         return matrix;
+    if (binder->layer != NO_LAYER)
+        list_tensor(binder, tensor);
     matrix.type = tensor->type;
     matrix.row_stride = tamis_row_bytes(tensor->type, columns);
     if (find(binder, role, "bias"))
@@ -108,6 +118,7 @@ static void bind_layer(struct binder *binder, struct layer *layer) {
     const int queries = shape->heads * shape->head_size, keys = shape->kv_heads * shape->head_size;
     const int hidden = shape->feed_forward_width;
 
+    *layer = (struct layer){0};
     layer->qkv = start_step(binder, "attn_norm", shape->width, LINEAR_STORE);
     if (find(binder, "attn_qkv", "weight")) {
         add_matrix(binder, &layer->qkv, "attn_qkv", queries + 2 * keys);
@@ -193,7 +204,8 @@ tamis_status weights_bind(struct error *error, const tamis_gguf *file, const str
                             .shape = shape,
                             .addresses = addresses,
                             .taken = calloc((size_t)count, sizeof(bool)),
-                            .layer = NO_LAYER};
+                            .layer = NO_LAYER,
+                            .layers = weights->layers};
     if (!binder.taken)
         return FAIL_NO_MEMORY(error);
     const tamis_status status = bind_all(&binder, weights);

@@ -7,9 +7,22 @@
 #include "ops/attention/attention.h"
 #include "ops/matmul/linear.h"
 
+enum { LAYER_MAX_TENSORS = 7 };
+
+// A tensor that holds one of a layer's matrices, or two.
+struct layer_tensor {
+    int64_t index;       // among the file's
+    const uint8_t *data; // in the file's mapping, while that is open
+    int64_t bytes;
+    int64_t offset; // in a slot, if the layer is streamed: aligned as it would be if it were resident
+};
+
 // The steps lack only their inputs and outputs, which belong to a sequence.
 struct layer {
     struct linear qkv, attention_output, gate_and_up, down;
+    struct layer_tensor tensors[LAYER_MAX_TENSORS];
+    int tensor_count;
+    int64_t bytes; // of those, with their padding
 };
 
 struct weights {

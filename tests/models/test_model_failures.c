@@ -79,17 +79,51 @@ static void test_invalid_capacities(void **state) {
     run_close(&run);
 }
 
-static void test_reserved_fields_must_be_zero(void **state) {
+static void test_invalid_batches(void **state) {
     struct run run = open_draft(*state, draft_new(shape), 1);
-    tamis_model_options model_options = TAMIS_MODEL_OPTIONS;
-    tamis_sequence_options sequence_options = TAMIS_SEQUENCE_OPTIONS;
-    model_options.reserved = sequence_options.reserved = 1;
+    const int32_t batches[] = {-1, 65537};
+    for (size_t i = 0; i < COUNT_OF(batches); i++) {
+        tamis_sequence_options options = TAMIS_SEQUENCE_OPTIONS;
+        options.batch = batches[i];
+        tamis_sequence *sequence;
+        assert_invalid(tamis_sequence_create(*state, run.model, &options, &sequence));
+        assert_contains(tamis_context_error(*state), "batch is from 0 to 65536");
+    }
+    run_close(&run);
+}
+
+static void assert_options_refused(tamis_context *context, tamis_model_options options, const char *cause) {
+    options.struct_size = sizeof options;
     tamis_model *model;
-    tamis_sequence *sequence;
-    assert_invalid(tamis_model_synthesize(*state, "tiny:f16", &model_options, &model));
-    assert_contains(tamis_context_error(*state), "model options: reserved");
-    assert_invalid(tamis_sequence_create(*state, run.model, &sequence_options, &sequence));
-    assert_contains(tamis_context_error(*state), "sequence options: reserved");
+    assert_invalid(tamis_model_synthesize(context, "tiny:f16", &options, &model));
+    assert_contains(tamis_context_error(context), cause);
+}
+
+static void test_invalid_model_options(void **state) {
+    tamis_sequence_options sequence = TAMIS_SEQUENCE_OPTIONS;
+    sequence.capacity = -1;
+    assert_options_refused(*state, (tamis_model_options){.sequence = &sequence}, "capacity");
+    assert_options_refused(*state, (tamis_model_options){.flags = 2}, "flags");
+    assert_options_refused(
+        *state, (tamis_model_options){.flags = TAMIS_MODEL_SET_RESIDENT_LAYERS, .resident_layers = -1},
+        "resident_layers");
+}
+
+static void test_invalid_append_options(void **state) {
+    struct run run = open_draft(*state, draft_new(shape), 8);
+    run_append(&run, prompt, PROMPT);
+    tamis_append_options options = TAMIS_APPEND_OPTIONS;
+    const int64_t firsts[] = {-1, PROMPT + 1, INT64_MAX};
+    for (size_t i = 0; i < COUNT_OF(firsts); i++) {
+        options.first_output = firsts[i];
+        assert_invalid(tamis_sequence_append(run.sequence, prompt, PROMPT, &options));
+        assert_contains(tamis_context_error(*state), "first_output");
+    }
+    options.first_output = 0;
+    options.reserved = 1;
+    assert_invalid(tamis_sequence_append(run.sequence, prompt, PROMPT, &options));
+    assert_contains(tamis_context_error(*state), "append options: reserved");
+    assert_unharmed(&run);
     run_close(&run);
 }
 
@@ -261,7 +295,9 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_a_refused_append_adds_nothing),
         cmocka_unit_test(test_invalid_calls_on_a_sequence),
         cmocka_unit_test(test_invalid_capacities),
-        cmocka_unit_test(test_reserved_fields_must_be_zero),
+        cmocka_unit_test(test_invalid_batches),
+        cmocka_unit_test(test_invalid_model_options),
+        cmocka_unit_test(test_invalid_append_options),
         cmocka_unit_test(test_null_arguments),
         cmocka_unit_test(test_a_sequence_must_be_on_its_models_device),
         cmocka_unit_test(test_small_models_with_one_nan_weight),
