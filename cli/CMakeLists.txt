@@ -1,5 +1,5 @@
 # The command sees only the public headers, and links the shared library as any other program would.
-pkg_check_modules(command_side REQUIRED IMPORTED_TARGET libcurl libcjson)
+pkg_check_modules(command_side REQUIRED IMPORTED_TARGET libcurl libcjson libutf8proc)
 
 tamis_sources(sources .)
 # The one exception: files.c wraps these, which the library does not export.

@@ -3,17 +3,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include <cJSON.h>
-
 #include "commands.h"
-#include "device.h"
+#include "engine.h"
 #include "model.h"
+#include "numbers.h"
 
 struct settings {
     struct model_choice model;
     const char *synthetic;
     const char *name; // of the model, as the user gave it
-    tamis_context_options device;
+    struct engine_settings engine;
     struct list prompts;
     struct list generations;
     struct list depths;
@@ -23,19 +22,16 @@ struct settings {
 
 struct bench {
     const struct settings *settings;
-    tamis_context *context;
-    tamis_model *model;
-    tamis_model_info info;
+    struct engine engine;
     cJSON *results; // NULL for a table
     int finished;   // tests
 };
 
-// A test times one pass of the model at each position from depth up to depth + tokens.
+// A test times the model over the positions from depth up to depth + tokens.
 struct test {
     bool generates;
     int64_t tokens;
     int64_t depth;
-    tamis_sequence *sequence;
     int32_t *ids; // random, one for each place in the sequence
 };
 
@@ -43,21 +39,22 @@ struct result {
     char test[32];
     double mean; // tokens a second
     double deviation;
+    double seconds_per_pass;     // over the weights: of a batch, or of a generated token
     double gigabytes_per_second; // NaN for a prompt, which need not read the weights once a token
     tamis_device_info device;    // while the sequence exists
 };
 
-static bool has_work(const struct list *list) {
+static int64_t largest(const struct list *list) {
+    int64_t result = 0;
     for (int i = 0; i < list->count; i++)
-        if (list->values[i] > 0)
-            return true;
-    return false;
+        result = larger(result, list->values[i]);
+    return result;
 }
 
 static struct settings read_settings(char **arguments) {
     struct settings settings = {
         .prompts = {1, {512}}, .generations = {1, {128}}, .depths = {1, {0}}, .repetitions = 5};
-    struct device_choice device = {0};
+    struct engine_choice engine = {0};
     const struct option options[] = {
         MODEL_OPTIONS(&settings.model),
         {"--synthetic", "SHAPE:MIX", "random weights in place of a model, such as llama-8b:q4_k_m",
@@ -71,7 +68,7 @@ static struct settings read_settings(char **arguments) {
         {"-r, --repetitions", "N", "timed runs of each test, after one to warm up (default: 5)",
          .integer = &settings.repetitions, .minimum = 1, .maximum = 1000000},
         {"--json", NULL, "print a JSON list in place of a table", .flag = &settings.json},
-        DEVICE_OPTIONS(&device),
+        ENGINE_OPTIONS(&engine),
     };
     const struct syntax syntax = {"bench", "MODEL | --synthetic SHAPE:MIX [OPTIONS]",
                                   "Times prompts (pp) and generation (tg), in tokens a second.", options,
@@ -82,9 +79,9 @@ static struct settings read_settings(char **arguments) {
         usage_error(syntax.command, "give either a model, with -m or -hf, or --synthetic llama-1b:q4_k_m");
     if (settings.synthetic)
         settings.name = settings.synthetic;
-    if (!has_work(&settings.prompts) && !has_work(&settings.generations))
+    if (largest(&settings.prompts) == 0 && largest(&settings.generations) == 0)
         usage_error(syntax.command, "-p and -n are both 0, so there is nothing to time");
-    settings.device = device_options(syntax.command, &device);
+    settings.engine = engine_read(syntax.command, &engine, "-p, -n, -d");
     return settings;
 }
 
@@ -94,37 +91,38 @@ static int64_t start_length(const struct test *test) {
     return test->depth + test->generates;
 }
 
-static bool set_up(const struct bench *bench, struct test *test) {
-    tamis_sequence_options options = TAMIS_SEQUENCE_OPTIONS;
-    options.capacity = start_length(test) + test->tokens;
-    if (!succeeded(bench->context,
-                   tamis_sequence_create(bench->context, bench->model, &options, &test->sequence)))
+static bool set_up(struct bench *bench, struct test *test) {
+    const struct sequence_size size = {.capacity = start_length(test) + test->tokens,
+                                       .longest_append =
+                                           larger(start_length(test), test->generates ? 1 : test->tokens)};
+    if (!engine_start(&bench->engine, size))
         return false;
-    test->ids = malloc(options.capacity * sizeof *test->ids);
+    test->ids = malloc(size.capacity * sizeof *test->ids);
     if (!test->ids)
         return FAIL("there is too little memory for the test's tokens");
     unsigned short seed[3] = {1, 2, 3};
-    for (int64_t i = 0; i < options.capacity; i++)
-        test->ids[i] = (int32_t)(nrand48(seed) % bench->info.vocabulary_size);
-    return succeeded(bench->context,
-                     tamis_sequence_append(test->sequence, test->ids, start_length(test), NULL));
+    for (int64_t i = 0; i < size.capacity; i++)
+        test->ids[i] = (int32_t)(nrand48(seed) % bench->engine.info.vocabulary_size);
+    return succeeded(bench->engine.context,
+                     tamis_sequence_append(bench->engine.sequence, test->ids, start_length(test), NULL));
 }
 
 static bool run_once(const struct bench *bench, const struct test *test, double *rate) {
+    tamis_sequence *sequence = bench->engine.sequence;
     const double start = now();
     const tamis_status status =
-        test->generates ? tamis_sequence_generate(test->sequence, test->tokens, NULL, NULL, NULL)
-                        : tamis_sequence_append(test->sequence, test->ids + test->depth, test->tokens, NULL);
+        test->generates ? tamis_sequence_generate(sequence, test->tokens, NULL, NULL, NULL)
+                        : tamis_sequence_append(sequence, test->ids + test->depth, test->tokens, NULL);
     const double seconds = now() - start;
-    *rate = (double)(tamis_sequence_length(test->sequence) - start_length(test)) / seconds;
-    return succeeded(bench->context, status) &&
-           succeeded(bench->context, tamis_sequence_truncate(test->sequence, start_length(test)));
+    *rate = (double)(tamis_sequence_length(sequence) - start_length(test)) / seconds;
+    return succeeded(bench->engine.context, status) &&
+           succeeded(bench->engine.context, tamis_sequence_truncate(sequence, start_length(test)));
 }
 
 static bool measure(const struct bench *bench, const struct test *test, struct result *result) {
     const int64_t repetitions = bench->settings->repetitions;
     double rate, squares = 0;
-    if (!run_once(bench, test, &rate))
+    if (!run_once(bench, test, &rate)) // untimed: a first run loads kernels and brings the file into memory
         return false;
     for (int64_t i = 1; i <= repetitions; i++) { // Welford's running mean and variance
         if (!run_once(bench, test, &rate))
@@ -135,27 +133,38 @@ static bool measure(const struct bench *bench, const struct test *test, struct r
     }
     result->deviation = repetitions > 1 ? sqrt(squares / (double)(repetitions - 1)) : 0;
 
+    const int64_t batch = test->generates ? 1 : tamis_sequence_batch(bench->engine.sequence);
+    const int64_t passes = (test->tokens + batch - 1) / batch;
+    result->seconds_per_pass = (double)test->tokens / result->mean / (double)passes;
+
     const double mean_context = (double)test->depth + (double)(test->tokens + 1) / 2;
-    const double bytes =
-        (double)bench->info.weight_bytes_per_token + (double)bench->info.cache_bytes_per_token * mean_context;
+    const double bytes = (double)bench->engine.info.weight_bytes_per_token +
+                         (double)bench->engine.info.cache_bytes_per_token * mean_context;
     result->gigabytes_per_second = test->generates ? bytes * result->mean / 1e9 : NAN;
     (void)snprintf(result->test, sizeof result->test, "%s%" PRId64, test->generates ? "tg" : "pp",
                    test->tokens);
-    return succeeded(bench->context, tamis_context_describe(bench->context, &result->device));
+    return succeeded(bench->engine.context, tamis_context_describe(bench->engine.context, &result->device));
+}
+
+// All that a GPU holds, with the CUDA context and other processes. NaN for the CPU.
+static double gpu_memory_used(const tamis_device_info *device) {
+    return device->backend == TAMIS_BACKEND_CUDA ? (double)(device->memory_total - device->memory_free) : NAN;
 }
 
 static void print_row(const struct bench *bench, const struct test *test, const struct result *result) {
     if (bench->finished == 0)
-        printf("%-10s %8s %12s %10s %9s %10s\n", "test", "depth", "tokens/s", "deviation", "GB/s",
-               "allocated");
-    char bandwidth[32] = "-";
-    if (test->generates)
-        (void)snprintf(bandwidth, sizeof bandwidth, "%.1f", result->gigabytes_per_second);
-    printf("%-10s %8" PRId64 " %12.2f %10.2f %9s %10s\n", result->test, test->depth, result->mean,
-           result->deviation, bandwidth, format_bytes((double)result->device.memory_allocated).text);
+        printf("%-10s %8s %12s %10s %9s %9s %10s %10s\n", "test", "depth", "tokens/s", "deviation", "s/pass",
+               "GB/s", "allocated", "GPU used");
+    const double used = gpu_memory_used(&result->device);
+    printf("%-10s %8" PRId64 " %12.2f %10.2f %9.3g %9s %10s %10s\n", result->test, test->depth, result->mean,
+           result->deviation, result->seconds_per_pass,
+           test->generates ? format_text("%.1f", result->gigabytes_per_second).text : "-",
+           format_bytes((double)result->device.memory_allocated).text,
+           isnan(used) ? "-" : format_bytes(used).text);
 }
 
 static bool add_json(const struct bench *bench, const struct test *test, const struct result *result) {
+    const tamis_model_info *info = &bench->engine.info;
     cJSON *entry = cJSON_CreateObject();
     const bool added =
         cJSON_AddItemToArray(bench->results, entry) && cJSON_AddStringToObject(entry, "test", result->test) &&
@@ -163,9 +172,15 @@ static bool add_json(const struct bench *bench, const struct test *test, const s
         cJSON_AddNumberToObject(entry, "tokens_per_second", result->mean) &&
         cJSON_AddNumberToObject(entry, "standard_deviation", result->deviation) &&
         cJSON_AddNumberToObject(entry, "repetitions", (double)bench->settings->repetitions) &&
+        cJSON_AddNumberToObject(entry, "seconds_per_pass", result->seconds_per_pass) &&
+        cJSON_AddNumberToObject(entry, "batch", (double)tamis_sequence_batch(bench->engine.sequence)) &&
         cJSON_AddNumberToObject(entry, "gigabytes_per_second", result->gigabytes_per_second) &&
-        cJSON_AddNumberToObject(entry, "weight_bytes", (double)bench->info.weight_bytes) &&
+        cJSON_AddNumberToObject(entry, "weight_bytes", (double)info->weight_bytes) &&
+        cJSON_AddNumberToObject(entry, "layers", info->layers) &&
+        cJSON_AddNumberToObject(entry, "resident_layers", (double)info->resident_layers) &&
+        cJSON_AddNumberToObject(entry, "streamed_bytes", (double)info->streamed_bytes) &&
         cJSON_AddNumberToObject(entry, "memory_allocated", (double)result->device.memory_allocated) &&
+        cJSON_AddNumberToObject(entry, "gpu_memory_used", gpu_memory_used(&result->device)) &&
         cJSON_AddStringToObject(entry, "model", escape(bench->settings->name).text) &&
         cJSON_AddStringToObject(entry, "device", device_label(&result->device).text) &&
         cJSON_AddStringToObject(entry, "device_name", result->device.name) &&
@@ -188,32 +203,29 @@ static bool run_tests(struct bench *bench, bool generates, const struct list *si
             continue;
         struct test test = {.generates = generates, .tokens = sizes->values[i], .depth = depth};
         struct result result = {.device = TAMIS_DEVICE_INFO};
-        done = set_up(bench, &test) && (bench->finished > 0 || device_announce(bench->context)) &&
-               measure(bench, &test, &result) && report(bench, &test, &result);
+        done = set_up(bench, &test) && measure(bench, &test, &result) && report(bench, &test, &result);
         bench->finished++;
-        tamis_sequence_destroy(test.sequence);
         free(test.ids);
     }
     return done;
 }
 
+// No test's sequence is larger.
+static struct sequence_size largest_size(const struct settings *settings) {
+    const int64_t depth = largest(&settings->depths), prompt = largest(&settings->prompts);
+    const int64_t generation = largest(&settings->generations), seed_token = generation > 0;
+    return (struct sequence_size){.capacity = depth + larger(prompt, seed_token + generation),
+                                  .longest_append = larger(depth + seed_token, prompt)};
+}
+
 static bool open_model(struct bench *bench) {
     const struct settings *settings = bench->settings;
     if (settings->synthetic)
-        return model_open(bench->context, tamis_model_synthesize, settings->synthetic, &bench->model,
-                          &bench->info);
+        return engine_load(&bench->engine, tamis_model_synthesize, settings->synthetic,
+                           largest_size(settings));
     struct path file;
-    return model_locate(bench->context, &settings->model, &file) &&
-           model_open(bench->context, tamis_model_load, file.text, &bench->model, &bench->info);
-}
-
-static bool print_json(const cJSON *results) {
-    char *text = cJSON_Print(results);
-    if (!text)
-        return FAIL("there is too little memory for the results");
-    puts(text);
-    cJSON_free(text);
-    return true;
+    return model_locate(bench->engine.context, &settings->model, &file) &&
+           engine_load(&bench->engine, tamis_model_load, file.text, largest_size(settings));
 }
 
 bool command_bench(char **arguments) {
@@ -221,13 +233,12 @@ bool command_bench(char **arguments) {
     struct bench bench = {.settings = &settings};
     if (settings.json && !(bench.results = cJSON_CreateArray()))
         return FAIL("there is too little memory for the results");
-    bool done = device_open(&settings.device, &bench.context) && open_model(&bench);
+    bool done = engine_open(&settings.engine, &bench.engine) && open_model(&bench);
     for (int i = 0; done && i < settings.depths.count; i++)
         done = run_tests(&bench, false, &settings.prompts, settings.depths.values[i]) &&
                run_tests(&bench, true, &settings.generations, settings.depths.values[i]);
     done = done && (!bench.results || print_json(bench.results));
     cJSON_Delete(bench.results);
-    tamis_model_destroy(bench.model);
-    tamis_context_destroy(bench.context);
+    engine_close(&bench.engine);
     return done;
 }

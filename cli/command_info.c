@@ -72,6 +72,23 @@ static void print_memory(const struct model_report *report) {
            format_bytes(weights + cache * (double)info->context_length).text);
 }
 
+// A context looks for cuBLAS only when a product of many tokens wants it.
+static bool print_blas(tamis_context *gpu) {
+    enum { SIZE = 4096, TOKENS = 1024 };
+    const tamis_array weights = TAMIS_ARRAY(NULL, TAMIS_Q4_0, SIZE, SIZE);
+    const tamis_array activations = TAMIS_ARRAY(NULL, TAMIS_F32, TOKENS, SIZE);
+    tamis_device_info info = TAMIS_DEVICE_INFO;
+    size_t bytes;
+    if (!succeeded(gpu, tamis_matmul_workspace(gpu, &weights, &activations, &activations, NULL, &bytes)) ||
+        !succeeded(gpu, tamis_context_describe(gpu, &info)))
+        return false;
+    if (info.why_no_blas)
+        printf(ROW "no cuBLAS, so they are slower: %s\n", "long prompts", info.why_no_blas);
+    else
+        printf(ROW "%s\n", "long prompts", info.blas ? info.blas : "cuBLAS is not used");
+    return true;
+}
+
 static bool print_device(tamis_context *context) {
     tamis_device_info info = TAMIS_DEVICE_INFO;
     if (!succeeded(context, tamis_context_describe(context, &info)))
@@ -83,7 +100,7 @@ static bool print_device(tamis_context *context) {
         printf(ROW "%d\n", "threads", info.threads);
     printf(ROW "%s free of %s\n", "memory", format_bytes((double)info.memory_free).text,
            format_bytes((double)info.memory_total).text);
-    return true;
+    return info.backend == TAMIS_BACKEND_CPU || print_blas(context);
 }
 
 // The first is tried even if none is counted, to learn why.
@@ -106,7 +123,8 @@ static bool print_gpus(void) {
 // On the CPU loading only maps the file, so it is instant whatever the model's size.
 static bool examine(tamis_context *cpu, const struct model_choice *choice, struct model_report *report) {
     return model_locate(cpu, choice, &report->file) &&
-           model_open(cpu, tamis_model_load, report->file.text, &report->model, &report->info) &&
+           succeeded(cpu, tamis_model_load(cpu, report->file.text, NULL, &report->model)) &&
+           succeeded(cpu, tamis_model_describe(cpu, report->model, &report->info)) &&
            count_tensors(cpu, report->file.text, &report->census);
 }
 
@@ -123,7 +141,7 @@ bool command_info(char **arguments) {
     const tamis_context_options wanted = device_options(syntax.command, &device);
 
     tamis_context *cpu = NULL, *named = NULL;
-    struct model_report report = {0};
+    struct model_report report = {.info = TAMIS_MODEL_INFO};
     const bool done = device_open_cpu(&wanted, &cpu) && (!device.name || device_open(&wanted, &named)) &&
                       (!has_model || examine(cpu, &model, &report)) &&
                       (named ? print_device(named) : print_device(cpu) && print_gpus());

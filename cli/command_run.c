@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "commands.h"
-#include "device.h"
+#include "engine.h"
 #include "input.h"
 #include "interrupt.h"
 #include "model.h"
@@ -23,7 +23,7 @@ enum {
 
 struct settings {
     struct model_choice model;
-    tamis_context_options device;
+    struct engine_settings engine;
     const char *prompt;
     const char *prompt_file;
     int64_t max_tokens;
@@ -39,11 +39,9 @@ struct run {
     const struct settings *settings;
     struct text text;
     struct tokens prompt;
-    tamis_context *context;
+    struct engine engine;
     tamis_vocabulary *vocabulary;
-    tamis_model *model;
-    tamis_model_info info;
-    tamis_sequence *sequence;
+    int64_t trained_context;
     int64_t generated;
     struct text_stream stream;
     bool ended;   // by a token that ends the text
@@ -61,7 +59,7 @@ static void check_settings(const char *command, const struct settings *settings)
 static struct settings read_settings(char **arguments) {
     struct settings settings = {
         .max_tokens = UNSET, .capacity = UNSET, .penalised_tokens = DEFAULT_PENALISED_TOKENS};
-    struct device_choice device = {0};
+    struct engine_choice engine = {0};
     struct sampling_choice sampling = sampling_defaults();
     const struct option options[] = {
         MODEL_OPTIONS(&settings.model),
@@ -85,7 +83,7 @@ static struct settings read_settings(char **arguments) {
          .real = &sampling.settings.presence_penalty, .range = &any_real},
         {"--repeat-last-n", "N", "how many tokens are recent; 0 for none, -1 for all (default: 64)",
          .integer = &settings.penalised_tokens, .minimum = -1, .maximum = TAMIS_MAX_HISTORY},
-        DEVICE_OPTIONS(&device),
+        ENGINE_OPTIONS(&engine),
     };
     const struct syntax syntax = {
         "run", "MODEL [-p TEXT | -f FILE] [OPTIONS]",
@@ -95,7 +93,7 @@ static struct settings read_settings(char **arguments) {
     model_check(syntax.command, &settings.model, true);
     check_settings(syntax.command, &settings);
     sampling_read(syntax.command, &sampling, &settings.sampling);
-    settings.device = device_options(syntax.command, &device);
+    settings.engine = engine_read(syntax.command, &engine, "-c");
     return settings;
 }
 
@@ -109,7 +107,7 @@ static bool read_prompt(struct run *run) {
 
 static bool tokenize_prompt(struct run *run) {
     const uint32_t flags = run->settings->parse_special ? TAMIS_TOKENIZE_SPECIAL : 0;
-    if (!tokenize(run->context, run->vocabulary, &run->text, flags, &run->prompt))
+    if (!tokenize(run->engine.context, run->vocabulary, &run->text, flags, &run->prompt))
         return false;
     if (run->prompt.count > 0)
         return true;
@@ -121,42 +119,39 @@ static int64_t choose_capacity(const struct run *run) {
     const struct settings *settings = run->settings;
     if (settings->capacity > 0)
         return settings->capacity;
-    const int64_t trained = smaller(run->info.context_length, MAX_TOKENS);
+    const int64_t trained = smaller(run->trained_context, MAX_TOKENS);
     if (settings->capacity == 0)
         return trained;
     return smaller(trained,
                    run->prompt.count + (settings->max_tokens == UNSET ? DEFAULT_ROOM : settings->max_tokens));
 }
 
-static bool make_sequence(struct run *run) {
-    tamis_sequence_options options = TAMIS_SEQUENCE_OPTIONS;
-    options.capacity = choose_capacity(run);
-    if (run->prompt.count + (run->settings->max_tokens != 0) > options.capacity)
+static bool load(struct run *run, const char *file) {
+    const struct sequence_size size = {.capacity = choose_capacity(run), .longest_append = run->prompt.count};
+    if (run->prompt.count + (run->settings->max_tokens != 0) > size.capacity)
         return FAIL("the prompt has %" PRId64 " tokens, which leaves no room in a context of %" PRId64
                     "; shorten it%s",
-                    run->prompt.count, options.capacity,
-                    options.capacity < run->info.context_length ? ", or raise -c" : "");
-    const tamis_status status = tamis_sequence_create(run->context, run->model, &options, &run->sequence);
-    if (status != TAMIS_OK)
-        return FAIL("%s%s", tamis_context_error(run->context),
-                    status == TAMIS_OUT_OF_MEMORY ? " (a smaller -c needs less)" : "");
-    if (options.capacity > run->info.context_length)
-        note("warning: the model was trained for a context of %" PRId64
-             " tokens, and its text decays past that",
-             run->info.context_length);
+                    run->prompt.count, size.capacity,
+                    size.capacity < run->trained_context ? ", or raise -c" : "");
+    if (!engine_load(&run->engine, tamis_model_load, file, size) || !engine_start(&run->engine, size))
+        return false;
+    model_check_context(&run->engine.info, size.capacity);
     return true;
 }
 
+// The prompt comes before the weights, which must leave room for it.
 static bool prepare(struct run *run) {
     struct path file;
-    if (!(read_prompt(run) && device_open(&run->settings->device, &run->context) &&
-          model_locate(run->context, &run->settings->model, &file) &&
-          model_open(run->context, tamis_model_load, file.text, &run->model, &run->info)))
+    tamis_model_info info;
+    if (!(read_prompt(run) && engine_open(&run->settings->engine, &run->engine) &&
+          model_locate(run->engine.context, &run->settings->model, &file) && model_inspect(file.text, &info)))
         return false;
-    sampling_check_tokens("run", &run->settings->sampling, run->info.vocabulary_size);
-    return succeeded(run->context, tamis_vocabulary_load(run->context, file.text, &run->vocabulary)) &&
-           tokenize_prompt(run) && make_sequence(run) &&
-           text_stream_open(&run->settings->stops, &run->stream) && device_announce(run->context);
+    sampling_check_tokens("run", &run->settings->sampling, info.vocabulary_size);
+    run->trained_context = info.context_length;
+    return succeeded(run->engine.context,
+                     tamis_vocabulary_load(run->engine.context, file.text, &run->vocabulary)) &&
+           tokenize_prompt(run) && text_stream_open(&run->settings->stops, &run->stream) &&
+           load(run, file.text);
 }
 
 static int print_token(void *user, int32_t token) {
@@ -200,7 +195,7 @@ static tamis_status stream_tokens(struct run *run, int64_t count) {
     options.bias_tokens = sampling->bias_tokens;
     options.bias_values = sampling->bias_values;
     options.biases = sampling->biases;
-    return tamis_sequence_generate(run->sequence, count, print_token, run, &options);
+    return tamis_sequence_generate(run->engine.sequence, count, print_token, run, &options);
 }
 
 static bool generate(struct run *run, double prompt_seconds) {
@@ -208,12 +203,12 @@ static bool generate(struct run *run, double prompt_seconds) {
     const double start = now();
     const tamis_status status = stream_tokens(run, wanted);
     const double seconds = now() - start;
-    if (!end_text(run) || !succeeded(run->context, status))
+    if (!end_text(run) || !succeeded(run->engine.context, status))
         return false;
-    const int64_t capacity = tamis_sequence_capacity(run->sequence);
+    const int64_t capacity = tamis_sequence_capacity(run->engine.sequence);
     if (!run->stopped && run->generated < wanted)
         note("stopped: the context of %" PRId64 " tokens is full%s", capacity,
-             capacity < run->info.context_length ? "; -c gives a larger one" : "");
+             capacity < run->trained_context ? "; -c gives a larger one" : "");
     report_speed("prompt", run->prompt.count, prompt_seconds);
     report_speed("generation", run->generated, seconds);
     return true;
@@ -222,8 +217,8 @@ static bool generate(struct run *run, double prompt_seconds) {
 static bool continue_prompt(struct run *run) {
     sampling_announce(&run->settings->sampling);
     const double start = now();
-    if (!succeeded(run->context,
-                   tamis_sequence_append(run->sequence, run->prompt.ids, run->prompt.count, NULL)))
+    if (!succeeded(run->engine.context,
+                   tamis_sequence_append(run->engine.sequence, run->prompt.ids, run->prompt.count, NULL)))
         return false;
     interrupt_defer();
     const bool done = generate(run, now() - start);
@@ -235,10 +230,8 @@ bool command_run(char **arguments) {
     const struct settings settings = read_settings(arguments);
     struct run run = {.settings = &settings};
     const bool done = prepare(&run) && continue_prompt(&run);
-    tamis_sequence_destroy(run.sequence);
-    tamis_model_destroy(run.model);
     tamis_vocabulary_destroy(run.vocabulary);
-    tamis_context_destroy(run.context);
+    engine_close(&run.engine);
     free(run.stream.held);
     free(run.prompt.ids);
     free(run.text.bytes);

@@ -6,6 +6,7 @@
 bool command_argsort(char **arguments);
 bool command_bench(char **arguments);
 bool command_info(char **arguments);
+bool command_perplexity(char **arguments);
 bool command_quantize(char **arguments);
 bool command_run(char **arguments);
 bool command_sample(char **arguments);

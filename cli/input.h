@@ -20,10 +20,14 @@ struct tokens {
     {"--parse-special", NULL, "read text such as <|im_start|> as its control token", .flag = (destination)}
 // clang-format on
 
+// What to call a path in a message.
+const char *input_name(const char *path);
+
 // Reads a file, or standard input for "-", byte for byte. More than the limit is refused.
 bool read_bytes(const char *path, size_t limit, struct text *text);
 
 // Reads UTF-8 text as an editor shows it: without a byte order mark, the CR of each CRLF, or a last newline.
+// Any other encoding is refused.
 bool read_text(const char *path, size_t limit, struct text *text);
 
 // The result has room for one more id.

@@ -14,6 +14,7 @@ static const struct command {
     const char *summary;
 } commands[] = {
     {"run", command_run, "continue a prompt"},
+    {"perplexity", command_perplexity, "measure how well a model predicts a text"},
     {"bench", command_bench, "time prompts and generation"},
     {"quantize", command_quantize, "convert a Hugging Face folder or a GGUF file to a GGUF file"},
     {"tokenize", command_tokenize, "turn standard input into token ids"},

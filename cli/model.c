@@ -1,9 +1,10 @@
 #include "model.h"
 
+#include <inttypes.h>
 #include <sys/stat.h>
 
+#include "device.h"
 #include "folder.h"
-#include "progress.h"
 
 const char *model_check(const char *command, struct model_choice *choice, bool required) {
     if (choice->operand && (choice->path || choice->repository))
@@ -31,14 +32,23 @@ bool model_locate(tamis_context *context, const struct model_choice *choice, str
     return path_format(file, "%s", choice->path);
 }
 
-bool model_open(tamis_context *context, model_maker *make, const char *name, tamis_model **model,
-                tamis_model_info *info) {
-    struct progress progress = progress_begin("loading", "weights");
-    tamis_model_options options = TAMIS_MODEL_OPTIONS;
-    options.progress = progress_update;
-    options.progress_user = &progress;
-    const tamis_status status = make(context, name, &options, model);
-    progress_end(&progress);
+bool model_inspect(const char *file, tamis_model_info *info) {
+    const tamis_context_options options = TAMIS_CONTEXT_OPTIONS;
+    tamis_context *cpu = NULL;
+    tamis_model *model = NULL;
     *info = (tamis_model_info)TAMIS_MODEL_INFO;
-    return succeeded(context, status) && succeeded(context, tamis_model_describe(context, *model, info));
+    const bool described = device_open_cpu(&options, &cpu) &&
+                           succeeded(cpu, tamis_model_load(cpu, file, NULL, &model)) &&
+                           succeeded(cpu, tamis_model_describe(cpu, model, info));
+    info->architecture = info->name = NULL;
+    tamis_model_destroy(model);
+    tamis_context_destroy(cpu);
+    return described;
+}
+
+void model_check_context(const tamis_model_info *info, int64_t capacity) {
+    if (capacity > info->context_length)
+        note("warning: the model was trained for a context of %" PRId64
+             " tokens, and predicts badly past that",
+             info->context_length);
 }

@@ -28,10 +28,8 @@ const char *model_check(const char *command, struct model_choice *choice, bool r
 // The GGUF file of a checked choice, downloaded and converted if need be.
 bool model_locate(tamis_context *context, const struct model_choice *choice, struct path *file);
 
-// tamis_model_load or tamis_model_synthesize.
-typedef tamis_status model_maker(tamis_context *context, const char *name, const tamis_model_options *options,
-                                 tamis_model **model);
+// Describes a model without loading it onto a GPU: the CPU only maps the file. The strings are NULL.
+bool model_inspect(const char *file, tamis_model_info *info);
 
-// Makes a model with a progress bar, and describes it. The caller destroys it, even after a failure.
-bool model_open(tamis_context *context, model_maker *make, const char *name, tamis_model **model,
-                tamis_model_info *info);
+// Warns if a context is longer than the model was trained for.
+void model_check_context(const tamis_model_info *info, int64_t capacity);

@@ -1,10 +1,13 @@
 #include "options.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "report.h"
 
@@ -41,6 +44,28 @@ const char *parse_integer(const char *text, char terminator, int64_t minimum, in
     *value = strtoll(text, &end, 10);
     const bool whole = end != text && errno == 0 && (*end == terminator || *end == '\0');
     return whole && *value >= minimum && *value <= maximum ? end : NULL;
+}
+
+// The bytes in a unit, or 0 if it is none.
+static double unit_bytes(const char *unit) {
+    static const char prefixes[] = "kmgt";
+    const char *prefix = *unit ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
+    if (!prefix)
+        return strcasecmp(unit, "b") == 0;
+    const double power = (double)(prefix - prefixes + 1);
+    if (!unit[1] || strcasecmp(unit + 1, "ib") == 0)
+        return pow(1024, power);
+    return strcasecmp(unit + 1, "b") == 0 ? pow(1000, power) : 0;
+}
+
+bool parse_size(const char *text, uint64_t *bytes) {
+    char *unit;
+    const double number = strtod(text, &unit);
+    const double size = number * unit_bytes(unit + strspn(unit, " "));
+    if (!(size >= 1 && size < 0x1p63))
+        return false;
+    *bytes = (uint64_t)size;
+    return true;
 }
 
 bool parse_real(const char *text, float minimum, float maximum, float *value) {

@@ -56,5 +56,8 @@ void parse_options(const struct syntax *syntax, char **arguments);
 const char *parse_integer(const char *text, char terminator, int64_t minimum, int64_t maximum,
                           int64_t *value);
 
+// Reads a positive size with its unit, in any letter case. As for dd, G and GiB are 2^30 and GB is 10^9.
+bool parse_size(const char *text, uint64_t *bytes);
+
 // Reads a whole text as a number, which NaN is not.
 bool parse_real(const char *text, float minimum, float maximum, float *value);

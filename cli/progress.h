@@ -15,6 +15,12 @@ struct progress {
 
 struct progress progress_begin(const char *verb, const char *subject);
 
+// Whether it is time to show the progress again.
+bool progress_due(const struct progress *progress);
+
+// Shows the verb, the subject, a bar filled to a share from 0 to 1, and the details.
+void progress_show(struct progress *progress, double share, const char *details);
+
 // A tamis_progress_callback on a struct progress. It counts bytes; a total of 0 is unknown. It asks to stop
 // once the command is interrupted.
 int progress_update(void *user, int64_t done, int64_t total);

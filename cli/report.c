@@ -40,14 +40,30 @@ bool finish_output(void) {
     return cause == EPIPE || FAIL("cannot write to standard output: %s", strerror(cause));
 }
 
+bool print_json(const cJSON *document) {
+    char *text = cJSON_Print(document);
+    if (!text)
+        return FAIL("there is too little memory for the results");
+    puts(text);
+    cJSON_free(text);
+    return true;
+}
+
+struct short_text format_text(const char *format, ...) {
+    struct short_text result;
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(result.text, sizeof result.text, format, arguments);
+    va_end(arguments);
+    return result;
+}
+
 struct short_text format_bytes(double bytes) {
     static const char *const units[] = {"B", "kB", "MB", "GB", "TB"};
     size_t unit = 0;
     for (; bytes >= 999.5 && unit + 1 < COUNT_OF(units); unit++)
         bytes /= 1000;
-    struct short_text result;
-    (void)snprintf(result.text, sizeof result.text, "%.3g %s", bytes, units[unit]);
-    return result;
+    return format_text("%.3g %s", bytes, units[unit]);
 }
 
 struct short_text escape(const char *text) {

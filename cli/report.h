@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include <cJSON.h>
 #include <tamis/tamis.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
@@ -25,11 +26,15 @@ static inline bool succeeded(const tamis_context *context, tamis_status status) 
 // Flushes stdout, and fails if anything was lost. A reader that has left, as head does, is no failure.
 bool finish_output(void);
 
+// Prints a JSON document to stdout.
+bool print_json(const cJSON *document);
+
 // Returned by value, so that it can be formatted in place: note("%s", format_bytes(n).text).
 struct short_text {
     char text[256];
 };
 
+PRINTF_LIKE(1) struct short_text format_text(const char *format, ...);
 struct short_text format_bytes(double bytes);
 
 // Printable ASCII, with \xNN for every other byte. A long text is cut short.

@@ -19,6 +19,7 @@ def test_bench_json(tamis, alphabet, device):
         assert result["standard_deviation"] >= 0
         assert result["memory_allocated"] > 0
         assert result["device"].startswith(device)
+        assert (result["gpu_memory_used"] is None) == (device == "cpu")
         assert (result["gigabytes_per_second"] is None) == result["test"].startswith("pp")
 
     weights = 2 * (VOCABULARY + 7 * WIDTH) * WIDTH + 4 * 3 * WIDTH

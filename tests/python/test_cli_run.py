@@ -104,12 +104,6 @@ def test_a_prompt_file_reads_the_same_however_it_was_saved(run, tmp_path, conten
         assert b"prompt: 3 tokens" in result.stderr
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
-def test_a_utf16_prompt_is_named(tamis, alphabet, tmp_path, encoding):
-    (tmp_path / "prompt.txt").write_text("abc", encoding=encoding)
-    assert_error(tamis("run", alphabet, "-f", tmp_path / "prompt.txt"), "UTF-16", "UTF-8")
-
-
 def test_a_prompt_file_that_cannot_be_read(tamis, alphabet, tmp_path):
     assert_error(tamis("run", alphabet, "-f", tmp_path / "absent.txt"), "absent.txt", "no such file")
     assert_error(tamis("run", alphabet, "-f", tmp_path), "directory")

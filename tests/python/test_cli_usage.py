@@ -5,7 +5,7 @@ import re
 import pytest
 from cli_support import assert_error, output_of
 
-COMMANDS = ["run", "bench", "quantize", "tokenize", "info", "sort", "argsort", "topk", "sample"]
+COMMANDS = ["run", "perplexity", "bench", "quantize", "tokenize", "info", "sort", "argsort", "topk", "sample"]
 
 
 def test_version(tamis):
@@ -59,6 +59,17 @@ def test_help(tamis, command):
         ("run m -l 15+nan", "15+2"),
         pytest.param("run m" + " -l 1+1" * 4096, "up to 4095 times", id="too many biases"),
         ("run m --stop=", "empty"),
+        ("run m -b 0", "from 1 to 65536"),
+        ("run m -ngl some", "all or auto"),
+        ("run m -ngl -2", "all or auto"),
+        *(
+            (f"run m --vram={size}", "8GiB")
+            for size in ["", "8", "G", "0G", "-1G", "8Gi", "8X", "1,5G", "nanG", "1e9T"]
+        ),
+        ("perplexity -f a", "name a model"),
+        ("perplexity m", "-f FILE"),
+        ("perplexity m -f a -c 2", "from 3"),
+        ("perplexity m -f a --chunks 0", "nothing to score"),
         ("bench", "--synthetic"),
         ("bench m --synthetic llama-1b:q4_0", "either"),
         ("bench m -p 1,,2", "commas"),
