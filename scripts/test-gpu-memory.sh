@@ -11,7 +11,7 @@ check() {
         "$build/tests/$(basename "$2" .c)" cuda "$3" || status=1
 }
 
-for source in $(grep -lE '(cmocka_unit_test|VARIANTS)\(.*small' $(grep -l RUN_ON_BACKENDS tests/*/test_*.c)); do
+for source in $(grep -lE '(cmocka_unit_test|RECORDED_TEST|VARIANTS)\(.*small' $(grep -l RUN_ON_BACKENDS tests/*/test_*.c)); do
     check memcheck "$source" '*small*'
     case $source in tests/kernels/*) check racecheck "$source" '*small*' ;; esac
 done

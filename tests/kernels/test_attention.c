@@ -55,7 +55,7 @@ static struct fixture fixture_create(tamis_context *context, struct shape shape,
         .values = random_cache(context, shape, capacity, 2),
         .device_position = device_filled(context, sizeof(int32_t), POISON),
     };
-    fill_input(&fixture.qkv, INPUT_NORMAL, &(uint64_t){3});
+    fill_input(&fixture.qkv, DATA_NORMAL, &(uint64_t){3});
     for (int pair = 0; pair < shape.rotary_size / 2; pair++)
         fixture.turns[pair] = pow(10000, -2.0 * pair / shape.rotary_size) / (2 * M_PI);
     fixture.device_turns =
@@ -65,8 +65,9 @@ static struct fixture fixture_create(tamis_context *context, struct shape shape,
                                       .keys = fixture.keys.array.data,
                                       .values = fixture.values.array.data,
                                       .position = fixture.device_position,
-                                      .tokens = 1,
+
                                       .turns = fixture.device_turns,
+                                      .tokens = 1,
                                       .heads = shape.heads,
                                       .kv_heads = shape.kv_heads,
                                       .head_size = shape.head_size,

@@ -1,9 +1,13 @@
-// tamis_dequantize, bit for bit against an independent decoder, and the conversions to and from f16.
+// tamis_dequantize and embedding, bit for bit against an independent decoder, and the conversions to and from
+// f16.
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "cuda/device.h"
 #include "format/floats.h"
+#include "ops/dequantize/dequantize.h"
 #include "support/products.h"
 #include "support/weights.h"
 
@@ -44,7 +48,7 @@ static void check_decoding(struct mirror weights, enum layout layout) {
 static void check_random(tamis_context *context, tamis_type type, int64_t rows, int64_t columns,
                          enum layout layout) {
     const struct mirror weights = mirror_create(context, type, rows, columns, layout);
-    fill_weights(&weights, &(uint64_t){(uint64_t)(rows + columns)});
+    fill_weights(&weights, DATA_NORMAL, &(uint64_t){(uint64_t)(rows + columns)});
     check_decoding(weights, layout);
 }
 
@@ -78,6 +82,64 @@ static void arbitrary_bytes(void **state) {
             weights.host[at] = (uint8_t)random_bits(&seed);
         check_decoding(weights, LAYOUT_EXACT);
     }
+}
+
+// `first` is as the step takes it, and the position starts at 4.
+static void check_embedding(const struct mirror *table, int32_t first, int32_t count) {
+    tamis_context *context = table->context;
+    int32_t position = 4;
+    const int32_t start = first == EMBED_NEXT ? position + 1 : first;
+    int32_t *tokens = zeroed((size_t)start + (size_t)count, sizeof *tokens);
+    for (int32_t i = 0; i < start + count; i++)
+        tokens[i] = (int32_t)((i * 7 + 3) % table->array.rows);
+    const int64_t width = table->array.columns;
+    struct mirror output = mirror_create(context, TAMIS_F32, 1, count * width, LAYOUT_PADDED);
+    void *device_tokens = device_copy_of(context, tokens, sizeof *tokens * (size_t)(start + count));
+    const struct embed step = {
+        table->array,      device_tokens, device_copy_of(context, &position, sizeof position),
+        output.array.data, first,         count};
+    if (ON_GPU(context))
+        assert_ok(context, embed_gpu(context, NULL, &step));
+    else
+        embed_cpu(&step);
+    mirror_download(&output);
+    assert_ok(context, tamis_copy(context, &position, step.position, sizeof position));
+    assert_int_equal(position, start + count - 1);
+    const float *values = mirror_row(&output, 0);
+    for (int64_t at = 0; at < count * width; at++) {
+        const float expected =
+            decode_weight(table->array.type, mirror_row(table, tokens[start + at / width]), at % width);
+        if (!same_float(values[at], expected))
+            fail_msg("%s, token %" PRId64 " of %" PRId32 ", column %" PRId64 ": %a, not %a",
+                     tamis_type_name(table->array.type), at / width, count, at % width, values[at], expected);
+    }
+    tamis_free(context, step.position);
+    tamis_free(context, device_tokens);
+    mirror_destroy(&output);
+    free(tokens);
+}
+
+static struct mirror random_table(tamis_context *context, tamis_type type, int64_t width) {
+    const struct mirror table = mirror_create(context, type, 23, width, LAYOUT_EXACT);
+    fill_weights(&table, DATA_NORMAL, &(uint64_t){1});
+    return table;
+}
+
+static void small_embeddings_of_every_format(void **state) {
+    FOR_EACH_TYPE(type) {
+        struct mirror table = random_table(*state, type->type, DEQUANTIZE_TILE_COLUMNS + type->block_weights);
+        check_embedding(&table, EMBED_NEXT, 1);
+        check_embedding(&table, 9, 5);
+        mirror_destroy(&table);
+    }
+}
+
+static void embeddings_from_one_token_to_the_largest_batch(void **state) {
+    struct mirror table = random_table(*state, TAMIS_Q4_0, 32);
+    check_embedding(&table, 0, 1);
+    check_embedding(&table, 0, 513);
+    check_embedding(&table, 2, 65536);
+    mirror_destroy(&table);
 }
 
 static void q4_2_blocks_worked_out_from_the_layout(void **state) {
@@ -153,6 +215,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(small_shapes_of_every_format),
         cmocka_unit_test(many_rows_and_long_rows),
         cmocka_unit_test(arbitrary_bytes),
+        cmocka_unit_test(small_embeddings_of_every_format),
+        cmocka_unit_test(embeddings_from_one_token_to_the_largest_batch),
         cmocka_unit_test(q4_2_blocks_worked_out_from_the_layout),
         cmocka_unit_test(every_16_bit_float),
         cmocka_unit_test(floats_round_to_the_nearest_even_f16),

@@ -24,7 +24,7 @@ static struct call call_create(tamis_context *context, tamis_type type, int64_t 
     call.weights = call.operands.weights.array;
     call.input = call.operands.input.array;
     call.output = call.operands.output.array;
-    multiply(&call.operands);
+    multiply(&routes[ROUTE_PLANNED], &call.operands);
     call.output.data = device_filled(context, call.operands.output.bytes, POISON);
     assert_ok(context, tamis_matmul_workspace(context, &call.weights, &call.input, &call.output, NULL,
                                               &call.exec.workspace_bytes));
@@ -127,7 +127,7 @@ static void newer_structs_work_until_a_new_field_is_set(void **state) {
     struct {
         tamis_matmul_options known;
         uint32_t added;
-    } options = {{sizeof options}, 0};
+    } options = {{.struct_size = sizeof options}, 0};
     assert_ok(*state,
               tamis_matmul(*state, &call.exec, &call.weights, &call.input, &call.output, &options.known));
     assert_true(take_answer(&call));
@@ -136,14 +136,18 @@ static void newer_structs_work_until_a_new_field_is_set(void **state) {
         tamis_matmul(*state, &call.exec, &call.weights, &call.input, &call.output, &options.known),
         TAMIS_UNSUPPORTED);
     assert_contains(tamis_context_error(*state), "upgrade");
+    options.added = 0;
+    options.known.reserved = 1;
+    assert_int_not_equal(
+        tamis_matmul(*state, &call.exec, &call.weights, &call.input, &call.output, &options.known), TAMIS_OK);
     call_destroy(&call);
 }
 
-static void check_workspace(tamis_context *context, tamis_type type, int64_t columns) {
-    struct call call = call_create(context, type, columns, 2);
+static void check_workspace(tamis_context *context, tamis_type type, int64_t columns, int64_t tokens) {
+    struct call call = call_create(context, type, columns, tokens);
     const tamis_array weights = TAMIS_ARRAY(NULL, type, 5, columns);
-    const tamis_array input = TAMIS_ARRAY(NULL, TAMIS_F32, 2, columns);
-    const tamis_array output = TAMIS_ARRAY(NULL, TAMIS_F32, 2, 5);
+    const tamis_array input = TAMIS_ARRAY(NULL, TAMIS_F32, tokens, columns);
+    const tamis_array output = TAMIS_ARRAY(NULL, TAMIS_F32, tokens, 5);
     size_t bytes = 1;
     assert_ok(context, tamis_matmul_workspace(context, &weights, &input, &output, NULL, &bytes));
     assert_int_equal(bytes, call.exec.workspace_bytes);
@@ -159,60 +163,153 @@ static void check_workspace(tamis_context *context, tamis_type type, int64_t col
 
 static void the_workspace_is_exactly_what_the_query_says(void **state) {
     FOR_EACH_TYPE(type) {
-        check_workspace(*state, type->type, 256);
+        check_workspace(*state, type->type, 256, 1);
+        check_workspace(*state, type->type, 256, 2);
+        check_workspace(*state, type->type, 256, 300);
     }
-    check_workspace(*state, TAMIS_Q4_K, 1 << 18);
+    check_workspace(*state, TAMIS_Q4_K, 1 << 18, 2);
+}
+
+// Limits rise from one byte to one less than is wanted, and end with that.
+static size_t next_limit(size_t limit, size_t wanted) {
+    const size_t grown = limit * (limit < 4096 ? 64 : 3) + 1;
+    return limit + 1 == wanted ? wanted : grown < wanted ? grown : wanted - 1;
+}
+
+static void check_limits(tamis_context *context, tamis_type type, int64_t tokens) {
+    struct operands operands = operands_create(context, type, 130, 1280, tokens, LAYOUT_PADDED);
+    operands_refill(&operands, DATA_EXACT);
+    const unsigned rounding = allowed_rounding(&operands.weights, &operands.input, DATA_EXACT);
+    struct expected *products = reference_products(&operands.weights, &operands.input, rounding);
+    FOR_EACH_ROUTE(base, context, ONLY_PLANNED | 1 << ROUTE_BLAS | 1 << ROUTE_WITHOUT_BLAS) {
+        const size_t wanted = workspace_on(base, &operands);
+        struct route route = *base;
+        while (route.scratch_limit < wanted) {
+            route.scratch_limit = next_limit(route.scratch_limit, wanted);
+            multiply(&route, &operands);
+            check_output(&route, &operands, products, rounding);
+        }
+    }
+    free(products);
+    operands_destroy(&operands);
+}
+
+static void any_workspace_limit_works(void **state) {
+    static const tamis_type types[] = {TAMIS_Q4_K, TAMIS_Q5_0, TAMIS_F16, TAMIS_BF16, TAMIS_F32};
+    for (size_t i = 0; i < (context_on_gpu(*state) ? COUNT_OF(types) : 1); i++) {
+        check_limits(*state, types[i], 9);
+        check_limits(*state, types[i], 300);
+    }
+}
+
+static tamis_device_info info_after(tamis_context *context, int64_t tokens) {
+    check_product(context, ONLY_PLANNED, TAMIS_Q8_0, 20, 64, tokens, LAYOUT_EXACT);
+    tamis_device_info info = TAMIS_DEVICE_INFO;
+    assert_ok(context, tamis_context_describe(context, &info));
+    return info;
+}
+
+static void the_device_info_says_whether_cublas_is_used(void **state) {
+    tamis_context *context = backend_context(0, 0);
+    tamis_device_info info = info_after(context, 1);
+    assert_true(!info.blas && !info.why_no_blas);
+    info = info_after(context, 600);
+    assert_int_equal(!!info.blas + !!info.why_no_blas, context_on_gpu(*state));
+    if (info.blas)
+        assert_contains(info.blas, "cuBLAS");
+    if (info.why_no_blas)
+        print_message("no route uses cuBLAS here: %s\n", info.why_no_blas);
+    tamis_context_destroy(context);
+    info = info_after(context_without_blas(), 600);
+    assert_true(!info.blas && info.why_no_blas);
 }
 
 #if TAMIS_CUDA
 #define assert_cuda(call) assert_string_equal(cudaGetErrorName(call), "cudaSuccess")
 
-static void check_graph(tamis_context *context, tamis_type type, int64_t columns, int64_t tokens) {
-    struct call call = call_create(context, type, columns, tokens);
+// Nothing but the query comes before the capture.
+static void check_graph(tamis_context *context, const struct route *route, tamis_type type, int64_t columns,
+                        int64_t tokens) {
+    struct operands operands = operands_create(context, type, 37, columns, tokens, LAYOUT_EXACT);
+    operands_refill(&operands, DATA_EXACT);
+    const unsigned rounding = allowed_rounding(&operands.weights, &operands.input, DATA_EXACT);
+    struct expected *products = reference_products(&operands.weights, &operands.input, rounding);
+    const size_t bytes = workspace_on(route, &operands);
     cudaStream_t stream;
     cudaGraph_t graph;
     cudaGraphExec_t instance;
     assert_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-    call.exec.stream = stream;
+    const tamis_exec exec = TAMIS_EXEC(stream, device_filled(context, bytes, POISON), bytes);
     assert_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    const tamis_status status = call_run(&call);
-    assert_cuda(cudaStreamEndCapture(stream, &graph));
+    const tamis_status status = call_matmul(route, &operands, &exec);
+    const cudaError_t ended = cudaStreamEndCapture(stream, &graph);
     assert_ok(context, status);
-    assert_false(take_answer(&call)); // nothing ran outside the graph
+    assert_cuda(ended);
+    assert_device_poison(context, operands.output.device, operands.output.bytes); // nothing ran outside it
     assert_cuda(cudaGraphInstantiate(&instance, graph, 0));
     for (int replay = 0; replay < 2; replay++) {
+        mirror_poison(&operands.output);
         assert_cuda(cudaGraphLaunch(instance, stream));
         assert_cuda(cudaStreamSynchronize(stream));
-        assert_true(take_answer(&call));
+        mirror_download(&operands.output);
+        check_output(route, &operands, products, rounding);
     }
     assert_cuda(cudaGraphExecDestroy(instance));
     assert_cuda(cudaGraphDestroy(graph));
     assert_cuda(cudaStreamDestroy(stream));
-    call_destroy(&call);
+    tamis_free(context, exec.workspace);
+    free(products);
+    operands_destroy(&operands);
+}
+
+// The first case of the program, so that the process has not used cuBLAS either.
+static void a_fresh_context_captures_its_first_product(void **state) {
+    static const tamis_type types[] = {TAMIS_Q4_K, TAMIS_F32};
+    if (!context_on_gpu(*state))
+        skip();
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        tamis_context *context = backend_context(0, 0);
+        check_graph(context, &routes[ROUTE_PLANNED], types[i], 1024, 512);
+        tamis_context_destroy(context);
+    }
 }
 
 static void small_graphs_replay_on_their_own_stream(void **state) {
     if (!context_on_gpu(*state))
         skip();
     FOR_EACH_TYPE(type) {
-        check_graph(*state, type->type, 512, 1);
-        check_graph(*state, type->type, 512, 9);
+        check_graph(*state, &routes[ROUTE_PLANNED], type->type, 512, 1);
     }
-    check_graph(*state, TAMIS_Q4_K, 1 << 18, 2);
+    check_graph(*state, &routes[ROUTE_PLANNED], TAMIS_Q4_K, 512, 9);
+}
+
+static void every_route_can_be_captured(void **state) {
+    if (!context_on_gpu(*state))
+        skip();
+    FOR_EACH_ROUTE(route, *state, ALL_ROUTES) {
+        FOR_EACH_TYPE(type) {
+            check_graph(*state, route, type->type, 1280, 19);
+        }
+    }
+    check_graph(*state, &routes[ROUTE_MATVEC], TAMIS_Q4_K, 1 << 18, 2);
 }
 #endif
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
+#if TAMIS_CUDA
+        RECORDED_TEST(a_fresh_context_captures_its_first_product),
+        RECORDED_TEST(small_graphs_replay_on_their_own_stream),
+        RECORDED_TEST(every_route_can_be_captured),
+#endif
         cmocka_unit_test(bad_shapes_and_types_are_refused),
         cmocka_unit_test(bad_addresses_are_refused),
         cmocka_unit_test(null_arguments_are_refused),
         cmocka_unit_test(older_structs_get_defaults),
         cmocka_unit_test(newer_structs_work_until_a_new_field_is_set),
         cmocka_unit_test(the_workspace_is_exactly_what_the_query_says),
-#if TAMIS_CUDA
-        cmocka_unit_test(small_graphs_replay_on_their_own_stream),
-#endif
+        RECORDED_TEST(any_workspace_limit_works),
+        cmocka_unit_test(the_device_info_says_whether_cublas_is_used),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);
 }

@@ -7,7 +7,16 @@
 #include <string.h>
 #include <unistd.h>
 
+enum { MAX_PRINTED_FAILURES = 24 };
+
 static const char *chosen_backend = "";
+static tamis_context *without_blas;
+
+static struct {
+    bool on;
+    int failures;
+    const char *call;
+} recording;
 
 static bool chosen(const char *backend) {
     return strcmp(chosen_backend, backend) == 0;
@@ -62,14 +71,58 @@ tamis_context *cpu_context(void) {
     return context;
 }
 
+tamis_context *context_without_blas(void) {
+    if (!without_blas) {
+        without_blas = backend_context(0, 0);
+        without_blas->blas.state = BLAS_ABSENT;
+    }
+    return without_blas;
+}
+
 int open_backend(void **state) {
     *state = backend_context(0, 0);
     return 0;
 }
 
 int close_backend(void **state) {
+    tamis_context_destroy(without_blas);
+    without_blas = NULL;
     tamis_context_destroy(*state);
     return 0;
+}
+
+int begin_recording(void **state) {
+    (void)state;
+    recording.on = true;
+    recording.failures = 0;
+    recording.call = NULL;
+    return 0;
+}
+
+int end_recording(void **state) {
+    (void)state;
+    recording.on = false;
+    if (recording.call)
+        print_error("in %s\n", recording.call);
+    if (recording.failures)
+        print_error("%d calls were wrong\n", recording.failures);
+    return recording.failures ? -1 : 0;
+}
+
+void record_failure(const char *format, ...) {
+    char text[512];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (!recording.on)
+        fail_msg("%s", text);
+    if (recording.failures++ < MAX_PRINTED_FAILURES)
+        print_error("%s\n", text);
+}
+
+void note_call(const char *text) {
+    recording.call = text;
 }
 
 void assert_contains(const char *text, const char *part) {

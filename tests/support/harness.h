@@ -31,6 +31,22 @@ tamis_context *backend_context(int threads, uint64_t memory_limit);
 // A context on the CPU with the best instruction set; the caller destroys it.
 tamis_context *cpu_context(void);
 
+// One on the chosen back end that never opens cuBLAS. It lives until close_backend.
+tamis_context *context_without_blas(void);
+
+// A case that goes on after record_failure and fails at its end, so that one run shows what the wrong calls
+// have in common.
+#define RECORDED_TEST(test) cmocka_unit_test_setup_teardown(test, begin_recording, end_recording)
+
+int begin_recording(void **state);
+int end_recording(void **state);
+
+// In any other case it fails at once.
+__attribute__((format(printf, 1, 2))) void record_failure(const char *format, ...);
+
+// Names the call that is under way, or none, for a recorded case to print if it is cut short.
+void note_call(const char *text);
+
 // Fails with the context's message.
 #define assert_ok(context, call)                                                                             \
     do {                                                                                                     \

@@ -20,11 +20,28 @@ void *device_copy_of(tamis_context *context, const void *host, size_t bytes) {
     return device;
 }
 
+uint8_t *device_repeated(tamis_context *context, const void *pattern, int64_t pattern_bytes, int64_t bytes) {
+    void *memory = NULL;
+    assert_ok(context, tamis_allocate(context, (size_t)bytes, &memory));
+    uint8_t *data = memory;
+    assert_ok(context, tamis_copy(context, data, pattern, (size_t)smaller(pattern_bytes, bytes)));
+    for (int64_t filled = pattern_bytes; filled < bytes; filled *= 2)
+        assert_ok(context, tamis_copy(context, data + filled, data, (size_t)smaller(filled, bytes - filled)));
+    return data;
+}
+
 void *device_filled(tamis_context *context, size_t bytes, int byte) {
-    void *host = memset(zeroed(bytes, 1), byte, bytes);
-    void *device = device_copy_of(context, host, bytes);
+    uint8_t pattern[1 << 16];
+    return device_repeated(context, memset(pattern, byte, sizeof pattern), sizeof pattern, (int64_t)bytes);
+}
+
+void assert_device_poison(tamis_context *context, const void *device, size_t bytes) {
+    uint8_t *host = zeroed(bytes, 1);
+    assert_ok(context, tamis_copy(context, host, device, bytes));
+    for (size_t at = 0; at < bytes; at++)
+        if (host[at] != POISON)
+            fail_msg("byte %zu of %zu that should be untouched was written", at, bytes);
     free(host);
-    return device;
 }
 
 // As tamis/array.h states it.

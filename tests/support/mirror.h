@@ -43,3 +43,8 @@ void *zeroed(size_t count, size_t element_bytes);
 // Device memory of exactly that size, which the caller frees with tamis_free.
 void *device_copy_of(tamis_context *context, const void *host, size_t bytes);
 void *device_filled(tamis_context *context, size_t bytes, int byte);
+
+// Device memory that repeats the pattern, which the caller frees with tamis_free.
+uint8_t *device_repeated(tamis_context *context, const void *pattern, int64_t pattern_bytes, int64_t bytes);
+
+void assert_device_poison(tamis_context *context, const void *device, size_t bytes);

@@ -131,10 +131,24 @@ static const struct format *format_of(tamis_type type) {
     return &formats[type];
 }
 
-float decode_weight(tamis_type type, const void *row, int64_t column) {
+static const uint8_t *block_at(tamis_type type, const void *row, int64_t column, int *i) {
     const struct format *format = format_of(type);
-    return block_weight(type, (const uint8_t *)row + (column >> format->log_weights) * format->bytes,
-                        (int)(column & ((1 << format->log_weights) - 1)));
+    *i = (int)(column & ((1 << format->log_weights) - 1));
+    return (const uint8_t *)row + (column >> format->log_weights) * format->bytes;
+}
+
+float decode_weight(tamis_type type, const void *row, int64_t column) {
+    int i;
+    const uint8_t *block = block_at(type, row, column, &i);
+    return block_weight(type, block, i);
+}
+
+float decode_offset(tamis_type type, const void *row, int64_t column) {
+    int i;
+    const uint8_t *block = block_at(type, row, column, &i);
+    if (type == TAMIS_Q4_K || type == TAMIS_Q5_K)
+        return k_weight(block, i, 0);
+    return format_of(type)->offset_ratio ? half_at(block + 2) : 0;
 }
 
 static void random_block(const struct format *format, uint8_t *block, uint64_t *state) {
@@ -158,6 +172,31 @@ void random_weights(tamis_type type, void *row, int64_t columns, uint64_t *state
         } else {
             random_block(format, block, state);
         }
+    }
+}
+
+// Keeps so many of its leading significant bits.
+static void shorten_half(uint8_t *bytes, int kept) {
+    const int bits = bytes[0] | bytes[1] << 8;
+    int leading = 10;
+    while (leading > 0 && (bits & ~HALF_SIGN) >> leading == 0)
+        leading--;
+    const int dropped = leading < kept ? 0 : leading + 1 - kept;
+    put_half(bytes, bits >> dropped << dropped);
+}
+
+// f16 has 11 significant bits. Plain integers take up to 7, and a K format's take all with their slice's
+// scale.
+void shorten_scales(tamis_type type, void *row, int64_t columns) {
+    const struct format *format = format_of(type);
+    const int kept = format->log_weights == 8 ? 1 : 4;
+    for (int64_t index = 0; format->log_weights && index < columns >> format->log_weights; index++) {
+        uint8_t *block = (uint8_t *)row + index * format->bytes;
+        shorten_half(block + format->scale_at, kept);
+        if (format->offset_ratio)
+            shorten_half(block + format->scale_at + 2, kept);
+        for (int slice = 0; type == TAMIS_Q6_K && slice < 16; slice++)
+            block[192 + slice] &= ~1;
     }
 }
 

@@ -15,8 +15,15 @@ uint16_t random_half(uint64_t *state, int exponent);
 
 float decode_weight(tamis_type type, const void *row, int64_t column);
 
+// What a block adds to the product of its scale and the integer; 0 in most formats.
+float decode_offset(tamis_type type, const void *row, int64_t column);
+
 // Every pattern of integers and slice scales can occur. The weights are about 0.05 in size, around zero.
 void random_weights(tamis_type type, void *row, int64_t columns, uint64_t *state);
+
+// Clears low bits of random weights' scales, until f16 holds every scale, offset and weight of a block
+// format.
+void shorten_scales(tamis_type type, void *row, int64_t columns);
 
 // Every weight is exactly 1.
 void unit_weights(tamis_type type, void *row, int64_t columns);

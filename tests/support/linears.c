@@ -1,0 +1,223 @@
+#include "support/linears.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cuda/device.h"
+#include "ops/matmul/linear_cpu.h"
+#include "ops/matmul/linear_gpu.h"
+
+// Large enough beside the mean square that leaving it out would show.
+static const float epsilon = 0.01F;
+
+// Of a value: what the norm's factor, the gate's exponential and the last additions may add.
+static const double finishing_error = 1e-5;
+
+static struct mirror random_floats(tamis_context *context, int64_t rows, int64_t columns, enum layout layout,
+                                   uint64_t seed) {
+    const struct mirror floats = mirror_create(context, TAMIS_F32, rows, columns, layout);
+    fill_input(&floats, DATA_NORMAL, &seed);
+    return floats;
+}
+
+static enum data_kind kind_of(const struct linear_case *test) {
+    return test->tokens > 1 ? DATA_EXACT : DATA_ON_GRID;
+}
+
+// Chooses an input that the norm takes to the values times a power of two, which rounding leaves alone. Its
+// mean square is within a factor of 4 of epsilon.
+static void undo_norm(const struct linear_fixture *fixture, int64_t token) {
+    const float *norm = mirror_row(&fixture->norm, 0);
+    float *input = mirror_row(&fixture->input, token), *values = mirror_row(&fixture->values, token);
+    const int64_t columns = fixture->step.columns;
+    double mean_square = 0;
+    for (int64_t i = 0; i < columns; i++)
+        mean_square += pow((double)values[i] / norm[i], 2) / (double)columns;
+    const double power = exp2(floor(log2(0.8 / mean_square) / 2));
+    const double rms = sqrt(epsilon / (1 - power * power * mean_square));
+    for (int64_t i = 0; i < columns; i++) {
+        values[i] *= (float)power;
+        input[i] = (float)(rms * values[i] / norm[i]);
+    }
+}
+
+static void create_input(tamis_context *context, const struct linear_case *test, enum layout layout,
+                         struct linear_fixture *fixture) {
+    fixture->input = mirror_create(context, TAMIS_F32, test->tokens, test->columns, layout);
+    fixture->values = mirror_create(context, TAMIS_F32, test->tokens, test->columns, layout);
+    fill_input(&fixture->input, kind_of(test), &(uint64_t){1});
+    fill_input(&fixture->values, kind_of(test), &(uint64_t){1});
+    fixture->step.input = fixture->input.array.data;
+    fixture->step.input_stride = fixture->input.array.row_stride / (int64_t)sizeof(float);
+
+    fixture->norm = random_floats(context, 1, test->columns, LAYOUT_EXACT, 2);
+    if (!(test->features & NORM))
+        return;
+    float *norm = mirror_row(&fixture->norm, 0);
+    for (int64_t i = 0; i < test->columns; i++)
+        norm[i] += copysignf(0.5F, norm[i]);
+    for (int64_t token = 0; token < test->tokens; token++)
+        undo_norm(fixture, token);
+    mirror_upload(&fixture->norm);
+    mirror_upload(&fixture->input);
+    fixture->step.norm = fixture->norm.array.data;
+    fixture->step.norm_epsilon = epsilon;
+}
+
+struct linear_fixture linear_fixture_create(tamis_context *context, const struct linear_case *test) {
+    const enum layout layout = test->features & PADDED ? LAYOUT_PADDED : LAYOUT_EXACT;
+    struct linear_fixture fixture = {
+        .step = {.finish = test->finish, .columns = test->columns, .tokens = test->tokens}};
+    create_input(context, test, layout, &fixture);
+    uint64_t seed = 3;
+    int64_t outputs = 0;
+    for (int i = 0; i < LINEAR_MAX_MATRICES && test->matrices[i].rows; i++) {
+        const int64_t rows = test->matrices[i].rows;
+        fixture.weights[i] = mirror_create(context, test->matrices[i].type, rows, test->columns, layout);
+        fill_weights(&fixture.weights[i], kind_of(test), &seed);
+        fixture.biases[i] = random_floats(context, 1, rows, layout, seed);
+        fixture.step.matrices[fixture.step.matrix_count++] =
+            (struct matrix){.data = fixture.weights[i].array.data,
+                            .rows = rows,
+                            .row_stride = fixture.weights[i].array.row_stride,
+                            .bias = test->features & BIAS ? fixture.biases[i].array.data : NULL,
+                            .type = test->matrices[i].type};
+        outputs = test->finish == LINEAR_GATE ? rows : outputs + rows;
+    }
+    fixture.residual = random_floats(context, test->tokens, outputs, layout, 4);
+    fixture.output = mirror_create(context, TAMIS_F32, test->tokens, outputs, layout);
+    fixture.step.output = fixture.output.array.data;
+    fixture.step.output_stride = fixture.output.array.row_stride / (int64_t)sizeof(float);
+    return fixture;
+}
+
+void linear_fixture_destroy(struct linear_fixture *fixture) {
+    for (int i = 0; i < fixture->step.matrix_count; i++) {
+        mirror_destroy(&fixture->weights[i]);
+        mirror_destroy(&fixture->biases[i]);
+    }
+    mirror_destroy(&fixture->input);
+    mirror_destroy(&fixture->norm);
+    mirror_destroy(&fixture->output);
+    mirror_destroy(&fixture->values);
+    mirror_destroy(&fixture->residual);
+}
+
+// Valid until the next call.
+static const char *describe(const struct route *route, const struct linear *step) {
+    static char text[300];
+    int length =
+        snprintf(text, sizeof text, "%s (limit %zu): %" PRId64 " tokens of %" PRId64 ", finish %d%s%s",
+                 route->name, route->scratch_limit, step->tokens, step->columns, step->finish,
+                 step->norm ? ", norm" : "", step->matrices[0].bias ? ", bias" : "");
+    for (int i = 0; i < step->matrix_count; i++)
+        length += snprintf(text + length, sizeof text - (size_t)length, ", %" PRId64 " of %s",
+                           step->matrices[i].rows, tamis_type_name(step->matrices[i].type));
+    return text;
+}
+
+static void run_on_gpu(tamis_context *context, const struct route *route, const struct linear *step,
+                       size_t guard) {
+    const size_t limit = route->scratch_limit ? route->scratch_limit : SIZE_MAX;
+    tamis_context *entered = route_enter(context, route);
+    tamis_status status = linear_gpu_prepare(entered, step);
+    const size_t bytes = linear_gpu_scratch_bytes(entered, step, limit);
+    uint8_t *scratch = device_filled(context, bytes + guard, POISON);
+    if (status == TAMIS_OK)
+        status = linear_gpu(entered, NULL, step, step, (struct linear_scratch){scratch, bytes});
+    route_leave(entered);
+    assert_ok(entered, status);
+    assert_true(bytes <= limit);
+    assert_device_poison(context, scratch + bytes, guard);
+    tamis_free(context, scratch);
+}
+
+void linear_fixture_run(const struct route *route, const struct linear_fixture *fixture) {
+    const struct mirror *output = &fixture->output;
+    tamis_context *context = output->context;
+    if (fixture->step.finish == LINEAR_ADD)
+        assert_ok(context, tamis_copy(context, output->device, fixture->residual.device, output->bytes));
+    else
+        mirror_poison(output);
+    note_call(describe(route, &fixture->step));
+    if (ON_GPU(context)) {
+        run_on_gpu(context, route, &fixture->step, output->before);
+    } else {
+        void *scratch = device_filled(context, linear_cpu_scratch_bytes(&fixture->step), POISON);
+        linear_cpu(&context->cpu, &fixture->step, scratch);
+        tamis_free(context, scratch);
+    }
+    mirror_download(output);
+    note_call(NULL);
+}
+
+static struct expected plus(struct expected sum, double term) {
+    return (struct expected){sum.value + term,
+                             sum.tolerance + finishing_error * (fabs(sum.value) + fabs(term))};
+}
+
+static struct expected biased_product(const struct linear_fixture *fixture, struct expected *const *products,
+                                      int matrix, int64_t token, int64_t row) {
+    const float *bias = mirror_row(&fixture->biases[matrix], 0);
+    return plus(products[matrix][token * DISTINCT_ROWS + row % DISTINCT_ROWS],
+                fixture->step.matrices[matrix].bias ? bias[row] : 0);
+}
+
+static struct expected expected_output(const struct linear_fixture *fixture, struct expected *const *products,
+                                       int64_t token, int64_t index) {
+    int matrix = 0;
+    int64_t row = index;
+    while (matrix + 1 < LINEAR_MAX_MATRICES && row >= fixture->step.matrices[matrix].rows)
+        row -= fixture->step.matrices[matrix++].rows;
+    const struct expected first = biased_product(fixture, products, matrix, token, row);
+    if (fixture->step.finish == LINEAR_STORE)
+        return first;
+    if (fixture->step.finish == LINEAR_ADD)
+        return plus(first, ((const float *)mirror_row(&fixture->residual, token))[index]);
+    const struct expected second = biased_product(fixture, products, 1, token, row);
+    const double silu = first.value / (1 + exp(-first.value)), steepest_slope = 1.1;
+    return (struct expected){silu * second.value,
+                             steepest_slope * first.tolerance * (fabs(second.value) + second.tolerance) +
+                                 fabs(silu) * second.tolerance};
+}
+
+static void check_route(const struct route *route, const struct linear_fixture *fixture,
+                        struct expected *const *products) {
+    linear_fixture_run(route, fixture);
+    for (int64_t token = 0; token < fixture->step.tokens; token++) {
+        const float *output = mirror_row(&fixture->output, token);
+        for (int64_t index = 0; index < fixture->output.array.columns; index++) {
+            const struct expected expected = expected_output(fixture, products, token, index);
+            if (!is_within(output[index], expected)) {
+                record_failure("%s: token %" PRId64 ", output %" PRId64 " is %.9g, not %.9g within %.3g",
+                               describe(route, &fixture->step), token, index, output[index], expected.value,
+                               expected.tolerance);
+                return;
+            }
+        }
+    }
+}
+
+void check_linear_limits(tamis_context *context, unsigned set, const size_t *limits,
+                         const struct linear_case *test) {
+    struct linear_fixture fixture = linear_fixture_create(context, test);
+    struct expected *products[LINEAR_MAX_MATRICES] = {0};
+    for (int i = 0; i < fixture.step.matrix_count; i++)
+        products[i] =
+            reference_products(&fixture.weights[i], &fixture.values,
+                               allowed_rounding(&fixture.weights[i], &fixture.values, kind_of(test)));
+    FOR_EACH_ROUTE(route, context, set) {
+        check_route(route, &fixture, products);
+    }
+    for (; context_on_gpu(context) && *limits; limits++)
+        check_route(&(struct route){.name = "planned", .scratch_limit = *limits}, &fixture, products);
+    for (int i = 0; i < LINEAR_MAX_MATRICES; i++)
+        free(products[i]);
+    linear_fixture_destroy(&fixture);
+}
+
+void check_linear(tamis_context *context, unsigned set, const struct linear_case *test) {
+    check_linear_limits(context, set, (size_t[]){0}, test);
+}
