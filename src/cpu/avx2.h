@@ -1,11 +1,12 @@
-// Loads and reductions for files named *_avx2.c, which alone are compiled for AVX2, FMA and F16C.
+// Building blocks for files named *_avx2.c, which alone are compiled for AVX2, FMA and F16C.
 #pragma once
 
 #include <immintrin.h>
+#include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/portable.h"
+#include "base/sizes.h"
 
 enum { FLOAT_LANES = 8, CACHE_LINE_BYTES = 64 };
 
@@ -15,6 +16,9 @@ enum { FLOAT_LANES = 8, CACHE_LINE_BYTES = 64 };
 #undef UNROLL
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
+
+// Stops the compiler from loading a vector again for each use, or from reordering a long sum and spilling it.
+#define KEEP_IN_REGISTER(vector) __asm__("" : "+x"(vector))
 
 PORTABLE __m128i load_128(const void *source) {
     return _mm_loadu_si128((const __m128i_u *)source);
@@ -92,6 +96,43 @@ PORTABLE __m256i sum_halves_16(const __m256i parts[4], __m256i factors, bool fou
     if (four_fit)
         return _mm256_madd_epi16(_mm256_add_epi16(even, odd), factors);
     return _mm256_add_epi32(_mm256_madd_epi16(even, factors), _mm256_madd_epi16(odd, factors));
+}
+
+// Lane j of square[i] becomes lane i of square[j].
+PORTABLE void transpose(__m256 square[FLOAT_LANES]) {
+    __m256 pairs[FLOAT_LANES], fours[FLOAT_LANES];
+    UNROLL
+    for (int i = 0; i < FLOAT_LANES; i += 2) {
+        pairs[i] = _mm256_unpacklo_ps(square[i], square[i + 1]);
+        pairs[i + 1] = _mm256_unpackhi_ps(square[i], square[i + 1]);
+    }
+    UNROLL
+    for (int i = 0; i < FLOAT_LANES; i += 2) {
+        const int first = i / 4 * 4 + i / 2 % 2;
+        fours[i] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], 0x44);
+        fours[i + 1] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], 0xee);
+    }
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        square[i] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x20);
+        square[i + 4] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x31);
+    }
+}
+
+// exp(x) for x <= 0, as 2^n * exp(rest) with |rest| <= ln(2) / 2, where seven Taylor terms are good to 2e-7.
+PORTABLE __m256 exponential(__m256 x) {
+    static const float terms[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 1.0F / 2, 1, 1};
+    // Below exp(-64), which is nothing beside 1, it gives 0. That keeps products clear of slow subnormals.
+    const __m256 lowest = _mm256_set1_ps(-64), negligible = _mm256_cmp_ps(x, lowest, _CMP_LT_OQ);
+    x = _mm256_max_ps(lowest, x); // in this order a NaN stays
+    const __m256i n = _mm256_cvtps_epi32(_mm256_mul_ps(x, _mm256_set1_ps((float)M_LOG2E)));
+    const __m256 rest = _mm256_fnmadd_ps(_mm256_cvtepi32_ps(n), _mm256_set1_ps((float)M_LN2), x);
+    __m256 series = _mm256_set1_ps(terms[0]);
+    UNROLL
+    for (size_t i = 1; i < COUNT_OF(terms); i++)
+        series = _mm256_fmadd_ps(series, rest, _mm256_set1_ps(terms[i]));
+    const __m256i power = _mm256_slli_epi32(_mm256_add_epi32(n, _mm256_set1_epi32(127)), 23);
+    return _mm256_andnot_ps(negligible, _mm256_mul_ps(series, _mm256_castsi256_ps(power)));
 }
 
 // Bytes. On Zen 2 this reads Q8_0 about a fifth faster than the hardware's own prefetching does.

@@ -1,42 +1,19 @@
-// The caller's thread appends the key and value. Then each head, on one thread, walks the cache in tiles
-// with an online softmax: a running maximum, and sums that are rescaled when it grows.
+// First every token's key and value join the cache, and its queries, rotated and scaled, wait in the output.
+// Then each query, or each block of them, walks the cache on one thread, in tiles with an online softmax: a
+// running maximum, and sums that are rescaled when it grows.
 #include "ops/attention/attention_cpu.h"
 
 #include <math.h>
 #include <string.h>
 
 #include "cpu/host.h"
-#include "ops/attention/tile_cpu.h"
+#include "ops/attention/block_cpu.h"
 
-// Heads times positions times head size; less is done before another thread wakes.
-enum { MIN_PARALLEL_WORK = 1 << 14 };
-
-static void score(const float *query, const f16_element *keys, int64_t count, int64_t size, float *scores) {
-    for (int64_t position = 0; position < count; position++) {
-        float sum = 0;
-        for (int64_t i = 0; i < size; i++)
-            sum += query[i] * f16_to_float(keys[position * size + i]);
-        scores[position] = sum;
-    }
-}
-
-static float exponentiate(float *scores, int64_t count, float maximum) {
-    float total = 0;
-    for (int64_t position = 0; position < count; position++) {
-        scores[position] = expf(scores[position] - maximum);
-        total += scores[position];
-    }
-    return total;
-}
-
-static void accumulate(const float *weights, const f16_element *values, int64_t count, int64_t size,
-                       float *sums) {
-    for (int64_t position = 0; position < count; position++)
-        for (int64_t i = 0; i < size; i++)
-            sums[i] += weights[position] * f16_to_float(values[position * size + i]);
-}
-
-static const struct tile_kernels tile_kernels_portable = {score, exponentiate, accumulate};
+enum {
+    MIN_PARALLEL_WORK =
+        1 << 14,            // queries times positions times head size; less is done before a thread wakes
+    MIN_BLOCK_QUERIES = 16, // of a key head; with fewer, too many of a block's lanes would idle
+};
 
 struct rotation {
     float cosines[ATTENTION_MAX_HEAD_SIZE / 2];
@@ -44,10 +21,10 @@ struct rotation {
     int64_t pairs;
 };
 
-static void find_rotation(const struct attention *step, struct rotation *rotation) {
+static void find_rotation(const struct attention *step, int64_t position, struct rotation *rotation) {
     rotation->pairs = step->rotary_size / 2;
     for (int64_t pair = 0; pair < rotation->pairs; pair++) {
-        const double turns = *step->position * step->turns[pair];
+        const double turns = (double)position * step->turns[pair];
         const double angle = 2 * M_PI * (turns - floor(turns));
         rotation->cosines[pair] = (float)cos(angle);
         rotation->sines[pair] = (float)sin(angle);
@@ -62,25 +39,41 @@ static void rotate(const struct rotation *rotation, float *head) {
     }
 }
 
-// Copies one of the heads in qkv, padded with zeros.
-static void read_head(const struct attention *step, int64_t index, float head[ATTENTION_MAX_HEAD_SIZE]) {
-    memset(head, 0, ATTENTION_MAX_HEAD_SIZE * sizeof *head);
-    memcpy(head, step->qkv + index * step->head_size, (size_t)step->head_size * sizeof *head);
+// Pads it with zeros to its cached size.
+static void copy_head(const struct attention *step, const float *source,
+                      float head[ATTENTION_MAX_HEAD_SIZE]) {
+    memcpy(head, source, (size_t)step->head_size * sizeof *head);
+    for (int i = step->head_size; i < attention_cached_size(step->head_size); i++)
+        head[i] = 0;
 }
 
-static int64_t cache_offset(const struct attention *step, int64_t kv_head, int64_t position) {
-    return (kv_head * step->capacity + position) * attention_cached_size(step->head_size);
-}
-
-static void append(const struct attention *step, const struct rotation *rotation, int64_t kv_head) {
+static void append(const struct attention *step, const struct rotation *rotation, const float *keys,
+                   int64_t kv_head, int64_t position) {
     float key[ATTENTION_MAX_HEAD_SIZE], value[ATTENTION_MAX_HEAD_SIZE];
-    read_head(step, step->heads + kv_head, key);
-    read_head(step, step->heads + step->kv_heads + kv_head, value);
+    copy_head(step, keys + kv_head * step->head_size, key);
+    copy_head(step, keys + (step->kv_heads + kv_head) * step->head_size, value);
     rotate(rotation, key);
-    const int64_t offset = cache_offset(step, kv_head, *step->position);
+    const int64_t offset = cache_offset(step, kv_head, position);
     for (int i = 0; i < attention_cached_size(step->head_size); i++) {
         step->keys[offset + i] = f16_from_float(key[i]);
         step->values[offset + i] = f16_from_float(value[i]);
+    }
+}
+
+static void prepare_token(const struct attention *step, int64_t token) {
+    const int64_t position = token_position(step, token), size = step->head_size;
+    const float *queries = step->qkv + token * (step->heads + 2 * step->kv_heads) * size;
+    struct rotation rotation;
+    find_rotation(step, position, &rotation);
+    for (int kv_head = 0; kv_head < step->kv_heads; kv_head++)
+        append(step, &rotation, queries + step->heads * size, kv_head, position);
+    const float scale = 1 / sqrtf((float)size);
+    for (int head = 0; head < step->heads; head++) {
+        float *query =
+            memcpy(head_output(step, token, head), queries + head * size, (size_t)size * sizeof *query);
+        rotate(&rotation, query);
+        for (int64_t i = 0; i < size; i++)
+            query[i] *= scale;
     }
 }
 
@@ -91,15 +84,11 @@ static float largest_score(const float *scores, int64_t count, float maximum) {
     return maximum;
 }
 
-static void attend(const struct tile_kernels *kernels, const struct attention *step,
-                   const struct rotation *rotation, int64_t head) {
-    const int64_t size = attention_cached_size(step->head_size), positions = (int64_t)*step->position + 1;
-    float query[ATTENTION_MAX_HEAD_SIZE];
-    read_head(step, head, query);
-    rotate(rotation, query);
-    const float scale = 1 / sqrtf((float)step->head_size);
-    for (int64_t i = 0; i < size; i++)
-        query[i] *= scale;
+static void attend(const struct tile_kernels *kernels, const struct attention *step, int64_t token,
+                   int64_t head) {
+    const int64_t size = attention_cached_size(step->head_size), positions = token_position(step, token) + 1;
+    float query[ATTENTION_MAX_HEAD_SIZE], *output = head_output(step, token, head);
+    copy_head(step, output, query);
 
     float sums[ATTENTION_MAX_HEAD_SIZE] = {0}, scores[TILE_POSITIONS], maximum = -INFINITY, total = 0;
     for (int64_t first = 0; first < positions; first += TILE_POSITIONS) {
@@ -115,29 +104,40 @@ static void attend(const struct tile_kernels *kernels, const struct attention *s
         kernels->accumulate(scores, step->values + offset, count, size, sums);
     }
     for (int i = 0; i < step->head_size; i++)
-        step->output[head * step->head_size + i] = sums[i] / total;
+        output[i] = sums[i] / total;
 }
 
-static void attend_token(const struct cpu_settings *cpu, const struct attention *step) {
-    const struct tile_kernels *kernels = USES_AVX2(cpu) ? &tile_kernels_avx2 : &tile_kernels_portable;
-    struct rotation rotation;
-    find_rotation(step, &rotation);
-    for (int kv_head = 0; kv_head < step->kv_heads; kv_head++)
-        append(step, &rotation, kv_head);
-    const double work = (double)step->heads * step->head_size * (*step->position + 1.0);
-    // A static schedule leaves heads that share keys and values to one core, whose cache then holds them.
-#pragma omp parallel for schedule(static) num_threads(cpu->threads) if (work >= MIN_PARALLEL_WORK)
+static void attend_by_query(const struct tile_kernels *kernels, const struct attention *step, int threads) {
+    for (int token = 0; token < step->tokens; token++)
+        prepare_token(step, token);
+        // A static schedule leaves heads that share keys and values to one core, whose cache then holds them.
+#pragma omp parallel for schedule(static) num_threads(threads)
     for (int head = 0; head < step->heads; head++)
-        attend(kernels, step, &rotation, head);
+        for (int token = 0; token < step->tokens; token++)
+            attend(kernels, step, token, head);
+}
+
+static void attend_by_block(const struct tile_kernels *kernels, const struct attention *step, int64_t blocks,
+                            int threads) {
+#pragma omp parallel num_threads(threads)
+    {
+#pragma omp for
+        for (int token = 0; token < step->tokens; token++)
+            prepare_token(step, token);
+            // Later blocks see more positions. They go first, so that threads finish together.
+#pragma omp for schedule(dynamic) nowait
+        for (int64_t i = 0; i < step->kv_heads * blocks; i++)
+            attend_block(kernels, step, i / blocks, (blocks - 1 - i % blocks) * BLOCK_QUERIES);
+    }
 }
 
 void attention_cpu(const struct cpu_settings *cpu, const struct attention *step) {
-    for (int64_t token = 0; token < step->tokens; token++) {
-        const int32_t position = (int32_t)(*step->position - (step->tokens - 1 - token));
-        struct attention one = *step;
-        one.qkv += token * (step->heads + 2 * step->kv_heads) * step->head_size;
-        one.output += token * step->heads * step->head_size;
-        one.position = &position;
-        attend_token(cpu, &one);
-    }
+    const struct tile_kernels *kernels = USES_AVX2(cpu) ? &tile_kernels_avx2 : &tile_kernels_portable;
+    const double work = (double)step->tokens * step->heads * step->head_size * (*step->position + 1.0);
+    const int threads = work >= MIN_PARALLEL_WORK ? cpu->threads : 1;
+    const int64_t queries = (int64_t)step->tokens * (step->heads / step->kv_heads);
+    if (step->tokens == 1 || queries < MIN_BLOCK_QUERIES)
+        attend_by_query(kernels, step, threads);
+    else
+        attend_by_block(kernels, step, divide_up(queries, BLOCK_QUERIES), threads);
 }

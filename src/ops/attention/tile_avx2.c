@@ -25,21 +25,6 @@ static void score(const float *query, const f16_element *keys, int64_t count, in
     }
 }
 
-// exp(x) for x <= 0, as 2^n * exp(rest) with |rest| <= ln(2) / 2, where seven Taylor terms are good to 2e-7.
-PORTABLE __m256 exponential(__m256 x) {
-    static const float terms[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 1.0F / 2, 1, 1};
-    // exp(-64) is nothing beside the largest weight, 1, and keeps products clear of slow subnormals.
-    x = _mm256_max_ps(_mm256_set1_ps(-64), x); // in this order a NaN stays
-    const __m256i n = _mm256_cvtps_epi32(_mm256_mul_ps(x, _mm256_set1_ps((float)M_LOG2E)));
-    const __m256 rest = _mm256_fnmadd_ps(_mm256_cvtepi32_ps(n), _mm256_set1_ps((float)M_LN2), x);
-    __m256 series = _mm256_set1_ps(terms[0]);
-    UNROLL
-    for (size_t i = 1; i < COUNT_OF(terms); i++)
-        series = _mm256_fmadd_ps(series, rest, _mm256_set1_ps(terms[i]));
-    const __m256i power = _mm256_slli_epi32(_mm256_add_epi32(n, _mm256_set1_epi32(127)), 23);
-    return _mm256_mul_ps(series, _mm256_castsi256_ps(power));
-}
-
 static float exponentiate(float *scores, int64_t count, float maximum) {
     for (int64_t at = count; at % FLOAT_LANES; at++)
         scores[at] = -INFINITY;
@@ -84,4 +69,31 @@ static void accumulate(const float *weights, const f16_element *values, int64_t 
         accumulate_strip(weights, values + at, count, size, sums + at, 1);
 }
 
-const struct tile_kernels tile_kernels_avx2 = {score, exponentiate, accumulate};
+static void widen(const f16_element *cached, int64_t elements, float *floats) {
+    for (int64_t at = 0; at < elements; at += FLOAT_LANES)
+        _mm256_storeu_ps(floats + at, f16_load(cached + at));
+}
+
+static void weigh(struct lanes *scores, int64_t count, struct lanes *maximums, struct lanes *totals,
+                  struct lanes *sums, int64_t size) {
+    for (int lane = 0; lane < OUTER_LANES; lane += FLOAT_LANES) {
+        const __m256 previous = f32_load(maximums->at + lane);
+        __m256 maximum = previous, total = _mm256_setzero_ps();
+        for (int64_t position = 0; position < count; position++)
+            maximum = _mm256_max_ps(f32_load(scores[position].at + lane), maximum);
+        for (int64_t position = 0; position < count; position++) {
+            const __m256 weights = exponential(_mm256_sub_ps(f32_load(scores[position].at + lane), maximum));
+            _mm256_storeu_ps(scores[position].at + lane, weights);
+            total = _mm256_add_ps(total, weights);
+        }
+        const __m256 shrink = exponential(_mm256_sub_ps(previous, maximum));
+        _mm256_storeu_ps(maximums->at + lane, maximum);
+        _mm256_storeu_ps(totals->at + lane, _mm256_fmadd_ps(f32_load(totals->at + lane), shrink, total));
+        if (!_mm256_movemask_ps(_mm256_cmp_ps(previous, maximum, _CMP_NEQ_UQ)))
+            continue;
+        for (int64_t i = 0; i < size; i++)
+            _mm256_storeu_ps(sums[i].at + lane, _mm256_mul_ps(f32_load(sums[i].at + lane), shrink));
+    }
+}
+
+const struct tile_kernels tile_kernels_avx2 = {score, exponentiate, accumulate, widen, add_outer_avx2, weigh};

@@ -6,7 +6,10 @@
 #include "base/context.h"
 #include "ops/matmul/linear.h"
 
-// Depends only on the step's shapes and types.
+// From here on, unpacking the weights once is quicker than meeting them packed with each token.
+enum { MIN_PANEL_TOKENS = 12 };
+
+// Depends only on the step's shapes and types, and also suits the same step with fewer tokens.
 size_t linear_cpu_scratch_bytes(const struct linear *step);
 
 // The scratch is aligned to CARVE_ALIGNMENT and may hold anything.

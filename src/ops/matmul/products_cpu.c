@@ -48,7 +48,7 @@ PORTABLE float part_product(const struct unpacked *part, const struct rounded_gr
         int dot = 0, sum = 0;
         for (int column = start; column < start + slice_weights; column += PIECE_WEIGHTS) {
             const int piece = (at + column) / PIECE_WEIGHTS;
-            const int8_t *rounded = group->integers[piece % GROUP_RUNS][piece / GROUP_RUNS];
+            const int8_t *rounded = piece_of(group, piece);
 #pragma omp simd reduction(+ : dot)
             for (int i = 0; i < PIECE_WEIGHTS; i++)
                 dot += integers[column + i] * rounded[i];

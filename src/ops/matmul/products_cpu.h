@@ -18,6 +18,10 @@ struct rounded_group {
     float sums[GROUP_RUNS]; // a run's scale times the sum of its integers
 };
 
+PORTABLE const int8_t *piece_of(const struct rounded_group *group, unsigned piece) {
+    return group->integers[piece % GROUP_RUNS][piece / GROUP_RUNS];
+}
+
 // Rounds GROUP_WEIGHTS activations. Every instruction set gives the same result for finite ones.
 typedef void round_function(const float *values, struct rounded_group *group);
 

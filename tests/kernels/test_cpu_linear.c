@@ -1,0 +1,134 @@
+// What is particular to the CPU's products of many tokens: the change of schedule, the edges of panels and
+// batches, and integer sums at their limits.
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ops/matmul/linear_cpu.h"
+#include "support/products.h"
+#include "support/weights.h"
+
+static const enum instruction_set instruction_sets[] = {INSTRUCTIONS_PORTABLE, INSTRUCTIONS_AVX2};
+
+static void check_product(const struct operands *operands) {
+    tamis_context *context = operands->output.context;
+    const enum instruction_set best = context->cpu.instructions;
+    struct expected *products = reference_products(&operands->weights, &operands->input, false);
+    for (size_t set = 0; set < COUNT_OF(instruction_sets) && instruction_sets[set] <= best; set++) {
+        context->cpu.instructions = instruction_sets[set];
+        multiply(operands);
+        for (int64_t token = 0; token < operands->output.array.rows; token++) {
+            const float *output = mirror_row(&operands->output, token);
+            for (int64_t row = 0; row < operands->output.array.columns; row++) {
+                const struct expected expected = products[token * DISTINCT_ROWS + row % DISTINCT_ROWS];
+                if (!is_within(output[row], expected))
+                    fail_msg("%s, instruction set %zu, token %" PRId64 " of %" PRId64 ", row %" PRId64
+                             ": %.9g, not %.9g",
+                             tamis_type_name(operands->weights.array.type), set, token,
+                             operands->output.array.rows, row, output[row], expected.value);
+            }
+        }
+    }
+    free(products);
+}
+
+static void around_the_threshold_and_a_batch(void **state) {
+    const int64_t tokens[] = {MIN_PANEL_TOKENS - 1, MIN_PANEL_TOKENS, MIN_PANEL_TOKENS + 1, 128, 129, 130};
+    FOR_EACH_TYPE(type) {
+        for (size_t i = 0; i < COUNT_OF(tokens); i++) {
+            const int64_t rows = 30 + (int64_t)i, columns = 256 + (2 * (int64_t)i + 1) * type->block_weights;
+            struct operands operands = operands_create(*state, type->type, rows, columns, tokens[i],
+                                                       i % 2 ? LAYOUT_EXACT : LAYOUT_PADDED);
+            fill_input(&operands.input, INPUT_ON_GRID, &(uint64_t){1});
+            check_product(&operands);
+            operands_destroy(&operands);
+        }
+    }
+}
+
+// A block of one repeated byte has the same integer throughout, or two in turn. These bytes give every
+// format's least and greatest, except that f16 scales must stay as they were, finite and not 0.
+static void repeat_in_integers(const struct type_info *type, uint8_t *block, uint8_t byte) {
+    const uint16_t not_a_number = 0xffff;
+    for (int at = 0; at < type->block_bytes; at += sizeof not_a_number) {
+        uint8_t before[sizeof not_a_number];
+        memcpy(before, block + at, sizeof before);
+        memcpy(block + at, &not_a_number, sizeof not_a_number);
+        if (isfinite(decode_weight(type->type, block, 0)))
+            memset(block + at, byte, sizeof before);
+        else
+            memcpy(block + at, before, sizeof before);
+    }
+}
+
+static void extreme_integers_are_summed_exactly(void **state) {
+    const uint8_t bytes[] = {0x00, 0xff, 0x7f, 0x80};
+    enum { COLUMNS = 256 };
+    FOR_EACH_TYPE(type) {
+        if (!type_is_quantized(type))
+            continue;
+        struct operands operands = operands_create(*state, type->type, COUNT_OF(bytes), COLUMNS,
+                                                   16 + MIN_PANEL_TOKENS, LAYOUT_EXACT);
+        for (size_t row = 0; row < COUNT_OF(bytes); row++)
+            for (int block = 0; block < COLUMNS / type->block_weights; block++)
+                repeat_in_integers(
+                    type, (uint8_t *)mirror_row(&operands.weights, (int64_t)row) + block * type->block_bytes,
+                    bytes[row]);
+        // Every pattern of signs over four columns, all rounding to 127.
+        for (int64_t token = 0; token < operands.input.array.rows; token++)
+            for (int column = 0; column < COLUMNS; column++)
+                ((float *)mirror_row(&operands.input, token))[column] = token >> column % 4 & 1 ? -127 : 127;
+        mirror_upload(&operands.weights);
+        mirror_upload(&operands.input);
+        check_product(&operands);
+        operands_destroy(&operands);
+    }
+}
+
+static void threads_do_not_change_the_bits(void **state) {
+    tamis_context *context = *state;
+    FOR_EACH_TYPE(type) {
+        struct operands one = operands_create(context, type->type, 200, 512, 17, LAYOUT_EXACT);
+        struct operands five = operands_create(context, type->type, 200, 512, 17, LAYOUT_EXACT);
+        context->cpu.threads = 1;
+        multiply(&one);
+        context->cpu.threads = 5;
+        multiply(&five);
+        assert_mirrors_equal(&one.output, &five.output);
+        operands_destroy(&one);
+        operands_destroy(&five);
+    }
+}
+
+static void scratch_suffices_for_fewer_tokens(void **state) {
+    (void)state;
+    const float norm = 1; // only its presence matters
+    FOR_EACH_TYPE(type) {
+        struct linear step = {.matrices = {{.rows = 1, .type = type->type}, {.rows = 1, .type = TAMIS_F16}},
+                              .columns = 4096,
+                              .norm = &norm};
+        for (step.matrix_count = 1; step.matrix_count <= 2; step.matrix_count++) {
+            size_t previous = 0;
+            for (step.tokens = 1; step.tokens <= 300; step.tokens++) {
+                assert_true(linear_cpu_scratch_bytes(&step) >= previous);
+                previous = linear_cpu_scratch_bytes(&step);
+            }
+        }
+    }
+}
+
+static int open_cpu(void **state) {
+    *state = cpu_context();
+    return 0;
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(around_the_threshold_and_a_batch),
+        cmocka_unit_test(extreme_integers_are_summed_exactly),
+        cmocka_unit_test(threads_do_not_change_the_bits),
+        cmocka_unit_test(scratch_suffices_for_fewer_tokens),
+    };
+    return cmocka_run_group_tests(tests, open_cpu, close_backend);
+}
