@@ -2,8 +2,12 @@
 // repeats nothing; once it runs out they go back to a random place, so a large file costs only copying.
 #include "model/synthetic.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/sizes.h"
 #include "io/gguf_writer.h"
@@ -12,6 +16,7 @@
 
 enum {
     MAX_POOL_BYTES = 1 << 24,
+    SHARE_BYTES = 1 << 18, // what a thread copies at a time
     CONTEXT_LENGTH = 32768,
     NAME_BYTES = 64,
     TOKEN_BYTES = 16,
@@ -115,7 +120,6 @@ struct job {
     struct error *error;
     const struct synthetic_request *request;
     const struct synthetic_plan *plan;
-    struct gguf_writer *writer;
     struct pool *pools; // room for one a tensor
     int pool_count;
     uint64_t random;
@@ -146,7 +150,23 @@ static struct pool *pool_for(struct job *job, const struct synthetic_tensor *ten
     return &job->pools[job->pool_count++];
 }
 
-static tamis_status write_tensor(struct job *job, const struct synthetic_tensor *tensor) {
+// Asking for the pages together only saves a fault for each, so a refusal does no harm.
+static void copy_to_fresh_pages(uint8_t *destination, const uint8_t *source, int64_t bytes) {
+#ifdef MADV_POPULATE_WRITE
+    const size_t into_page = (uintptr_t)destination % (size_t)sysconf(_SC_PAGESIZE);
+    (void)madvise(destination - into_page, (size_t)bytes + into_page, MADV_POPULATE_WRITE);
+#endif
+    memcpy(destination, source, (size_t)bytes);
+}
+
+static void copy_with_threads(uint8_t *destination, const uint8_t *source, int64_t bytes, int threads) {
+#pragma omp parallel for num_threads(threads) schedule(static) if (bytes > SHARE_BYTES)
+    for (int64_t at = 0; at < bytes; at += SHARE_BYTES)
+        copy_to_fresh_pages(destination + at, source + at, smaller(SHARE_BYTES, bytes - at));
+}
+
+static tamis_status write_tensor(struct job *job, const struct synthetic_tensor *tensor, uint8_t *data) {
+    const struct synthetic_request *request = job->request;
     struct pool *pool = pool_for(job, tensor);
     if (!pool)
         return FAIL_NO_MEMORY(job->error);
@@ -156,30 +176,55 @@ static tamis_status write_tensor(struct job *job, const struct synthetic_tensor 
         if (pool->taken == pool->bytes)
             pool->taken = (int64_t)(synthetic_random(&job->random) % restarts) * block_bytes;
         const int64_t piece = smaller(left, pool->bytes - pool->taken);
-        TRY(gguf_write_data(job->writer, pool->blocks + pool->taken, piece));
+        copy_with_threads(data, pool->blocks + pool->taken, piece, (int)larger(request->threads, 1));
+        data += piece;
         pool->taken += piece;
         left -= piece;
         job->bytes_done += piece;
-        const struct synthetic_request *request = job->request;
         if (request->progress && request->progress(request->progress_user, job->bytes_done, job->bytes_total))
             return FAIL(job->error, TAMIS_CANCELLED, "making the synthetic model was cancelled");
     }
     return TAMIS_OK;
 }
 
-static tamis_status write_tensors(struct job *job) {
+static int64_t padded_bytes(const struct synthetic_tensor *tensor) {
+    return round_up(synthetic_tensor_bytes(tensor), GGUF_DEFAULT_ALIGNMENT);
+}
+
+// The tensors' data ends the file.
+static tamis_status write_tensors(struct job *job, uint8_t *file_end) {
     const struct synthetic_plan *plan = job->plan;
     job->pools = calloc((size_t)plan->tensor_count, sizeof *job->pools);
     if (!job->pools)
         return FAIL_NO_MEMORY(job->error);
-    for (int i = 0; i < plan->tensor_count; i++)
+    uint8_t *data = file_end;
+    for (int i = 0; i < plan->tensor_count; i++) {
         job->bytes_total += synthetic_tensor_bytes(&plan->tensors[i]);
+        data -= padded_bytes(&plan->tensors[i]);
+    }
     tamis_status status = TAMIS_OK;
-    for (int i = 0; i < plan->tensor_count && status == TAMIS_OK; i++)
-        status = write_tensor(job, &plan->tensors[i]);
+    for (int i = 0; i < plan->tensor_count && status == TAMIS_OK; i++) {
+        status = write_tensor(job, &plan->tensors[i], data);
+        data += padded_bytes(&plan->tensors[i]);
+    }
     for (int i = 0; i < job->pool_count; i++)
         free(job->pools[i].blocks);
     free(job->pools);
+    return status;
+}
+
+// Most of the time goes to getting fresh pages. Threads can do that together through a mapping, whereas
+// writes to one file take turns.
+static tamis_status write_through_mapping(struct job *job, int descriptor, int64_t file_bytes) {
+    uint8_t *file = MAP_FAILED;
+    if (ftruncate(descriptor, file_bytes) == 0)
+        file = mmap(NULL, (size_t)file_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    if (file == MAP_FAILED)
+        return FAIL(job->error, errno == ENOMEM ? TAMIS_OUT_OF_MEMORY : TAMIS_IO_ERROR,
+                    "cannot make a file in memory: %s; check ulimit, or use a smaller shape",
+                    strerror(errno));
+    const tamis_status status = write_tensors(job, file + file_bytes);
+    (void)munmap(file, (size_t)file_bytes);
     return status;
 }
 
@@ -188,14 +233,13 @@ tamis_status synthetic_write(struct error *error, const struct synthetic_request
     TRY(synthetic_plan_make(error, request->name, request->layers, &plan));
     struct gguf_writer writer;
     gguf_writer_start(&writer, error, descriptor);
-    struct job job = {error, request, &plan, &writer, .random = request->seed};
+    struct job job = {error, request, &plan, .random = request->seed};
     tamis_status status = declare(error, &writer, &plan);
     if (status == TAMIS_OK)
-        status = write_tensors(&job);
+        status = gguf_write_data(&writer, "", 0); // just the header
     if (status == TAMIS_OK)
-        status = gguf_writer_finish(&writer);
-    else
-        gguf_writer_abandon(&writer);
+        status = write_through_mapping(&job, descriptor, gguf_writer_file_bytes(&writer));
+    gguf_writer_abandon(&writer);
     free(plan.tensors);
     return status;
 }

@@ -10,11 +10,12 @@ struct synthetic_request {
     const char *name; // SHAPE:MIX, in any letter case
     int layers;       // 0 for the shape's own number
     uint64_t seed;
+    int threads;                      // 0 for one
     tamis_progress_callback progress; // counts bytes of tensors; may be NULL
     void *progress_user;
 };
 
-// Writes the whole file to an empty, open descriptor.
+// Writes the whole file to an empty file in memory, open for reading and writing.
 tamis_status synthetic_write(struct error *error, const struct synthetic_request *request, int descriptor);
 
 // The size of the file that synthetic_write would make.
