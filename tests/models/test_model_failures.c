@@ -211,9 +211,11 @@ static void test_truncating_forgets_a_nan(void **state) {
 // Loads the model and makes a sequence, and leaves neither.
 static tamis_status try_to_open(tamis_context *context, const char *path) {
     tamis_model *model;
-    TRY(tamis_model_load(context, path, NULL, &model));
+    const tamis_sequence_options size = {sizeof size, .batch = 1};
+    TRY(tamis_model_load(context, path,
+                         &(tamis_model_options){sizeof(tamis_model_options), .sequence = &size}, &model));
     tamis_sequence *sequence;
-    const tamis_status status = tamis_sequence_create(context, model, NULL, &sequence);
+    const tamis_status status = tamis_sequence_create(context, model, &size, &sequence);
     assert_int_equal(sequence != NULL, status == TAMIS_OK);
     tamis_sequence_destroy(sequence);
     tamis_model_destroy(model);

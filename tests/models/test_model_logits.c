@@ -1,4 +1,5 @@
-// The runner's logits against a plain forward pass, and the GPU's against the CPU's.
+// The runner's logits, by token and in a batch, against a plain forward pass, and the GPU's against the
+// CPU's.
 #include <glob.h>
 #include <limits.h>
 #include <math.h>
@@ -7,19 +8,10 @@
 #include <unistd.h>
 
 #include "model/synthetic_plan.h"
+#include "models/support/agreement.h"
 #include "models/support/drafts.h"
 #include "models/support/reference.h"
 #include "models/support/runs.h"
-
-// The divergence sees only likely tokens, so the largest error of any logit is bounded too.
-struct bounds {
-    double divergence; // the mean over positions
-    double error;      // as a share of the logits' RMS
-};
-
-// About three times what the CPU gives. Float weights leave only the rounding of the cache to f16.
-static const struct bounds float_bounds = {3.5e-6, 0.013};
-static const struct bounds quantized_bounds = {5e-3, 0.35};
 
 static const char story[] =
     "Once upon a time, there was a little girl named Lily. She loved to play outside in the park with her "
@@ -27,44 +19,37 @@ static const char story[] =
     "mother said no, because the ball belonged to a boy who was crying by the pond. Lily gave it back to "
     "him.";
 
-static void assert_agree(const char *subject, const float *expected, const float *actual, int64_t positions,
-                         int64_t size, struct bounds bounds) {
-    double divergence = 0;
-    for (int64_t i = 0; i < positions; i++)
-        divergence += reference_divergence(expected + i * size, actual + i * size, size) / (double)positions;
-    double squares = 0;
-    double largest = 0;
-    for (int64_t i = 0; i < positions * size; i++) {
-        squares += (double)expected[i] * expected[i];
-        largest = fmax(largest, fabs((double)expected[i] - actual[i]));
-    }
-    const double error = largest / sqrt(squares / (double)(positions * size));
-    print_message("%-40s mean KL %.2e, largest error %.2e\n", subject, divergence, error);
-    if (!(divergence <= bounds.divergence && error <= bounds.error))
-        fail_msg("%s passes the bounds of %g and %g", subject, bounds.divergence, bounds.error);
-}
-
-// Both sides round, so the errors' variances add.
 static void assert_agrees_with_cpu(const char *subject, const char *path, const int32_t *tokens,
                                    int64_t count, const float *actual, struct bounds bounds) {
     struct run run = run_open(cpu_context(), path, count);
     float *expected = run_each(&run, tokens, count);
     char title[128];
     (void)snprintf(title, sizeof title, "%.100s, against the CPU", subject);
-    assert_agree(title, expected, actual, count, run.info.vocabulary_size,
-                 (struct bounds){2 * bounds.divergence, M_SQRT2 * bounds.error});
+    assert_agree(title, expected, actual, count, run.info.vocabulary_size, bounds_between_runs(bounds));
     free(expected);
     run_close(&run);
     tamis_context_destroy(run.context);
 }
 
+// All the tokens go through the model together. The caller frees their logits.
+static float *logits_of_batch(const struct run *run, const int32_t *tokens, int64_t count) {
+    const struct run batched = run_in_batches(run, count, (int32_t)count);
+    float *logits = run_all(&batched, tokens, count);
+    tamis_sequence_destroy(batched.sequence);
+    return logits;
+}
+
 static void check_tokens(const char *subject, const char *path, const struct run *run, const int32_t *tokens,
-                         int64_t count, struct bounds bounds) {
+                         int64_t count, tamis_type type) {
+    const int64_t size = run->info.vocabulary_size;
     float *expected = reference_logits(path, tokens, count);
     float *actual = run_each(run, tokens, count);
-    assert_agree(subject, expected, actual, count, run->info.vocabulary_size, bounds);
+    assert_agree(subject, expected, actual, count, size, token_bounds(type));
     if (context_on_gpu(run->context))
-        assert_agrees_with_cpu(subject, path, tokens, count, actual, bounds);
+        assert_agrees_with_cpu(subject, path, tokens, count, actual, token_bounds(type));
+    float *batched = logits_of_batch(run, tokens, count);
+    assert_agree("the same in a batch", expected, batched, count, size, batch_bounds(run->context, type));
+    free(batched);
     free(actual);
     free(expected);
 }
@@ -76,8 +61,7 @@ static void check_file(tamis_context *context, const char *subject, struct model
     int32_t *tokens = random_tokens(&run, count, 1);
     tokens[1] = 0;
     tokens[2] = run.info.vocabulary_size - 1;
-    const bool floats = type == TAMIS_F32 || type == TAMIS_F16 || type == TAMIS_BF16;
-    check_tokens(subject, file.path, &run, tokens, count, floats ? float_bounds : quantized_bounds);
+    check_tokens(subject, file.path, &run, tokens, count, type);
     free(tokens);
     run_close(&run);
     close(file.descriptor);
@@ -207,7 +191,7 @@ static void test_stories260k(void **state) {
     int64_t count;
     int32_t *tokens = text_tokens(*state, path, story, &count);
     struct run run = run_open(*state, path, count);
-    check_tokens("stories260K", path, &run, tokens, count, float_bounds);
+    check_tokens("stories260K", path, &run, tokens, count, TAMIS_F32);
     run_close(&run);
     free(tokens);
 }
@@ -229,8 +213,12 @@ static void test_real_weights_against_the_cpu(void **state) {
         int32_t *tokens = text_tokens(*state, path, story, &count);
         struct run run = run_open(*state, path, count);
         float *actual = run_each(&run, tokens, count);
-        const bool floats = run.info.weight_bytes >= 2 * run.info.parameters;
-        assert_agrees_with_cpu(path, path, tokens, count, actual, floats ? float_bounds : quantized_bounds);
+        const tamis_type type = run.info.weight_bytes >= 2 * run.info.parameters ? TAMIS_F16 : TAMIS_Q4_0;
+        assert_agrees_with_cpu(path, path, tokens, count, actual, token_bounds(type));
+        float *batched = logits_of_batch(&run, tokens, count);
+        assert_agree("the same in a batch", actual, batched, count, run.info.vocabulary_size,
+                     bounds_between_runs(batch_bounds(*state, type)));
+        free(batched);
         free(actual);
         run_close(&run);
         free(tokens);

@@ -1,4 +1,5 @@
-// What a sequence promises: however its tokens arrive, the same tokens give the same logits bit for bit.
+// What a sequence with a batch of 1 promises: however its tokens arrive, they give the same logits bit for
+// bit.
 #include <stdlib.h>
 #include <string.h>
 
@@ -55,7 +56,8 @@ static void test_stories260k_greedy_text(void **state) {
     const char *path = outside_data("stories260K.gguf");
     int64_t count;
     int32_t *tokens = text_tokens(*state, path, "Once upon a time", &count);
-    struct run run = run_open(*state, path, 0);
+    struct run single = run_open(*state, path, 1);
+    const struct run run = run_in_batches(&single, 0, 0);
     run_append(&run, tokens, count);
     const struct generated generated = run_generate(&run, 32, 0);
     assert_ok(run.context, generated.status);
@@ -74,7 +76,7 @@ static void test_stories260k_greedy_text(void **state) {
     tamis_vocabulary_destroy(vocabulary);
     free(generated.tokens);
     free(tokens);
-    run_close(&run);
+    close_twins(&single, &run);
 }
 
 static void test_generating_equals_appending_the_most_likely(void **state) {

@@ -5,9 +5,19 @@
 #include <string.h>
 #include <unistd.h>
 
+static struct run with_sequence(const struct run *run, tamis_context *context, int64_t capacity,
+                                int32_t batch) {
+    struct run other = {context, run->model, NULL, run->info};
+    const tamis_sequence_options options = {sizeof options, batch, capacity};
+    assert_ok(context, tamis_sequence_create(context, other.model, &options, &other.sequence));
+    return other;
+}
+
 struct run run_open(tamis_context *context, const char *path, int64_t capacity) {
     struct run run = {.info = TAMIS_MODEL_INFO};
-    assert_ok(context, tamis_model_load(context, path, NULL, &run.model));
+    tamis_model_options options = TAMIS_MODEL_OPTIONS;
+    options.sequence = &(tamis_sequence_options){sizeof(tamis_sequence_options), 1, capacity};
+    assert_ok(context, tamis_model_load(context, path, &options, &run.model));
     assert_ok(context, tamis_model_describe(context, run.model, &run.info));
     return run_beside(&run, context, capacity);
 }
@@ -24,11 +34,11 @@ void run_close(struct run *run) {
 }
 
 struct run run_beside(const struct run *run, tamis_context *context, int64_t capacity) {
-    struct run other = {context, run->model, NULL, run->info};
-    tamis_sequence_options options = TAMIS_SEQUENCE_OPTIONS;
-    options.capacity = capacity;
-    assert_ok(context, tamis_sequence_create(context, other.model, &options, &other.sequence));
-    return other;
+    return with_sequence(run, context, capacity, 1);
+}
+
+struct run run_in_batches(const struct run *run, int64_t capacity, int32_t batch) {
+    return with_sequence(run, run->context, capacity, batch);
 }
 
 void run_append(const struct run *run, const int32_t *tokens, int64_t count) {
@@ -50,6 +60,14 @@ float *run_each(const struct run *run, const int32_t *tokens, int64_t count) {
         assert_ok(run->context, tamis_sequence_logits(run->sequence, logits + i * size, size));
     }
     return logits;
+}
+
+float *run_all(const struct run *run, const int32_t *tokens, int64_t count) {
+    tamis_append_options options = TAMIS_APPEND_OPTIONS;
+    options.logits = calloc((size_t)(count * run->info.vocabulary_size), sizeof(float));
+    assert_non_null(options.logits);
+    assert_ok(run->context, tamis_sequence_append(run->sequence, tokens, count, &options));
+    return options.logits;
 }
 
 int32_t *random_tokens(const struct run *run, int64_t count, uint64_t seed) {

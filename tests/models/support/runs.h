@@ -12,6 +12,7 @@ struct run {
     tamis_model_info info;
 };
 
+// These run a token at a time, so the same tokens give the same bits however they are appended.
 struct run run_open(tamis_context *context, const char *path, int64_t capacity);
 struct run run_file(tamis_context *context, struct model_file file, int64_t capacity); // closes the file
 void run_close(struct run *run);
@@ -19,11 +20,15 @@ void run_close(struct run *run);
 // A run with a new sequence on the same model. The caller destroys just that sequence.
 struct run run_beside(const struct run *run, tamis_context *context, int64_t capacity);
 
+// The same in batches, on the same context. 0 asks for the default.
+struct run run_in_batches(const struct run *run, int64_t capacity, int32_t batch);
+
 void run_append(const struct run *run, const int32_t *tokens, int64_t count);
 
-// The caller frees the results of these three.
+// The caller frees the results of these four.
 float *run_logits(const struct run *run);
 float *run_each(const struct run *run, const int32_t *tokens, int64_t count); // [count][vocabulary size]
+float *run_all(const struct run *run, const int32_t *tokens, int64_t count);  // the same, from one append
 int32_t *random_tokens(const struct run *run, int64_t count, uint64_t seed);
 
 // Fails unless the logits are finite and the same bit for bit.
