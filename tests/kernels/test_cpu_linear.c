@@ -1,47 +1,37 @@
 // What is particular to the CPU's products of many tokens: the change of schedule, the edges of panels and
 // batches, and integer sums at their limits.
-#include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "ops/matmul/linear_cpu.h"
 #include "support/products.h"
 #include "support/weights.h"
 
-static const enum instruction_set instruction_sets[] = {INSTRUCTIONS_PORTABLE, INSTRUCTIONS_AVX2};
-
-static void check_product(const struct operands *operands) {
-    tamis_context *context = operands->output.context;
-    const enum instruction_set best = context->cpu.instructions;
-    struct expected *products = reference_products(&operands->weights, &operands->input, false);
-    for (size_t set = 0; set < COUNT_OF(instruction_sets) && instruction_sets[set] <= best; set++) {
-        context->cpu.instructions = instruction_sets[set];
-        multiply(operands);
-        for (int64_t token = 0; token < operands->output.array.rows; token++) {
-            const float *output = mirror_row(&operands->output, token);
-            for (int64_t row = 0; row < operands->output.array.columns; row++) {
-                const struct expected expected = products[token * DISTINCT_ROWS + row % DISTINCT_ROWS];
-                if (!is_within(output[row], expected))
-                    fail_msg("%s, instruction set %zu, token %" PRId64 " of %" PRId64 ", row %" PRId64
-                             ": %.9g, not %.9g",
-                             tamis_type_name(operands->weights.array.type), set, token,
-                             operands->output.array.rows, row, output[row], expected.value);
-            }
-        }
-    }
-    free(products);
+// On each instruction set that the host has. The input is one that 8 bits hold.
+static void check_unrounded(const struct operands *operands) {
+    struct cpu_settings *cpu = &operands->output.context->cpu;
+    const enum instruction_set best = cpu->instructions;
+    cpu->instructions = INSTRUCTIONS_PORTABLE;
+    check_routes(ONLY_PLANNED, operands, DATA_ON_GRID);
+    cpu->instructions = best;
+    check_routes(ONLY_PLANNED, operands, DATA_ON_GRID);
 }
 
-static void around_the_threshold_and_a_batch(void **state) {
-    const int64_t tokens[] = {MIN_PANEL_TOKENS - 1, MIN_PANEL_TOKENS, MIN_PANEL_TOKENS + 1, 128, 129, 130};
+static void around_the_thresholds_and_a_batch(void **state) {
+    const int64_t tokens[] = {MIN_PANEL_TOKENS_PORTABLE - 1,
+                              MIN_PANEL_TOKENS_PORTABLE,
+                              MIN_PANEL_TOKENS_AVX2 - 1,
+                              MIN_PANEL_TOKENS_AVX2,
+                              128,
+                              129,
+                              130};
     FOR_EACH_TYPE(type) {
         for (size_t i = 0; i < COUNT_OF(tokens); i++) {
             const int64_t rows = 30 + (int64_t)i, columns = 256 + (2 * (int64_t)i + 1) * type->block_weights;
             struct operands operands = operands_create(*state, type->type, rows, columns, tokens[i],
                                                        i % 2 ? LAYOUT_EXACT : LAYOUT_PADDED);
-            fill_input(&operands.input, INPUT_ON_GRID, &(uint64_t){1});
-            check_product(&operands);
+            fill_input(&operands.input, DATA_ON_GRID, &(uint64_t){1});
+            check_unrounded(&operands);
             operands_destroy(&operands);
         }
     }
@@ -69,7 +59,7 @@ static void extreme_integers_are_summed_exactly(void **state) {
         if (!type_is_quantized(type))
             continue;
         struct operands operands = operands_create(*state, type->type, COUNT_OF(bytes), COLUMNS,
-                                                   16 + MIN_PANEL_TOKENS, LAYOUT_EXACT);
+                                                   16 + MIN_PANEL_TOKENS_AVX2, LAYOUT_EXACT);
         for (size_t row = 0; row < COUNT_OF(bytes); row++)
             for (int block = 0; block < COLUMNS / type->block_weights; block++)
                 repeat_in_integers(
@@ -81,7 +71,7 @@ static void extreme_integers_are_summed_exactly(void **state) {
                 ((float *)mirror_row(&operands.input, token))[column] = token >> column % 4 & 1 ? -127 : 127;
         mirror_upload(&operands.weights);
         mirror_upload(&operands.input);
-        check_product(&operands);
+        check_unrounded(&operands);
         operands_destroy(&operands);
     }
 }
@@ -92,9 +82,9 @@ static void threads_do_not_change_the_bits(void **state) {
         struct operands one = operands_create(context, type->type, 200, 512, 17, LAYOUT_EXACT);
         struct operands five = operands_create(context, type->type, 200, 512, 17, LAYOUT_EXACT);
         context->cpu.threads = 1;
-        multiply(&one);
+        multiply(&routes[ROUTE_PLANNED], &one);
         context->cpu.threads = 5;
-        multiply(&five);
+        multiply(&routes[ROUTE_PLANNED], &five);
         assert_mirrors_equal(&one.output, &five.output);
         operands_destroy(&one);
         operands_destroy(&five);
@@ -125,7 +115,7 @@ static int open_cpu(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(around_the_threshold_and_a_batch),
+        cmocka_unit_test(around_the_thresholds_and_a_batch),
         cmocka_unit_test(extreme_integers_are_summed_exactly),
         cmocka_unit_test(threads_do_not_change_the_bits),
         cmocka_unit_test(scratch_suffices_for_fewer_tokens),

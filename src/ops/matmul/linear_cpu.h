@@ -6,8 +6,8 @@
 #include "base/context.h"
 #include "ops/matmul/linear.h"
 
-// From here on, unpacking the weights once is quicker than meeting them packed with each token.
-enum { MIN_PANEL_TOKENS = 12 };
+// From so many tokens on, unpacking the weights once is quicker than meeting them packed with each.
+enum { MIN_PANEL_TOKENS_PORTABLE = 4, MIN_PANEL_TOKENS_AVX2 = 12 };
 
 // Depends only on the step's shapes and types, and also suits the same step with fewer tokens.
 size_t linear_cpu_scratch_bytes(const struct linear *step);
