@@ -51,7 +51,7 @@ static struct tiled_matrices tile_rows(const struct round *round, int64_t first,
                                        int group_rows) {
     const struct linear *step = &round->step;
     struct tiled_matrices tiled = {.column_tiles = (int)round->plan->column_tiles,
-                                   .columns = step->columns,
+                                   .columns = (int)step->columns,
                                    .warp_bytes = round->plan->warp_bytes};
     int64_t start = 0;
     for (int m = 0; m < step->matrix_count; start += step->matrices[m++].rows) {
@@ -66,7 +66,7 @@ static struct tiled_matrices tile_rows(const struct round *round, int64_t first,
                                                               .end = data + extent,
                                                               .rows = rows,
                                                               .row_stride = matrix->row_stride,
-                                                              .row_bytes = row_bytes,
+                                                              .row_bytes = (int)row_bytes,
                                                               .first_group = tiled.groups,
                                                               .first_output = from - first,
                                                               .type = matrix->type,

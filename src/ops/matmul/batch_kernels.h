@@ -19,6 +19,7 @@ enum {
     TILE_COLUMNS = TILE_SPANS * TILE_SPAN_COLUMNS,
     MIN_TOKEN_TILE = 8,
     MAX_TOKEN_TILE = 128,
+    FUSED_MIN_WARPS = 4, // these copy the input
     FUSED_MAX_WARPS = 8, // leaves each thread 255 registers
     EXPAND_WARPS = 4,
     ROUND_THREADS = 512,
@@ -27,10 +28,8 @@ enum {
 };
 
 // Shared memory for a row of a tile: the whole 16-byte words under it, wherever it starts.
-PORTABLE int tile_slot_bytes(int block_weights, int block_bytes) {
-    const int bytes = TILE_COLUMNS / block_weights * block_bytes;
-    return block_bytes % 16 == 0 ? bytes : (bytes + 14 + 15) / 16 * 16;
-}
+#define TILE_SLOT_BYTES(block_weights, block_bytes)                                                          \
+    ((TILE_COLUMNS / (block_weights) * (block_bytes) + ((block_bytes) % 16 ? 14 + 15 : 0)) / 16 * 16)
 
 // Norms each token, scales it by a power of two if its type's range needs that, and rounds it.
 struct round_job {
@@ -50,8 +49,9 @@ struct round_job {
 // Rows of a block format, cut into groups of whole tiles.
 struct tiled_matrix {
     const uint8_t *data, *end;
-    int64_t rows, row_stride, row_bytes;
+    int64_t rows, row_stride;
     int64_t first_group, first_output;
+    int row_bytes;
     tamis_type type;
     bool aligned; // it starts and ends on 16-byte words
 };
@@ -59,8 +59,8 @@ struct tiled_matrix {
 struct tiled_matrices {
     struct tiled_matrix matrices[LINEAR_MAX_MATRICES];
     int count;
-    int column_tiles;
-    int64_t columns, groups;
+    int columns, column_tiles; // few, as a round of tokens fits in the scratch
+    int64_t groups;
     int warp_bytes; // of shared memory, for a tile of the widest format
 };
 

@@ -63,7 +63,7 @@ static struct batch_plan begin(const struct batch_limits *limits, const struct l
         if (type_is_quantized(type))
             plan.warp_bytes =
                 (int)larger(plan.warp_bytes,
-                            (int64_t)TILE_ROWS * tile_slot_bytes(type->block_weights, type->block_bytes));
+                            (int64_t)TILE_ROWS * TILE_SLOT_BYTES(type->block_weights, type->block_bytes));
     }
     return plan;
 }
@@ -103,15 +103,16 @@ static double fused_cost(const struct gpu_limits *gpu, const struct linear *step
 
 static void shape_fused_blocks(const struct batch_limits *limits, const struct linear *step, int max_splits,
                                struct batch_plan *plan) {
-    // The input may take half of shared memory, or a little more, and the warps' weights the rest.
+
     const int token_bytes = TILE_COLUMNS * sizeof(uint16_t), room = limits->gpu->shared_bytes;
     plan->token_tile = MIN_TOKEN_TILE;
     while (plan->token_tile < smaller(plan->round_tokens, TUNE("TILE", MAX_TOKEN_TILE)) &&
-           2 * plan->token_tile * token_bytes <= room / 3 * 2)
+           2 * plan->token_tile * token_bytes + FUSED_MIN_WARPS * plan->warp_bytes <= room)
         plan->token_tile *= 2;
     const int input_bytes = plan->token_tile * token_bytes;
     double least = 0;
-    for (int warps = 1; warps <= FUSED_MAX_WARPS && input_bytes + warps * plan->warp_bytes <= room; warps++) {
+    for (int warps = FUSED_MIN_WARPS;
+         warps <= FUSED_MAX_WARPS && input_bytes + warps * plan->warp_bytes <= room; warps++) {
         for (int splits = 1; splits <= max_splits; splits++) {
             const double cost = fused_cost(limits->gpu, step, plan, warps, splits);
             if (least == 0 || cost < least)

@@ -18,10 +18,11 @@ template <int TOKENS> struct input_ring {
     int remaining; // quarters
 
     __device__ __forceinline__ void refill(int stage) {
-        if (remaining-- > 0) {
-#pragma unroll 2
-            for (int i = threadIdx.x; i < STAGE_SIZE; i += blockDim.x)
-                copy_word(stages + stage * STAGE_SIZE + i, next + i);
+        constexpr int COPIERS = FUSED_MIN_WARPS * WARP_LANES;
+        if (remaining-- > 0 && threadIdx.x < COPIERS) {
+            UNROLL
+            for (int i = 0; i < STAGE_SIZE; i += COPIERS)
+                copy_word(stages + stage * STAGE_SIZE + threadIdx.x + i, next + threadIdx.x + i);
         }
         next += STAGE_SIZE;
         end_copy_group();

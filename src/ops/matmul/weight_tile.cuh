@@ -12,7 +12,7 @@
 constexpr int LANE_ROWS = 2, SPAN_WORDS = TILE_SPAN_COLUMNS / 8;
 
 DEVICE int lane_span() {
-    return lane_index() % TILE_SPANS;
+    return threadIdx.x % TILE_SPANS;
 }
 
 DEVICE int lane_row(int half) {
@@ -73,52 +73,47 @@ template <typename Format> struct weight_tile {
     static constexpr int BLOCK_BYTES = sizeof(typename Format::block);
     static constexpr int BYTES = TILE_COLUMNS / Format::WEIGHTS * BLOCK_BYTES; // of a row
     static constexpr bool ON_WORDS = BLOCK_BYTES % 16 == 0;
-    static constexpr int LANE_WORDS = (BYTES + (ON_WORDS ? 0 : 14) + 16 * TILE_SPANS - 1) / (16 * TILE_SPANS);
-    static_assert(BYTES % 2 == 0 && TILE_SPAN_COLUMNS % Format::PART == 0, "spans are whole parts");
+    static constexpr int SLOT_WORDS = TILE_SLOT_BYTES(Format::WEIGHTS, BLOCK_BYTES) / 16;
+    static constexpr int LANE_WORDS = (SLOT_WORDS + TILE_SPANS - 1) / TILE_SPANS;
 
     const tiled_matrix &matrix;
     const uint8_t *rows[LANE_ROWS];
     uint4 words[LANE_ROWS][LANE_WORDS]; // in flight
+    bool at_edge;                       // whole words might reach outside the matrix
 
     // Rows past the matrix's end repeat its last.
-    __device__ __forceinline__ weight_tile(const tiled_matrix &of, int64_t first_row) : matrix(of) {
+    __device__ __forceinline__ weight_tile(const tiled_matrix &of, int64_t first_row) : matrix(of), words{} {
         UNROLL
         for (int half = 0; half < LANE_ROWS; half++)
             rows[half] = of.data + smaller(first_row + lane_row(half), of.rows - 1) * of.row_stride;
+        at_edge =
+            !ON_WORDS && !of.aligned && (rows[0] - of.data < 16 || of.end - rows[1] < of.row_bytes + 16);
     }
 
-    struct piece {
-        const uint8_t *start;
-        int skew, bytes;
-        int word_count; // 0 if whole words would reach outside the matrix
-    };
+    __device__ __forceinline__ int bytes_of(int tile) const {
+        return min(BYTES, matrix.row_bytes - tile * BYTES);
+    }
 
-    __device__ __forceinline__ piece piece_of(int half, int tile) const {
-        const int64_t offset = (int64_t)tile * BYTES;
-        const uint8_t *start = rows[half] + offset;
-        const int skew = ON_WORDS ? 0 : (uintptr_t)start % 16;
-        const int bytes = (int)smaller(BYTES, matrix.row_bytes - offset), count = (skew + bytes + 15) >> 4;
-        const bool outside = !ON_WORDS && !matrix.aligned &&
-                             (start - skew < matrix.data || start - skew + 16 * count > matrix.end);
-        return {start, skew, bytes, outside ? 0 : count};
+    __device__ __forceinline__ int skew_of(int half, int tile) const {
+        return ON_WORDS ? 0 : ((uint32_t)(uintptr_t)rows[half] + tile * BYTES) % 16;
     }
 
     // Asks L2 for the tiles from `first` to `end`.
     __device__ __forceinline__ void prefetch(int first, int end) const {
-        const int64_t offset = (int64_t)first * BYTES;
         if (lane_span() < LANE_ROWS)
-            prefetch_to_l2((lane_span() ? rows[1] : rows[0]) + offset,
-                           (int)smaller((end - first) * BYTES, matrix.row_bytes - offset));
+            prefetch_to_l2((lane_span() ? rows[1] : rows[0]) + first * BYTES,
+                           min((end - first) * BYTES, matrix.row_bytes - first * BYTES));
     }
 
     __device__ __forceinline__ void fetch(int tile) {
         UNROLL
         for (int half = 0; half < LANE_ROWS; half++) {
-            const piece row = piece_of(half, tile);
-            const uint4 *source = (const uint4 *)(row.start - row.skew) + lane_span();
+            const int start = 16 * lane_span() - skew_of(half, tile),
+                      end = at_edge ? INT16_MIN : bytes_of(tile);
+            const uint4 *source = (const uint4 *)(rows[half] + (tile * BYTES + start));
             UNROLL
             for (int i = 0; i < LANE_WORDS; i++)
-                if (row.word_count - lane_span() > i * TILE_SPANS)
+                if (16 * TILE_SPANS * i < end - start)
                     words[half][i] = __ldcs(source + i * TILE_SPANS);
         }
     }
@@ -129,18 +124,19 @@ template <typename Format> struct weight_tile {
         __syncwarp();
         UNROLL
         for (int half = 0; half < LANE_ROWS; half++) {
-            const piece row = piece_of(half, tile);
-            uint8_t *slot = slots + lane_row(half) * tile_slot_bytes(Format::WEIGHTS, BLOCK_BYTES);
-            UNROLL
-            for (int i = 0; i < LANE_WORDS; i++)
-                if (row.word_count - lane_span() > i * TILE_SPANS)
-                    ((uint4 *)slot + lane_span())[i * TILE_SPANS] = words[half][i];
-            if (!ON_WORDS && row.word_count == 0) {
-#pragma unroll 1
-                for (int i = lane_span(); i < row.bytes >> 1; i += TILE_SPANS)
-                    ((uint16_t *)(slot + row.skew))[i] = ((const uint16_t *)row.start)[i];
+            uint4 *slot = (uint4 *)slots + lane_row(half) * SLOT_WORDS;
+            uint8_t *start = (uint8_t *)slot + skew_of(half, tile);
+            if (at_edge) {
+#pragma unroll 4
+                for (int i = lane_span(); i < bytes_of(tile) >> 1; i += TILE_SPANS)
+                    ((uint16_t *)start)[i] = ((const uint16_t *)(rows[half] + tile * BYTES))[i];
+            } else {
+                UNROLL
+                for (int i = 0; i < LANE_WORDS; i++)
+                    if (i * TILE_SPANS + lane_span() < SLOT_WORDS)
+                        slot[i * TILE_SPANS + lane_span()] = words[half][i];
             }
-            blocks[half] = slot + row.skew;
+            blocks[half] = start;
         }
         __syncwarp();
     }
@@ -148,6 +144,5 @@ template <typename Format> struct weight_tile {
 
 // How many columns of the lane's span in a tile are real; it may be more than all, or negative.
 DEVICE int span_columns(const tiled_matrices &weights, int tile) {
-    return (int)smaller(weights.columns - (int64_t)tile * TILE_COLUMNS, TILE_COLUMNS) -
-           lane_span() * TILE_SPAN_COLUMNS;
+    return weights.columns - tile * TILE_COLUMNS - lane_span() * TILE_SPAN_COLUMNS;
 }
