@@ -93,9 +93,9 @@ static bool cut_chunks(struct measurement *measurement) {
     const struct settings *settings = measurement->settings;
     const int64_t tokens = measurement->tokens.count, whole = tokens / settings->chunk_tokens;
     if (whole == 0)
-        return FAIL("%s has too little text: %" PRId64 " tokens, and one chunk takes %" PRId64
+        return FAIL("%s has too little text: a chunk takes %" PRId64 " tokens, and it has %" PRId64
                     "; give more text%s",
-                    input_name(settings->file), tokens, settings->chunk_tokens,
+                    input_name(settings->file), settings->chunk_tokens, tokens,
                     tokens >= MIN_CHUNK_TOKENS ? ", or a smaller -c" : "");
     measurement->chunks = settings->max_chunks == ALL_CHUNKS ? whole : smaller(whole, settings->max_chunks);
     measurement->logprobs = malloc(settings->chunk_tokens * sizeof *measurement->logprobs);
@@ -114,8 +114,8 @@ static bool prepare(struct measurement *measurement) {
           engine_load(engine, tamis_model_load, file.text, size) && engine_start(engine, size)))
         return false;
     model_check_context(&engine->info, size.capacity);
-    note("text: %" PRId64 " tokens, of which %" PRId64 " chunks of %" PRId64 " are used",
-         measurement->tokens.count, measurement->chunks, settings->chunk_tokens);
+    note("text: %" PRId64 " tokens; chunks of %" PRId64 " to score: %" PRId64, measurement->tokens.count,
+         settings->chunk_tokens, measurement->chunks);
     return true;
 }
 

@@ -11,6 +11,15 @@
 
 #include "report.h"
 
+static void print_option(const char *form, const char *help) {
+    enum { FORM_WIDTH = 34 };
+    if (strlen(form) > FORM_WIDTH) {
+        printf("  %s\n", form);
+        form = "";
+    }
+    printf("  %-*s %s\n", FORM_WIDTH, form, help);
+}
+
 static _Noreturn void print_help(const struct syntax *syntax) {
     printf("usage: tamis %s %s\n\n%s\n\n", syntax->command, syntax->synopsis, syntax->description);
     for (size_t i = 0; i < syntax->option_count; i++) {
@@ -20,9 +29,9 @@ static _Noreturn void print_help(const struct syntax *syntax) {
         char form[64];
         (void)snprintf(form, sizeof form, "%s%s%s", option->names ? option->names : "",
                        option->names ? " " : "", option->value ? option->value : "");
-        printf("  %-34s %s\n", form, option->help);
+        print_option(form, option->help);
     }
-    printf("  %-34s %s\n", "-h, --help", "print this help");
+    print_option("-h, --help", "print this help");
     exit(finish_output() ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 

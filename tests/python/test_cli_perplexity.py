@@ -141,9 +141,9 @@ def test_another_encoding_is_named(tamis, alphabet, tmp_path, command, encoding,
 
 
 def test_too_little_text(score):
-    assert_error(score("--json"), "too little text", f"{len(TEXT)} tokens", "512", "smaller -c")
-    assert_error(score("-c", 8, text=b"abcdefg\n"), "standard input", "7 tokens")
-    assert_error(score(text=b""), "too little text", "0 tokens")
+    assert_error(score("--json"), "too little text", f"it has {len(TEXT)};", "512 tokens", "smaller -c")
+    assert_error(score("-c", 8, text=b"abcdefg\n"), "standard input", "it has 7;")
+    assert_error(score(text=b""), "too little text", "it has 0;")
 
 
 @pytest.mark.parametrize("context", [CONTEXT, CONTEXT + 1])
