@@ -189,10 +189,10 @@ static void test_small_outputs_after_appending_truncating_and_generating(void **
     text_close(&text);
 }
 
-static void score_three_tokens(tamis_context *context, struct draft *draft, float *logits, float *logprobs) {
+static void score_three_tokens(tamis_context *context, struct draft *draft, tamis_append_options options) {
     struct run single = run_file(context, draft_save(draft), 1);
     const struct run run = run_in_batches(&single, 3, 0);
-    const tamis_append_options options = {sizeof options, 0, 0, logits, logprobs};
+    options.struct_size = sizeof options;
     assert_ok(context, tamis_sequence_append(run.sequence, (const int32_t[]){1, 2, 3}, 3, &options));
     tamis_sequence_destroy(run.sequence);
     run_close(&single);
@@ -204,13 +204,13 @@ static void test_logprobs_of_huge_logits_and_of_a_nan(void **state) {
     struct draft *draft = draft_new(narrow);
     float *bias = draft_vector(draft, "output.bias", SIZE, 5000, 0);
     bias[7] = -INFINITY;
-    score_three_tokens(*state, draft, logits[0], logprobs);
+    score_three_tokens(*state, draft, (tamis_append_options){.logits = logits[0], .logprobs = logprobs});
     for (int32_t i = 1; i < 3; i++)
         assert_near(logprob_from(logits[i - 1], SIZE, i + 1), logprobs[i], 2e-5, i);
 
     draft = draft_new(narrow);
     draft_vector(draft, "output.bias", SIZE, 0, 0)[SIZE - 1] = NAN;
-    score_three_tokens(*state, draft, NULL, logprobs);
+    score_three_tokens(*state, draft, (tamis_append_options){.logprobs = logprobs});
     assert_true(isnan(logprobs[1]) && isnan(logprobs[2]));
 }
 
@@ -259,9 +259,9 @@ static int64_t sequence_bytes(const struct run *single, int64_t capacity, int32_
     return (int64_t)bytes;
 }
 
-// Beside its cache, a position has its token, its logprob and a share of the sampler's scratch.
+// Beside its cache, a position has only its token and its logprob.
 static void test_memory_is_linear_in_the_capacity(void **state) {
-    enum { STEP = 1 << 15, BATCH = 512, OTHER_BYTES_PER_TOKEN = 32 };
+    enum { STEP = 1 << 15, BATCH = 512, OTHER_BYTES_PER_TOKEN = 8 };
     struct run single = run_file(*state, draft_save(draft_new(narrow)), 1);
     const int64_t cache = single.info.cache_bytes_per_token;
     for (int64_t capacity = STEP; capacity <= 2 * STEP; capacity *= 2) {
