@@ -203,8 +203,8 @@ static void check_route(const struct route *route, const struct linear_fixture *
 void check_linear_limits(tamis_context *context, unsigned set, const size_t *limits,
                          const struct linear_case *test) {
     struct linear_fixture fixture = linear_fixture_create(context, test);
-    struct expected *products[LINEAR_MAX_MATRICES] = {0};
-    for (int i = 0; i < fixture.step.matrix_count; i++)
+    struct expected *products[LINEAR_MAX_MATRICES]; // an unused matrix has no rows
+    for (int i = 0; i < LINEAR_MAX_MATRICES; i++)
         products[i] =
             reference_products(&fixture.weights[i], &fixture.values,
                                allowed_rounding(&fixture.weights[i], &fixture.values, kind_of(test)));
