@@ -22,6 +22,7 @@ struct gpu_limits {
     int architecture; // what the kernels were compiled for, such as 75: it may be older than the card
     int cluster;  // the most blocks in a cluster, however much shared memory they take; 0 if there are none
     bool overlap; // a kernel can start before the one ahead of it ends
+    bool warpgroups; // the kernels were compiled for sm_90a, with its asynchronous products
 };
 
 // Tests set these to reach, on small inputs, the kernels that a planner would not choose for them. A variant
@@ -30,12 +31,14 @@ enum sort_variant { SORT_ANY, SORT_NETWORK, SORT_BLOCK, SORT_MERGE, SORT_RADIX }
 enum select_variant { SELECT_ANY, SELECT_BLOCK, SELECT_PYRAMID, SELECT_RADIX };
 
 // LINEAR_MATVEC reads the weights again for each token. LINEAR_BLAS dequantizes them, unless they are floats.
-enum linear_variant { LINEAR_ANY, LINEAR_MATVEC, LINEAR_FUSED, LINEAR_BLAS };
+// A forced fused kernel takes its tokens in as few tiles as it can, and only small launches split its columns.
+enum linear_variant { LINEAR_ANY, LINEAR_MATVEC, LINEAR_FUSED, LINEAR_BLAS, LINEAR_WARPGROUPS };
 enum sample_variant { SAMPLE_ANY, SAMPLE_CLUSTER, SAMPLE_COOPERATIVE, SAMPLE_SPILLED };
 enum forced_draw { DRAW_RANDOM, DRAW_ZEROS, DRAW_ONES }; // in place of the random bits
 
 struct forced_variants {
     enum linear_variant linear;
+    
     enum sort_variant sort;
     enum select_variant select;
     enum sample_variant sample;

@@ -83,7 +83,8 @@ static tamis_status describe_current_device(tamis_context *context) {
     struct cudaDeviceProp card;
     TRY(gpu_check(context, cudaGetDeviceProperties(&card, context->device), "reading the device's limits"));
     int compiled, running;
-    const int code = probe_architecture(&compiled, &running);
+    bool warpgroups;
+    const int code = probe_architecture(&compiled, &running, &warpgroups);
     if (code == cudaErrorNoKernelImageForDevice || code == cudaErrorInvalidDeviceFunction)
         return FAIL(&context->error, TAMIS_NO_DEVICE,
                     "this build has no kernels for %s (sm_%d%d); build again on this machine if the card is "
@@ -99,10 +100,11 @@ static tamis_status describe_current_device(tamis_context *context) {
                             .shared_bytes = (int)card.sharedMemPerBlockOptin,
                             .architecture = compiled,
                             .cluster = compiled >= 90 ? probe_cluster((int)card.sharedMemPerBlockOptin) : 0,
-                            .overlap = can_overlap_launches(compiled)};
+                            .overlap = can_overlap_launches(compiled),
+                            .warpgroups = warpgroups};
     (void)snprintf(context->name, sizeof context->name, "%s", card.name);
     if (compiled == running)
-        (void)snprintf(context->kernels, sizeof context->kernels, "sm_%d", compiled);
+        (void)snprintf(context->kernels, sizeof context->kernels, "sm_%d%s", compiled, warpgroups ? "a" : "");
     else
         (void)snprintf(context->kernels, sizeof context->kernels, "compute_%d on sm_%d", compiled, running);
     return TAMIS_OK;

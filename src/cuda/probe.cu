@@ -2,13 +2,22 @@
 // it can be launched.
 #include "cuda/probe.h"
 
-static __global__ void probe_kernel() {}
+// No attribute tells sm_90a from sm_90, so the kernel's bound does.
+constexpr int WARPGROUPS_MARK = 512;
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr int BOUND = WARPGROUPS_MARK;
+#else
+constexpr int BOUND = 2 * WARPGROUPS_MARK;
+#endif
 
-int probe_architecture(int *architecture, int *card_architecture) {
+static __global__ void __launch_bounds__(BOUND) probe_kernel() {}
+
+int probe_architecture(int *architecture, int *card_architecture, bool *warpgroups) {
     cudaFuncAttributes attributes = {};
     const cudaError_t code = cudaFuncGetAttributes(&attributes, probe_kernel);
     *architecture = attributes.ptxVersion;
     *card_architecture = attributes.binaryVersion;
+    *warpgroups = attributes.maxThreadsPerBlock == WARPGROUPS_MARK;
     return code;
 }
 

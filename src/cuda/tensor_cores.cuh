@@ -61,11 +61,15 @@ DEVICE void end_copy_group() {
 #endif
 }
 
-// A barrier for the block, after which all but each thread's last PENDING groups of copies have landed.
-template <int PENDING> DEVICE void await_copies() {
+// Waits for all but the thread's last PENDING groups of copies.
+template <int PENDING> DEVICE void await_own_copies() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 #endif
+}
+
+template <int PENDING> DEVICE void await_copies() {
+    await_own_copies<PENDING>();
     __syncthreads();
 }
 

@@ -4,8 +4,6 @@
 #include "cuda/blas.h"
 #include "cuda/device.h"
 #include "format/types.h"
-#include <stdlib.h>
-#define TUNE(name, value) (getenv(name) ? atoi(getenv(name)) : (value))
 
 enum { FINISH_BLOCKS_PER_MULTIPROCESSOR = 8 };
 
@@ -37,7 +35,9 @@ static tamis_status round_input(const struct round *round, const struct matrix *
                                   .columns = step->columns,
                                   .column_tiles = round->plan->column_tiles,
                                   .type = is_block(matrix) ? TAMIS_F16 : matrix->type,
-                                  .interleaved = is_block(matrix),
+                                  .order = !is_block(matrix)                           ? ORDER_AS_IS
+                                           : round->plan->variant == LINEAR_WARPGROUPS ? ORDER_BY_PAIRS
+                                                                                       : ORDER_BY_EIGHTS,
                                   .aligned = linear_input_is_aligned(step),
                                   .token_tile = round->plan->token_tile,
                                   .rounded = round->plan->rounded,
@@ -62,15 +62,17 @@ static struct tiled_matrices tile_rows(const struct round *round, int64_t first,
         const uint8_t *data = matrix->data + (from - start) * matrix->row_stride;
         const int64_t row_bytes = tamis_row_bytes(matrix->type, step->columns);
         const int64_t extent = (rows - 1) * matrix->row_stride + row_bytes;
-        tiled.matrices[tiled.count++] = (struct tiled_matrix){.data = data,
-                                                              .end = data + extent,
-                                                              .rows = rows,
-                                                              .row_stride = matrix->row_stride,
-                                                              .row_bytes = (int)row_bytes,
-                                                              .first_group = tiled.groups,
-                                                              .first_output = from - first,
-                                                              .type = matrix->type,
-                                                              .aligned = on_words(data, extent)};
+        tiled.matrices[tiled.count++] =
+            (struct tiled_matrix){.data = data,
+                                  .end = data + extent,
+                                  .bias = matrix->bias ? matrix->bias + (from - start) : NULL,
+                                  .rows = rows,
+                                  .row_stride = matrix->row_stride,
+                                  .row_bytes = (int)row_bytes,
+                                  .first_group = tiled.groups,
+                                  .first_output = from - first,
+                                  .type = matrix->type,
+                                  .aligned = on_words(data, extent)};
         tiled.groups += divide_up(rows, group_rows);
     }
     return tiled;
@@ -81,10 +83,6 @@ static bool is_biased(const struct linear *step) {
     for (int m = 0; m < step->matrix_count; m++)
         biased |= step->matrices[m].bias != NULL;
     return biased;
-}
-
-static bool only_scales_remain(const struct round *round) {
-    return round->plan->direct && !is_biased(&round->step);
 }
 
 static tamis_status finish(const struct round *round) {
@@ -98,7 +96,7 @@ static tamis_status finish(const struct round *round) {
                                                                           : round->plan->rows,
                                    .splits = round->plan->splits,
                                    .biased = is_biased(step),
-                                   .only_scales = only_scales_remain(round)};
+                                   .only_scales = round->plan->direct && !is_biased(step)};
     struct launch launch = launch_of(gpu, step->tokens, FINISH_THREADS, 0);
     launch.blocks_y = (unsigned)smaller(
         divide_up((int64_t)gpu->multiprocessors * FINISH_BLOCKS_PER_MULTIPROCESSOR, step->tokens),
@@ -111,7 +109,8 @@ static tamis_status multiply_fused(const struct round *round) {
     TRY(round_input(round, &round->step.matrices[0]));
     const struct fused_job job = {.weights = tile_rows(round, 0, plan->rows, plan->warps * TILE_ROWS),
                                   .rounded = plan->rounded,
-                                  .scales = only_scales_remain(round) ? plan->scales : NULL,
+                                  .scales = plan->direct ? plan->scales : NULL,
+                                  .finish = plan->direct ? round->step.finish : LINEAR_STORE,
                                   .products = round->products,
                                   .products_stride = round->products_stride,
                                   .tokens = (int)round->step.tokens,
@@ -119,12 +118,14 @@ static tamis_status multiply_fused(const struct round *round) {
                                   .token_tiles = (int)divide_up(round->step.tokens, plan->token_tile),
                                   .splits = plan->splits,
                                   .split_tiles = (int)divide_up(plan->column_tiles, plan->splits),
-                                  .prefetched_tiles = TUNE("AHEAD", 2)};
+                                  .stages = plan->stages,
+                                  .slots = plan->slots};
     const struct launch launch =
-        launch_of(&round->context->gpu, job.weights.groups * job.token_tiles * job.splits,
+        launch_of(&round->context->gpu, fused_groups(&round->step, plan) * job.token_tiles * job.splits,
                   plan->warps * WARP_THREADS, plan->shared_bytes);
-    TRY(started(round, fused_launch(&launch, round->stream, &job)));
-    return job.scales ? TAMIS_OK : finish(round);
+    TRY(started(round, (plan->variant == LINEAR_FUSED ? fused_launch
+                                                      : warpgroups_launch)(&launch, round->stream, &job)));
+    return plan->direct ? TAMIS_OK : finish(round);
 }
 
 // For floats, whose products start at `first_output`.
@@ -192,7 +193,7 @@ tamis_status batch_gpu(tamis_context *context, void *stream, const struct linear
                               .halves_kept = done > 0};
         round.products = plan->direct ? round.step.output : plan->products;
         round.products_stride = plan->direct ? step->output_stride : plan->rows;
-        TRY(plan->variant == LINEAR_FUSED ? multiply_fused(&round) : multiply_with_blas(&round));
+        TRY(plan->variant == LINEAR_BLAS ? multiply_with_blas(&round) : multiply_fused(&round));
     }
     return TAMIS_OK;
 }

@@ -1,8 +1,7 @@
 // The kernels of a linear step with several tokens, and what each is given.
 //
 // The order of columns is free if weights and input agree on it. So a lane takes 128 consecutive weights, as
-// formats unpack them, and the input is stored to match: within a tile of 512 columns come the first eight of
-// each of the four spans, then the second eight of each, and so on. That order is called interleaved.
+// formats unpack them, and the input is stored to match: see enum column_order.
 #pragma once
 
 #include <stdbool.h>
@@ -17,8 +16,13 @@ enum {
     TILE_SPANS = 4,
     TILE_SPAN_COLUMNS = 128,
     TILE_COLUMNS = TILE_SPANS * TILE_SPAN_COLUMNS,
-    MIN_TOKEN_TILE = 8,
-    MAX_TOKEN_TILE = 128,
+    SLAB_WORDS = 8, // of 16 bytes: 64 columns of a token, as warpgroups read them
+    FUSED_MIN_TOKENS = 8,
+    FUSED_MAX_TOKENS = 128,
+    WARPGROUP_MIN_TOKENS = 16,
+    WARPGROUP_MAX_TOKENS = 256,
+    WARPGROUP_MAX_STAGES = 6,
+    WARPGROUP_SIGNAL_BYTES = 128,
     FUSED_MIN_WARPS = 4, // these copy the input
     FUSED_MAX_WARPS = 8, // leaves each thread 255 registers
     EXPAND_WARPS = 4,
@@ -31,6 +35,18 @@ enum {
 #define TILE_SLOT_BYTES(block_weights, block_bytes)                                                          \
     ((TILE_COLUMNS / (block_weights) * (block_bytes) + ((block_bytes) % 16 ? 14 + 15 : 0)) / 16 * 16)
 
+// A stage of the warpgroups' input: a tile's columns, or as many of them as make 32 KiB.
+#define WARPGROUP_STAGE_BYTES(tokens) (((tokens) < 32 ? (tokens) : 32) * TILE_COLUMNS * 2)
+
+enum column_order {
+    ORDER_AS_IS,
+    // Within a tile come the first eight columns of each span, then the second eight of each, and so on. Each
+    // 32 columns of a tile of tokens lie together.
+    ORDER_BY_EIGHTS,
+    // The same by pairs. Each slab of a tile of tokens lies together, permuted as describe_operand says.
+    ORDER_BY_PAIRS,
+};
+
 // Norms each token, scales it by a power of two if its type's range needs that, and rounds it.
 struct round_job {
     const float *input;
@@ -39,9 +55,9 @@ struct round_job {
     float norm_epsilon;
     int64_t columns, column_tiles; // columns beyond the real ones become zeros
     tamis_type type;
-    bool interleaved;
-    bool aligned;   // the input and the norm can be read in 16-byte words
-    int token_tile; // if interleaved, each 32 columns of this many tokens lie together
+    enum column_order order;
+    bool aligned; // the input and the norm can be read in 16-byte words
+    int token_tile;
     void *rounded;
     float *scales; // [tokens]: what their products must be multiplied by
 };
@@ -49,6 +65,7 @@ struct round_job {
 // Rows of a block format, cut into groups of whole tiles.
 struct tiled_matrix {
     const uint8_t *data, *end;
+    const float *bias;
     int64_t rows, row_stride;
     int64_t first_group, first_output;
     int row_bytes;
@@ -64,7 +81,7 @@ struct tiled_matrices {
     int warp_bytes; // of shared memory, for a tile of the widest format
 };
 
-// Writes the rows as interleaved halves. A group is one tile high.
+// Writes the rows as halves, ordered by eights. A group is one tile high.
 struct expand_job {
     struct tiled_matrices weights;
     void *halves;
@@ -74,12 +91,13 @@ struct expand_job {
 struct fused_job {
     struct tiled_matrices weights;
     const void *rounded;
-    const float *scales; // NULL to leave them to the finish
-    float *products;     // [splits][tokens][products_stride]
+    const float *scales; // NULL to leave them and the biases to the finish
+    enum linear_finish finish;
+    float *products; // [splits][tokens][products_stride]
     int64_t products_stride;
     int tokens, token_tile, token_tiles;
     int splits, split_tiles;
-    int prefetched_tiles;
+    int stages, slots; // for warpgroups: of the ring of input, and tiles of weights in flight, 1 or 2
 };
 
 // Adds the splits in order, and applies the scales, the biases, and the gate or the residual.
@@ -97,4 +115,5 @@ struct finish_job {
 C_LINKAGE int round_launch(const struct launch *launch, void *stream, const struct round_job *job);
 C_LINKAGE int expand_launch(const struct launch *launch, void *stream, const struct expand_job *job);
 C_LINKAGE int fused_launch(const struct launch *launch, void *stream, const struct fused_job *job);
+C_LINKAGE int warpgroups_launch(const struct launch *launch, void *stream, const struct fused_job *job);
 C_LINKAGE int finish_launch(const struct launch *launch, void *stream, const struct finish_job *job);

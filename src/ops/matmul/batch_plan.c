@@ -7,6 +7,7 @@
 enum {
     MAX_FUSED_TOKENS = 256, // measured on an H100: beyond, cuBLAS's speed repays dequantizing
     MAX_SPLITS = 16,
+    MIN_STAGES = 3,          // one in use, one still being read, and one on its way
     MAX_ROUND_TOKENS = 4096, // cuBLAS gains nothing from more
     MAX_HELD_TOKENS = 2048,  // the same, nearly, for a round whose products need scratch
     MAX_SLICE_BYTES = 128 << 20,
@@ -49,9 +50,9 @@ int64_t batch_groups(const struct linear *step, int group_rows) {
 
 static struct batch_plan begin(const struct batch_limits *limits, const struct linear *step,
                                enum linear_variant variant) {
-    const int64_t most = limits->forced->small_launches ? SMALL_ROUND_TOKENS
-                         : step->finish == LINEAR_STORE ? MAX_ROUND_TOKENS
-                                                        : TUNE("HELD", MAX_HELD_TOKENS);
+    const int64_t most = limits->forced->small_launches                           ? SMALL_ROUND_TOKENS
+                         : step->finish == LINEAR_STORE || variant != LINEAR_BLAS ? MAX_ROUND_TOKENS
+                                                                                  : MAX_HELD_TOKENS;
     struct batch_plan plan = {.variant = variant,
                               .round_tokens = divide_up(step->tokens, divide_up(step->tokens, most)),
                               .column_tiles = divide_up(step->columns, TILE_COLUMNS),
@@ -75,7 +76,7 @@ static size_t row_halves_bytes(const struct batch_plan *plan) {
 static bool lay_out(const struct batch_limits *limits, const struct linear *step, void *scratch,
                     struct batch_plan *plan) {
     struct carver carver = {.base = scratch};
-    plan->direct = step->finish == LINEAR_STORE && plan->splits == 1;
+
     plan->rounded = carve(&carver, round_up(plan->round_tokens, plan->token_tile),
                           row_halves_bytes(plan) * (any_matrix(step, is_f32) ? 2 : 1));
     plan->scales = carve(&carver, plan->round_tokens, sizeof(float));
@@ -87,55 +88,79 @@ static bool lay_out(const struct batch_limits *limits, const struct linear *step
     return carver.used <= limits->scratch_bytes && carver.used <= MAX_SCRATCH_BYTES;
 }
 
-// Roughly, in the time that one more warp adds to a block's pass over a tile.
-static double fused_cost(const struct gpu_limits *gpu, const struct linear *step,
-                         const struct batch_plan *plan, int warps, int splits) {
-    enum { BLOCK_COST = 4, FINISH_COST = 16, TOKENS_FOR_UNIT_COST = 80 };
-    const int64_t token_tiles = divide_up(plan->round_tokens, plan->token_tile);
-    const int64_t blocks = batch_groups(step, warps * TILE_ROWS) * token_tiles * splits;
-    const int64_t passes = divide_up(plan->column_tiles, splits) + 1; // one more to fill the pipeline
-    const double product = (double)(divide_up(blocks, gpu->multiprocessors) * passes * (warps + BLOCK_COST));
-    if (splits == 1 && step->finish == LINEAR_STORE)
-        return product;
-    const double sums = (double)plan->rows / TILE_ROWS * (double)(plan->round_tokens * splits);
-    return product + FINISH_COST + sums / TOKENS_FOR_UNIT_COST / gpu->multiprocessors;
+int64_t fused_groups(const struct linear *step, const struct batch_plan *plan) {
+    const int rows = plan->warps * TILE_ROWS;
+    return plan->direct && step->finish == LINEAR_GATE ? divide_up(plan->rows, rows)
+                                                       : batch_groups(step, rows);
 }
 
-static void shape_fused_blocks(const struct batch_limits *limits, const struct linear *step, int max_splits,
-                               struct batch_plan *plan) {
+// In cycles, roughly as measured on an H100.
+static double fused_cost(const struct gpu_limits *gpu, const struct linear *step,
+                         const struct batch_plan *plan) {
+    enum { START = 3500, OUTPUT_OF_TOKEN = 14, FINISH = 4500, SUMS_IN_CYCLE = 250 };
+    const int tokens = plan->token_tile;
+    const double tile = plan->variant == LINEAR_WARPGROUPS
+                            ? (double)larger(32 * tokens + 400, 2200 + 4 * tokens)
+                            : (2600 + 80 * tokens) * (plan->warps + 4) / 11.0;
+    const double block =
+        START + OUTPUT_OF_TOKEN * tokens + tile * (double)divide_up(plan->column_tiles, plan->splits);
+    const int64_t blocks = fused_groups(step, plan) * divide_up(plan->round_tokens, tokens) * plan->splits;
+    const double sums = (double)plan->rows * (double)(plan->round_tokens * plan->splits);
+    return block * (double)divide_up(blocks, gpu->multiprocessors) +
+           (plan->direct ? 0 : FINISH + sums / SUMS_IN_CYCLE);
+}
 
-    const int token_bytes = TILE_COLUMNS * sizeof(uint16_t), room = limits->gpu->shared_bytes;
-    plan->token_tile = MIN_TOKEN_TILE;
-    while (plan->token_tile < smaller(plan->round_tokens, TUNE("TILE", MAX_TOKEN_TILE)) &&
-           2 * plan->token_tile * token_bytes + FUSED_MIN_WARPS * plan->warp_bytes <= room)
-        plan->token_tile *= 2;
-    const int input_bytes = plan->token_tile * token_bytes;
-    double least = 0;
-    for (int warps = FUSED_MIN_WARPS;
-         warps <= FUSED_MAX_WARPS && input_bytes + warps * plan->warp_bytes <= room; warps++) {
-        for (int splits = 1; splits <= max_splits; splits++) {
-            const double cost = fused_cost(limits->gpu, step, plan, warps, splits);
-            if (least == 0 || cost < least)
-                least = cost, plan->warps = warps, plan->splits = splits;
+// False if the block needs too much.
+static bool share_memory(const struct gpu_limits *gpu, struct batch_plan *plan) {
+    const int slot = plan->warps * plan->warp_bytes;
+    if (plan->variant == LINEAR_FUSED) {
+        plan->shared_bytes = plan->token_tile * TILE_COLUMNS * (int)sizeof(uint16_t) + slot;
+        return plan->shared_bytes <= gpu->shared_bytes;
+    }
+    const int stage = WARPGROUP_STAGE_BYTES(plan->token_tile),
+              room = gpu->shared_bytes - WARPGROUP_SIGNAL_BYTES;
+    plan->slots = plan->token_tile <= 64 && 2 * slot + MIN_STAGES * stage <= room ? TUNE("SLOTS", 2) : 1;
+    plan->stages = (int)smaller((room - plan->slots * slot) / stage,
+                                plan->token_tile <= 32 ? TUNE("STAGES", MIN_STAGES) : WARPGROUP_MAX_STAGES);
+    plan->shared_bytes = plan->stages * stage + WARPGROUP_SIGNAL_BYTES + plan->slots * slot;
+    return plan->stages >= MIN_STAGES;
+}
+
+// Tries every tile of tokens, number of warps and number of splits.
+static struct batch_plan cheapest_fused(const struct batch_limits *limits, const struct linear *step,
+                                        struct batch_plan plan, int max_splits) {
+    const bool grouped = plan.variant == LINEAR_WARPGROUPS;
+    const bool can_finish = step->finish != LINEAR_GATE || step->matrices[0].type == step->matrices[1].type;
+    const int most_tokens = grouped ? WARPGROUP_MAX_TOKENS : FUSED_MAX_TOKENS;
+ const bool forced = limits->forced->linear != LINEAR_ANY, small = limits->forced->small_launches;
+    struct batch_plan best = plan;
+    double least = INFINITY;
+    for (plan.token_tile = grouped ? WARPGROUP_MIN_TOKENS : FUSED_MIN_TOKENS; plan.token_tile <= most_tokens;
+         plan.token_tile *= 2) {
+        for (plan.warps = grouped ? FUSED_MAX_WARPS : FUSED_MIN_WARPS;
+             plan.warps <= FUSED_MAX_WARPS && share_memory(limits->gpu, &plan); plan.warps++) {
+            for (int splits = small ? max_splits : TUNE("SPLITS", 1); splits <= (forced && !small ? 1 : TUNE("SPLITS", max_splits)); splits++) {
+                plan.splits = (int)divide_up(plan.column_tiles, divide_up(plan.column_tiles, splits));
+                plan.direct = plan.splits == 1 && can_finish;
+                const double cost = forced ? (double)divide_up(plan.round_tokens, plan.token_tile) + 0.5 / plan.warps : fused_cost(limits->gpu, step, &plan) * (plan.token_tile == TUNE("TILE", 0) ? 0x1p-20 : 1);
+                if (cost < least)
+                    least = cost, best = plan;
+            }
         }
     }
-    if (limits->forced->small_launches)
-        plan->splits = max_splits;
-    plan->warps = TUNE("WARPS", plan->warps), plan->splits = TUNE("SPLITS", plan->splits);
-    plan->splits = (int)divide_up(plan->column_tiles, divide_up(plan->column_tiles, plan->splits));
-    plan->shared_bytes = input_bytes + plan->warps * plan->warp_bytes;
+    return best;
 }
 
-static bool plan_fused(const struct batch_limits *limits, const struct linear *step, void *scratch,
-                       struct batch_plan *plan) {
-    *plan = begin(limits, step, LINEAR_FUSED);
-    for (int max_splits = MAX_SPLITS;;) {
-        shape_fused_blocks(limits, step, max_splits, plan);
+static bool plan_fused(const struct batch_limits *limits, const struct linear *step,
+                       enum linear_variant variant, void *scratch, struct batch_plan *plan) {
+    *plan = begin(limits, step, variant);
+    for (int max_splits = (int)smaller(MAX_SPLITS, plan->column_tiles);;) {
+        *plan = cheapest_fused(limits, step, *plan, max_splits);
         if (lay_out(limits, step, scratch, plan))
             return true;
         if (plan->splits > 1)
             max_splits = plan->splits / 2;
-        else if (plan->round_tokens > MIN_TOKEN_TILE)
+        else if (plan->round_tokens > FUSED_MIN_TOKENS)
             plan->round_tokens = divide_up(plan->round_tokens, 2);
         else
             return false;
@@ -160,13 +185,14 @@ static int64_t even_slice_rows(int64_t rows, int64_t most) {
 static bool plan_blas(const struct batch_limits *limits, const struct linear *step, void *scratch,
                       struct batch_plan *plan) {
     *plan = begin(limits, step, LINEAR_BLAS);
+    plan->direct = step->finish == LINEAR_STORE;
     const int64_t row_bytes = (int64_t)row_halves_bytes(plan);
-    plan->blas_bytes = (size_t)TUNE("BLAS", MAX_BLAS_BYTES);
+    plan->blas_bytes = MAX_BLAS_BYTES;
     if (plan->warp_bytes)
         plan->slice_rows = limits->forced->small_launches
                                ? SMALL_SLICE_ROWS
-                               : even_slice_rows(plan->rows, TUNE("SLICE", MAX_SLICE_BYTES) / row_bytes);
-    const int64_t min_tokens = any_matrix(step, is_float) ? MIN_TOKEN_TILE : MIN_BLAS_TOKENS;
+                               : even_slice_rows(plan->rows, MAX_SLICE_BYTES / row_bytes);
+    const int64_t min_tokens = any_matrix(step, is_float) ? FUSED_MIN_TOKENS : MIN_BLAS_TOKENS;
     while (!lay_out(limits, step, scratch, plan)) {
         const int64_t token_bytes = row_bytes + (plan->direct ? 0 : plan->rows * (int64_t)sizeof(float));
         const int64_t slice = plan->slice_rows > MIN_SLICE_ROWS ? plan->slice_rows * row_bytes : 0;
@@ -189,12 +215,13 @@ struct batch_plan batch_plan(const struct batch_limits *limits, const struct lin
     struct batch_plan plan;
     if (step->tokens > 1 && step->columns > 0 && batch_groups(step, 1) > 0 && forced != LINEAR_MATVEC) {
         const bool can_fuse = !any_matrix(step, is_float);
+        const bool grouped = limits->gpu->warpgroups && forced != LINEAR_FUSED;
         const bool prefers_blas =
-            forced == LINEAR_ANY ? step->tokens > MAX_FUSED_TOKENS : forced == LINEAR_BLAS;
+            forced == LINEAR_ANY ? !grouped && step->tokens > MAX_FUSED_TOKENS : forced == LINEAR_BLAS;
         if ((prefers_blas || !can_fuse) && limits->has_blas && fits_blas(limits, step) &&
             plan_blas(limits, step, scratch, &plan))
             return plan;
-        if (can_fuse && plan_fused(limits, step, scratch, &plan))
+        if (can_fuse && plan_fused(limits, step, grouped ? LINEAR_WARPGROUPS : LINEAR_FUSED, scratch, &plan))
             return plan;
     }
     return (struct batch_plan){.variant = LINEAR_MATVEC};

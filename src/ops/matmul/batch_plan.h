@@ -11,10 +11,11 @@ struct batch_plan {
     int64_t rows;   // of all the matrices
     int warp_bytes; // of shared memory, for a tile of the widest block format; 0 if there is none
     int splits;     // of the columns, none of them empty
-    bool direct;    // products go straight to the output
+    bool direct;    // products go straight to the output; a fused kernel then finishes them too
 
-    // For LINEAR_FUSED.
+    // For LINEAR_FUSED and LINEAR_WARPGROUPS.
     int token_tile, warps, shared_bytes;
+    int stages, slots; // see fused_job
 
     // For LINEAR_BLAS.
     int64_t slice_rows; // dequantized at a time
@@ -35,6 +36,9 @@ struct batch_limits {
 
 // `scratch` may be NULL. Planning again with the plan's own scratch_bytes as the limit gives the same plan.
 struct batch_plan batch_plan(const struct batch_limits *limits, const struct linear *step, void *scratch);
+
+// The groups of rows that a fused kernel's blocks own.
+int64_t fused_groups(const struct linear *step, const struct batch_plan *plan);
 
 // The groups of so many rows that the step's matrices make; a group lies within one matrix.
 int64_t batch_groups(const struct linear *step, int group_rows);

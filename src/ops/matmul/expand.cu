@@ -4,19 +4,20 @@
 #include "ops/matmul/weight_tile.cuh"
 
 template <typename Format>
-DEVICE void expand_tile(const expand_job &job, const tiled_matrix &matrix, int64_t first_row, int tile,
-                        uint8_t *slots) {
-    weight_tile<Format> weights(matrix, first_row);
-    weights.fetch(tile); // the kernel that rounded the input has waited for whatever wrote them
-    const uint8_t *blocks[LANE_ROWS];
-    weights.store(tile, slots, blocks);
+DEVICE void expand_tile(const expand_job &job, const tile_rows &rows, int tile, uint8_t *slots) {
+    const weight_tile<Format> weights(rows);
+    weights.start_copy(tile, slots); // the kernel that rounded the input has waited for whatever wrote them
+    end_copy_group();
     await_previous_kernel();
+    await_own_copies<0>();
+    __syncwarp();
+    const tiled_matrix &matrix = *rows.matrices[0];
     UNROLL
     for (int half = 0; half < LANE_ROWS; half++) {
-        const int64_t row = first_row + lane_row(half);
+        const int64_t row = rows.lane_row(half);
         if (row >= matrix.rows)
             return;
-        const unpacked_span<Format> span(blocks[half], lane_span(), span_columns(job.weights, tile));
+        const unpacked_span<Format> span = weights.unpack(half, tile, slots, span_columns(job.weights, tile));
         uint4 *target = (uint4 *)job.halves + lane_span() +
                         ((matrix.first_output + row) * job.weights.column_tiles + tile) * (TILE_COLUMNS / 8);
         UNROLL
@@ -31,10 +32,9 @@ static __global__ void __launch_bounds__(EXPAND_WARPS *WARP_LANES, 4)
     const unsigned warp = blockIdx.x * EXPAND_WARPS + warp_index(), group = warp / job.weights.column_tiles;
     if (group >= job.weights.groups)
         return;
-    const tiled_matrix &matrix = matrix_of_group(job.weights, group);
-    with_block_format(matrix.type, [&](auto format) {
-        expand_tile<decltype(format)>(job, matrix, (group - matrix.first_group) * TILE_ROWS,
-                                      warp - group * job.weights.column_tiles,
+    const tile_rows rows = rows_of_group(job.weights, group, 1, 0);
+    with_block_format(rows.matrices[0]->type, [&](auto format) {
+        expand_tile<decltype(format)>(job, rows, warp - group * job.weights.column_tiles,
                                       shared + warp_index() * job.weights.warp_bytes);
     });
 }

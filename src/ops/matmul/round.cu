@@ -38,9 +38,9 @@ DEVICE eight_floats apply_norm(const round_job &job, eight_floats input, int64_t
 // The first of the eight columns that a word of the rounded token holds.
 DEVICE int64_t column_of(const round_job &job, int word) {
     const int within = word % TILE_WORDS;
-    return job.interleaved ? 8 * (int64_t)(word - within) + within % TILE_SPANS * TILE_SPAN_COLUMNS +
-                                 within / TILE_SPANS * 8
-                           : 8 * (int64_t)word;
+    return job.order != ORDER_AS_IS ? 8 * (int64_t)(word - within) + within % TILE_SPANS * TILE_SPAN_COLUMNS +
+                                          within / TILE_SPANS * 8
+                                    : 8 * (int64_t)word;
 }
 
 // The power of two that brings a token's largest magnitude near the top of f16's range. It is 0 where that
@@ -93,9 +93,30 @@ DEVICE uint32_t round_pair(tamis_type type, float first, float second) {
     return reinterpret_cast<const uint32_t &>(pair);
 }
 
+// Among each four lanes, lane i's word j changes places with lane j's word i.
+DEVICE uint4 transpose_words(uint4 words) {
+    const auto exchange = [](uint32_t &low, uint32_t &high, int distance) {
+        const bool upper = lane_index() & distance;
+        const uint32_t got = __shfl_xor_sync(ALL_LANES, upper ? low : high, distance);
+        low = upper ? got : low, high = upper ? high : got;
+    };
+    exchange(words.x, words.y, 1), exchange(words.z, words.w, 1);
+    exchange(words.x, words.z, 2), exchange(words.y, words.w, 2);
+    return words;
+}
+
+// In words of eight elements.
+DEVICE int64_t place_of(const round_job &job, unsigned token, int word) {
+    const unsigned in_tile = token % job.token_tile;
+    const bool by_pairs = job.order == ORDER_BY_PAIRS;
+    const int run = by_pairs ? SLAB_WORDS : TILE_SPANS, in_run = word & (run - 1);
+    return (token - in_tile) * job.column_tiles * TILE_WORDS + (word - in_run) * job.token_tile +
+           in_tile * run + (by_pairs ? in_run ^ in_tile % 8 : in_run);
+}
+
 static __global__ void __launch_bounds__(ROUND_THREADS) round_kernel(const __grid_constant__ round_job job) {
     await_previous_kernel();
-    const unsigned token = blockIdx.x, in_tile = token % job.token_tile;
+    const unsigned token = blockIdx.x;
     const float *input = job.input + token * job.input_stride;
     const int words = (int)job.column_tiles * TILE_WORDS;
     const measures measured = measure_token(job, input, words);
@@ -103,7 +124,6 @@ static __global__ void __launch_bounds__(ROUND_THREADS) round_kernel(const __gri
     if (threadIdx.x == 0)
         job.scales[token] = power_of_two(-exponent);
 
-    const int64_t first = (int64_t)(token - in_tile) * words + in_tile * TILE_SPANS;
 #pragma unroll 2
     for (int word = threadIdx.x; word < words; word += ROUND_THREADS) {
         const int64_t column = column_of(job, word);
@@ -112,14 +132,15 @@ static __global__ void __launch_bounds__(ROUND_THREADS) round_kernel(const __gri
         UNROLL
         for (int i = 0; i < 8; i++)
             values[i] = values[i] * measured.inverse_rms * power_of_two(exponent);
-        const int span = word % TILE_SPANS;
-        const int64_t at = first + (int64_t)(word - span) * job.token_tile + span;
-        if (job.type == TAMIS_F32)
+        const int64_t at = place_of(job, token, word);
+        if (job.type == TAMIS_F32) {
             ((eight_floats *)job.rounded)[at] = eight;
-        else
-            ((uint4 *)job.rounded)[at] = {
-                round_pair(job.type, values[0], values[1]), round_pair(job.type, values[2], values[3]),
-                round_pair(job.type, values[4], values[5]), round_pair(job.type, values[6], values[7])};
+            continue;
+        }
+        const uint4 pairs = {
+            round_pair(job.type, values[0], values[1]), round_pair(job.type, values[2], values[3]),
+            round_pair(job.type, values[4], values[5]), round_pair(job.type, values[6], values[7])};
+        ((uint4 *)job.rounded)[at] = job.order == ORDER_BY_PAIRS ? transpose_words(pairs) : pairs;
     }
 }
 

@@ -9,21 +9,29 @@
 #include "cuda/tensor_cores.cuh"
 #include "ops/matmul/batch_kernels.h"
 
-constexpr int LANE_ROWS = 2, SPAN_WORDS = TILE_SPAN_COLUMNS / 8;
+constexpr int LANE_ROWS = 2, HALF_TILE_ROWS = TILE_ROWS / LANE_ROWS, SPAN_WORDS = TILE_SPAN_COLUMNS / 8;
 
 DEVICE int lane_span() {
     return threadIdx.x % TILE_SPANS;
 }
 
-DEVICE int lane_row(int half) {
-    return lane_index() / TILE_SPANS + half * (TILE_ROWS / LANE_ROWS);
-}
+// Where the upper and the lower half of a tile lie. The two matrices are of one format.
+struct tile_rows {
+    const tiled_matrix *matrices[LANE_ROWS];
+    int64_t first[LANE_ROWS];
 
-DEVICE const tiled_matrix &matrix_of_group(const tiled_matrices &weights, int64_t group) {
-    int m = 0;
-    while (m + 1 < weights.count && group >= weights.matrices[m + 1].first_group)
-        m++;
-    return weights.matrices[m];
+    __device__ __forceinline__ int64_t lane_row(int half) const {
+        return first[half] + lane_index() / TILE_SPANS;
+    }
+};
+
+// Tile number `index` of a group that is so many high.
+DEVICE tile_rows rows_of_group(const tiled_matrices &weights, int64_t group, int tiles, int index) {
+    const tiled_matrix *matrix = weights.matrices;
+    for (int m = 1; m < weights.count && group >= matrix[1].first_group; m++)
+        matrix++;
+    const int64_t first = ((group - matrix->first_group) * tiles + index) * TILE_ROWS;
+    return {{matrix, matrix}, {first, first + HALF_TILE_ROWS}};
 }
 
 template <typename Format> struct unpacked_span {
@@ -76,36 +84,39 @@ template <typename Format> struct weight_tile {
     static constexpr int SLOT_WORDS = TILE_SLOT_BYTES(Format::WEIGHTS, BLOCK_BYTES) / 16;
     static constexpr int LANE_WORDS = (SLOT_WORDS + TILE_SPANS - 1) / TILE_SPANS;
 
-    const tiled_matrix &matrix;
-    const uint8_t *rows[LANE_ROWS];
-    uint4 words[LANE_ROWS][LANE_WORDS]; // in flight
-    bool at_edge;                       // whole words might reach outside the matrix
+    using in_flight = uint4[LANE_ROWS][LANE_WORDS];
 
-    // Rows past the matrix's end repeat its last.
-    __device__ __forceinline__ weight_tile(const tiled_matrix &of, int64_t first_row) : matrix(of), words{} {
+    const uint8_t *rows[LANE_ROWS];
+    int row_bytes;
+    bool at_edge; // whole words might reach outside a matrix
+
+    // Rows past a matrix's end repeat its last.
+    __device__ __forceinline__ weight_tile(const tile_rows &where)
+        : row_bytes(where.matrices[0]->row_bytes), at_edge(false) {
         UNROLL
-        for (int half = 0; half < LANE_ROWS; half++)
-            rows[half] = of.data + smaller(first_row + lane_row(half), of.rows - 1) * of.row_stride;
-        at_edge =
-            !ON_WORDS && !of.aligned && (rows[0] - of.data < 16 || of.end - rows[1] < of.row_bytes + 16);
+        for (int half = 0; half < LANE_ROWS; half++) {
+            const tiled_matrix &matrix = *where.matrices[half];
+            rows[half] = matrix.data + smaller(where.lane_row(half), matrix.rows - 1) * matrix.row_stride;
+            at_edge |= !ON_WORDS && !matrix.aligned &&
+                       (rows[half] - matrix.data < 16 || matrix.end - rows[half] < row_bytes + 16);
+        }
     }
 
     __device__ __forceinline__ int bytes_of(int tile) const {
-        return min(BYTES, matrix.row_bytes - tile * BYTES);
+        return min(BYTES, row_bytes - tile * BYTES);
     }
 
     __device__ __forceinline__ int skew_of(int half, int tile) const {
         return ON_WORDS ? 0 : ((uint32_t)(uintptr_t)rows[half] + tile * BYTES) % 16;
     }
 
-    // Asks L2 for the tiles from `first` to `end`.
-    __device__ __forceinline__ void prefetch(int first, int end) const {
-        if (lane_span() < LANE_ROWS)
-            prefetch_to_l2((lane_span() ? rows[1] : rows[0]) + first * BYTES,
-                           min((end - first) * BYTES, matrix.row_bytes - first * BYTES));
+    // Of a row, within the warp's shared memory.
+    DEVICE uint4 *slot_of(int half, uint8_t *slots) {
+        return (uint4 *)slots + (lane_index() / TILE_SPANS + half * HALF_TILE_ROWS) * SLOT_WORDS;
     }
 
-    __device__ __forceinline__ void fetch(int tile) {
+    // Calls action(half, i, source) for the lane's i-th word of each row, unless it is at an edge.
+    template <typename Action> __device__ __forceinline__ void for_words(int tile, Action action) const {
         UNROLL
         for (int half = 0; half < LANE_ROWS; half++) {
             const int start = 16 * lane_span() - skew_of(half, tile),
@@ -114,31 +125,46 @@ template <typename Format> struct weight_tile {
             UNROLL
             for (int i = 0; i < LANE_WORDS; i++)
                 if (16 * TILE_SPANS * i < end - start)
-                    words[half][i] = __ldcs(source + i * TILE_SPANS);
+                    action(half, i, source + i * TILE_SPANS);
         }
     }
 
-    // Moves the fetched tile to the warp's shared memory, and says where the lane's rows start there.
-    __device__ __forceinline__ void store(int tile, uint8_t *slots,
-                                          const uint8_t *(&blocks)[LANE_ROWS]) const {
-        __syncwarp();
+    __device__ __forceinline__ void copy_edge(int tile, uint8_t *slots) const {
         UNROLL
         for (int half = 0; half < LANE_ROWS; half++) {
-            uint4 *slot = (uint4 *)slots + lane_row(half) * SLOT_WORDS;
-            uint8_t *start = (uint8_t *)slot + skew_of(half, tile);
-            if (at_edge) {
-#pragma unroll 4
-                for (int i = lane_span(); i < bytes_of(tile) >> 1; i += TILE_SPANS)
-                    ((uint16_t *)start)[i] = ((const uint16_t *)(rows[half] + tile * BYTES))[i];
-            } else {
-                UNROLL
-                for (int i = 0; i < LANE_WORDS; i++)
-                    if (i * TILE_SPANS + lane_span() < SLOT_WORDS)
-                        slot[i * TILE_SPANS + lane_span()] = words[half][i];
-            }
-            blocks[half] = start;
+            uint16_t *start = (uint16_t *)((uint8_t *)slot_of(half, slots) + skew_of(half, tile));
+#pragma unroll 1
+            for (int i = lane_span(); i < bytes_of(tile) >> 1; i += TILE_SPANS)
+                start[i] = ((const uint16_t *)(rows[half] + tile * BYTES))[i];
         }
-        __syncwarp();
+    }
+
+    // One way to shared memory: asynchronous copies.
+    __device__ __forceinline__ void start_copy(int tile, uint8_t *slots) const {
+        for_words(tile, [&](int half, int i, const uint4 *source) {
+            copy_word(slot_of(half, slots) + i * TILE_SPANS + lane_span(), source);
+        });
+        if (at_edge)
+            copy_edge(tile, slots);
+    }
+
+    // The other, in two stages, goes through registers.
+    __device__ __forceinline__ void fetch(int tile, in_flight &words) const {
+        for_words(tile, [&](int half, int i, const uint4 *source) { words[half][i] = __ldcs(source); });
+    }
+
+    __device__ __forceinline__ void store(int tile, const in_flight &words, uint8_t *slots) const {
+        if (at_edge)
+            return copy_edge(tile, slots);
+        UNROLL
+        for (int i = 0; i < LANE_ROWS * LANE_WORDS; i++)
+            if (const int word = i / LANE_ROWS * TILE_SPANS + lane_span(); word < SLOT_WORDS)
+                slot_of(i % LANE_ROWS, slots)[word] = words[i % LANE_ROWS][i / LANE_ROWS];
+    }
+
+    __device__ __forceinline__ unpacked_span<Format> unpack(int half, int tile, uint8_t *slots,
+                                                            int columns) const {
+        return {(uint8_t *)slot_of(half, slots) + skew_of(half, tile), (unsigned)lane_span(), columns};
     }
 };
 
