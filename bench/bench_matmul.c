@@ -11,7 +11,7 @@
 #include "support/measure.h"
 
 static const char usage[] = "bench_matmul [cpu|cuda] [TYPE...] [shape=ROWSxCOLUMNS,...] [tokens=N,...] "
-                            "[variant=any|matvec|fused|blas]... [workspace=MIB] [no-cublas]";
+                            "[variant=any|matvec|fused|blas|warpgroups]... [workspace=MIB] [no-cublas]";
 
 enum {
     ROTATED_BYTES = 400 << 20, // calls take turns over copies of the weights, so that none is in a cache
@@ -36,8 +36,11 @@ static const struct target {
     {TAMIS_Q4_K, 512, 150, 364}, {TAMIS_Q4_K, 4096, 760, 2605},
 };
 
-static const char *const variant_names[] = {
-    [LINEAR_ANY] = "any", [LINEAR_MATVEC] = "matvec", [LINEAR_FUSED] = "fused", [LINEAR_BLAS] = "blas"};
+static const char *const variant_names[] = {[LINEAR_ANY] = "any",
+                                            [LINEAR_MATVEC] = "matvec",
+                                            [LINEAR_FUSED] = "fused",
+                                            [LINEAR_BLAS] = "blas",
+                                            [LINEAR_WARPGROUPS] = "warpgroups"};
 
 struct bench {
     tamis_context *context;

@@ -27,14 +27,24 @@ static bool has_type(const struct linear *step, bool block) {
 static void check_fused(const struct survey *survey) {
     const struct batch_plan *plan = &survey->plan;
     assert_false(has_type(&survey->step, false));
-    assert_in_range(plan->token_tile, MIN_TOKEN_TILE, MAX_TOKEN_TILE);
     assert_int_equal(plan->token_tile & (plan->token_tile - 1), 0);
-    assert_in_range(plan->warps, 1, FUSED_MAX_WARPS);
-    assert_in_range(plan->shared_bytes, 2 * plan->token_tile * TILE_COLUMNS + plan->warps * plan->warp_bytes,
-                    survey->limits.gpu->shared_bytes);
+    int needed = 2 * plan->token_tile * TILE_COLUMNS + plan->warps * plan->warp_bytes;
+    if (plan->variant == LINEAR_WARPGROUPS) {
+        assert_true(survey->limits.gpu->warpgroups);
+        assert_in_range(plan->token_tile, WARPGROUP_MIN_TOKENS, WARPGROUP_MAX_TOKENS);
+        assert_int_equal(plan->warps, FUSED_MAX_WARPS);
+        assert_in_range(plan->stages, 2, WARPGROUP_MAX_STAGES);
+        assert_in_range(plan->slots, 1, 2);
+        needed = plan->stages * WARPGROUP_STAGE_BYTES(plan->token_tile) + WARPGROUP_SIGNAL_BYTES +
+                 plan->slots * plan->warps * plan->warp_bytes;
+    } else {
+        assert_in_range(plan->token_tile, FUSED_MIN_TOKENS, FUSED_MAX_TOKENS);
+        assert_in_range(plan->warps, FUSED_MIN_WARPS, FUSED_MAX_WARPS);
+    }
+    assert_in_range(plan->shared_bytes, needed, survey->limits.gpu->shared_bytes);
     const int64_t split_tiles = divide_up(plan->column_tiles, plan->splits);
     assert_true((plan->splits - 1) * split_tiles < plan->column_tiles); // the last split is not empty
-    const int64_t groups = batch_groups(&survey->step, plan->warps * TILE_ROWS);
+    const int64_t groups = fused_groups(&survey->step, plan);
     assert_true(groups * plan->warps * TILE_ROWS >= plan->rows);
     assert_in_range(groups * divide_up(plan->round_tokens, plan->token_tile) * plan->splits, 1, INT32_MAX);
 }
@@ -116,7 +126,7 @@ static void check_plan(struct survey *survey) {
     }
     check_coverage(survey);
     check_scratch(survey, scratch);
-    (survey->plan.variant == LINEAR_FUSED ? check_fused : check_blas)(survey);
+    (survey->plan.variant == LINEAR_BLAS ? check_blas : check_fused)(survey);
 }
 
 static struct linear step_of(enum linear_finish finish, int type, int64_t rows, int64_t columns,

@@ -41,7 +41,7 @@ static void small_steps_of_several_tokens(void **state) {
         {LINEAR_GATE, NORM, 1024, 9, {{TAMIS_Q4_0, 9}, {TAMIS_Q4_0, 9}}},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
-        check_linear(*state, 1 << ROUTE_FUSED | 1 << ROUTE_FUSED_SPLIT | 1 << ROUTE_BLAS, &cases[i]);
+        check_linear(*state, FUSED_ROUTES | SPLIT_FUSED_ROUTES | 1 << ROUTE_BLAS, &cases[i]);
 }
 
 static void many_tokens_of_every_format(void **state) {

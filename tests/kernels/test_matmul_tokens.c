@@ -25,16 +25,15 @@ static void check_exact(tamis_context *context, unsigned set, tamis_type type, i
 // These two reach every kernel in few launches, since racecheck is slow for each.
 static void small_products_of_every_format(void **state) {
     FOR_EACH_TYPE(type) {
-        check_exact(*state, (type_is_quantized(type) ? 1 << ROUTE_FUSED : 0) | 1 << ROUTE_BLAS, type->type,
-                    17, 576, 3, LAYOUT_EXACT);
+        check_exact(*state, (type_is_quantized(type) ? FUSED_ROUTES : 0) | 1 << ROUTE_BLAS, type->type, 17,
+                    576, 3, LAYOUT_EXACT);
     }
 }
 
 static void small_products_of_every_tile(void **state) {
     for (int64_t tokens = 9; tokens <= 65; tokens = 2 * tokens - 1)
-        check_exact(*state, 1 << ROUTE_FUSED, TAMIS_Q4_K, 3, 1280, tokens, LAYOUT_EXACT);
-    check_exact(*state, 1 << ROUTE_FUSED_SPLIT | 1 << ROUTE_BLAS_SPLIT, TAMIS_Q6_K, 17, 1280, 2,
-                LAYOUT_EXACT);
+        check_exact(*state, FUSED_ROUTES, TAMIS_Q4_K, 3, 1280, tokens, LAYOUT_EXACT);
+    check_exact(*state, SPLIT_FUSED_ROUTES | 1 << ROUTE_BLAS_SPLIT, TAMIS_Q6_K, 17, 1280, 2, LAYOUT_EXACT);
 }
 
 // The lists' lengths share no factor, so shapes meet formats and token counts in many ways.
@@ -61,7 +60,7 @@ static void every_length_of_a_last_partial_step(void **state) {
     FOR_EACH_TYPE(type) {
         const int64_t unit = type_is_quantized(type) ? type->block_weights : 37;
         for (int64_t columns = unit; columns <= 512 + 2 * unit; columns += unit)
-            check_exact(*state, 1 << ROUTE_FUSED | 1 << ROUTE_BLAS, type->type, 19, columns, 5,
+            check_exact(*state, FUSED_ROUTES | 1 << ROUTE_BLAS, type->type, 19, columns, 5,
                         layout_for((size_t)(columns / unit / 2)));
     }
 }

@@ -4,9 +4,13 @@ const struct route routes[ROUTE_COUNT] = {
     [ROUTE_PLANNED] = {.name = "planned"},
     [ROUTE_MATVEC] = {.name = "matvec", .variant = LINEAR_MATVEC},
     [ROUTE_FUSED] = {.name = "fused", .variant = LINEAR_FUSED},
+    [ROUTE_WARPGROUPS] = {.name = "warpgroups", .variant = LINEAR_WARPGROUPS},
     [ROUTE_BLAS] = {.name = "cuBLAS", .variant = LINEAR_BLAS},
     [ROUTE_WITHOUT_BLAS] = {.name = "without cuBLAS", .without_blas = true},
     [ROUTE_FUSED_SPLIT] = {.name = "fused, split", .variant = LINEAR_FUSED, .small_launches = true},
+    [ROUTE_WARPGROUPS_SPLIT] = {.name = "warpgroups, split",
+                                .variant = LINEAR_WARPGROUPS,
+                                .small_launches = true},
     [ROUTE_BLAS_SPLIT] = {.name = "cuBLAS, split", .variant = LINEAR_BLAS, .small_launches = true},
 };
 
