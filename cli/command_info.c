@@ -75,7 +75,7 @@ static void print_memory(const struct model_report *report) {
 // A context looks for cuBLAS only when a product of many tokens wants it.
 static bool print_blas(tamis_context *gpu) {
     enum { SIZE = 4096, TOKENS = 1024 };
-    const tamis_array weights = TAMIS_ARRAY(NULL, TAMIS_Q4_0, SIZE, SIZE);
+    const tamis_array weights = TAMIS_ARRAY(NULL, TAMIS_F16, SIZE, SIZE);
     const tamis_array activations = TAMIS_ARRAY(NULL, TAMIS_F32, TOKENS, SIZE);
     tamis_device_info info = TAMIS_DEVICE_INFO;
     size_t bytes;

@@ -31,14 +31,15 @@ enum sort_variant { SORT_ANY, SORT_NETWORK, SORT_BLOCK, SORT_MERGE, SORT_RADIX }
 enum select_variant { SELECT_ANY, SELECT_BLOCK, SELECT_PYRAMID, SELECT_RADIX };
 
 // LINEAR_MATVEC reads the weights again for each token. LINEAR_BLAS dequantizes them, unless they are floats.
-// A forced fused kernel takes its tokens in as few tiles as it can, and only small launches split its columns.
+// A forced fused kernel takes its tokens in as few tiles as it can, and only small launches split its
+// columns.
 enum linear_variant { LINEAR_ANY, LINEAR_MATVEC, LINEAR_FUSED, LINEAR_BLAS, LINEAR_WARPGROUPS };
 enum sample_variant { SAMPLE_ANY, SAMPLE_CLUSTER, SAMPLE_COOPERATIVE, SAMPLE_SPILLED };
 enum forced_draw { DRAW_RANDOM, DRAW_ZEROS, DRAW_ONES }; // in place of the random bits
 
 struct forced_variants {
     enum linear_variant linear;
-    
+
     enum sort_variant sort;
     enum select_variant select;
     enum sample_variant sample;
@@ -63,6 +64,7 @@ struct tamis_context {
     struct {
         int (*get_current)(void **cuda_context);
         int (*set_current)(void *cuda_context);
+        void (*encode_map)(void); // cuTensorMapEncodeTiled, or NULL
     } driver;
     struct blas blas;
     struct forced_variants forced;

@@ -43,6 +43,7 @@ static tamis_status find_driver(tamis_context *context) {
     if (driver) {
         *(void **)&context->driver.get_current = dlsym(driver, "cuCtxGetCurrent");
         *(void **)&context->driver.set_current = dlsym(driver, "cuCtxSetCurrent");
+        *(void **)&context->driver.encode_map = dlsym(driver, "cuTensorMapEncodeTiled");
         (void)dlclose(driver);
     }
     if (!context->driver.get_current || !context->driver.set_current)

@@ -7,6 +7,9 @@
 //   NAME_HAS_OFFSET   whether a slice also has an offset
 // so that weight = scale * (integer - ZERO) + offset.
 //
+// The kernels rely on the integers' range. With a ZERO above 0 it is [0, 2 * ZERO), and with offsets [0, 32).
+// With neither they are any signed bytes, in slices of 32.
+//
 // name_unpack(block, part, out) unpacks a whole block, or part 0 or 1 of a block of 256 weights.
 #pragma once
 

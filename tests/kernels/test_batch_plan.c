@@ -188,9 +188,11 @@ static void the_variant_follows_the_tokens_the_type_and_cublas(void **state) {
     (void)state;
     for (const struct gpu_limits *card = cards; card < cards + COUNT_OF(cards); card++) {
         assert_int_equal(variant_for(card, LINEAR_ANY, true, TAMIS_Q4_K, 1), LINEAR_MATVEC);
-        assert_int_equal(variant_for(card, LINEAR_ANY, true, TAMIS_Q4_K, 16), LINEAR_FUSED);
-        assert_int_equal(variant_for(card, LINEAR_ANY, true, TAMIS_Q4_K, 512), LINEAR_BLAS);
-        assert_int_equal(variant_for(card, LINEAR_ANY, false, TAMIS_Q4_K, 512), LINEAR_FUSED);
+        const enum linear_variant fused = card->warpgroups ? LINEAR_WARPGROUPS : LINEAR_FUSED;
+        assert_int_equal(variant_for(card, LINEAR_ANY, true, TAMIS_Q4_K, 16), fused);
+        assert_int_equal(variant_for(card, LINEAR_ANY, true, TAMIS_Q4_K, 512),
+                         card->warpgroups ? fused : LINEAR_BLAS);
+        assert_int_equal(variant_for(card, LINEAR_ANY, false, TAMIS_Q4_K, 512), fused);
         assert_int_equal(variant_for(card, LINEAR_ANY, true, TAMIS_F16, 16), LINEAR_BLAS);
         assert_int_equal(variant_for(card, LINEAR_ANY, false, TAMIS_F16, 16), LINEAR_MATVEC);
         assert_int_equal(variant_for(card, LINEAR_MATVEC, true, TAMIS_Q4_K, 512), LINEAR_MATVEC);

@@ -203,7 +203,7 @@ static void any_workspace_limit_works(void **state) {
 }
 
 static tamis_device_info info_after(tamis_context *context, int64_t tokens) {
-    check_product(context, ONLY_PLANNED, TAMIS_Q8_0, 20, 64, tokens, LAYOUT_EXACT);
+    check_product(context, ONLY_PLANNED, TAMIS_F16, 20, 64, tokens, LAYOUT_EXACT);
     tamis_device_info info = TAMIS_DEVICE_INFO;
     assert_ok(context, tamis_context_describe(context, &info));
     return info;
@@ -269,7 +269,7 @@ static void a_fresh_context_captures_its_first_product(void **state) {
         skip();
     for (size_t i = 0; i < COUNT_OF(types); i++) {
         tamis_context *context = backend_context(0, 0);
-        check_graph(context, &routes[ROUTE_PLANNED], types[i], 1024, 512);
+        check_graph(context, &routes[ROUTE_PLANNED], types[i], 1024, 1100);
         tamis_context_destroy(context);
     }
 }

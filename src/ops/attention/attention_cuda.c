@@ -5,6 +5,8 @@
 #include "cuda/device.h"
 #include "ops/attention/attention_plan.h"
 
+enum { MIN_QUERIES_FOR_LARGE_BLOCKS = 256 }; // for each multiprocessor
+
 static float score_scale(const struct attention *step) {
     return (float)(M_LOG2E / sqrt(step->head_size));
 }
@@ -36,8 +38,12 @@ static struct flash_plan flash_plan_of(const struct gpu_limits *gpu, const struc
                                              : step->head_size <= 128 ? 128
                                                                       : 256,
                               .score_scale = score_scale(step)};
-    const int queries = FLASH_QUERIES(plan.padded_size), keys = FLASH_KEYS(plan.padded_size);
     const int64_t group_queries = (int64_t)step->tokens * (step->heads / step->kv_heads);
+    // Large blocks read less, but only many of them keep the card busy while the longest ones end.
+    const bool many =
+        group_queries * step->kv_heads >= (int64_t)MIN_QUERIES_FOR_LARGE_BLOCKS * gpu->multiprocessors;
+    const int queries = plan.block_queries = plan.padded_size <= 128 && many ? 128 : 64;
+    const int keys = FLASH_KEYS(plan.padded_size);
     plan.launch =
         launch_of(gpu, divide_up(group_queries, queries) * step->kv_heads, FLASH_WARPS * WARP_THREADS,
                   (queries + 2 * keys) * plan.padded_size * (int)sizeof(f16_element));

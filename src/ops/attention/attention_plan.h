@@ -37,11 +37,11 @@ struct flash_plan {
     struct attention step;
     f16_element *queries; // [tokens][heads][cached size], rotated
     int padded_size;      // of a head in the kernels: 64, 128 or 256
+    int block_queries;    // 64, or 128 with heads up to 128
     float score_scale;
 };
 
-// The queries that a block owns, and the keys that it takes at a time: as many as registers hold.
-#define FLASH_QUERIES(padded_size) ((padded_size) > 128 ? 64 : 128)
+// The keys that a block takes at a time: as many as registers hold.
 #define FLASH_KEYS(padded_size) ((padded_size) > 128 ? 32 : 64)
 
 C_LINKAGE int append_launch(const struct flash_plan *plan, void *stream);

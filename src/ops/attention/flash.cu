@@ -51,8 +51,8 @@ template <int SIZE, int ROWS> struct head_tile {
 };
 
 // A lane has two rows of each of the warp's fragments of queries, and shares each row with three others.
-template <int SIZE> struct flash_warp {
-    static constexpr int QUERIES = FLASH_QUERIES(SIZE), KEYS = FLASH_KEYS(SIZE);
+template <int SIZE, int QUERIES> struct flash_warp {
+    static constexpr int KEYS = FLASH_KEYS(SIZE);
     static constexpr int FRAGMENTS = QUERIES / FLASH_WARPS / FRAGMENT_ROWS, ROWS = 2 * FRAGMENTS;
     using scores = float[FRAGMENTS][KEYS / 8][4];
 
@@ -156,18 +156,18 @@ template <int SIZE> struct flash_warp {
 };
 
 // The last queries see the most keys, so their blocks go first.
-template <int SIZE>
+template <int SIZE, int QUERIES>
 static __global__ void __launch_bounds__(FLASH_THREADS, 2)
     flash_kernel(const __grid_constant__ flash_plan plan) {
-    using warp = flash_warp<SIZE>;
+    using warp = flash_warp<SIZE, QUERIES>;
     extern __shared__ uint4 shared_words[];
-    const head_tile<SIZE, warp::QUERIES> queries = {shared_words};
-    const head_tile<SIZE, warp::KEYS> keys = {queries.words + warp::QUERIES * SIZE / 8},
+    const head_tile<SIZE, QUERIES> queries = {shared_words};
+    const head_tile<SIZE, warp::KEYS> keys = {queries.words + QUERIES * SIZE / 8},
                                       values = {keys.words + warp::KEYS * SIZE / 8};
     const struct attention &step = plan.step;
     const unsigned group = step.heads / step.kv_heads, kv_head = blockIdx.x % step.kv_heads;
-    const unsigned first_query = (gridDim.x - 1 - blockIdx.x) / step.kv_heads * warp::QUERIES;
-    const unsigned last_query = min(first_query + warp::QUERIES, step.tokens * group) - 1;
+    const unsigned first_query = (gridDim.x - 1 - blockIdx.x) / step.kv_heads * QUERIES;
+    const unsigned last_query = min(first_query + QUERIES, step.tokens * group) - 1;
     const int size = attention_cached_size(step.head_size);
     const auto head_of = [&](unsigned query) {
         return (int64_t)(query / group) * step.heads + kv_head * group + query % group;
@@ -212,6 +212,8 @@ static __global__ void __launch_bounds__(FLASH_THREADS, 2)
 }
 
 int flash_launch(const struct flash_plan *plan, void *stream) {
-    void (*const kernels[])(flash_plan) = {flash_kernel<64>, flash_kernel<128>, flash_kernel<256>};
-    return launch_kernel(kernels[plan->padded_size / 128], &plan->launch, stream, *plan);
+    void (*const small[])(flash_plan) = {flash_kernel<64, 64>, flash_kernel<128, 64>, flash_kernel<256, 64>};
+    void (*const large[])(flash_plan) = {flash_kernel<64, 128>, flash_kernel<128, 128>};
+    return launch_kernel((plan->block_queries == 64 ? small : large)[plan->padded_size / 128], &plan->launch,
+                         stream, *plan);
 }

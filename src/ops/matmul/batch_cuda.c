@@ -69,6 +69,8 @@ static struct tiled_matrices tile_rows(const struct round *round, int64_t first,
                                   .rows = rows,
                                   .row_stride = matrix->row_stride,
                                   .row_bytes = (int)row_bytes,
+                                  .tile_bytes = (int)tamis_row_bytes(matrix->type, TILE_COLUMNS),
+                                  .slot_bytes = batch_slot_bytes(matrix->type),
                                   .first_group = tiled.groups,
                                   .first_output = from - first,
                                   .type = matrix->type,
@@ -104,25 +106,40 @@ static tamis_status finish(const struct round *round) {
     return started(round, finish_launch(&launch, round->stream, &job));
 }
 
+static bool map_weights(const tamis_context *context, struct fused_job *job) {
+    for (int m = 0; m < job->weights.count; m++) {
+        const struct tiled_matrix *matrix = &job->weights.matrices[m];
+        const struct box_shape shape = {matrix->data,      matrix->rows, matrix->row_stride,
+                                        matrix->row_bytes, BOX_ROWS,     matrix->slot_bytes};
+        if (!box_map_make(context, &shape, &job->maps[m]))
+            return false;
+    }
+    return true;
+}
+
 static tamis_status multiply_fused(const struct round *round) {
     const struct batch_plan *plan = round->plan;
     TRY(round_input(round, &round->step.matrices[0]));
-    const struct fused_job job = {.weights = tile_rows(round, 0, plan->rows, plan->warps * TILE_ROWS),
-                                  .rounded = plan->rounded,
-                                  .scales = plan->direct ? plan->scales : NULL,
-                                  .finish = plan->direct ? round->step.finish : LINEAR_STORE,
-                                  .products = round->products,
-                                  .products_stride = round->products_stride,
-                                  .tokens = (int)round->step.tokens,
-                                  .token_tile = plan->token_tile,
-                                  .token_tiles = (int)divide_up(round->step.tokens, plan->token_tile),
-                                  .splits = plan->splits,
-                                  .split_tiles = (int)divide_up(plan->column_tiles, plan->splits),
-                                  .stages = plan->stages,
-                                  .slots = plan->slots};
+    struct fused_job job = {.weights = tile_rows(round, 0, plan->rows, plan->warps * TILE_ROWS),
+                            .rounded = plan->rounded,
+                            .scales = plan->direct ? plan->scales : NULL,
+                            .finish = plan->direct ? round->step.finish : LINEAR_STORE,
+                            .products = round->products,
+                            .products_stride = round->products_stride,
+                            .tokens = (int)round->step.tokens,
+                            .token_tile = plan->token_tile,
+                            .token_tiles = (int)divide_up(round->step.tokens, plan->token_tile),
+                            .splits = plan->splits,
+                            .split_tiles = (int)divide_up(plan->column_tiles, plan->splits),
+                            .warps = plan->warps,
+                            .stages = plan->stages,
+                            .slots = plan->slots,
+                            .signals_offset = plan->shared_bytes - WARPGROUP_SIGNAL_BYTES};
+    job.in_boxes = plan->variant == LINEAR_WARPGROUPS && map_weights(round->context, &job);
     const struct launch launch =
         launch_of(&round->context->gpu, fused_groups(&round->step, plan) * job.token_tiles * job.splits,
-                  plan->warps * WARP_THREADS, plan->shared_bytes);
+                  plan->warps * WARP_THREADS + (plan->variant == LINEAR_FUSED ? 0 : COPYING_THREADS),
+                  plan->shared_bytes);
     TRY(started(round, (plan->variant == LINEAR_FUSED ? fused_launch
                                                       : warpgroups_launch)(&launch, round->stream, &job)));
     return plan->direct ? TAMIS_OK : finish(round);

@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "base/sizes.h"
+#include "cuda/box_map.h"
 #include "cuda/launch.h"
 #include "ops/matmul/linear.h"
 
@@ -16,24 +17,31 @@ enum {
     TILE_SPANS = 4,
     TILE_SPAN_COLUMNS = 128,
     TILE_COLUMNS = TILE_SPANS * TILE_SPAN_COLUMNS,
-    SLAB_WORDS = 8, // of 16 bytes: 64 columns of a token, as warpgroups read them
+    SLAB_WORDS = 8,      // of 16 bytes: 64 columns of a token, as warpgroups read them
+    FUSED_MIN_WARPS = 4, // these copy the input
+    FUSED_MAX_WARPS = 8, // leaves each thread nearly 255 registers
     FUSED_MIN_TOKENS = 8,
     FUSED_MAX_TOKENS = 128,
     WARPGROUP_MIN_TOKENS = 16,
     WARPGROUP_MAX_TOKENS = 256,
     WARPGROUP_MAX_STAGES = 6,
-    WARPGROUP_SIGNAL_BYTES = 128,
-    FUSED_MIN_WARPS = 4, // these copy the input
-    FUSED_MAX_WARPS = 8, // leaves each thread 255 registers
+    WARPGROUP_SIGNAL_BYTES = 192,
+    COPYING_THREADS = FUSED_MAX_WARPS * TILE_ROWS, // beside the warps that multiply: one for each row
+    BOX_ROWS = COPYING_THREADS / 2,                // the upper halves of a block's tiles, or the lower
+    // A token's sums on their way out, and its scale. The stride spreads a fragment over all banks.
+    STAGED_SCALE = FUSED_MAX_WARPS * TILE_ROWS,
+    STAGED_STRIDE = STAGED_SCALE + 4,
+
     EXPAND_WARPS = 4,
     ROUND_THREADS = 512,
     FINISH_THREADS = 256,
     FINISH_ITEMS = 4, // a thread's at a time, to keep enough loads in flight
 };
 
-// Shared memory for a row of a tile: the whole 16-byte words under it, wherever it starts.
-#define TILE_SLOT_BYTES(block_weights, block_bytes)                                                          \
-    ((TILE_COLUMNS / (block_weights) * (block_bytes) + ((block_bytes) % 16 ? 14 + 15 : 0)) / 16 * 16)
+// Shared memory for a row of a tile: the whole 16-byte words under it, wherever it starts. Blocks that are
+// read four bytes at a time need an odd number of words, or rows would share banks.
+#define TILE_SLOT_BYTES(tile_bytes, block_bytes)                                                             \
+    ((block_bytes) % 16 ? (((tile_bytes) + 14 + 15) / 16 | 1) * 16 : (tile_bytes))
 
 // A stage of the warpgroups' input: a tile's columns, or as many of them as make 32 KiB.
 #define WARPGROUP_STAGE_BYTES(tokens) (((tokens) < 32 ? (tokens) : 32) * TILE_COLUMNS * 2)
@@ -68,7 +76,7 @@ struct tiled_matrix {
     const float *bias;
     int64_t rows, row_stride;
     int64_t first_group, first_output;
-    int row_bytes;
+    int row_bytes, tile_bytes, slot_bytes; // of a row: all of it, a tile of it, and shared memory for that
     tamis_type type;
     bool aligned; // it starts and ends on 16-byte words
 };
@@ -97,7 +105,12 @@ struct fused_job {
     int64_t products_stride;
     int tokens, token_tile, token_tiles;
     int splits, split_tiles;
-    int stages, slots; // for warpgroups: of the ring of input, and tiles of weights in flight, 1 or 2
+    int warps; // that multiply
+               // For warpgroups, in shared memory: a ring of input, one of weights, and their signals.
+    int stages, slots, signals_offset;
+
+    bool in_boxes; // the weights are copied by these maps, and otherwise row by row
+    struct box_map maps[LINEAR_MAX_MATRICES];
 };
 
 // Adds the splits in order, and applies the scales, the biases, and the gate or the residual.

@@ -1,11 +1,12 @@
 #include "ops/matmul/batch_plan.h"
 
 #include "format/types.h"
-#include <stdlib.h>
-#define TUNE(name, value) (getenv(name) ? atoi(getenv(name)) : (value))
 
 enum {
-    MAX_FUSED_TOKENS = 256, // measured on an H100: beyond, cuBLAS's speed repays dequantizing
+    // Measured on an H100: beyond these, cuBLAS's speed repays dequantizing. Warpgroups lose only on a bare
+    // product.
+    MAX_FUSED_TOKENS = 224,
+    MAX_WARPGROUP_TOKENS = 1024,
     MAX_SPLITS = 16,
     MIN_STAGES = 3,          // one in use, one still being read, and one on its way
     MAX_ROUND_TOKENS = 4096, // cuBLAS gains nothing from more
@@ -41,6 +42,10 @@ static bool is_f32(tamis_type type) {
     return type == TAMIS_F32;
 }
 
+int batch_slot_bytes(tamis_type type) {
+    return (int)TILE_SLOT_BYTES(tamis_row_bytes(type, TILE_COLUMNS), type_find(type)->block_bytes);
+}
+
 int64_t batch_groups(const struct linear *step, int group_rows) {
     int64_t groups = 0;
     for (int m = 0; m < step->matrix_count; m++)
@@ -62,9 +67,7 @@ static struct batch_plan begin(const struct batch_limits *limits, const struct l
     for (int m = 0; m < step->matrix_count; m++) {
         const struct type_info *type = type_find(step->matrices[m].type);
         if (type_is_quantized(type))
-            plan.warp_bytes =
-                (int)larger(plan.warp_bytes,
-                            (int64_t)TILE_ROWS * TILE_SLOT_BYTES(type->block_weights, type->block_bytes));
+            plan.warp_bytes = (int)larger(plan.warp_bytes, (int64_t)TILE_ROWS * batch_slot_bytes(type->type));
     }
     return plan;
 }
@@ -100,7 +103,7 @@ static double fused_cost(const struct gpu_limits *gpu, const struct linear *step
     enum { START = 3500, OUTPUT_OF_TOKEN = 14, FINISH = 4500, SUMS_IN_CYCLE = 250 };
     const int tokens = plan->token_tile;
     const double tile = plan->variant == LINEAR_WARPGROUPS
-                            ? (double)larger(32 * tokens + 400, 2200 + 4 * tokens)
+                            ? (double)larger(36 * tokens + 1200, 3200 + 4 * tokens)
                             : (2600 + 80 * tokens) * (plan->warps + 4) / 11.0;
     const double block =
         START + OUTPUT_OF_TOKEN * tokens + tile * (double)divide_up(plan->column_tiles, plan->splits);
@@ -119,10 +122,13 @@ static bool share_memory(const struct gpu_limits *gpu, struct batch_plan *plan) 
     }
     const int stage = WARPGROUP_STAGE_BYTES(plan->token_tile),
               room = gpu->shared_bytes - WARPGROUP_SIGNAL_BYTES;
-    plan->slots = plan->token_tile <= 64 && 2 * slot + MIN_STAGES * stage <= room ? TUNE("SLOTS", 2) : 1;
-    plan->stages = (int)smaller((room - plan->slots * slot) / stage,
-                                plan->token_tile <= 32 ? TUNE("STAGES", MIN_STAGES) : WARPGROUP_MAX_STAGES);
-    plan->shared_bytes = plan->stages * stage + WARPGROUP_SIGNAL_BYTES + plan->slots * slot;
+    // With few tokens the weights are what must be in flight, and with many the input.
+    const bool few = plan->token_tile <= 64;
+    plan->slots = few && 2 * slot + MIN_STAGES * stage <= room ? 2 : 1;
+    plan->stages = (int)smaller((room - plan->slots * slot) / stage, few ? MIN_STAGES : WARPGROUP_MAX_STAGES);
+    plan->shared_bytes = (int)larger(plan->stages * stage + plan->slots * slot,
+                                     plan->token_tile * STAGED_STRIDE * (int64_t)sizeof(float)) +
+                         WARPGROUP_SIGNAL_BYTES;
     return plan->stages >= MIN_STAGES;
 }
 
@@ -132,17 +138,21 @@ static struct batch_plan cheapest_fused(const struct batch_limits *limits, const
     const bool grouped = plan.variant == LINEAR_WARPGROUPS;
     const bool can_finish = step->finish != LINEAR_GATE || step->matrices[0].type == step->matrices[1].type;
     const int most_tokens = grouped ? WARPGROUP_MAX_TOKENS : FUSED_MAX_TOKENS;
- const bool forced = limits->forced->linear != LINEAR_ANY, small = limits->forced->small_launches;
+    const bool forced = limits->forced->linear != LINEAR_ANY, small = limits->forced->small_launches;
     struct batch_plan best = plan;
     double least = INFINITY;
+
     for (plan.token_tile = grouped ? WARPGROUP_MIN_TOKENS : FUSED_MIN_TOKENS; plan.token_tile <= most_tokens;
          plan.token_tile *= 2) {
         for (plan.warps = grouped ? FUSED_MAX_WARPS : FUSED_MIN_WARPS;
              plan.warps <= FUSED_MAX_WARPS && share_memory(limits->gpu, &plan); plan.warps++) {
-            for (int splits = small ? max_splits : TUNE("SPLITS", 1); splits <= (forced && !small ? 1 : TUNE("SPLITS", max_splits)); splits++) {
+            for (int splits = small ? max_splits : 1; splits <= (forced && !small ? 1 : max_splits);
+                 splits++) {
                 plan.splits = (int)divide_up(plan.column_tiles, divide_up(plan.column_tiles, splits));
                 plan.direct = plan.splits == 1 && can_finish;
-                const double cost = forced ? (double)divide_up(plan.round_tokens, plan.token_tile) + 0.5 / plan.warps : fused_cost(limits->gpu, step, &plan) * (plan.token_tile == TUNE("TILE", 0) ? 0x1p-20 : 1);
+                const double cost =
+                    forced ? (double)divide_up(plan.round_tokens, plan.token_tile) + 0.5 / plan.warps
+                           : fused_cost(limits->gpu, step, &plan);
                 if (cost < least)
                     least = cost, best = plan;
             }
@@ -216,8 +226,10 @@ struct batch_plan batch_plan(const struct batch_limits *limits, const struct lin
     if (step->tokens > 1 && step->columns > 0 && batch_groups(step, 1) > 0 && forced != LINEAR_MATVEC) {
         const bool can_fuse = !any_matrix(step, is_float);
         const bool grouped = limits->gpu->warpgroups && forced != LINEAR_FUSED;
-        const bool prefers_blas =
-            forced == LINEAR_ANY ? !grouped && step->tokens > MAX_FUSED_TOKENS : forced == LINEAR_BLAS;
+        const bool bare = step->finish == LINEAR_STORE && !step->norm;
+        const bool many =
+            grouped ? bare && step->tokens > MAX_WARPGROUP_TOKENS : step->tokens > MAX_FUSED_TOKENS;
+        const bool prefers_blas = forced == LINEAR_ANY ? many : forced == LINEAR_BLAS;
         if ((prefers_blas || !can_fuse) && limits->has_blas && fits_blas(limits, step) &&
             plan_blas(limits, step, scratch, &plan))
             return plan;

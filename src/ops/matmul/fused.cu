@@ -79,7 +79,7 @@ template <int TOKENS>
 static __global__ void __launch_bounds__(FUSED_MAX_WARPS *WARP_LANES, 1)
     fused_kernel(const __grid_constant__ fused_job job) {
     extern __shared__ uint4 shared_words[];
-    const fused_share mine = share_of(job);
+    const fused_share mine = share_of(job, warp_index());
     constexpr int TILE_SIZE = STAGES * input_ring<TOKENS>::STAGE_SIZE;
     input_ring<TOKENS> input = {shared_words,
                                 (const uint4 *)job.rounded +
@@ -91,7 +91,7 @@ static __global__ void __launch_bounds__(FUSED_MAX_WARPS *WARP_LANES, 1)
     with_block_format(mine.rows.matrices[0]->type, [&](auto format) {
         multiply_rows<decltype(format), TOKENS>(job, mine, input, slots, sums);
     });
-    write_products<TOKENS>(job, mine, sums);
+    write_products<TOKENS>(job, mine, sums, (float *)shared_words);
 }
 
 int fused_launch(const struct launch *launch, void *stream, const struct fused_job *job) {

@@ -1,66 +1,128 @@
 // Block weights times up to 256 tokens on Hopper's tensor cores, with no dequantized copy in memory.
 //
-// A warp owns 16 rows. It copies them into its own shared memory a tile or two ahead, and turns them into
-// halves in registers while its last product is still running. The tensor cores read the input straight from
-// a ring in shared memory, which bulk copies fill.
+// One warpgroup copies: tiles of weights into one ring in shared memory, and the input into another. Two
+// multiply. A warp of those owns 16 rows, and turns them into halves in registers while its last product is
+// still running; the tensor cores read the input straight from its ring.
 //
-// Warps never wait for one another, only for a stage to land: whichever is the last to be done with a stage
-// starts the copy that refills it. So one warpgroup multiplies while the other unpacks.
+// A place in a ring is `filled` when its copies have landed, and `freed` when every multiplying warp is done
+// with it.
 #include "cuda/launch.cuh"
 #include "cuda/warpgroup.cuh"
 #include "ops/matmul/fused_share.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-struct ring_signals {
-    uint64_t landings[WARPGROUP_MAX_STAGES];
-    unsigned warps_done[WARPGROUP_MAX_STAGES];
-};
-static_assert(sizeof(ring_signals) <= WARPGROUP_SIGNAL_BYTES, "the plan leaves room for them");
+// A copying thread's and two multiplying threads' come to what three threads start with.
+template <int TOKENS> constexpr int MULTIPLYING_REGISTERS = TOKENS > 128 ? 232 : 216;
+template <int TOKENS> constexpr int COPYING_REGISTERS = 3 * 168 - 2 * MULTIPLYING_REGISTERS<TOKENS>;
 
-template <int TOKENS> struct bulk_ring {
-    static constexpr int BYTES = WARPGROUP_STAGE_BYTES(TOKENS);
-    static constexpr int STAGE_WORDS = BYTES / (TOKENS * TILE_SPANS * 16); // of each span
+constexpr int STAGGER_NANOSECONDS = 600; // about as long as unpacking takes
+
+struct ring_signals {
+    phases filled[WARPGROUP_MAX_STAGES], freed[WARPGROUP_MAX_STAGES];
+};
+static_assert(2 * sizeof(ring_signals) <= WARPGROUP_SIGNAL_BYTES, "the plan leaves room for them");
+
+// Every thread walks a ring for itself.
+struct ring {
     ring_signals &signals;
-    uint32_t address;
-    int stages;
-    const uint8_t *next; // to be copied
-    int remaining;       // stages to be copied
-    int current, last;   // the stages being multiplied with, and before that; -1 for none
+    uint8_t *start;
+    int places, place_bytes;
+    int place;
     unsigned parity;
 
-    __device__ __forceinline__ void refill(int stage, bool by_this_thread) {
-        if (remaining > 0 && by_this_thread)
-            start_bulk_copy(address + stage * BYTES, next, BYTES, &signals.landings[stage]);
-        remaining--, next += BYTES;
+    __device__ __forceinline__ void open(int fillers) const {
+        if (threadIdx.x < places)
+            signals.filled[threadIdx.x].open(fillers), signals.freed[threadIdx.x].open(FUSED_MAX_WARPS);
+    }
+
+    __device__ __forceinline__ uint8_t *await_freed() const {
+        signals.freed[place].await(parity ^ 1);
+        return start + place * place_bytes;
+    }
+
+    __device__ __forceinline__ uint8_t *await_filled() const {
+        signals.filled[place].await(parity);
+        return start + place * place_bytes;
     }
 
     __device__ __forceinline__ void advance() {
-        last = current++;
-        if (current == stages)
-            current = 0, parity ^= 1;
- }
-
- __device__ __forceinline__ uint64_t landed() const {
- await_landing(&signals.landings[current], parity);
-        return describe_operand(address + current * BYTES);
+        if (++place == places)
+            place = 0, parity ^= 1;
     }
 
-    __device__ __forceinline__ void release_last() {
-        if (last < 0)
-            return;
-        const unsigned others = blockDim.x / WARP_LANES - 1;
-        refill(last,
-               remaining > 0 && lane_index() == 0 && atomicInc(&signals.warps_done[last], others) == others);
-        __syncwarp();
+    __device__ __forceinline__ void free_previous() const {
+        if (lane_index() == 0)
+            signals.freed[(place ? place : places) - 1].arrive();
     }
 };
 
+// The whole words under a tile of one row, unless they reach outside the matrix.
+DEVICE void copy_row(const tiled_matrix &matrix, int64_t row, int tile, uint8_t *slot, phases &filled) {
+    const uint8_t *start =
+        matrix.data + smaller(row, matrix.rows - 1) * matrix.row_stride + tile * matrix.tile_bytes;
+    const int skew = (uintptr_t)start % 16,
+              bytes = min(matrix.tile_bytes, matrix.row_bytes - tile * matrix.tile_bytes);
+    const int whole = (skew + bytes + 15) & ~15;
+    if (start - skew >= matrix.data && start - skew + whole <= matrix.end)
+        return filled.arrive_with_copy(slot, start - skew, whole);
+    for (int i = 0; i < bytes; i += 2)
+        *(uint16_t *)(slot + skew + i) = *(const uint16_t *)(start + i);
+    filled.arrive();
+}
+
+// A thread copies one row, or the first of each half the box of them all. The first of all copies the input
+// too.
+template <int TOKENS> DEVICE void copy_operands(const fused_job &job, ring input, ring weights) {
+    const int index = threadIdx.x - FUSED_MAX_WARPS * WARP_LANES;
+    if (job.in_boxes && index % BOX_ROWS)
+        return;
+    const fused_share mine = share_of(job, 0);
+    const tiled_matrix &matrix = index < BOX_ROWS ? *mine.rows.matrices[0] : *mine.rows.matrices[1];
+    const int64_t row = (index < BOX_ROWS ? mine.rows.first[0] : mine.rows.first[1]) + index % BOX_ROWS;
+    const auto copy_weights = [&](int tile) {
+        uint8_t *slot = weights.await_freed() + index * matrix.slot_bytes;
+        phases &filled = weights.signals.filled[weights.place];
+        if (job.in_boxes)
+            filled.arrive_with_box(slot, job.maps[&matrix - job.weights.matrices],
+                                   tile * matrix.tile_bytes / 16 * 4, (int)row, BOX_ROWS * matrix.slot_bytes);
+        else
+            copy_row(matrix, row, tile, slot, filled);
+        weights.advance();
+    };
+    constexpr int TILE_BYTES = TOKENS * TILE_COLUMNS * sizeof(__half);
+    const uint8_t *source =
+        (const uint8_t *)job.rounded +
+        ((int64_t)mine.token_tile * job.weights.column_tiles + mine.first_tile) * TILE_BYTES;
+    const uint8_t *end = source + (int64_t)(mine.end_tile - mine.first_tile) * TILE_BYTES;
+    const auto copy_input = [&](int stages) {
+#pragma unroll 1
+        for (; index == 0 && stages > 0 && source < end;
+             stages--, source += input.place_bytes, input.advance())
+            input.signals.filled[input.place].arrive_with_copy(input.await_freed(), source,
+                                                               input.place_bytes);
+    };
+
+    // The kernel that rounds the input has waited for whatever wrote the weights. After the rings are full,
+    // copies go in the order in which places are freed.
+    const int primed = min(mine.first_tile + weights.places, mine.end_tile);
+#pragma unroll 1
+    for (int tile = mine.first_tile; tile < mine.end_tile; tile++) {
+        copy_weights(tile);
+        if (tile + 1 == primed)
+            await_previous_kernel();
+        if (tile + 1 >= primed)
+            copy_input(tile + 1 == mine.end_tile ? INT32_MAX
+                       : tile + 1 == primed      ? input.places - 1
+                                                 : TILE_BYTES / WARPGROUP_STAGE_BYTES(TOKENS));
+    }
+}
+
 template <typename Format, int TOKENS>
 DEVICE void multiply_tile(const unpacked_span<Format> &upper, const unpacked_span<Format> &lower,
-                          bulk_ring<TOKENS> &input, token_sums<TOKENS> &sums) {
+                          bool is_first, ring &input, token_sums<TOKENS> &sums) {
+    constexpr int STAGE_WORDS = WARPGROUP_STAGE_BYTES(TOKENS) / (TOKENS * TILE_SPANS * 16); // of each span
     constexpr int GROUP = TOKENS > 64 ? 1 : 2; // words; short products need more of them in flight
-    
     UNROLL
     for (int first = 0; first < SPAN_WORDS; first += GROUP) {
         uint4 fragments[2 * GROUP];
@@ -69,11 +131,10 @@ DEVICE void multiply_tile(const unpacked_span<Format> &upper, const unpacked_spa
             pin(fragments[2 * i] = {u.x, l.x, u.y, l.y});
             pin(fragments[2 * i + 1] = {u.z, l.z, u.w, l.w});
         });
-        const int word = first % bulk_ring<TOKENS>::STAGE_WORDS;
-        if (word == 0)
-            input.advance();
- // Asked for every group, though once would do: without a branch between them, ptxas serialises products.
- const uint64_t stage = input.landed();
+        // Asked for every group, though once would do: without a branch between them, ptxas serialises
+        // products.
+        const uint64_t stage = describe_operand(shared_address(input.await_filled()));
+        const int word = first % STAGE_WORDS;
         begin_products();
         for_items<2 * GROUP>(2 * GROUP, [&](int i) {
             const int sixteen = 2 * word + i; // columns, of which a slab has four times as many
@@ -81,40 +142,36 @@ DEVICE void multiply_tile(const unpacked_span<Format> &upper, const unpacked_spa
         });
         end_products();
         await_products<1>();
-        if (word == 0)
-            input.release_last();
+        if (word == 0 && (first > 0 || !is_first))
+            input.free_previous();
+        if (word + GROUP == STAGE_WORDS)
+            input.advance();
     }
 }
 
 template <typename Format, int TOKENS>
-DEVICE void multiply_rows(const fused_job &job, const fused_share &mine, bulk_ring<TOKENS> &input,
-                          uint8_t *slots, token_sums<TOKENS> &sums) {
-    const weight_tile<Format> weights(mine.rows);
-    const auto slot_of = [&](int tile) { return slots + (tile & (job.slots - 1)) * job.weights.warp_bytes; };
-    const auto copy = [&](int tile) {
-        if (tile < mine.end_tile)
-            weights.start_copy(tile, slot_of(tile));
-        end_copy_group();
-    };
-    // The kernel that rounds the input has waited for whatever wrote the weights.
-#pragma unroll 1
-    for (int ahead = 0; ahead < job.slots; ahead++)
-        copy(mine.first_tile + ahead);
-    await_previous_kernel();
-#pragma unroll 1
-    for (int stage = 0; stage < input.stages; stage++)
-        input.refill(stage, threadIdx.x == 0);
+DEVICE void multiply_rows(const fused_job &job, const fused_share &mine, ring input, ring weights,
+                          token_sums<TOKENS> &sums) {
+    const weight_tile<Format> rows(mine.rows);
     pin(sums);
 #pragma unroll 1
     for (int tile = mine.first_tile; tile < mine.end_tile; tile++) {
-        job.slots == 1 ? await_own_copies<0>() : await_own_copies<1>();
-        __syncwarp();
+        constexpr int HALF_BYTES = HALF_TILE_ROWS * weight_tile<Format>::SLOT_WORDS * 16;
+        uint8_t *slots = weights.await_filled() + warp_index() * HALF_BYTES;
         const int columns = span_columns(job.weights, tile);
-        const unpacked_span<Format> upper = weights.unpack(0, tile, slot_of(tile), columns);
-        const unpacked_span<Format> lower = weights.unpack(1, tile, slot_of(tile), columns);
+        const unpacked_span<Format> upper = rows.unpack(0, tile, slots, columns);
+        const unpacked_span<Format> lower =
+            rows.unpack(1, tile, slots + (FUSED_MAX_WARPS - 1) * HALF_BYTES, columns);
         __syncwarp();
-        copy(tile + job.slots);
-        multiply_tile<Format, TOKENS>(upper, lower, input, sums);
+        weights.advance();
+        weights.free_previous();
+        // Started a little apart, one warpgroup multiplies while the other unpacks.
+        if (TOKENS == WARPGROUP_MAX_TOKENS && tile == mine.first_tile &&
+            warp_index() >= FUSED_MAX_WARPS / 2) {
+            input.await_filled();
+            __nanosleep(STAGGER_NANOSECONDS);
+        }
+        multiply_tile<Format, TOKENS>(upper, lower, tile == mine.first_tile, input, sums);
     }
     await_products<0>();
     pin(sums);
@@ -123,36 +180,32 @@ DEVICE void multiply_rows(const fused_job &job, const fused_share &mine, bulk_ri
 #endif
 
 template <int TOKENS>
-static __global__ void __launch_bounds__(FUSED_MAX_WARPS *WARP_LANES, 1)
+static __global__ void __launch_bounds__(FUSED_MAX_WARPS *WARP_LANES + COPYING_THREADS, 1)
     warpgroups_kernel(const __grid_constant__ fused_job job) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    extern __shared__ __align__(1024) uint8_t ring[];
-    const fused_share mine = share_of(job);
-    uint8_t *after_ring = ring + job.stages * bulk_ring<TOKENS>::BYTES;
-    ring_signals &signals = *(ring_signals *)after_ring;
-    if (threadIdx.x < job.stages) {
-        signals.warps_done[threadIdx.x] = 0;
-        open_landing(&signals.landings[threadIdx.x]);
-    }
+    extern __shared__ __align__(1024) uint8_t shared_bytes[];
+    ring_signals *signals = (ring_signals *)(shared_bytes + job.signals_offset);
+    constexpr int STAGE_BYTES = WARPGROUP_STAGE_BYTES(TOKENS);
+    const ring input = {signals[0], shared_bytes, job.stages, STAGE_BYTES, 0, 0};
+    const ring weights = {signals[1], shared_bytes + job.stages * STAGE_BYTES,
+                          job.slots,  FUSED_MAX_WARPS * job.weights.warp_bytes,
+                          0,          0};
+    input.open(1), weights.open(job.in_boxes ? COPYING_THREADS / BOX_ROWS : COPYING_THREADS);
     __syncthreads();
 
-    constexpr int TILE_BYTES = TOKENS * TILE_COLUMNS * sizeof(__half);
-    bulk_ring<TOKENS> input = {signals,
-                               shared_address(ring),
-                               job.stages,
-                               (const uint8_t *)job.rounded +
-                                   ((int64_t)mine.token_tile * job.weights.column_tiles + mine.first_tile) *
-                                       TILE_BYTES,
-                               (mine.end_tile - mine.first_tile) * (TILE_BYTES / bulk_ring<TOKENS>::BYTES),
-                               -1,
-                               -1,
-                               0};
-    uint8_t *slots = after_ring + WARPGROUP_SIGNAL_BYTES + warp_index() * job.slots * job.weights.warp_bytes;
-    token_sums<TOKENS> sums = {};
-    with_block_format(mine.rows.matrices[0]->type, [&](auto format) {
-        multiply_rows<decltype(format), TOKENS>(job, mine, input, slots, sums);
-    });
-    write_products<TOKENS>(job, mine, sums);
+    if (warp_index() >= FUSED_MAX_WARPS) {
+        lower_registers<COPYING_REGISTERS<TOKENS>>();
+        copy_operands<TOKENS>(job, input, weights);
+    } else {
+        raise_registers<MULTIPLYING_REGISTERS<TOKENS>>();
+        token_sums<TOKENS> sums = {};
+        const fused_share mine = share_of(job, warp_index());
+        await_previous_kernel();
+        with_block_format(mine.rows.matrices[0]->type, [&](auto format) {
+            multiply_rows<decltype(format), TOKENS>(job, mine, input, weights, sums);
+        });
+        write_products<TOKENS>(job, mine, sums, (float *)shared_bytes);
+    }
 #endif
 }
 

@@ -1,6 +1,6 @@
 // A warp's tile of block weights, 16 rows by 512 columns, on its way from memory to halves in registers.
 //
-// Lane l owns span l % 4 of rows l / 4 and l / 4 + 8. The four lanes of a row load the 16-byte words under
+// Lane l owns span l % 4 of row l / 4 of each half. The four lanes of a row load the 16-byte words under
 // it, whatever they mean, and pass them through shared memory, where a span can be picked out at any
 // alignment.
 #pragma once
@@ -25,13 +25,13 @@ struct tile_rows {
     }
 };
 
-// Tile number `index` of a group that is so many high.
+// Tile number `index` of a group that is so many high. The upper halves of them all come before the lower.
 DEVICE tile_rows rows_of_group(const tiled_matrices &weights, int64_t group, int tiles, int index) {
     const tiled_matrix *matrix = weights.matrices;
     for (int m = 1; m < weights.count && group >= matrix[1].first_group; m++)
         matrix++;
-    const int64_t first = ((group - matrix->first_group) * tiles + index) * TILE_ROWS;
-    return {{matrix, matrix}, {first, first + HALF_TILE_ROWS}};
+    const int64_t first = (group - matrix->first_group) * tiles * TILE_ROWS + index * HALF_TILE_ROWS;
+    return {{matrix, matrix}, {first, first + tiles * HALF_TILE_ROWS}};
 }
 
 template <typename Format> struct unpacked_span {
@@ -81,7 +81,7 @@ template <typename Format> struct weight_tile {
     static constexpr int BLOCK_BYTES = sizeof(typename Format::block);
     static constexpr int BYTES = TILE_COLUMNS / Format::WEIGHTS * BLOCK_BYTES; // of a row
     static constexpr bool ON_WORDS = BLOCK_BYTES % 16 == 0;
-    static constexpr int SLOT_WORDS = TILE_SLOT_BYTES(Format::WEIGHTS, BLOCK_BYTES) / 16;
+    static constexpr int SLOT_WORDS = TILE_SLOT_BYTES(BYTES, BLOCK_BYTES) / 16;
     static constexpr int LANE_WORDS = (SLOT_WORDS + TILE_SPANS - 1) / TILE_SPANS;
 
     using in_flight = uint4[LANE_ROWS][LANE_WORDS];
