@@ -15,6 +15,7 @@ for source in $(grep -lE '(cmocka_unit_test|RECORDED_TEST|VARIANTS)\(.*small' $(
     check memcheck "$source" '*small*'
     case $source in tests/kernels/*) check racecheck "$source" '*small*' ;; esac
 done
-# Racecheck is slow for each launch. This one case adds the kernels that only models use.
+# Racecheck is slow for each launch. These cases add the kernels that only models use.
 check racecheck test_model_sequence 'test_small_generation*'
+check racecheck test_model_batches '*small*'
 exit $status

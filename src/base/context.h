@@ -44,6 +44,7 @@ struct forced_variants {
     enum select_variant select;
     enum sample_variant sample;
     enum forced_draw draw;
+    bool large_attention_blocks;
     bool small_launches; // as little work a launch or a block as can be, and a pyramid's most levels
 };
 

@@ -44,7 +44,8 @@ static void the_heads_of_real_models(void **state) {
 
 // Batches that follow one another from a depth, share one scratch, and fill the cache. The list ends with a
 // 0.
-static void check_batches(tamis_context *context, struct head_shape shape, int depth, const int *batches) {
+static void check_batches_once(tamis_context *context, struct head_shape shape, int depth,
+                               const int *batches) {
     int capacity = depth, most = 0;
     for (const int *batch = batches; *batch; batch++) {
         capacity += *batch;
@@ -57,6 +58,14 @@ static void check_batches(tamis_context *context, struct head_shape shape, int d
         attending_check(&fixture);
     }
     attending_destroy(&fixture);
+}
+
+// On a GPU, with both sizes of block.
+static void check_batches(tamis_context *context, struct head_shape shape, int first, const int *counts) {
+    for (int large = context_on_gpu(context) && shape.head_size <= 128; large >= 0; large--) {
+        context->forced.large_attention_blocks = large;
+        check_batches_once(context, shape, first, counts);
+    }
 }
 
 // One for each size of kernel, each with a second tile of keys.

@@ -31,7 +31,7 @@ static struct attention_plan plan_of(const struct gpu_limits *gpu, const struct 
 }
 
 static struct flash_plan flash_plan_of(const struct gpu_limits *gpu, const struct attention *step,
-                                       struct carver *scratch) {
+                                       bool force_large, struct carver *scratch) {
     struct flash_plan plan = {.append_launch = launch_of(gpu, step->tokens, APPEND_THREADS, 0),
                               .step = *step,
                               .padded_size = step->head_size <= 64    ? 64
@@ -42,7 +42,7 @@ static struct flash_plan flash_plan_of(const struct gpu_limits *gpu, const struc
     // Large blocks read less, but only many of them keep the card busy while the longest ones end.
     const bool many =
         group_queries * step->kv_heads >= (int64_t)MIN_QUERIES_FOR_LARGE_BLOCKS * gpu->multiprocessors;
-    const int queries = plan.block_queries = plan.padded_size <= 128 && many ? 128 : 64;
+    const int queries = plan.block_queries = plan.padded_size <= 128 && (many || force_large) ? 128 : 64;
     const int keys = FLASH_KEYS(plan.padded_size);
     plan.launch =
         launch_of(gpu, divide_up(group_queries, queries) * step->kv_heads, FLASH_WARPS * WARP_THREADS,
@@ -57,7 +57,7 @@ size_t attention_gpu_scratch_bytes(const struct gpu_limits *gpu, const struct at
     struct carver measured = {0};
     (void)plan_of(gpu, step, &measured);
     if (step->tokens > 1)
-        (void)flash_plan_of(gpu, step, &measured);
+        (void)flash_plan_of(gpu, step, false, &measured);
     return measured.used;
 }
 
@@ -68,7 +68,8 @@ tamis_status attention_gpu(tamis_context *context, void *stream, const struct at
     const char *doing = "starting attention";
     if (step->tokens == 1)
         return gpu_check(context, attention_launch(&plan, stream), doing);
-    const struct flash_plan flash = flash_plan_of(&context->gpu, step, &carver);
+    const struct flash_plan flash =
+        flash_plan_of(&context->gpu, step, context->forced.large_attention_blocks, &carver);
     TRY(gpu_check(context, append_launch(&flash, stream), doing));
     return gpu_check(context, flash_launch(&flash, stream), doing);
 }

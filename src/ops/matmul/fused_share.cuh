@@ -55,7 +55,7 @@ DEVICE void write_row(const fused_job &job, const fused_share &mine, const float
             const float *sums = staged + (first + i * STEP) * STAGED_STRIDE, scale = sums[STAGED_SCALE];
             values[i] = fmaf(sums[place], scale, bias);
             if (FINISH == LINEAR_GATE) // division's slow path would take longer than all the rest
-                values[i] = __fdividef(values[i], 1 + __expf(fminf(-values[i], 80))) *
+                values[i] = __fdividef(values[i], 1 + __expf(-values[i])) *
                             fmaf(sums[rows + place], scale, second_bias);
             if (FINISH == LINEAR_ADD && i * STEP < tokens - first)
                 values[i] += __ldcg(target + i * stride);
