@@ -42,7 +42,10 @@ TAMIS_API tamis_status tamis_matmul(tamis_context *context, const tamis_exec *ex
 
 /* The workspace that tamis_matmul needs for arrays of these shapes and types. Their data may be NULL.
  * Call it before capturing a graph, even if an earlier answer was 0: it also sets up what the product needs,
- * such as cuBLAS. Without that the product still works: see tamis_device_info. */
+ * such as cuBLAS. Without that the product still works: see tamis_device_info.
+ *
+ * On a GPU, fewer tokens may need more workspace. To use one workspace for any number of tokens, give its
+ * size as the workspace_limit of every call. */
 TAMIS_API tamis_status tamis_matmul_workspace(tamis_context *context, const tamis_array *weights,
                                               const tamis_array *input, const tamis_array *output,
                                               const tamis_matmul_options *options, size_t *bytes);
