@@ -22,6 +22,7 @@ struct gpu_limits {
     int architecture; // what the kernels were compiled for, such as 75: it may be older than the card
     int cluster;  // the most blocks in a cluster, however much shared memory they take; 0 if there are none
     bool overlap; // a kernel can start before the one ahead of it ends
+    bool bf16;    // the card multiplies it, whatever the kernels were compiled for
     bool warpgroups; // the kernels were compiled for sm_90a, with its asynchronous products
 };
 

@@ -102,6 +102,7 @@ static tamis_status describe_current_device(tamis_context *context) {
                             .architecture = compiled,
                             .cluster = compiled >= 90 ? probe_cluster((int)card.sharedMemPerBlockOptin) : 0,
                             .overlap = can_overlap_launches(compiled),
+                            .bf16 = card.major >= 8,
                             .warpgroups = warpgroups};
     (void)snprintf(context->name, sizeof context->name, "%s", card.name);
     if (compiled == running)

@@ -27,3 +27,8 @@ const struct type_info *type_find_any(tamis_type type);
 static inline bool type_is_quantized(const struct type_info *type) {
     return type->block_weights > 1;
 }
+
+// For a weight type.
+static inline bool type_is_block(tamis_type type) {
+    return type_is_quantized(type_find(type));
+}

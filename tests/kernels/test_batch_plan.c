@@ -56,7 +56,7 @@ static void check_blas(const struct survey *survey) {
     assert_int_equal(plan->slice_rows > 0, has_type(&survey->step, true));
     assert_in_range(EXPAND_WARPS * plan->warp_bytes, 0, survey->limits.gpu->shared_bytes);
     for (int m = 0; m < survey->step.matrix_count; m++)
-        assert_true(survey->step.matrices[m].type != TAMIS_BF16 || survey->limits.gpu->architecture >= 80);
+        assert_true(survey->step.matrices[m].type != TAMIS_BF16 || survey->limits.gpu->bf16);
 }
 
 // Its parts are aligned, in order, and as large as the kernels take them to be.
@@ -194,6 +194,8 @@ static void the_variant_follows_the_tokens_the_type_and_cublas(void **state) {
                          card->warpgroups ? fused : LINEAR_BLAS);
         assert_int_equal(variant_for(card, LINEAR_ANY, false, TAMIS_Q4_K, 512), fused);
         assert_int_equal(variant_for(card, LINEAR_ANY, true, TAMIS_F16, 16), LINEAR_BLAS);
+        assert_int_equal(variant_for(card, LINEAR_ANY, true, TAMIS_BF16, 16),
+                         card->bf16 ? LINEAR_BLAS : LINEAR_MATVEC);
         assert_int_equal(variant_for(card, LINEAR_ANY, false, TAMIS_F16, 16), LINEAR_MATVEC);
         assert_int_equal(variant_for(card, LINEAR_MATVEC, true, TAMIS_Q4_K, 512), LINEAR_MATVEC);
         assert_int_equal(variant_for(card, LINEAR_FUSED, true, TAMIS_Q4_K, 512), LINEAR_FUSED);

@@ -3,9 +3,8 @@
 // The queries that share a key head are numbered by token, then by head, so a block reads each key and value
 // once for a whole group. A warp owns a run of the block's queries. For each tile of keys:
 //
-//   barrier: the keys have landed, and the last values are used up    fetch the values; score
-//   barrier: the values have landed, and the keys are used up         fetch the next keys; weigh; add the
-//   values
+//   1. barrier: the keys have landed, and the last values are used up. Fetch the values, and score.
+//   2. barrier: the values have landed, and the keys are used up. Fetch the next keys, weigh, and add.
 #include <float.h>
 
 #include "cuda/launch.cuh"

@@ -106,8 +106,10 @@ struct fused_job {
     int tokens, token_tile, token_tiles;
     int splits, split_tiles;
     int warps; // that multiply
-               // For warpgroups, in shared memory: a ring of input, one of weights, and their signals.
-    int stages, slots, signals_offset;
+
+    // For warpgroups.
+    int stages, slots;  // places in the rings of input and of weights
+    int signals_offset; // in shared memory
 
     bool in_boxes; // the weights are copied by these maps, and otherwise row by row
     struct box_map maps[LINEAR_MAX_MATRICES];

@@ -23,10 +23,6 @@ enum {
     SMALL_SLICE_ROWS = 24,
 };
 
-static bool is_block(tamis_type type) {
-    return type_is_quantized(type_find(type));
-}
-
 static bool any_matrix(const struct linear *step, bool (*test)(tamis_type type)) {
     for (int m = 0; m < step->matrix_count; m++)
         if (test(step->matrices[m].type))
@@ -35,7 +31,7 @@ static bool any_matrix(const struct linear *step, bool (*test)(tamis_type type))
 }
 
 static bool is_float(tamis_type type) {
-    return !is_block(type);
+    return !type_is_block(type);
 }
 
 static bool is_f32(tamis_type type) {
@@ -181,7 +177,7 @@ static bool fits_blas(const struct batch_limits *limits, const struct linear *st
     bool fits = batch_groups(step, 1) <= INT32_MAX && step->output_stride <= INT32_MAX;
     for (int m = 0; m < step->matrix_count; m++)
         fits &= step->matrices[m].row_stride <= INT32_MAX &&
-                (step->matrices[m].type != TAMIS_BF16 || limits->gpu->architecture >= 80);
+                (step->matrices[m].type != TAMIS_BF16 || limits->gpu->bf16);
     return fits;
 }
 

@@ -4,8 +4,7 @@
 // turns its weights into halves just as the tensor cores want them, and uses each for every token. The block
 // shares the input, which passes through a ring of four stages, a quarter of a tile each.
 //
-// At a quarter's barrier its stage has landed, and all warps are done with the stage before, which is
-// refilled.
+// At a quarter's barrier its stage has landed, and all warps are done with the one before.
 #include "cuda/launch.cuh"
 #include "ops/matmul/fused_share.cuh"
 
