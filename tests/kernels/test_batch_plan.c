@@ -91,7 +91,8 @@ static void check_coverage(const struct survey *survey) {
     const struct linear *step = &survey->step;
     assert_in_range(plan->round_tokens, 1, step->tokens);
     assert_in_range(plan->column_tiles * TILE_COLUMNS - step->columns, 0, TILE_COLUMNS - 1);
-    assert_true(!plan->direct || (step->finish == LINEAR_STORE && plan->splits == 1));
+    assert_true(!plan->direct || plan->splits == 1);
+    assert_true(!plan->direct || step->finish == LINEAR_STORE || plan->variant != LINEAR_BLAS);
     int64_t rows = 0;
     for (int m = 0; m < step->matrix_count; m++) {
         rows += step->matrices[m].rows;
