@@ -11,7 +11,7 @@ static const struct bounds quantized_bounds = {5e-3, 0.35};
 
 // Tensor cores take queries, probabilities and activations of 16 bits, of which BF16 has only 8 for
 // precision.
-static const struct bounds tensor_core_bounds = {1e-4, 0.07};
+static const struct bounds tensor_core_bounds = {2.5e-5, 0.05};
 
 struct bounds token_bounds(tamis_type type) {
     return type == TAMIS_F32 || type == TAMIS_F16 || type == TAMIS_BF16 ? float_bounds : quantized_bounds;
