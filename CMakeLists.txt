@@ -60,7 +60,7 @@ function(tamis_sources result)
   set_source_files_properties(${files} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
 endfunction()
 
-set(folders src/base src/format src/cpu src/cuda src/device src/ops)
+set(folders src/base src/format src/cpu src/cuda src/device src/ops src/dist)
 if(TAMIS_MODELS)
   list(APPEND folders src/io src/text src/convert src/model)
 endif()

@@ -35,7 +35,8 @@ enum {
     TAMIS_DEVICE_ERROR = 6,     /* CUDA reported a failure */
     TAMIS_IO_ERROR = 7,         /* a file cannot be opened, read or written */
     TAMIS_BAD_FILE = 8,         /* a file is truncated, corrupt or of another kind */
-    TAMIS_CANCELLED = 9         /* a progress callback asked to stop */
+    TAMIS_CANCELLED = 9,        /* a progress callback asked to stop */
+    TAMIS_TRANSPORT_ERROR = 10  /* a distributed call broke off: a peer or a device failed, or time ran out */
 };
 
 /* A few words for a status, such as "out of memory". Never NULL. */

@@ -5,13 +5,16 @@
 #include "array.h"
 #include "context.h"
 #include "convert.h"
+#include "dist.h"
 #include "gguf.h"
+#include "group.h"
 #include "matmul.h"
 #include "model.h"
 #include "sample.h"
 #include "sort.h"
 #include "status.h"
 #include "topk.h"
+#include "transport.h"
 #include "vocabulary.h"
 
 #endif

@@ -12,6 +12,7 @@ const char *tamis_status_name(tamis_status status) {
         [TAMIS_IO_ERROR] = "input or output error",
         [TAMIS_BAD_FILE] = "bad file",
         [TAMIS_CANCELLED] = "cancelled",
+        [TAMIS_TRANSPORT_ERROR] = "transport error",
     };
     return (unsigned)status < sizeof names / sizeof *names ? names[status] : "unknown status";
 }

@@ -1,0 +1,50 @@
+/* Ranks within one process, a thread each: the simple way to sort over several GPUs. */
+#ifndef TAMIS_GROUP_H
+#define TAMIS_GROUP_H
+
+#include <stdint.h>
+
+#include "dist.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A context, a stream and a workspace for each rank, and a transport between them. One thread uses it at a
+ * time. */
+typedef struct tamis_group tamis_group;
+
+enum { TAMIS_GROUP_CPU = -1 };
+
+typedef struct tamis_group_options {
+    uint32_t struct_size;
+    int32_t threads;       /* for each rank on the CPU; 0 to share out the cores */
+    uint64_t memory_limit; /* of each rank's context */
+} tamis_group_options;
+
+#define TAMIS_GROUP_OPTIONS                                                                                  \
+    { sizeof(tamis_group_options), 0, 0 }
+
+/* Each of `devices` is a CUDA ordinal or TAMIS_GROUP_CPU, and may be listed more than once. The context, of
+ * any back end, is only where the group's calls leave their errors, and must outlive it. */
+TAMIS_API tamis_status tamis_group_create(tamis_context *context, const int32_t *devices, int32_t ranks,
+                                          const tamis_group_options *options, tamis_group **group);
+
+/* NULL is ignored. */
+TAMIS_API void tamis_group_destroy(tamis_group *group);
+
+/* tamis_dist_sort on every rank, with a part for each, after the work on each device's default stream.
+ * Workspaces grow as needed, and are kept for the next call. */
+TAMIS_API tamis_status tamis_group_sort(tamis_group *group, tamis_part *parts,
+                                        const tamis_dist_options *options);
+
+/* A rank's context and transport, for its memory and for threads of the caller's own that make the calls of
+ * dist.h. They belong to the group. NULL if there is no such rank. */
+TAMIS_API tamis_context *tamis_group_context(tamis_group *group, int32_t rank);
+TAMIS_API const tamis_transport *tamis_group_transport(tamis_group *group, int32_t rank);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
