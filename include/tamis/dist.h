@@ -26,7 +26,7 @@ extern "C" {
 /* What a rank did in a sort. */
 typedef struct tamis_dist_report {
     uint32_t struct_size;
-    int32_t rounds;       /* of probes: a few, and never above 129 */
+    int32_t rounds;       /* of probes: a few, and never above 128 */
     int64_t keys_sent;    /* to other ranks */
     int64_t data_bytes;   /* of those keys and their values */
     int64_t other_bytes;  /* that it put into every other collective */
@@ -80,7 +80,7 @@ TAMIS_API tamis_status tamis_dist_sort(tamis_context *context, const tamis_exec 
                                        const tamis_dist_options *options);
 
 /* It needs no other rank, and no data. It is at most 1.25 times the room in the part, whatever the keys, plus
- * 1.25 MiB and 1 KiB for each rank. */
+ * 1.25 MiB and 1.25 KiB for each rank. */
 TAMIS_API tamis_status tamis_dist_sort_workspace(tamis_context *context, int32_t ranks,
                                                  const tamis_part *part, const tamis_dist_options *options,
                                                  size_t *bytes);

@@ -23,6 +23,17 @@ void gpu_leave(const tamis_context *context, void *previous);
 // Turns a cudaError_t into a status, and a message that says what was being done.
 tamis_status gpu_check(tamis_context *context, int code, const char *doing);
 
+// Rows of bytes, each on the host or on a device.
+struct rows_copy {
+    void *destination;
+    const void *source;
+    int64_t bytes, rows, destination_stride, source_stride;
+};
+
+// For a stream of the context's device, which must be current. Pageable memory has been read on return.
+tamis_status gpu_queue_copy(tamis_context *context, void *stream, const struct rows_copy *copy);
+tamis_status gpu_finish(tamis_context *context, void *stream);
+
 // These enter and leave the device themselves.
 tamis_status gpu_allocate(tamis_context *context, size_t bytes, void **memory);
 void gpu_free(tamis_context *context, void *memory);

@@ -122,6 +122,20 @@ tamis_status gpu_open(tamis_context *context) {
     return status;
 }
 
+tamis_status gpu_queue_copy(tamis_context *context, void *stream, const struct rows_copy *copy) {
+    const cudaError_t code =
+        copy->rows == 1
+            ? cudaMemcpyAsync(copy->destination, copy->source, (size_t)copy->bytes, cudaMemcpyDefault, stream)
+            : cudaMemcpy2DAsync(copy->destination, (size_t)copy->destination_stride, copy->source,
+                                (size_t)copy->source_stride, (size_t)copy->bytes, (size_t)copy->rows,
+                                cudaMemcpyDefault, stream);
+    return gpu_check(context, code, "copying");
+}
+
+tamis_status gpu_finish(tamis_context *context, void *stream) {
+    return gpu_check(context, cudaStreamSynchronize(stream), "waiting for the stream");
+}
+
 tamis_status gpu_allocate(tamis_context *context, size_t bytes, void **memory) {
     void *previous;
     TRY(gpu_enter(context, &previous));
