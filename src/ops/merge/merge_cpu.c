@@ -143,7 +143,9 @@ static void merge_span(const struct pair *pair, struct cursor from, struct curso
             lanes.starts[lane] = cut(job, from, to, lane * lanes.length);
         merge_lanes(pair, &lanes);
     } else {
-        const struct cursor half = cut(job, from, to, round_up(count / 2, count > SPAN_UNIT ? SPAN_UNIT : 1));
+        // Off centre, since lanes that are a power of two apart compete for the same sets of the cache.
+        const int64_t outputs = round_up(count / 2 - count / 37, count > SPAN_UNIT ? SPAN_UNIT : 1);
+        const struct cursor half = cut(job, from, to, outputs);
         merge_span(pair, from, half);
         merge_span(pair, half, to);
     }
