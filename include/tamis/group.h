@@ -26,15 +26,17 @@ typedef struct tamis_group_options {
     { sizeof(tamis_group_options), 0, 0 }
 
 /* Each of `devices` is a CUDA ordinal or TAMIS_GROUP_CPU, and may be listed more than once. The context, of
- * any back end, is only where the group's calls leave their errors, and must outlive it. */
+ * any back end, is only where the group's calls leave their errors, and must outlive it. Peer access
+ * is enabled between the GPUs that allow it, and stays so. On failure *group is NULL. */
 TAMIS_API tamis_status tamis_group_create(tamis_context *context, const int32_t *devices, int32_t ranks,
                                           const tamis_group_options *options, tamis_group **group);
 
 /* NULL is ignored. */
 TAMIS_API void tamis_group_destroy(tamis_group *group);
 
-/* tamis_dist_sort on every rank, with a part for each, after the work on each device's default stream.
- * Workspaces grow as needed, and are kept for the next call. */
+/* tamis_dist_sort on every rank, with a part for each, after the work on each device's legacy default stream.
+ * Workspaces grow as needed; they and the threads are kept for the next call, so a child of fork cannot use
+ * the group. Each call mends the transport, so a group can sort again after TAMIS_TRANSPORT_ERROR. */
 TAMIS_API tamis_status tamis_group_sort(tamis_group *group, tamis_part *parts,
                                         const tamis_dist_options *options);
 
