@@ -27,16 +27,20 @@ static tamis_status read_call(const struct rows_reader *reader, const tamis_arra
                               const tamis_array *indices, const tamis_array *values,
                               const tamis_dist_options *options, struct dist_topk *call) {
     tamis_context *context = reader->context;
-    struct rows key_rows, rows;
+    struct rows key_rows, index_rows, value_rows = {0};
     TRY(dist_options_read(context, options, TAMIS_TOPK_SMALLEST | TAMIS_TOPK_UNSORTED, &call->options));
     TRY(rows_read(reader, "keys", keys, &call->keys, &key_rows));
-    TRY(rows_read(reader, "indices", indices, &call->indices, &rows));
+    TRY(rows_read(reader, "indices", indices, &call->indices, &index_rows));
     TRY(array_expect(context, "indices", &call->indices, call->indices.type, call->keys.rows,
                      call->indices.columns));
     if (values) {
-        TRY(rows_read(reader, "values", values, &call->values, &rows));
+        TRY(rows_read(reader, "values", values, &call->values, &value_rows));
         TRY(array_expect(context, "values", &call->values, call->keys.type, call->keys.rows,
                          call->indices.columns));
+    }
+    if (reader->with_data && call->keys.rows && call->keys.columns && call->indices.columns) {
+        TRY(rows_check_apart(context, "indices", &key_rows, &index_rows));
+        TRY(rows_check_apart(context, "values", &key_rows, &value_rows));
     }
     int64_t all;
     if (!checked_multiply(call->indices.columns, call->ranks * (int64_t)sizeof(uint64_t), &all) ||
