@@ -8,7 +8,8 @@
  * differ in a type or an option, all return the same error with their input intact, and the transport can be
  * used again. (A rank whose context or transport is itself unusable cannot tell the others, who then time
  * out.) Any later failure, such as the death of a peer, is TAMIS_TRANSPORT_ERROR within the time limit: the
- * transport has been aborted, and the data is unspecified. */
+ * transport has been aborted, and the data is unspecified. A rank that already has all that it needs may
+ * still return TAMIS_OK. */
 #ifndef TAMIS_DIST_H
 #define TAMIS_DIST_H
 

@@ -14,7 +14,7 @@
 #include "format/philox.h"
 
 enum {
-    // A round's samples, over all ranks. With these, eight ranks split 2^28 keys in three or four rounds, and
+    // A round's samples, over all ranks. With these, eight ranks split 2^28 keys in three rounds, and
     // their
     // traffic is a few thousandths of the keys'.
     MIN_SAMPLES = 4096,
