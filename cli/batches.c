@@ -1,16 +1,15 @@
 #include "batches.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "device.h"
 #include "interrupt.h"
 #include "numbers.h"
+#include "staging.h"
 
 enum {
-    BATCH_BYTES = 64 << 20,  // of input and results: enough to fill a device, and Ctrl-C is soon heard
-    STAGING_BYTES = 8 << 20, // between a file and a GPU, so that the host never holds a long row
-    PART_ALIGNMENT = 256,    // that of tamis_allocate
+    BATCH_BYTES = 64 << 20, // of input and results: enough to fill a device, and Ctrl-C is soon heard
+    PART_ALIGNMENT = 256,   // that of tamis_allocate
 };
 
 // Offsets into one allocation, which starts with the input's part.
@@ -28,7 +27,7 @@ struct runner {
     bool reads_mapping; // the operation takes its input straight from the file
     struct layout layout;
     uint8_t *memory;
-    void *staging;
+    struct staging staging;
 };
 
 static int64_t row_bytes(const struct npy_header *header) {
@@ -92,8 +91,8 @@ static bool refuse_row(const struct runner *runner) {
 
 // Halves the batch until the device has room for it.
 static bool allocate(struct runner *runner) {
-    if (runner->on_gpu && !(runner->staging = malloc(STAGING_BYTES)))
-        return FAIL("there is too little memory to move data to the GPU");
+    if (!staging_open(runner->context, runner->on_gpu, &runner->staging))
+        return false;
     for (int64_t rows = preferred_rows(runner->job); rows > 0; rows /= 2) {
         if (!lay_out(runner, rows))
             return false;
@@ -106,48 +105,22 @@ static bool allocate(struct runner *runner) {
     return refuse_row(runner);
 }
 
-static bool copy(const struct runner *runner, void *destination, const void *source, int64_t bytes) {
-    return succeeded(runner->context, tamis_copy(runner->context, destination, source, bytes));
-}
-
 // Brings rows to the device, and points the array at them.
 static bool load(const struct runner *runner, int64_t first_row, tamis_array *array) {
     const struct npy_input *input = &runner->job->input;
     const int64_t first = first_row * array->columns, count = array->rows * array->columns;
-    const int64_t bytes = input->header.element.bytes;
     if (runner->reads_mapping) {
         array->data = (void *)npy_view(input, first);
         return true;
     }
     array->data = runner->memory;
-    if (!runner->on_gpu) {
-        npy_read(input, first, count, runner->memory);
-        return true;
-    }
-    if (npy_is_native(&input->header))
-        return copy(runner, runner->memory, npy_view(input, first), count * bytes);
-    for (int64_t done = 0, piece; done < count; done += piece) {
-        piece = smaller(count - done, STAGING_BYTES / bytes);
-        npy_read(input, first + done, piece, runner->staging);
-        if (!copy(runner, runner->memory + done * bytes, runner->staging, piece * bytes))
-            return false;
-    }
-    return true;
+    return staging_load(&runner->staging, input, first, count, runner->memory);
 }
 
 static bool store(const struct runner *runner, int64_t first_row, const tamis_array *array,
                   const struct npy_output *output) {
     const int64_t first = first_row * array->columns, count = array->rows * array->columns;
-    const int64_t bytes = output->header.element.bytes;
-    if (!runner->on_gpu)
-        return npy_write(output, first, count, array->data);
-    for (int64_t done = 0, piece; done < count; done += piece) {
-        piece = smaller(count - done, STAGING_BYTES / bytes);
-        if (!copy(runner, runner->staging, (const uint8_t *)array->data + done * bytes, piece * bytes) ||
-            !npy_write(output, first + done, piece, runner->staging))
-            return false;
-    }
-    return true;
+    return staging_store(&runner->staging, output, first, count, array->data);
 }
 
 static bool run_batch(const struct runner *runner, int64_t first_row) {
@@ -179,7 +152,7 @@ static bool run_in_batches(tamis_context *context, const struct row_job *job) {
     for (int64_t row = 0; done && row < job->input.header.rows; row += runner.layout.rows)
         done = run_batch(&runner, row);
     tamis_free(context, runner.memory);
-    free(runner.staging);
+    staging_close(&runner.staging);
     return done;
 }
 
