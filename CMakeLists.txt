@@ -89,6 +89,9 @@ set_target_properties(tamis PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PR
 add_library(tamis_internal STATIC EXCLUDE_FROM_ALL)
 target_link_libraries(tamis_internal PUBLIC tamis_objects)
 
+# Only programs link MPI, never the library.
+find_package(MPI 3 QUIET COMPONENTS C)
+
 if(TAMIS_MODELS AND EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
   add_subdirectory(cli)
 endif()

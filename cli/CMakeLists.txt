@@ -2,10 +2,24 @@
 pkg_check_modules(command_side REQUIRED IMPORTED_TARGET libcurl libcjson libutf8proc)
 
 tamis_sources(sources .)
+list(FILTER sources EXCLUDE REGEX "/(main|mpisort/[^/]*)\\.c$")
 # The one exception: files.c wraps these, which the library does not export.
 set(borrowed ${PROJECT_SOURCE_DIR}/src/io/atomic_file.c ${PROJECT_SOURCE_DIR}/src/io/mapping.c
              ${PROJECT_SOURCE_DIR}/src/base/error.c)
 set_source_files_properties(files.c ${borrowed} PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)
-add_executable(tamis_command ${sources} ${borrowed})
+add_library(command_parts STATIC ${sources} ${borrowed})
+target_link_libraries(command_parts PUBLIC tamis PkgConfig::command_side m)
+
+add_executable(tamis_command main.c)
 set_target_properties(tamis_command PROPERTIES OUTPUT_NAME tamis RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_link_libraries(tamis_command PRIVATE tamis PkgConfig::command_side m)
+target_link_libraries(tamis_command PRIVATE command_parts)
+
+if(MPI_C_FOUND)
+  tamis_sources(sources mpisort)
+  add_executable(tamis-mpisort ${sources})
+  set_target_properties(tamis-mpisort PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  target_include_directories(tamis-mpisort PRIVATE .)
+  target_link_libraries(tamis-mpisort PRIVATE command_parts MPI::MPI_C ${CMAKE_DL_LIBS})
+  # It calls neither libcurl nor the like, which the hosts of a cluster may lack.
+  target_link_options(tamis-mpisort PRIVATE -Wl,--as-needed)
+endif()

@@ -2,6 +2,7 @@
 #include "files.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,15 +29,44 @@ void input_close(struct input_file *file) {
     *file = (struct input_file){0};
 }
 
-bool output_create(const char *path, struct output_file *file) {
+static bool output_start(const char *path, struct output_file *file) {
     *file = (struct output_file){.path = path};
     if (strcmp(path, "-") == 0)
         return FAIL("the result cannot go to standard output; name the file to write");
     file->pending = malloc(sizeof *file->pending);
-    if (!file->pending)
-        return FAIL("there is too little memory to write %s", path);
+    return file->pending || FAIL("there is too little memory to write %s", path);
+}
+
+bool output_create(const char *path, struct output_file *file) {
+    if (!output_start(path, file))
+        return false;
     struct error error;
     return atomic_file_create(&error, path, file->pending) == TAMIS_OK || FAIL("%s: %s", path, error.text);
+}
+
+bool output_share(const struct output_file *file, int64_t bytes, char name[PATH_MAX]) {
+    struct error error;
+    if (atomic_file_share(&error, file->pending, bytes) != TAMIS_OK)
+        return FAIL("%s: %s", file->path, error.text);
+    memcpy(name, file->pending->temporary, PATH_MAX);
+    return true;
+}
+
+bool output_join(const char *path, const char *name, struct output_file *file) {
+    if (!output_start(path, file))
+        return false;
+    *file->pending = (struct atomic_file){.descriptor = open(name, O_WRONLY | O_CLOEXEC)};
+    return file->pending->descriptor >= 0 ||
+           FAIL("%s: cannot open its temporary file, %s: %s; write to a folder that all ranks share", path,
+                name, strerror(errno));
+}
+
+static bool cannot_write(const struct output_file *file) {
+    return FAIL("%s: cannot write: %s; check the free space", file->path, strerror(errno));
+}
+
+bool output_sync(const struct output_file *file) {
+    return fsync(file->pending->descriptor) == 0 || cannot_write(file);
 }
 
 bool output_write(const struct output_file *file, int64_t offset, const void *data, int64_t bytes) {
@@ -46,7 +76,7 @@ bool output_write(const struct output_file *file, int64_t offset, const void *da
         if (written >= 0)
             done += written;
         else if (errno != EINTR)
-            return FAIL("%s: cannot write: %s; check the free space", file->path, strerror(errno));
+            return cannot_write(file);
     }
     return true;
 }

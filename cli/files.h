@@ -1,6 +1,7 @@
 // Mapped inputs, and outputs that appear whole or not at all. A zeroed file may be closed.
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -21,6 +22,12 @@ struct output_file {
 
 // The path may be that of an open input. A pipe or a device is refused.
 bool output_create(const char *path, struct output_file *file);
+
+// For a file that several processes write. Its creator shares it, which gives it a size and a temporary name.
+// The others join it by that name. Each syncs what it wrote before the creator commits.
+bool output_share(const struct output_file *file, int64_t bytes, char name[PATH_MAX]);
+bool output_join(const char *path, const char *name, struct output_file *file);
+bool output_sync(const struct output_file *file);
 
 bool output_write(const struct output_file *file, int64_t offset, const void *data, int64_t bytes);
 

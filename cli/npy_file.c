@@ -99,9 +99,12 @@ void npy_read(const struct npy_input *input, int64_t first, int64_t count, void 
 
 bool npy_create(const char *path, const struct npy_header *header, struct npy_output *output) {
     output->header = *header;
+    return output_create(path, &output->file) && npy_write_header(output);
+}
+
+bool npy_write_header(const struct npy_output *output) {
     char text[NPY_MAX_WRITTEN_HEADER];
-    return output_create(path, &output->file) &&
-           output_write(&output->file, 0, text, npy_format_header(header, text));
+    return output_write(&output->file, 0, text, npy_format_header(&output->header, text));
 }
 
 bool npy_write(const struct npy_output *output, int64_t first, int64_t count, const void *source) {

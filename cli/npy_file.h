@@ -29,4 +29,7 @@ struct npy_output {
 // Starts a file with a header from npy_result_header. The caller closes the file, even after a failure.
 bool npy_create(const char *path, const struct npy_header *header, struct npy_output *output);
 
+// For a file that was started without npy_create.
+bool npy_write_header(const struct npy_output *output);
+
 bool npy_write(const struct npy_output *output, int64_t first, int64_t count, const void *source);

@@ -21,7 +21,8 @@ static void print_option(const char *form, const char *help) {
 }
 
 static _Noreturn void print_help(const struct syntax *syntax) {
-    printf("usage: tamis %s %s\n\n%s\n\n", syntax->command, syntax->synopsis, syntax->description);
+    printf("usage: %s %s\n\n%s\n\n", command_words(syntax->command).text, syntax->synopsis,
+           syntax->description);
     for (size_t i = 0; i < syntax->option_count; i++) {
         const struct option *option = &syntax->options[i];
         if (option->refusal)

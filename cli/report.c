@@ -1,14 +1,15 @@
 #include "report.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-enum { EXIT_USAGE = 2, LINE_BYTES = 2 * PATH_MAX };
+enum { EXIT_USAGE = 2 };
+
+static char *held_cause;
 
 void note(const char *format, ...) {
     char line[LINE_BYTES];
@@ -22,13 +23,27 @@ void note(const char *format, ...) {
     (void)fprintf(stderr, "%s\n", line);
 }
 
+void note_failure(const char *format, ...) {
+    char cause[LINE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(held_cause ? held_cause : cause, LINE_BYTES, format, arguments);
+    va_end(arguments);
+    if (!held_cause)
+        note("tamis: %s", cause);
+}
+
+void hold_failures(char cause[LINE_BYTES]) {
+    held_cause = cause;
+}
+
 void usage_error(const char *command, const char *format, ...) {
     char cause[PATH_MAX];
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    note("tamis: %s; see tamis %s%s--help", cause, command ? command : "", command ? " " : "");
+    note("tamis: %s; see %s --help", cause, command_words(command).text);
     exit(EXIT_USAGE);
 }
 
@@ -64,6 +79,12 @@ struct short_text format_bytes(double bytes) {
     for (; bytes >= 999.5 && unit + 1 < COUNT_OF(units); unit++)
         bytes /= 1000;
     return format_text("%.3g %s", bytes, units[unit]);
+}
+
+struct short_text command_words(const char *command) {
+    if (!command)
+        return format_text("tamis");
+    return format_text("%s%s", strncmp(command, "tamis", strlen("tamis")) == 0 ? "" : "tamis ", command);
 }
 
 struct short_text escape(const char *text) {

@@ -2,6 +2,7 @@
 // false has already said why.
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -13,7 +14,13 @@
 
 // Each prints one line, whatever its arguments hold.
 PRINTF_LIKE(1) void note(const char *format, ...);
-#define FAIL(...) (note("tamis: " __VA_ARGS__), false)
+PRINTF_LIKE(1) void note_failure(const char *format, ...);
+#define FAIL(...) (note_failure(__VA_ARGS__), false)
+
+enum { LINE_BYTES = 2 * PATH_MAX };
+
+// From here on the cause of a failure is put there, and not printed. NULL ends that.
+void hold_failures(char cause[LINE_BYTES]);
 
 // Exits with status 2, pointing to the help of the command, which may be NULL.
 PRINTF_LIKE(2) _Noreturn void usage_error(const char *command, const char *format, ...);
@@ -36,6 +43,10 @@ struct short_text {
 
 PRINTF_LIKE(1) struct short_text format_text(const char *format, ...);
 struct short_text format_bytes(double bytes);
+
+// What a user types for a command: "tamis sort" for "sort", and "tamis" for NULL. One that starts with
+// "tamis" is a program of its own.
+struct short_text command_words(const char *command);
 
 // Printable ASCII, with \xNN for every other byte. A long text is cut short.
 struct short_text escape(const char *text);

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that this machine lacks, and says which. It never installs CUDA.
-# usage: install-packages.sh build|test|lint...
+# usage: install-packages.sh build|test|lint|mpi...
 set -eu
 
 missing=
@@ -32,8 +32,12 @@ for purpose; do
         need clang-tidy command -v clang-tidy
         need git command -v git
         ;;
+    mpi)
+        need openmpi-bin command -v mpirun
+        need libopenmpi-dev sh -c 'echo "#include <mpi.h>" | mpicc -E -x c -'
+        ;;
     *)
-        echo "usage: $0 build|test|lint..." >&2
+        echo "usage: $0 build|test|lint|mpi..." >&2
         exit 2
         ;;
     esac

@@ -31,7 +31,11 @@ scripts/build.sh --configure-only build -DTAMIS_TESTS=ON
 c_sources=$(files '*.c')
 if ! grep -q '_cuda\.c"' build/compile_commands.json; then
     echo "SKIPPED: clang-tidy on *_cuda.c, since this build has no CUDA"
-    c_sources=$(files '*.c' ':!*_cuda.c')
+    c_sources=$(echo "$c_sources" | grep -v '_cuda\.c$')
+fi
+if ! grep -q '/bench_mpi\.c"' build/compile_commands.json; then
+    echo "SKIPPED: clang-tidy on what uses MPI, since this build has none"
+    c_sources=$(echo "$c_sources" | grep -Ev '^(cli/mpisort/|tests/mpi/|bench/bench_mpi\.c$)')
 fi
 # Without carets the compiler does not count the warnings that are hidden in system headers.
 echo "$c_sources" | xargs -P "$(nproc)" -n 4 clang-tidy --quiet -p build --extra-arg=-fno-caret-diagnostics ||

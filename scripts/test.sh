@@ -5,6 +5,8 @@ set -eu
 cd "$(dirname "$0")/.."
 
 scripts/install-packages.sh build test
+# By itself, so that the rest is installed even where MPI cannot be.
+scripts/install-packages.sh mpi
 scripts/build.sh "$@" -DTAMIS_TESTS=ON
 python=$(scripts/python.sh references)
 

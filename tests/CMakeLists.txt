@@ -32,3 +32,11 @@ foreach(program IN LISTS programs)
   endif()
   set_tests_properties(${tests} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
 endforeach()
+
+# tests/python/test_cli_mpi*.py run these under mpirun.
+if(MPI_C_FOUND)
+  add_executable(mpi_adapter mpi/adapter.c)
+  target_link_libraries(mpi_adapter PRIVATE tamis MPI::MPI_C)
+  add_library(mpi_faults MODULE mpi/faults.c)
+  target_link_libraries(mpi_faults PRIVATE MPI::MPI_C)
+endif()

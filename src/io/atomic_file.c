@@ -87,6 +87,22 @@ tamis_status atomic_file_create(struct error *error, const char *destination, st
     return TAMIS_OK;
 }
 
+// Returns whether that changed the file's mode.
+static bool let_owner_write(const struct atomic_file *file, bool allowed) {
+    struct stat about;
+    return fstat(file->descriptor, &about) == 0 && (bool)(about.st_mode & S_IWUSR) != allowed &&
+           fchmod(file->descriptor, (about.st_mode & PERMISSION_BITS) ^ S_IWUSR) == 0;
+}
+
+// The size comes first, since an NFS client that writes past the end fills the rest of the page with zeros,
+// over what another host wrote there.
+tamis_status atomic_file_share(struct error *error, struct atomic_file *file, int64_t bytes) {
+    file->read_only = let_owner_write(file, true);
+    return ftruncate(file->descriptor, bytes) == 0 && (*file->temporary || name_temporary(file))
+               ? TAMIS_OK
+               : cannot_write(error);
+}
+
 static const char *name_of(const struct atomic_file *file) {
     const char *slash = strrchr(file->destination, '/');
     return slash ? slash + 1 : file->destination;
@@ -102,6 +118,8 @@ bool atomic_files_collide(const struct atomic_file *first, const struct atomic_f
 
 // The steps that need room on the disk. Like the two below, it sets errno on failure.
 static bool complete(struct atomic_file *file) {
+    if (file->read_only)
+        (void)let_owner_write(file, false);
     return fsync(file->descriptor) == 0 && (*file->temporary || name_temporary(file));
 }
 

@@ -1,0 +1,118 @@
+#include "team.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include <tamis/mpi.h>
+
+#include "device.h"
+#include "job.h"
+#include "numbers.h"
+
+struct neighbours {
+    int on_host;
+    int sharing, place; // those of them that see the same GPUs, and this rank's place among those
+    bool all_may_use_gpus;
+};
+
+// Schedulers often show each rank only the GPU that is meant for it.
+static int hash_of_visible_gpus(void) {
+    uint32_t hash = 0;
+    for (const char *at = getenv("CUDA_VISIBLE_DEVICES"); at && *at; at++)
+        hash = hash * 131 + (unsigned char)*at;
+    return (int)(hash & INT_MAX);
+}
+
+static struct neighbours meet_neighbours(const tamis_context_options *options) {
+    struct neighbours neighbours = {.all_may_use_gpus = options->backend != TAMIS_BACKEND_CPU};
+    MPI_Comm host, sharing;
+    job_start_waiting();
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    MPI_Comm_split(host, hash_of_visible_gpus(), 0, &sharing);
+    MPI_Comm_size(host, &neighbours.on_host);
+    MPI_Comm_size(sharing, &neighbours.sharing);
+    MPI_Comm_rank(sharing, &neighbours.place);
+    MPI_Comm_free(&sharing);
+    MPI_Comm_free(&host);
+    MPI_Allreduce(MPI_IN_PLACE, &neighbours.all_may_use_gpus, 1, MPI_C_BOOL, MPI_LAND, MPI_COMM_WORLD);
+    job_stop_waiting();
+    return neighbours;
+}
+
+// An even share of the host's cores, but no more than the launcher has bound this rank to.
+static int32_t share_of_cores(int ranks_on_host) {
+    int64_t cores = sysconf(_SC_NPROCESSORS_ONLN) / ranks_on_host;
+    cpu_set_t bound;
+    if (sched_getaffinity(0, sizeof bound, &bound) == 0)
+        cores = smaller(cores, CPU_COUNT(&bound));
+    return (int32_t)larger(1, cores);
+}
+
+static bool open_own_gpu(tamis_context_options *options, bool numbered, const struct neighbours *neighbours,
+                         struct team *team) {
+    const int gpus = tamis_cuda_device_count();
+    // With --device cuda NCCL is the judge, since ranks in containers may see different GPUs by one number.
+    if (options->backend == TAMIS_BACKEND_AUTO && gpus > 0 && neighbours->sharing > gpus &&
+        !getenv("NCCL_HOSTID"))
+        return FAIL("%d ranks on a host share %d GPU%s, which NCCL refuses; start one rank for each GPU",
+                    neighbours->sharing, gpus, gpus == 1 ? "" : "s");
+    if (!numbered && gpus > 0)
+        options->device = neighbours->place % gpus;
+    const bool chosen = options->backend == TAMIS_BACKEND_CUDA;
+    options->backend = TAMIS_BACKEND_CUDA;
+    if (chosen)
+        return device_open(options, &team->context);
+    const tamis_status status = tamis_context_create(options, &team->context);
+    return succeeded(team->context, status);
+}
+
+static bool open_gpus(tamis_context_options options, bool numbered, const struct neighbours *neighbours,
+                      struct team *team) {
+    team->on_gpu = true;
+    return job_agree(open_own_gpu(&options, numbered, neighbours, team)) &&
+           communicator_open(options.device, &team->communicator) &&
+           job_agree(succeeded(team->context, tamis_transport_nccl(team->context, team->communicator.handle,
+                                                                   &team->transport)));
+}
+
+static bool open_cpus(const tamis_context_options *options, struct team *team) {
+    job_start_waiting();
+    const tamis_status status = tamis_transport_mpi(MPI_COMM_WORLD, &team->transport);
+    job_stop_waiting();
+    return job_agree(status == TAMIS_OK ? device_open_cpu(options, &team->context)
+                                        : FAIL("cannot set up MPI: %s", tamis_status_name(status)));
+}
+
+static bool announce(const struct team *team) {
+    if (job_rank() != 0)
+        return true;
+    note("ranks: %d, over %s", job_ranks(), team->on_gpu ? "NCCL" : "MPI");
+    return device_announce(team->context);
+}
+
+bool team_open(tamis_context_options options, bool numbered, struct team *team) {
+    *team = (struct team){.transport = TAMIS_TRANSPORT};
+    const struct neighbours neighbours = meet_neighbours(&options);
+    if (options.threads == 0)
+        options.threads = share_of_cores(neighbours.on_host);
+    if (neighbours.all_may_use_gpus) {
+        if (open_gpus(options, numbered, &neighbours, team))
+            return job_agree(announce(team));
+        if (!job_agree(options.backend == TAMIS_BACKEND_AUTO))
+            return false;
+        if (job_rank() == 0)
+            note("no GPU: %s", job_cause());
+        team_close(team);
+    }
+    return open_cpus(&options, team) && job_agree(announce(team));
+}
+
+void team_close(struct team *team) {
+    job_start_waiting();
+    tamis_transport_destroy(&team->transport);
+    job_stop_waiting();
+    communicator_close(&team->communicator);
+    tamis_context_destroy(team->context);
+    *team = (struct team){.transport = TAMIS_TRANSPORT};
+}
