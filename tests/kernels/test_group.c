@@ -190,10 +190,10 @@ static void different_collectives_fail(void **state) {
     tamis_group_destroy(team.group);
 }
 
-// The keys count down through all ranks.
+// The keys count down through all ranks. There are PEERS counts, with 0 past the last rank.
 static void fill_parts(const struct team *team, const int64_t *counts, tamis_part *parts) {
     uint32_t left = 0;
-    for (int rank = 0; rank < team->ranks; rank++)
+    for (int rank = 0; rank < PEERS; rank++)
         left += (uint32_t)counts[rank];
     for (int rank = 0; rank < team->ranks; rank++) {
         uint32_t *keys = zeroed((size_t)counts[rank] + 1, sizeof *keys);
@@ -255,7 +255,7 @@ static void assert_refused(const struct team *team, tamis_status status, tamis_s
 static void a_rank_without_memory_is_named_and_nothing_changes(void **state) {
     const struct team team = team_create(state, 3, false, 6 << 20);
     tamis_part parts[3];
-    fill_parts(&team, (int64_t[]){100, 1 << 20, 100}, parts);
+    fill_parts(&team, (int64_t[PEERS]){100, 1 << 20, 100}, parts);
     assert_refused(&team, tamis_group_sort(team.group, parts, NULL), TAMIS_OUT_OF_MEMORY,
                    "rank 1: out of memory");
     assert_keys_count(&team, parts, (1 << 20) + 199, -1);
@@ -266,7 +266,7 @@ static void a_rank_without_memory_is_named_and_nothing_changes(void **state) {
 static void bad_parts_change_nothing(void **state) {
     const struct team team = team_create(state, 3, false, 0);
     tamis_part parts[3];
-    fill_parts(&team, (int64_t[]){10, 10, 10}, parts);
+    fill_parts(&team, (int64_t[PEERS]){10, 10, 10}, parts);
     const tamis_part good = parts[2];
     const tamis_status invalid = TAMIS_INVALID_ARGUMENT;
     assert_refused(&team, tamis_group_sort(team.group, NULL, NULL), invalid, "parts is NULL");
@@ -286,7 +286,7 @@ static void bad_parts_change_nothing(void **state) {
 static void parts_of_a_later_release_are_stepped_over(void **state) {
     const struct team team = team_create(state, 3, false, 0);
     tamis_part parts[3];
-    fill_parts(&team, (int64_t[]){7, 8, 9}, parts);
+    fill_parts(&team, (int64_t[PEERS]){7, 8, 9}, parts);
     struct {
         tamis_part part;
         uint64_t added;

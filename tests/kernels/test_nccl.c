@@ -117,7 +117,7 @@ struct whole {
 static struct whole whole_create(const struct rank *self, const int64_t *counts, bool descending) {
     struct whole whole = {.count = counts[self->rank]};
     int64_t total = 0;
-    for (int rank = 0; rank < self->ranks; rank++) {
+    for (int rank = 0; rank < MOST_RANKS && rank < self->ranks; rank++) {
         whole.first += rank < self->rank ? counts[rank] : 0;
         total += counts[rank];
     }
@@ -214,6 +214,7 @@ static void work_and_close(struct rank *self) {
     REQUIRE(self, result == NCCL_SUCCESS || result == NCCL_IN_PROGRESS);
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the table's type
 static tamis_status die_in_sum(void *user, const tamis_collective *call, uint64_t *values, int64_t count) {
     (void)user, (void)call, (void)values, (void)count;
     return raise(SIGKILL);
