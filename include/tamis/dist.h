@@ -80,8 +80,8 @@ TAMIS_API tamis_status tamis_dist_sort(tamis_context *context, const tamis_exec 
                                        const tamis_transport *transport, tamis_part *part,
                                        const tamis_dist_options *options);
 
-/* It needs no other rank, and no data. It is at most 1.25 times the room in the part, whatever the keys, plus
- * 1.25 MiB and 1.25 KiB for each rank. */
+/* It needs no other rank, and no data. Whatever the keys, it is at most 1.25 times the bytes of the part,
+ * plus 1.25 MiB, plus 1.25 KiB for each rank. A balanced sort counts the part's whole capacity. */
 TAMIS_API tamis_status tamis_dist_sort_workspace(tamis_context *context, int32_t ranks,
                                                  const tamis_part *part, const tamis_dist_options *options,
                                                  size_t *bytes);

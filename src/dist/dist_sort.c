@@ -70,7 +70,7 @@ static tamis_status read_call(const struct rows_reader *reader, const tamis_part
 
 static void carve_workspace(const tamis_context *context, int ranks, struct dist_sort *sort,
                             struct carver *workspace) {
-    const int64_t room = sort->part.capacity;
+    const int64_t room = sort->options.flags & TAMIS_DIST_BALANCED ? sort->part.capacity : sort->part.count;
     struct carver sorting = *workspace;
     sort->scratch = carve(&sorting, 1, sort->part.count ? sort_scratch_bytes(context, &sort->local) : 0);
     if (ranks > 1) {

@@ -50,6 +50,15 @@ static void test_the_bound(void **state) {
     }
 }
 
+static void test_spare_capacity_is_free_unless_balanced(void **state) {
+    tamis_part part = TAMIS_PART(NULL, TAMIS_U32, 1000);
+    size_t tight, roomy;
+    assert_ok(*state, tamis_dist_sort_workspace(*state, 8, &part, NULL, &tight));
+    part.capacity = 1 << 28;
+    assert_ok(*state, tamis_dist_sort_workspace(*state, 8, &part, NULL, &roomy));
+    assert_int_equal(roomy, tight);
+}
+
 static void test_bad_queries(void **state) {
     const tamis_part part = TAMIS_PART(NULL, TAMIS_U32, 10);
     size_t bytes;
@@ -63,6 +72,8 @@ static void test_bad_queries(void **state) {
 }
 
 int main(int argc, char **argv) {
-    const struct CMUnitTest tests[] = {RECORDED_TEST(test_the_bound), cmocka_unit_test(test_bad_queries)};
+    const struct CMUnitTest tests[] = {RECORDED_TEST(test_the_bound),
+                                       cmocka_unit_test(test_spare_capacity_is_free_unless_balanced),
+                                       cmocka_unit_test(test_bad_queries)};
     return RUN_ON_BACKENDS(argc, argv, tests);
 }
