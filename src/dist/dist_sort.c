@@ -49,7 +49,7 @@ static tamis_status read_call(const struct rows_reader *reader, const tamis_part
     struct error *error = &reader->context->error;
     tamis_part *part = &sort->part;
     TRY(dist_options_read(reader->context, options, SORT_FLAGS, &sort->options));
-    if (!theirs || theirs->struct_size < sizeof *theirs)
+    if (!theirs || theirs->struct_size < LEAST_PART_BYTES)
         return FAIL(error, TAMIS_INVALID_ARGUMENT, "the part is NULL or too short; start from TAMIS_PART");
     TRY(versioned_read(error, "part", theirs, part, sizeof *part));
     TRY(versioned_check_reserved(error, "part", part->reserved));

@@ -1,11 +1,12 @@
 #include "base/versioned.h"
 #include "cuda/device.h"
 #include "dist/nccl_gpu.h"
+#include "dist/ranks.h"
 
 tamis_status tamis_transport_nccl(tamis_context *context, void *communicator, tamis_transport *transport) {
     TRY(context_check(context));
     struct error *error = &context->error;
-    if (!transport || transport->struct_size < sizeof *transport)
+    if (!transport || transport->struct_size < LEAST_TRANSPORT_BYTES)
         return FAIL(error, TAMIS_INVALID_ARGUMENT,
                     "the transport is NULL or too short; start from TAMIS_TRANSPORT");
     tamis_transport ours = TAMIS_TRANSPORT;

@@ -201,9 +201,10 @@ tamis_status ranks_close(struct ranks *ranks, tamis_status status) {
 }
 
 void tamis_transport_destroy(tamis_transport *transport) {
-    if (!transport || transport->struct_size < sizeof *transport)
+    if (!transport || transport->struct_size < LEAST_TRANSPORT_BYTES)
         return;
     if (transport->destroy)
         transport->destroy(transport->user);
-    memset(&transport->backend, 0, sizeof *transport - offsetof(tamis_transport, backend));
+    const size_t bytes = (size_t)smaller(transport->struct_size, sizeof *transport);
+    memset(&transport->backend, 0, bytes - offsetof(tamis_transport, backend));
 }

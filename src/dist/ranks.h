@@ -5,6 +5,13 @@
 #include "base/context.h"
 #include "tamis/dist.h"
 
+// The least struct_size of each: where it ended when it was first published. Not sizeof, which would turn
+// older callers away once a field is added.
+enum {
+    LEAST_PART_BYTES = offsetof(tamis_part, report) + sizeof(void *),
+    LEAST_TRANSPORT_BYTES = offsetof(tamis_transport, destroy) + sizeof(void (*)(void *)),
+};
+
 // Runs of bytes, an element for each rank.
 struct runs {
     int64_t *offsets, *bytes;
