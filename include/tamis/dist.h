@@ -51,7 +51,7 @@ typedef struct tamis_part {
     void *values;              /* each moves with its key */
     int32_t value_bytes;       /* 4 or 8; 0 if there are no values */
     uint32_t reserved;         /* 0 */
-    tamis_dist_report *report; /* on the host, filled in on success; or NULL */
+    tamis_dist_report *report; /* on the host; or NULL. A failure may zero it */
 } tamis_part;
 
 #define TAMIS_PART(keys, key_type, count)                                                                    \

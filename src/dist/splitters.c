@@ -15,8 +15,7 @@
 
 enum {
     // A round's samples, over all ranks. With these, eight ranks split 2^28 keys in three rounds, and
-    // their
-    // traffic is a few thousandths of the keys'.
+    // their traffic is a few thousandths of the keys'.
     MIN_SAMPLES = 4096,
     SAMPLES_PER_RANK = 32,
     SMALL_SAMPLES = 2, // for tests, so that midpoints do most of the work
