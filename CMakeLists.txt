@@ -25,6 +25,7 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 include(cmake/Cuda.cmake)
 find_package(OpenMP REQUIRED COMPONENTS C)
+find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 
 # Contraction is off so that only an explicit fmaf fuses, and results do not depend on the compiler's mood.
@@ -70,7 +71,7 @@ add_library(tamis_objects OBJECT ${sources})
 set_target_properties(tamis_objects PROPERTIES C_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
 target_include_directories(tamis_objects PUBLIC include src)
 target_compile_definitions(tamis_objects PUBLIC TAMIS_CUDA=$<BOOL:${TAMIS_HAS_CUDA}>)
-target_link_libraries(tamis_objects PUBLIC OpenMP::OpenMP_C m)
+target_link_libraries(tamis_objects PUBLIC OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
 if(TAMIS_HAS_CUDA)
   target_link_libraries(tamis_objects PUBLIC CUDA::cudart_static)
 endif()

@@ -57,13 +57,14 @@ typedef struct tamis_part {
 #define TAMIS_PART(keys, key_type, count)                                                                    \
     { sizeof(tamis_part), (key_type), (keys), (int64_t)(count), 0, NULL, 0, 0, NULL }
 
+/* They share no bit with the TAMIS_TOPK_ flags, so a mix-up is refused. */
 enum {
-    TAMIS_DIST_DESCENDING = 1,
+    TAMIS_DIST_DESCENDING = 0x10000,
     /* In place of its own count, rank r ends with total / ranks keys, and one more if r < total % ranks. */
-    TAMIS_DIST_BALANCED = 2,
+    TAMIS_DIST_BALANCED = 0x20000,
     /* An argsort: the values are not read, and become each key's index in the whole input. With 4 bytes, the
      * total is at most 2^32. */
-    TAMIS_DIST_INDICES = 4
+    TAMIS_DIST_INDICES = 0x40000
 };
 
 typedef struct tamis_dist_options {

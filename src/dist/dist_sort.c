@@ -12,7 +12,7 @@
 #include "ops/merge/merge.h"
 #include "ops/sort/sort.h"
 
-enum { SORT_FLAGS = TAMIS_DIST_DESCENDING | TAMIS_DIST_BALANCED | TAMIS_DIST_INDICES, SORT_CALL = 1 };
+enum { SORT_FLAGS = TAMIS_DIST_DESCENDING | TAMIS_DIST_BALANCED | TAMIS_DIST_INDICES };
 
 struct dist_sort {
     tamis_part part; // with its capacity filled in

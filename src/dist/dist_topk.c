@@ -8,7 +8,7 @@
 #include "ops/arguments.h"
 #include "tamis/topk.h"
 
-enum { TOPK_CALL = 2, VALUES = 0, INDICES = 1, KINDS };
+enum { VALUES = 0, INDICES = 1, KINDS };
 
 struct dist_topk {
     tamis_dist_options options;

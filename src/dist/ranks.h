@@ -29,6 +29,10 @@ struct ranks {
     tamis_dist_report report;
 };
 
+// The first term of an offer. A call whose collectives change takes a new number, so that ranks of different
+// releases refuse one another. The offer's own form must never change.
+enum { SORT_CALL = 1, TOPK_CALL = 2 };
+
 // What must be the same on every rank.
 struct term {
     const char *name;

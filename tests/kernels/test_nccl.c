@@ -187,7 +187,7 @@ static void check_long_sum(const struct rank *self) {
 }
 
 static void check_agreed_error(const struct rank *self) {
-    struct whole whole = whole_create(self, (int64_t[MOST_RANKS]){100, 200, 300}, false);
+    struct whole whole = whole_create(self, (int64_t[MOST_RANKS]){100000, 200, 300}, false);
     struct rank cramped = *self;
     if (self->rank == self->ranks - 1)
         cramped.exec.workspace_bytes = 0;

@@ -140,7 +140,7 @@ static void test_working_transport(MPI_Comm communicator) {
     test_sums_wrap(&transport);
     test_agreed_error(&transport);
     for (uint32_t flags = 0; flags <= (TAMIS_DIST_DESCENDING | TAMIS_DIST_BALANCED | TAMIS_DIST_INDICES);
-         flags++)
+         flags += TAMIS_DIST_DESCENDING)
         test_sort(&transport, flags);
     test_topk(&transport);
 
