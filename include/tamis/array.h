@@ -21,9 +21,13 @@ enum {
     TAMIS_Q5_0 = 6,
     TAMIS_Q5_1 = 7,
     TAMIS_Q8_0 = 8,
+    TAMIS_Q2_K = 10,
+    TAMIS_Q3_K = 11,
     TAMIS_Q4_K = 12,
     TAMIS_Q5_K = 13,
     TAMIS_Q6_K = 14,
+    TAMIS_IQ4_NL = 20,
+    TAMIS_IQ4_XS = 23,
     TAMIS_BF16 = 30,
     /* Those above are weight types. These are only for keys, values and indices. */
     TAMIS_I8 = 24,

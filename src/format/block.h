@@ -31,7 +31,7 @@ struct unpacked {
     float offsets[MAX_PART_WEIGHTS / MIN_SLICE_WEIGHTS];
 };
 
-// Copies `count` words from an address that is a multiple of `alignment` (2, 4 or 16), a constant.
+// Copies `count` words from an address that is a multiple of `alignment` (2, 4, 8 or 16), a constant.
 PORTABLE void load_words(uint32_t *words, const void *source, int count, int alignment) {
 #ifdef __CUDA_ARCH__
     if (alignment == 16) {
@@ -39,6 +39,14 @@ PORTABLE void load_words(uint32_t *words, const void *source, int count, int ali
         for (int i = 0; i < count; i += 4) {
             const uint4 four = ((const uint4 *)source)[i / 4];
             words[i] = four.x, words[i + 1] = four.y, words[i + 2] = four.z, words[i + 3] = four.w;
+        }
+        return;
+    }
+    if (alignment == 8) {
+        UNROLL
+        for (int i = 0; i < count; i += 2) {
+            const uint2 two = ((const uint2 *)source)[i / 2];
+            words[i] = two.x, words[i + 1] = two.y;
         }
         return;
     }
@@ -72,6 +80,23 @@ PORTABLE uint32_t repeat_byte(uint32_t word, int index) {
     return __byte_perm(word, 0, 0x1111 * index); // the compiler would make seven instructions of the product
 #else
     return (word >> 8 * index & 0xff) * 0x01010101;
+#endif
+}
+
+#ifdef __CUDA_ARCH__
+// __byte_perm without its masking: only the low four nibbles of `choices` count, and they must be below 8.
+PORTABLE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t choices) {
+    asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(choices));
+    return low;
+}
+#endif
+
+// An unsigned byte of a word, less `zero`.
+PORTABLE float byte_to_float(uint32_t word, int index, int zero) {
+#ifdef __CUDA_ARCH__ // under the exponent of 2^23, which is several times as quick as a conversion
+    return float_from_bits(permute_bytes(word, 0x4b000000, 0x7440 + index)) - (float)(0x800000 + zero);
+#else
+    return (float)((int)(word >> 8 * index & 0xff) - zero);
 #endif
 }
 

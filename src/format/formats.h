@@ -2,6 +2,10 @@
 #pragma once
 
 #include "format/floats.h"
+#include "format/iq4_nl.h"
+#include "format/iq4_xs.h"
+#include "format/q2_k.h"
+#include "format/q3_k.h"
 #include "format/q4_0.h"
 #include "format/q4_1.h"
 #include "format/q4_2.h"
@@ -23,6 +27,4 @@
     X(q5_0, Q5_0)                                                                                            \
     X(q5_1, Q5_1)                                                                                            \
     X(q8_0, Q8_0)                                                                                            \
-    X(q4_k, Q4_K)                                                                                            \
-    X(q5_k, Q5_K)                                                                                            \
-    X(q6_k, Q6_K)
+    X(q2_k, Q2_K) X(q3_k, Q3_K) X(q4_k, Q4_K) X(q5_k, Q5_K) X(q6_k, Q6_K) X(iq4_nl, IQ4_NL) X(iq4_xs, IQ4_XS)

@@ -22,8 +22,8 @@ PORTABLE void k_header_unpack(const struct k_header *header, int part, struct un
         part ? (words[3] >> 4 & 0x0f0f0f0f) | (words[2] >> 2 & 0x30303030) : words[2] & 0x3f3f3f3f;
     UNROLL
     for (int slice = 0; slice < 4; slice++) {
-        out->scales[slice] = scale_unit * (float)(uint8_t)(scales >> 8 * slice);
-        out->offsets[slice] = -(minimum_unit * (float)(uint8_t)(minimums >> 8 * slice));
+        out->scales[slice] = scale_unit * byte_to_float(scales, slice, 0);
+        out->offsets[slice] = -(minimum_unit * byte_to_float(minimums, slice, 0));
     }
 }
 

@@ -10,32 +10,36 @@ static __global__ void __launch_bounds__(APPEND_THREADS)
     const struct attention &step = plan.step;
     await_previous_kernel();
     const int element = threadIdx.x % plan.padded_size, cached_size = attention_cached_size(step.head_size);
-    if (element >= cached_size)
+    if (element - lane_index() >= cached_size)
         return;
     const int token = blockIdx.x, position = *step.position - (step.tokens - 1) + token;
     const int rotated_heads = step.heads + step.kv_heads, all_heads = rotated_heads + step.kv_heads;
     const float *qkv = step.qkv + (int64_t)token * all_heads * step.head_size;
-    const float2 rotation = rotation_of(step, element, position);
+    const rotation turn = rotation_of(step, element, position), still = {element, element, 1, 0};
     const auto cached = [&](f16_element *cache, int kv_head) {
         return cache + ((int64_t)kv_head * step.capacity + position) * cached_size;
     };
     const int together = APPEND_THREADS / plan.padded_size;
     for (int first = threadIdx.x / plan.padded_size; first < all_heads; first += ITEMS * together) {
         float values[ITEMS];
-        for_items<ITEMS>(ITEMS, [&](int i) {
-            const int head = min(first + i * together, all_heads - 1);
-            const float *source = qkv + head * step.head_size;
-            values[i] = element >= step.head_size ? 0
-                        : head < rotated_heads    ? rotated(step, source, element, rotation)
-                                                  : __ldcg(source + element);
-        });
+        const auto load = [&](bool normed) {
+            for_items<ITEMS>(ITEMS, [&](int i) {
+                const int head = min(first + i * together, all_heads - 1);
+                const float *norm = !normed || head >= rotated_heads ? NULL
+                                    : head < step.heads              ? step.query_norm
+                                                                     : step.key_norm;
+                values[i] =
+                    rotated(step, qkv + head * step.head_size, norm, head < rotated_heads ? turn : still);
+            });
+        };
+        step.query_norm ? load(true) : load(false); // without a norm, no branch lies between the loads
         for_items<ITEMS>(ITEMS, [&](int i) {
             const int head = first + i * together;
             f16_element *target = head < step.heads
                                       ? plan.queries + ((int64_t)token * step.heads + head) * cached_size
                                   : head < rotated_heads ? cached(step.keys, head - step.heads)
                                                          : cached(step.values, head - rotated_heads);
-            if (head < all_heads)
+            if (head < all_heads && element < cached_size)
                 target[element] = f16_from_float(values[i]);
         });
     }

@@ -2,6 +2,7 @@
 // the cache, and let each attend to itself and all before it.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/sizes.h"
@@ -25,6 +26,10 @@ struct attention {
     int heads; // a multiple of kv_heads: neighbouring heads share keys and values
     int kv_heads;
     int head_size;
-    int rotary_size; // the first so many elements of a head rotate, as adjacent pairs
+    int rotary_size;    // the first so many elements of a head rotate
+    bool rotary_halves; // element i pairs with i + rotary_size / 2, and otherwise with its neighbour
     int capacity;
+    // [head_size], or both NULL: before it rotates, each head is divided by its RMS and multiplied by this.
+    const float *query_norm, *key_norm;
+    float norm_epsilon;
 };

@@ -86,17 +86,21 @@ DEVICE void absorb(running_softmax *softmax, const float (&query)[8], const batc
 
 // Thread i takes element i. The first head of a group appends the key and value for all of them.
 DEVICE void prepare_token(const struct attention_plan &plan, int head, int split, int kv_head, int position,
-                          float2 rotation, new_token *token) {
+                          rotation turn, new_token *token) {
     const struct attention &step = plan.step;
     const int element = threadIdx.x, cached_size = attention_cached_size(step.head_size);
-    if (element >= 8 * plan.position_lanes)
+    if (warp_index() * WARP_LANES >= 8 * plan.position_lanes)
         return;
-    float query = 0, key = 0, value = 0;
-    if (element < step.head_size) {
-        value = __ldcg(step.qkv + (step.heads + step.kv_heads + kv_head) * step.head_size + element);
-        query = rotated(step, step.qkv + head * step.head_size, element, rotation);
-        key = rotated(step, step.qkv + (step.heads + kv_head) * step.head_size, element, rotation);
-    }
+    const float *values = step.qkv + (step.heads + step.kv_heads + kv_head) * step.head_size;
+    const float value = element < step.head_size ? __ldcg(values + element) : 0;
+    const float *const heads[] = {step.qkv + head * step.head_size,
+                                  step.qkv + (step.heads + kv_head) * step.head_size};
+    float query, key;
+    if (step.query_norm) // apart, so that without a norm no branch lies between the loads
+        query = rotated(step, heads[0], step.query_norm, turn),
+        key = rotated(step, heads[1], step.key_norm, turn);
+    else
+        query = rotated(step, heads[0], NULL, turn), key = rotated(step, heads[1], NULL, turn);
     token->query[element] = query * plan.score_scale;
     token->key[element / 8].elements[element % 8] = f16_from_float(key);
     token->value[element / 8].elements[element % 8] = f16_from_float(value);
@@ -196,9 +200,9 @@ DEVICE void attention_step(const struct attention_plan &plan, int head, int spli
     };
 
     batch next = load_from(begin);
-    const float2 rotation = rotation_of(step, threadIdx.x, position);
+    const rotation turn = rotation_of(step, threadIdx.x, position);
     await_input();
-    prepare_token(plan, head, split, kv_head, position, rotation, &token);
+    prepare_token(plan, head, split, kv_head, position, turn, &token);
     __syncthreads();
 
     float query[8];

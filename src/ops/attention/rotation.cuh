@@ -1,21 +1,45 @@
-// RoPE, an element at a time.
+// The norm of a query's or a key's head, and RoPE, an element at a time.
 #pragma once
 
 #include "cuda/primitives.cuh"
 #include "ops/attention/attention.h"
 
-// The cosine and sine for the pair that an element belongs to. In f32 the angle would lose its low bits.
-DEVICE float2 rotation_of(const struct attention &step, int element, int position) {
-    float2 rotation = {1, 0};
-    if (element < step.rotary_size) {
-        const double turns = position * step.turns[element / 2];
-        sincospif(2 * (float)(turns - floor(turns)), &rotation.y, &rotation.x);
-    }
-    return rotation;
+// An element becomes cosine * itself + sine * its partner.
+struct rotation {
+    int element, partner;
+    float cosine, sine;
+};
+
+// In f32 the angle would lose its low bits.
+DEVICE rotation rotation_of(const struct attention &step, int element, int position) {
+    rotation turn = {element, element, 1, 0};
+    if (element >= step.rotary_size)
+        return turn;
+    const int pairs = step.rotary_size / 2;
+    const bool is_second = step.rotary_halves ? element >= pairs : element % 2;
+    const int distance = step.rotary_halves ? pairs : 1;
+    turn.partner = is_second ? element - distance : element + distance;
+    const double turns = position * step.turns[step.rotary_halves ? min(element, turn.partner) : element / 2];
+    sincospif(2 * (float)(turns - floor(turns)), &turn.sine, &turn.cosine);
+    turn.sine = is_second ? turn.sine : -turn.sine;
+    return turn;
 }
 
-DEVICE float rotated(const struct attention &step, const float *head, int element, float2 rotation) {
-    const float own = __ldcg(head + element);
-    const float partner = element < step.rotary_size ? __ldcg(head + (element ^ 1)) : 0;
-    return own * rotation.x + (element % 2 ? partner : -partner) * rotation.y;
+// The whole warp calls this with one head, and `norm` may be NULL. Past the head's end it gives 0.
+DEVICE float rotated(const struct attention &step, const float *head, const float *norm, rotation turn) {
+    const bool real = turn.element < step.head_size;
+    float own = real ? __ldcg(head + turn.element) : 0,
+          partner = turn.partner != turn.element ? __ldcg(head + turn.partner) : 0;
+    if (norm) {
+        float squares = 0;
+        for_items<ATTENTION_MAX_HEAD_SIZE / WARP_LANES>(ATTENTION_MAX_HEAD_SIZE / WARP_LANES, [&](int i) {
+            const int element = i * WARP_LANES + lane_index();
+            const float value = element < step.head_size ? __ldcg(head + element) : 0;
+            squares = fmaf(value, value, squares);
+        });
+        const float inverse_rms = rsqrtf(lanes_sum(squares) / (float)step.head_size + step.norm_epsilon);
+        own = real ? own * inverse_rms * norm[turn.element] : 0;
+        partner = turn.partner != turn.element ? partner * inverse_rms * norm[turn.partner] : 0;
+    }
+    return own * turn.cosine + partner * turn.sine;
 }

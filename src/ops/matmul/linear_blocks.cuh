@@ -15,7 +15,7 @@
 template <typename Format>
 DEVICE float span_product(const void *blocks, unsigned index, int columns, const span_input &input) {
     constexpr int PARTS = SPAN_COLUMNS / Format::PART, SLICE_WORDS = Format::SLICE / 4;
-    static_assert(!Format::HAS_OFFSET || Format::SLICE == ACTIVATION_RUN, "offsets meet the totals of runs");
+
     const auto *first = (const typename Format::block *)blocks + index * SPAN_COLUMNS / Format::WEIGHTS;
     float product = 0;
     UNROLL
@@ -35,8 +35,13 @@ DEVICE float span_product(const void *blocks, unsigned index, int columns, const
                 dot = __dp4a((int)part.integers[slice * SLICE_WORDS + word],
                              (int)input.rounded.integers[column / 4 + word], dot);
             extended = fmaf(part.scales[slice] * (float)dot, input.rounded.scales[run], extended);
-            if (Format::HAS_OFFSET)
-                extended = fmaf(part.offsets[slice], input.run_totals[run], extended);
+            if (Format::HAS_OFFSET) {
+                const float total =
+                    Format::SLICE == ACTIVATION_RUN
+                        ? input.run_totals[run]
+                        : input.rounded.scales[run] * (float)input.sums[column / MIN_SLICE_WEIGHTS];
+                extended = fmaf(part.offsets[slice], total, extended);
+            }
         }
         if (p * Format::PART < columns)
             product = extended;

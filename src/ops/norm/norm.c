@@ -1,0 +1,26 @@
+#include "ops/norm/norm.h"
+
+#include <math.h>
+
+#include "cuda/device.h"
+
+void branch_norm_cpu(const struct cpu_settings *cpu, const struct branch_norm *step) {
+#pragma omp parallel for num_threads(cpu->threads) if (step->tokens > 1)
+    for (int64_t token = 0; token < step->tokens; token++) {
+        const float *branch = step->branch + token * step->width;
+        float *residual = step->residual + token * step->width;
+        double squares = 0;
+        for (int i = 0; i < step->width; i++)
+            squares += (double)branch[i] * branch[i];
+        const float inverse_rms = 1 / sqrtf((float)(squares / step->width) + step->epsilon);
+        for (int i = 0; i < step->width; i++)
+            residual[i] += branch[i] * inverse_rms * step->weights[i];
+    }
+}
+
+#if TAMIS_CUDA
+tamis_status branch_norm_gpu(tamis_context *context, void *stream, const struct branch_norm *step) {
+    const struct launch launch = launch_of(&context->gpu, step->tokens, NORM_THREADS, 0);
+    return gpu_check(context, branch_norm_launch(&launch, stream, step), "starting a norm");
+}
+#endif
