@@ -2,10 +2,12 @@
 
 #include <stdlib.h>
 
+#include "cuda/device.h"
 #include "device/memory.h"
 #include "io/gguf.h"
 #include "io/mapping.h"
 #include "model/executor.h"
+#include "model/streamer.h"
 
 enum {
     // Small enough that progress moves and a cancel is prompt, large enough that the calls cost nothing.
@@ -80,17 +82,42 @@ static size_t address_resident_tensors(const tamis_gguf *file, void *memory, uin
     return carver.used;
 }
 
-// `done` counts the model's bytes before it.
+// A piece travels as a streamed layer of one tensor would. `done` counts the model's bytes before the tensor.
 static tamis_status upload_tensor(tamis_model *model, const tamis_model_options *options,
-                                  const struct gguf_tensor *tensor, uint8_t *address, int64_t done) {
+                                  struct streamer *streamer, const struct gguf_tensor *tensor,
+                                  uint8_t *address, int64_t done) {
     for (int64_t at = 0; at < tensor->bytes; at += UPLOAD_PIECE_BYTES) {
         const int64_t bytes = smaller(UPLOAD_PIECE_BYTES, tensor->bytes - at);
+        const struct layer piece = {
+            .tensors = {{.data = tensor->data + at, .bytes = bytes}}, .tensor_count = 1, .bytes = bytes};
         TRY(model_report(model, options, done + at));
-        TRY(tamis_copy(model->context, address + at, tensor->data + at, (size_t)bytes));
+        TRY(streamer_fetch(streamer, &(struct transfer){&piece, address + at, 0}));
     }
     if (model_streams(model))
         mapping_release_pages(tensor->data, tensor->bytes);
     return TAMIS_OK;
+}
+
+// Many threads and pinned buffers are several times as quick as a copy straight from the mapping.
+static tamis_status upload_tensors(tamis_model *model, const tamis_model_options *options,
+                                   uint8_t *const *addresses) {
+    const struct gguf_tensor *tensors = gguf_tensors(model->file);
+    const int64_t count = tamis_gguf_tensor_count(model->file);
+    int64_t largest = 0, done = 0;
+    for (int64_t i = 0; i < count; i++)
+        largest = larger(largest, round_up(tensors[i].bytes, CARVE_ALIGNMENT));
+    void *previous;
+    TRY(gpu_enter(model->context, &previous));
+    struct streamer *streamer;
+    tamis_status status = streamer_create(model->context, NULL, largest, &streamer);
+    for (int64_t i = 0; i < count && status == TAMIS_OK; done += tensors[i++].bytes)
+        if (addresses[i] != tensors[i].data)
+            status = upload_tensor(model, options, streamer, &tensors[i], addresses[i], done);
+    if (status == TAMIS_OK)
+        status = gpu_finish(model->context, NULL);
+    streamer_destroy(streamer);
+    gpu_leave(model->context, previous);
+    return status;
 }
 
 static tamis_status upload(tamis_model *model, const tamis_model_options *options, uint8_t **addresses) {
@@ -98,13 +125,7 @@ static tamis_status upload(tamis_model *model, const tamis_model_options *option
     TRY(memory_allocate(model->context, address_resident_tensors(model->file, NULL, addresses), "the model",
                         "keep fewer layers on the GPU, or use a smaller model or the CPU", &model->memory));
     address_resident_tensors(model->file, model->memory, addresses);
-    int64_t done = 0;
-    for (int64_t i = 0; i < tamis_gguf_tensor_count(model->file); i++) {
-        const struct gguf_tensor *tensor = &gguf_tensors(model->file)[i];
-        if (addresses[i] != tensor->data)
-            TRY(upload_tensor(model, options, tensor, addresses[i], done));
-        done += tensor->bytes;
-    }
+    TRY(upload_tensors(model, options, addresses));
     return weights_bind(&model->context->error, model->file, &model->shape, addresses, &model->weights);
 }
 
