@@ -14,7 +14,8 @@ struct recipe {
     float offset; // in scales: what centres the weights; 0 if the format has no offset
 };
 
-// Uniform integers of 4, 5, 6 and 8 bits deviate by 4.6, 9.2, 18.5 and 74. A random 6-bit scale's RMS is 36.
+// Uniform integers of 2, 3, 4, 5, 6 and 8 bits deviate by 1.1, 2.3, 4.6, 9.2, 18.5 and 74, and IQ4's levels
+// by 67. The RMS of a random unsigned scale is 8.8 for 4 bits and 36 for 6.
 static const struct recipe recipes[] = {
     {TAMIS_Q4_0, 0, 4.6F, 0},
     {TAMIS_Q4_1, 0, 4.6F, -7.5F},
@@ -22,9 +23,13 @@ static const struct recipe recipes[] = {
     {TAMIS_Q5_0, 0, 9.2F, 0},
     {TAMIS_Q5_1, 0, 9.2F, -15.5F},
     {TAMIS_Q8_0, 0, 74, 0},
+    {TAMIS_Q2_K, offsetof(struct q2_k_block, scale_unit), 8.8F * 1.1F, 1.5F},
+    {TAMIS_Q3_K, offsetof(struct q3_k_block, scale_unit), 18.5F * 2.3F, 0},
     {TAMIS_Q4_K, 0, 36 * 4.6F, 7.5F},
     {TAMIS_Q5_K, 0, 36 * 9.2F, 15.5F},
     {TAMIS_Q6_K, offsetof(struct q6_k_block, scale_unit), 74 * 18.5F, 0},
+    {TAMIS_IQ4_NL, 0, 67, 0},
+    {TAMIS_IQ4_XS, 0, 18.5F * 67, 0},
 };
 
 #define COUNT_FORMAT(name, NAME) 0,
@@ -67,10 +72,16 @@ static void centre_slices(struct k_header *header) {
     }
 }
 
+// The same for Q2_K, where they differ in the lowest bit.
+static void centre_short_slices(uint8_t scales[16]) {
+    for (int i = 0; i < 16; i++)
+        scales[i] = (scales[i] & 0x1f) | (scales[i] & 0x0e) << 4;
+}
+
 static void finish_block(uint64_t bits, const struct recipe *recipe, float deviation, void *block) {
     f16_element *scales = (f16_element *)block + recipe->scale_at / sizeof *scales;
     const float scale = deviation / recipe->spread * (0.75F + (float)(bits >> 48) * 0x1p-17F);
-    if (recipe->offset == 0) { // the integers' mean is -1/2, which scales of either sign cancel
+    if (recipe->offset == 0) { // the integers' mean is below 0, which scales of either sign cancel
         scales[0] = f16_from_float(bits & 1 ? -scale : scale);
         return;
     }
@@ -78,6 +89,8 @@ static void finish_block(uint64_t bits, const struct recipe *recipe, float devia
     scales[1] = f16_from_float(scale * recipe->offset);
     if (recipe->type == TAMIS_Q4_K || recipe->type == TAMIS_Q5_K)
         centre_slices(block);
+    if (recipe->type == TAMIS_Q2_K)
+        centre_short_slices((uint8_t *)block + offsetof(struct q2_k_block, scales));
 }
 
 void synthetic_fill(uint64_t *state, const struct type_info *type, float mean, float deviation, void *blocks,
