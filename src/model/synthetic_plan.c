@@ -24,13 +24,25 @@ static const struct synthetic_shape shapes[] = {
 };
 
 const struct synthetic_mix synthetic_mixes[] = {
-    {"f32", 0, TAMIS_F32, UPGRADE_NONE},      {"f16", 1, TAMIS_F16, UPGRADE_NONE},
-    {"bf16", 32, TAMIS_BF16, UPGRADE_NONE},   {"q4_0", 2, TAMIS_Q4_0, UPGRADE_OUTPUT},
-    {"q4_1", 3, TAMIS_Q4_1, UPGRADE_OUTPUT},  {"q4_2", 5, TAMIS_Q4_2, UPGRADE_OUTPUT},
-    {"q5_0", 8, TAMIS_Q5_0, UPGRADE_OUTPUT},  {"q5_1", 9, TAMIS_Q5_1, UPGRADE_OUTPUT},
-    {"q8_0", 7, TAMIS_Q8_0, UPGRADE_NONE},    {"q4_k_s", 14, TAMIS_Q4_K, UPGRADE_EARLY},
-    {"q4_k_m", 15, TAMIS_Q4_K, UPGRADE_HALF}, {"q5_k_s", 16, TAMIS_Q5_K, UPGRADE_OUTPUT},
-    {"q5_k_m", 17, TAMIS_Q5_K, UPGRADE_HALF}, {"q6_k", 18, TAMIS_Q6_K, UPGRADE_NONE},
+    {"f32", 0, TAMIS_F32, UPGRADE_NONE},
+    {"f16", 1, TAMIS_F16, UPGRADE_NONE},
+    {"bf16", 32, TAMIS_BF16, UPGRADE_NONE},
+    {"q4_0", 2, TAMIS_Q4_0, UPGRADE_OUTPUT},
+    {"q4_1", 3, TAMIS_Q4_1, UPGRADE_OUTPUT},
+    {"q4_2", 5, TAMIS_Q4_2, UPGRADE_OUTPUT},
+    {"q5_0", 8, TAMIS_Q5_0, UPGRADE_OUTPUT},
+    {"q5_1", 9, TAMIS_Q5_1, UPGRADE_OUTPUT},
+    {"q8_0", 7, TAMIS_Q8_0, UPGRADE_NONE},
+    {"q4_k_s", 14, TAMIS_Q4_K, UPGRADE_EARLY},
+    {"q4_k_m", 15, TAMIS_Q4_K, UPGRADE_HALF},
+    {"q5_k_s", 16, TAMIS_Q5_K, UPGRADE_OUTPUT},
+    {"q5_k_m", 17, TAMIS_Q5_K, UPGRADE_HALF},
+    {"q6_k", 18, TAMIS_Q6_K, UPGRADE_NONE},
+    {"q2_k", 10, TAMIS_Q2_K, UPGRADE_BRANCH_ENDS},
+    {"q3_k_s", 11, TAMIS_Q3_K, UPGRADE_OUTPUT},
+    {"q3_k_m", 12, TAMIS_Q3_K, UPGRADE_BRANCH_ENDS},
+    {"iq4_nl", 25, TAMIS_IQ4_NL, UPGRADE_EARLY},
+    {"iq4_xs", 30, TAMIS_IQ4_XS, UPGRADE_EARLY},
 };
 const int synthetic_mix_count = COUNT_OF(synthetic_mixes);
 
@@ -41,6 +53,8 @@ static tamis_type layer_type(const struct synthetic_plan *plan, int layer, const
     const bool down = strcmp(role, "ffn_down") == 0;
     if (plan->mix->upgrades == UPGRADE_EARLY && ((value && layer < 4) || (down && layer < eighth)))
         return TAMIS_Q5_K;
+    if (plan->mix->upgrades == UPGRADE_BRANCH_ENDS && (value || down || strcmp(role, "attn_output") == 0))
+        return plan->mix->type == TAMIS_Q2_K && !value ? TAMIS_Q3_K : TAMIS_Q4_K;
     if (plan->mix->upgrades != UPGRADE_HALF)
         return plan->mix->type;
     if (strcmp(role, "attn_qkv") == 0)
@@ -53,6 +67,8 @@ static tamis_type layer_type(const struct synthetic_plan *plan, int layer, const
 static tamis_type fitting_type(tamis_type type, int columns) {
     if (tamis_row_bytes(type, columns) >= 0)
         return type;
+    if (type == TAMIS_Q2_K || type == TAMIS_Q3_K || type == TAMIS_IQ4_XS)
+        return TAMIS_IQ4_NL;
     return type == TAMIS_Q4_K ? TAMIS_Q5_0 : type == TAMIS_Q5_K ? TAMIS_Q5_1 : TAMIS_Q8_0;
 }
 

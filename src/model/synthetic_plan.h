@@ -24,8 +24,9 @@ struct synthetic_shape {
 enum synthetic_upgrades {
     UPGRADE_NONE,
     UPGRADE_OUTPUT,
-    UPGRADE_EARLY, // the output, and attn_v and ffn_down in the first layers
-    UPGRADE_HALF,  // the output, attn_qkv, and attn_v and ffn_down in half of the layers
+    UPGRADE_EARLY,       // the output, and attn_v and ffn_down in the first layers
+    UPGRADE_HALF,        // the output, attn_qkv, and attn_v and ffn_down in half of the layers
+    UPGRADE_BRANCH_ENDS, // the output, and every attn_v, attn_output and ffn_down
 };
 
 struct synthetic_mix {

@@ -23,6 +23,8 @@ static const struct linear_case mixed_cases[] = {
     {LINEAR_ADD, 0, 96, 2, {{TAMIS_F32, 5}, {TAMIS_Q4_2, 18}, {TAMIS_BF16, 7}}},
     {LINEAR_ADD, 0, 256, 1, {{TAMIS_Q4_1, 32}, {TAMIS_Q6_K, 3}}},
     {LINEAR_GATE, 0, 768, 2, {{TAMIS_Q4_K, 35}, {TAMIS_Q6_K, 35}}},
+    {LINEAR_STORE, 0, 512, 1, {{TAMIS_Q2_K, 35}, {TAMIS_IQ4_XS, 16}, {TAMIS_Q3_K, 17}}},
+    {LINEAR_GATE, 0, 256, 2, {{TAMIS_IQ4_NL, 19}, {TAMIS_Q2_K, 19}}},
     {LINEAR_GATE, 0, 160, 1, {{TAMIS_F16, 3}, {TAMIS_Q5_1, 3}}},
     {LINEAR_GATE, 0, 64, 18, {{TAMIS_Q4_0, 17}, {TAMIS_F32, 17}}},
 };
@@ -90,6 +92,9 @@ static const struct linear_case model_cases[] = {
     {LINEAR_GATE, NORM | BIAS | PADDED, 1024, 2, {{TAMIS_Q5_K, 2501}, {TAMIS_Q8_0, 2501}}},
     {LINEAR_GATE, NORM, 64, 5, {{TAMIS_F32, 172}, {TAMIS_F32, 172}}},
     {LINEAR_ADD, 0, 14336, 1, {{TAMIS_Q6_K, 1031}}},
+    {LINEAR_STORE, NORM, 4096, 1, {{TAMIS_Q2_K, 4096}, {TAMIS_Q2_K, 1024}, {TAMIS_Q4_K, 1024}}},
+    {LINEAR_GATE, NORM, 2048, 1, {{TAMIS_IQ4_XS, 4100}, {TAMIS_IQ4_XS, 4100}}},
+    {LINEAR_ADD, 0, 14336, 1, {{TAMIS_Q3_K, 1031}}},
     {LINEAR_ADD, 0, 172, 5, {{TAMIS_F16, 64}}},
     {LINEAR_ADD, BIAS, 1 << 18, 1, {{TAMIS_Q4_0, 3}, {TAMIS_F16, 2}}},
     {LINEAR_GATE, NORM | BIAS, 16384, 1, {{TAMIS_Q4_K, 2}, {TAMIS_Q8_0, 2}}},

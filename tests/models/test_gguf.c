@@ -229,12 +229,12 @@ static void the_stated_alignment_is_used(void **state) {
 static void an_unsupported_type_fails_only_when_it_is_used(void **state) {
     (void)state;
     struct bytes bytes = header(3, 3, 0);
-    put_matrix(&bytes, "a", 256, 1, 11, 0);
-    put_matrix(&bytes, "b", 256, 1, 23, 128);
+    put_matrix(&bytes, "a", 256, 1, 21, 0);
+    put_matrix(&bytes, "b", 256, 1, 22, 128);
     put_matrix(&bytes, "c", 256, 1, 999, 0);
-    put_data(&bytes, 32, 128 + 136);
+    put_data(&bytes, 32, 128 + 82);
     tamis_gguf *file = open_bytes(&bytes);
-    const char *messages[] = {"a has the unsupported type Q3_K", "IQ4_XS", "unknown type 999"};
+    const char *messages[] = {"a has the unsupported type IQ3_S", "IQ2_S", "unknown type 999"};
     for (size_t i = 0; i < COUNT_OF(messages); i++) {
         struct error error;
         assert_null(gguf_tensors(file)[i].data);

@@ -7,7 +7,7 @@
 
 static const struct draft_shape shape = {TAMIS_F32, 64, 96, 4, 2, 16, 101};
 
-enum { TYPE_IQ4_NL = 20 };
+enum { TYPE_Q8_1 = 9 };
 
 // The message must be one line that names the culprit, and nothing may be left behind.
 static void assert_path_refused(tamis_context *context, const char *path, tamis_status status,
@@ -37,8 +37,8 @@ static void test_unsupported_features_are_named(void **state) {
     assert_refused(*state, draft, TAMIS_UNSUPPORTED, "mamba");
 
     draft = draft_new(shape);
-    draft_matrix(draft, "blk.1.ffn_up.weight", TYPE_IQ4_NL, shape.width, shape.hidden);
-    assert_refused(*state, draft, TAMIS_UNSUPPORTED, "IQ4_NL");
+    draft_matrix(draft, "blk.1.ffn_up.weight", TYPE_Q8_1, shape.width, shape.hidden);
+    assert_refused(*state, draft, TAMIS_UNSUPPORTED, "Q8_1");
 
     draft = draft_new(shape);
     draft_text(draft, "llama.rope.scaling.type", "yarn");

@@ -94,6 +94,10 @@ static void test_mixes_choose_types_by_role_layer_and_row_length(void **state) {
         {"glm4-9b:q4_k_m", "blk.0.ffn_down.weight", TAMIS_Q8_0},
         {"glm4-9b:q4_k_m", "blk.5.ffn_down.weight", TAMIS_Q5_0},
         {"glm4-9b:q5_k_s", "blk.5.ffn_down.weight", TAMIS_Q5_1},
+        {"llama-8b:q2_k", "blk.5.ffn_up.weight", TAMIS_Q2_K},
+        {"llama-8b:q2_k", "blk.5.ffn_down.weight", TAMIS_Q3_K},
+        {"llama-8b:q3_k_m", "blk.5.attn_output.weight", TAMIS_Q4_K},
+        {"glm4-9b:iq4_xs", "blk.5.ffn_down.weight", TAMIS_IQ4_NL},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct error error;
@@ -133,7 +137,7 @@ static void test_an_unknown_name_lists_the_known(void **state) {
         assert_int_equal(synthetic_size(&error, &(struct synthetic_request){.name = names[i]}, &bytes),
                          TAMIS_INVALID_ARGUMENT);
         assert_contains(error.text, "llama-65b, glm4-9b");
-        assert_contains(error.text, "q5_k_m, q6_k");
+        assert_contains(error.text, "iq4_nl, iq4_xs");
     }
 }
 

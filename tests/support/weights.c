@@ -51,9 +51,38 @@ static int k_nibble(const uint8_t *nibbles, int i) {
     return nibble(nibbles + (i - i % 64) / 2, 32, i % 64);
 }
 
+// Each 32 bytes hold 128 weights, a bit pair of every byte at a time.
+static int two_bits(const uint8_t *bytes, int i) {
+    return bytes[i / 128 * 32 + i % 32] >> (i % 128 / 32 * 2) & 3;
+}
+
+static float q2_k_weight(const uint8_t *block, int i, int integer) {
+    const int scale = block[i / 16] % 16, minimum = block[i / 16] / 16;
+    return half_at(block + 80) * (float)scale * (float)integer - half_at(block + 82) * (float)minimum;
+}
+
+static float q3_k_weight(const uint8_t *block, int i) {
+    const int slice = i / 16;
+    const int scale = nibble(block + 96, 8, slice) + 16 * (block[104 + slice % 4] >> slice / 4 * 2 & 3) - 32;
+    const int integer = two_bits(block + 32, i) - (block[i % 32] >> i / 32 & 1 ? 0 : 4);
+    return half_at(block + 108) * (float)scale * (float)integer;
+}
+
+static float level(const uint8_t *nibbles, int i) {
+    static const float levels[] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+    return levels[nibble(nibbles + (i - i % 32) / 2, 16, i % 32)];
+}
+
+static float iq4_xs_weight(const uint8_t *block, int i) {
+    const int slice = i / 32;
+    const int low = nibble(block + 4 + slice / 2, 1, slice % 2),
+              high = block[2 + slice / 4] >> slice % 4 * 2 & 3;
+    return half_at(block) * (float)(16 * high + low - 32) * level(block + 8, i);
+}
+
 static float q6_k_weight(const uint8_t *block, int i) {
     const int low = nibble(i < 128 ? block : block + 64, 64, i % 128);
-    const int high = block[128 + i / 128 * 32 + i % 32] >> (i % 128 / 32 * 2) & 3;
+    const int high = two_bits(block + 128, i);
     return half_at(block + 208) * (float)(int8_t)block[192 + i / 16] * (float)(16 * high + low - 32);
 }
 
@@ -80,12 +109,20 @@ static float block_weight(tamis_type type, const uint8_t *block, int i) {
         return half_at(block) * (float)five_bits(block + 4, i) + half_at(block + 2);
     case TAMIS_Q8_0:
         return half_at(block) * (float)(int8_t)block[2 + i];
+    case TAMIS_Q2_K:
+        return q2_k_weight(block, i, two_bits(block + 16, i));
+    case TAMIS_Q3_K:
+        return q3_k_weight(block, i);
     case TAMIS_Q4_K:
         return k_weight(block, i, k_nibble(block + 16, i));
     case TAMIS_Q5_K:
         return k_weight(block, i, 16 * (block[16 + i % 32] >> i / 32 & 1) + k_nibble(block + 48, i));
     case TAMIS_Q6_K:
         return q6_k_weight(block, i);
+    case TAMIS_IQ4_NL:
+        return half_at(block) * level(block + 2, i);
+    case TAMIS_IQ4_XS:
+        return iq4_xs_weight(block, i);
     default:
         return value;
     }
@@ -102,7 +139,7 @@ static const struct format {
     int scale_at, scale_exponent; // where a block has its f16 scale, and the size of a random one
     int offset_ratio; // an offset follows, 2^this times the scale, which centres the weights; or 0 for none
     int offset_sign;
-    struct fill ones[4]; // what is not zero in a block of ones
+    struct fill ones[5]; // what is not zero in a block of ones
 } formats[] = {
     [TAMIS_F32] = {0, 4, 0, 0, 0, 0, {{2, 2, 0x3f80}}},
     [TAMIS_F16] = {0, 2, 0, -5, 0, 0, {{0, 2, HALF_ONE}}},
@@ -113,6 +150,15 @@ static const struct format {
     [TAMIS_Q5_0] = {5, 22, 0, -8, 0, 0, {{0, 2, HALF_ONE}, {2, 4, 0xffff}, {6, 16, 0x1111}}},
     [TAMIS_Q5_1] = {5, 24, 0, -8, 4, HALF_SIGN, {{0, 2, HALF_ONE}, {8, 16, 0x1111}}},
     [TAMIS_Q8_0] = {5, 34, 0, -11, 0, 0, {{0, 2, HALF_ONE}, {2, 32, 0x0101}}},
+    [TAMIS_Q2_K] = {8, 84, 80, -9, 1, 0, {{0, 16, 0x0101}, {16, 64, 0x5555}, {80, 2, HALF_ONE}}},
+    [TAMIS_Q3_K] =
+        {8,
+         110,
+         108,
+         -10,
+         0,
+         0,
+         {{0, 32, 0xffff}, {32, 64, 0x5555}, {96, 8, 0x1111}, {104, 4, 0xaaaa}, {108, 2, HALF_ONE}}},
     [TAMIS_Q4_K] = {8, 144, 0, -13, 3, 0, {{0, 2, HALF_ONE}, {4, 8, 0x0101}, {12, 132, 0x1111}}},
     [TAMIS_Q5_K] =
         {8, 176, 0, -14, 4, 0, {{0, 2, HALF_ONE}, {4, 8, 0x0101}, {12, 4, 0x1111}, {48, 128, 0x1111}}},
@@ -123,6 +169,9 @@ static const struct format {
                     0,
                     0,
                     {{0, 128, 0x1111}, {128, 64, 0xaaaa}, {192, 16, 0x0101}, {208, 2, HALF_ONE}}},
+    [TAMIS_IQ4_NL] = {5, 18, 0, -11, 0, 0, {{0, 2, HALF_ONE}, {2, 16, 0x8888}}},
+    [TAMIS_IQ4_XS] =
+        {8, 136, 0, -15, 0, 0, {{0, 2, HALF_ONE}, {2, 2, 0xaaaa}, {4, 4, 0x1111}, {8, 128, 0x8888}}},
 };
 
 static const struct format *format_of(tamis_type type) {
@@ -146,6 +195,8 @@ float decode_weight(tamis_type type, const void *row, int64_t column) {
 float decode_offset(tamis_type type, const void *row, int64_t column) {
     int i;
     const uint8_t *block = block_at(type, row, column, &i);
+    if (type == TAMIS_Q2_K)
+        return q2_k_weight(block, i, 0);
     if (type == TAMIS_Q4_K || type == TAMIS_Q5_K)
         return k_weight(block, i, 0);
     return format_of(type)->offset_ratio ? half_at(block + 2) : 0;
@@ -197,6 +248,8 @@ void shorten_scales(tamis_type type, void *row, int64_t columns) {
             shorten_half(block + format->scale_at + 2, kept);
         for (int slice = 0; type == TAMIS_Q6_K && slice < 16; slice++)
             block[192 + slice] &= ~1;
+        for (int pair = 0; type == TAMIS_IQ4_XS && pair < 4; pair++)
+            block[4 + pair] &= ~0x11;
     }
 }
 
