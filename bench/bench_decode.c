@@ -13,8 +13,8 @@ enum { REPEATS = 5 };
 static const struct {
     const char *name;
     int target;
-} models[] = {{"llama-8b:q4_k_m", 400}, {"llama-8b:q5_k_s", 0}, {"llama-7b:q4_0", 0},
-              {"llama-13b:q4_0", 0},    {"glm4-9b:q4_k_m", 0},  {"llama-1b:q4_k_m", 0}};
+} models[] = {{"llama-8b:q4_k_m", 400}, {"llama-8b:q5_k_s", 0},  {"llama-7b:q4_0", 0},
+              {"llama-13b:q4_0", 0},    {"glm4-9b:q4_k_m", 330}, {"llama-1b:q4_k_m", 0}};
 
 static double free_megabytes(tamis_context *context) {
     tamis_device_info info = TAMIS_DEVICE_INFO;

@@ -1,6 +1,6 @@
 // What sampling costs a whole model: greedy, sampled on the device, and sampled on the host.
 //
-//     bench_generate [cpu|cuda] [SHAPE:MIX]
+//     bench_generate [cpu|cuda] [SHAPE:MIX [TEMPERATURE]]
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +20,7 @@ struct bench {
     tamis_context *context;
     tamis_sequence *sequence;
     struct host_sampler host;
+    float temperature;
 };
 
 struct text {
@@ -93,7 +94,7 @@ static double tokens_per_second(const struct bench *bench, generator *generate,
 // Returns whether the device and the host drew the same tokens.
 static bool compare(const struct bench *bench, int count) {
     tamis_sampling sampling = TAMIS_SAMPLING;
-    sampling.temperature = 0.7F;
+    sampling.temperature = bench->temperature;
     sampling.top_p = 0.8F;
     struct text device_text, host_text;
     const double greedy = tokens_per_second(bench, on_device, NULL, count, &device_text);
@@ -113,6 +114,7 @@ int main(int argc, char **argv) {
     const char *name = argc > 1                        ? argv[1]
                        : context_on_gpu(bench.context) ? "llama-8b:q4_k_m"
                                                        : "llama-1b:q4_k_m";
+    bench.temperature = argc > 2 ? strtof(argv[2], NULL) : 0.7F;
     tamis_model *model;
     must(bench.context, tamis_model_synthesize(bench.context, name, NULL, &model));
     tamis_model_info info = TAMIS_MODEL_INFO;
@@ -123,9 +125,9 @@ int main(int argc, char **argv) {
     must(bench.context, tamis_sequence_append(bench.sequence, (const int32_t[]){1, 1}, 2, NULL));
     bench.host = host_sampler_make(info.vocabulary_size);
 
-    printf("%s, tokens/s; sampled at temperature 0.7 and top-p 0.8, with no top-k\n"
+    printf("%s, tokens/s; sampled at temperature %g and top-p 0.8, with no top-k\n"
            "tokens    greedy    device      host  device loss  host loss   text\n",
-           name);
+           name, (double)bench.temperature);
     const int counts[] = {WARM_UP_TOKENS, 100, TARGET_TOKENS, MOST_TOKENS};
     bool same = true;
     for (size_t i = 0; i < COUNT_OF(counts); i++)

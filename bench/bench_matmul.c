@@ -30,10 +30,22 @@ static const struct target {
     int tokens;
     double ours, llama_cpp;
 } targets[] = {
-    {TAMIS_Q4_0, 1, 15, 17.0},   {TAMIS_Q4_K, 1, 15, 19.6},     {TAMIS_Q5_K, 1, 17.5, 21.6},
-    {TAMIS_Q6_K, 1, 21, 31.1},   {TAMIS_Q4_K, 4, 20, 37.5},     {TAMIS_Q4_K, 8, 20, 69.8},
-    {TAMIS_Q4_K, 16, 22, 39.9},  {TAMIS_Q4_K, 32, 30, 50.2},    {TAMIS_Q4_K, 128, 75, 114},
-    {TAMIS_Q4_K, 512, 150, 364}, {TAMIS_Q4_K, 4096, 760, 2605},
+    {TAMIS_Q4_0, 1, 15, 17.0},
+    {TAMIS_Q4_K, 1, 15, 19.6},
+    {TAMIS_Q5_K, 1, 17.5, 21.6},
+    {TAMIS_Q6_K, 1, 21, 31.1},
+    {TAMIS_Q4_K, 4, 20, 37.5},
+    {TAMIS_Q4_K, 8, 20, 69.8},
+    {TAMIS_Q4_K, 16, 22, 39.9},
+    {TAMIS_Q4_K, 32, 30, 50.2},
+    {TAMIS_Q4_K, 128, 75, 114},
+    {TAMIS_Q4_K, 512, 150, 364},
+    {TAMIS_Q4_K, 4096, 760, 2605},
+    // 1.8 TB/s, with no figure of llama.cpp's.
+    {TAMIS_Q2_K, 1, 10.7, 0},
+    {TAMIS_Q3_K, 1, 14, 0},
+    {TAMIS_IQ4_NL, 1, 18.3, 0},
+    {TAMIS_IQ4_XS, 1, 17.3, 0},
 };
 
 static const char *const variant_names[] = {[LINEAR_ANY] = "any",
@@ -156,7 +168,7 @@ static void report(struct bench *bench, const struct product *product, double se
            100 * share, (double)product->workspace_bytes * 1e-6, error, right ? "" : " WRONG");
     const struct target *target = target_of(weights, tokens);
     if (target && context_on_gpu(bench->context))
-        printf("   %g (%g)", target->ours, target->llama_cpp);
+        printf(target->llama_cpp > 0 ? "   %g (%g)" : "   %g", target->ours, target->llama_cpp);
     printf("\n");
     (void)fflush(stdout);
     bench->wrong |= !right;
