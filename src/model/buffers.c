@@ -79,6 +79,8 @@ struct buffers buffers_carve(struct carver *carver, const tamis_model *model, st
     buffers.position = carve(carver, 1, sizeof(int32_t));
     buffers.turns = carve(carver, 1, sizeof model->weights.turns);
     buffers.residual = carve(carver, (int64_t)size.batch * shape->width, sizeof(float));
+    if (shape->architecture->branch_norms)
+        buffers.branch = carve(carver, (int64_t)size.batch * shape->width, sizeof(float));
     carve_activations(carver, model, &buffers);
     buffers.logits = carve(carver, model->weights.embeddings.rows, sizeof(float));
     buffers.feed = carve(carver, 1, sizeof *buffers.feed);

@@ -27,6 +27,7 @@ struct buffers {
     int32_t *position; // of the last token that was run
     double *turns;     // the model's
     float *residual;   // [batch][width]
+    float *branch;     // the same, if the architecture has branch norms
     // Attention, the feed-forward steps and the head take turns with one region.
     float *qkv;         // [batch][heads + 2 * kv_heads][head_size]
     float *attended;    // [batch][heads][head_size]

@@ -28,6 +28,9 @@ static void run_step(struct cpu_executor *executor, const struct step *step) {
     case STEP_ATTENTION:
         attention_cpu(cpu, &step->attention);
         break;
+    case STEP_BRANCH_NORM:
+        branch_norm_cpu(cpu, &step->branch_norm);
+        break;
     case STEP_SAMPLE: {
         struct sample_job sample = step->sample;
         sample.feed.reports = executor->reports;

@@ -59,6 +59,8 @@ static tamis_status queue_step(struct gpu_executor *executor, const struct pass 
         return queue_linear(executor, pass, index, &step.linear);
     case STEP_ATTENTION:
         return attention_gpu(context, executor->stream, &step.attention, executor->scratch.attention);
+    case STEP_BRANCH_NORM:
+        return branch_norm_gpu(context, executor->stream, &step.branch_norm);
     case STEP_SCORE:
         return score_gpu(context, executor->stream, &step.score);
     case STEP_FETCH:

@@ -9,7 +9,10 @@
 
 static const struct architecture architectures[] = {
     {.name = "llama"},
+    {.name = "qwen2", .rotary_halves = true},
+    {.name = "qwen3", .rotary_halves = true, .head_norms = true},
     {.name = "chatglm", .gate_within_up = true},
+    {.name = "glm4", .gate_within_up = true, .branch_norms = true},
 };
 
 // Far above real models, and low enough that products of them fit an int.
@@ -118,7 +121,9 @@ static tamis_status refuse_features(struct reader *reader, const struct shape *s
     bool causal = true;
     TRY(gguf_get_bool(reader->error, reader->file, key_for(reader, "attention.causal"), GGUF_OPTIONAL,
                       &causal));
-    const char *feature = experts ? "a mixture of experts"
+    const bool sections = gguf_has_key(reader->file, key_for(reader, "rope.dimension_sections"));
+    const char *feature = experts    ? "a mixture of experts"
+                          : sections ? "RoPE in sections for images (rope.dimension_sections)"
                           : window && window < shape->context_length
                               ? "a sliding window shorter than the context"
                           : attention_factor != 1 ? "a RoPE attention factor"

@@ -12,6 +12,9 @@
 struct architecture {
     const char *name;
     bool gate_within_up; // ffn_up holds the gate's rows and then its own
+    bool rotary_halves;  // see struct attention
+    bool head_norms;     // of each query's and key's head, before it rotates
+    bool branch_norms;   // of what attention and the feed-forward steps add to the residual
 };
 
 struct shape {

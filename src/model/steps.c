@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 // The list ends with the head, sampling and scoring.
-enum { MAX_LAYER_STEPS = 7, LAST_STEPS = 3 };
+enum { MAX_LAYER_STEPS = 9, LAST_STEPS = 3 };
 
 static struct step linear_step(struct linear weights, const float *input, float *output) {
     struct step step = {.kind = STEP_LINEAR, .linear = weights};
@@ -15,8 +15,8 @@ static struct step linear_step(struct linear weights, const float *input, float 
     return step;
 }
 
-static struct step attention_step(const struct shape *shape, const struct buffers *buffers,
-                                  struct layer_cache cache) {
+static struct step attention_step(const struct shape *shape, const struct layer *layer,
+                                  const struct buffers *buffers, struct layer_cache cache) {
     return (struct step){.kind = STEP_ATTENTION,
                          .attention = {.qkv = buffers->qkv,
                                        .output = buffers->attended,
@@ -29,7 +29,11 @@ static struct step attention_step(const struct shape *shape, const struct buffer
                                        .kv_heads = shape->kv_heads,
                                        .head_size = shape->head_size,
                                        .rotary_size = shape->rotary_size,
-                                       .capacity = buffers->size.capacity}};
+                                       .rotary_halves = shape->architecture->rotary_halves,
+                                       .capacity = buffers->size.capacity,
+                                       .query_norm = layer->query_norm,
+                                       .key_norm = layer->key_norm,
+                                       .norm_epsilon = shape->norm_epsilon}};
 }
 
 // Of F32 or I32.
@@ -58,13 +62,32 @@ static void add(struct step_list *list, struct step step) {
     list->steps[list->count++] = step;
 }
 
+// The last step of a branch adds to the residual by itself, unless a norm, which needs whole rows, comes
+// between.
+static void add_join(struct step_list *list, struct linear weights, const float *input, const float *norm,
+                     const struct buffers *buffers) {
+    if (!norm) {
+        add(list, linear_step(weights, input, buffers->residual));
+        return;
+    }
+    weights.finish = LINEAR_STORE;
+    add(list, linear_step(weights, input, buffers->branch));
+    add(list, (struct step){.kind = STEP_BRANCH_NORM,
+                            .branch_norm = {.branch = buffers->branch,
+                                            .weights = norm,
+                                            .residual = buffers->residual,
+                                            .tokens = 1,
+                                            .width = (int32_t)weights.matrices[0].rows,
+                                            .epsilon = weights.norm_epsilon}});
+}
+
 static void add_layer(struct step_list *list, const struct layer *layer, struct step attention,
                       const struct buffers *buffers) {
     add(list, linear_step(layer->qkv, buffers->residual, buffers->qkv));
     add(list, attention);
-    add(list, linear_step(layer->attention_output, buffers->attended, buffers->residual));
+    add_join(list, layer->attention_output, buffers->attended, layer->post_attention_norm, buffers);
     add(list, linear_step(layer->gate_and_up, buffers->residual, buffers->hidden));
-    add(list, linear_step(layer->down, buffers->hidden, buffers->residual));
+    add_join(list, layer->down, buffers->hidden, layer->post_feed_forward_norm, buffers);
 }
 
 static void add_streamed_layer(struct step_list *list, const struct layer *layer, struct step attention,
@@ -85,7 +108,7 @@ static void add_layers(struct step_list *list, const tamis_model *model, const s
     for (int i = 0, streamed = 0; i < shape->layers; i++) {
         const struct layer *layer = &model->weights.layers[i];
         const struct step attention =
-            attention_step(shape, buffers, layer_cache_carve(&cache, shape, buffers->size.capacity));
+            attention_step(shape, layer, buffers, layer_cache_carve(&cache, shape, buffers->size.capacity));
         if (residency_streams(model, i))
             add_streamed_layer(list, layer, attention, buffers, streamed++ % SLOTS);
         else
@@ -132,6 +155,8 @@ static struct step with_tokens(struct step step, int32_t tokens) {
         step.linear.tokens = tokens;
     else if (step.kind == STEP_ATTENTION)
         step.attention.tokens = tokens;
+    else if (step.kind == STEP_BRANCH_NORM)
+        step.branch_norm.tokens = tokens;
     else if (step.kind == STEP_SCORE)
         step.score.rows = tokens;
     return step;

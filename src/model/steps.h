@@ -5,6 +5,7 @@
 #include "ops/attention/attention.h"
 #include "ops/dequantize/dequantize.h"
 #include "ops/matmul/linear.h"
+#include "ops/norm/norm.h"
 #include "ops/sample/sample.h"
 #include "ops/score/score.h"
 
@@ -15,7 +16,16 @@ struct transfer {
     int slot;
 };
 
-enum step_kind { STEP_EMBED, STEP_LINEAR, STEP_ATTENTION, STEP_SAMPLE, STEP_SCORE, STEP_FETCH, STEP_RELEASE };
+enum step_kind {
+    STEP_EMBED,
+    STEP_LINEAR,
+    STEP_ATTENTION,
+    STEP_BRANCH_NORM,
+    STEP_SAMPLE,
+    STEP_SCORE,
+    STEP_FETCH,
+    STEP_RELEASE
+};
 
 struct step {
     enum step_kind kind;
@@ -23,6 +33,7 @@ struct step {
         struct embed embed;
         struct linear linear;
         struct attention attention;
+        struct branch_norm branch_norm;
         struct sample_job sample; // its executor provides the reports
         struct score score;
         struct transfer transfer;

@@ -113,6 +113,18 @@ static void split_in_halves(struct linear *step) {
         second->bias += first->rows;
 }
 
+static void bind_extra_norms(struct binder *binder, struct layer *layer) {
+    const struct shape *shape = binder->shape;
+    if (shape->architecture->head_norms) {
+        layer->query_norm = take_vector(binder, "attn_q_norm", "weight", shape->head_size);
+        layer->key_norm = take_vector(binder, "attn_k_norm", "weight", shape->head_size);
+    }
+    if (shape->architecture->branch_norms) {
+        layer->post_attention_norm = take_vector(binder, "post_attention_norm", "weight", shape->width);
+        layer->post_feed_forward_norm = take_vector(binder, "post_ffw_norm", "weight", shape->width);
+    }
+}
+
 static void bind_layer(struct binder *binder, struct layer *layer) {
     const struct shape *shape = binder->shape;
     const int queries = shape->heads * shape->head_size, keys = shape->kv_heads * shape->head_size;
@@ -140,6 +152,7 @@ static void bind_layer(struct binder *binder, struct layer *layer) {
     }
     layer->down = start_step(binder, NULL, hidden, LINEAR_ADD);
     add_matrix(binder, &layer->down, "ffn_down", shape->width);
+    bind_extra_norms(binder, layer);
 }
 
 static void bind_vocabulary(struct binder *binder, struct weights *weights) {

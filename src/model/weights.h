@@ -20,6 +20,9 @@ struct layer_tensor {
 // The steps lack only their inputs and outputs, which belong to a sequence.
 struct layer {
     struct linear qkv, attention_output, gate_and_up, down;
+    // Each is NULL unless the architecture has it.
+    const float *query_norm, *key_norm;                        // [head_size]
+    const float *post_attention_norm, *post_feed_forward_norm; // [width]
     struct layer_tensor tensors[LAYER_MAX_TENSORS];
     int tensor_count;
     int64_t bytes; // of those, with their padding

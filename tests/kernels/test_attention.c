@@ -101,6 +101,32 @@ static void batches_around_every_tile_size(void **state) {
                 check_batches(*state, shapes[i], 0, (int[]){tile + off, tile, 2, 0});
 }
 
+// Single tokens and batches in turn, from an empty cache or a depth.
+static void check_features(tamis_context *context, struct head_shape shape, unsigned features, int depth) {
+    static const int batches[] = {1, 19, 1, 2};
+    struct attending fixture = attending_create(context, shape, depth + 23, 19);
+    attending_add_features(&fixture, features);
+    for (size_t i = 0; i < COUNT_OF(batches); depth += batches[i++]) {
+        attending_resize(&fixture, batches[i]);
+        attending_run(&fixture, depth);
+        attending_check(&fixture);
+    }
+    attending_destroy(&fixture);
+}
+
+static void small_heads_with_norms_and_rotary_halves(void **state) {
+    static const struct head_shape shapes[] = {
+        {8, 4, 8, 8},    {4, 2, 16, 6},    {2, 1, 33, 32},   {14, 2, 64, 64},
+        {2, 1, 65, 0},   {2, 2, 80, 20},   {3, 1, 100, 100}, {16, 8, 128, 128},
+        {4, 1, 128, 64}, {2, 1, 129, 128}, {1, 1, 255, 30},  {4, 1, 256, 256},
+    };
+    static const unsigned features[] = {ROTARY_HALVES, HEAD_NORMS, ROTARY_HALVES | HEAD_NORMS};
+    for (size_t i = 0; i < COUNT_OF(shapes); i++)
+        for (size_t j = 0; j < COUNT_OF(features); j++)
+            check_features(*state, shapes[i], features[j], 0);
+    check_features(*state, (struct head_shape){4, 2, 128, 128}, ROTARY_HALVES | HEAD_NORMS, 1100);
+}
+
 // A deep single token splits the cache, and so relies on what batches leave of the scratch.
 static void long_batches_and_deep_ones(void **state) {
     check_batches(*state, (struct head_shape){4, 1, 64, 64}, 0, (int[]){1100, 1, 0});
@@ -195,6 +221,7 @@ int main(int argc, char **argv) {
         RECORDED_TEST(batches_of_every_head_size),
         RECORDED_TEST(batches_of_every_size_of_group),
         RECORDED_TEST(batches_around_every_tile_size),
+        RECORDED_TEST(small_heads_with_norms_and_rotary_halves),
         RECORDED_TEST(long_batches_and_deep_ones),
         RECORDED_TEST(a_distant_position),
         RECORDED_TEST(scores_and_sums_beyond_f16),

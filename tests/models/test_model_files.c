@@ -110,6 +110,7 @@ static void test_unsupported_and_impossible_settings_are_named(void **state) {
         {"llama.expert_count", 8, TAMIS_UNSUPPORTED, "experts"},
         {"llama.attention.sliding_window", DRAFT_CONTEXT_LENGTH - 1, TAMIS_UNSUPPORTED, "sliding window"},
         {"llama.rope.scaling.attn_factor", 2, TAMIS_UNSUPPORTED, "attention factor"},
+        {"llama.rope.dimension_sections", 8, TAMIS_UNSUPPORTED, "dimension_sections"},
         {"llama.attention.key_length", 512, TAMIS_UNSUPPORTED, "size 512"},
         {"llama.attention.value_length", 8, TAMIS_UNSUPPORTED, "size 8"},
         {"llama.block_count", 0, TAMIS_BAD_FILE, "block_count"},

@@ -123,6 +123,24 @@ static void test_head_layouts(void **state) {
     }
 }
 
+static void check_architectures(tamis_context *context, struct draft_shape shape, int64_t count) {
+    static const char *const architectures[] = {"qwen2", "qwen3", "chatglm", "glm4"};
+    for (size_t i = 0; i < COUNT_OF(architectures); i++)
+        check_file(context, architectures[i], draft_save(draft_of(architectures[i], shape)), count,
+                   shape.type);
+}
+
+static void test_small_models_of_each_architecture(void **state) {
+    check_architectures(*state, narrow, 12);
+    check_architectures(*state, (struct draft_shape){TAMIS_Q4_K, 256, 512, 4, 2, 128, 101}, 4);
+}
+
+// A GPU's branch norm takes 4,096 elements at a time.
+static void test_each_architecture_long_and_wide(void **state) {
+    check_architectures(*state, (struct draft_shape){TAMIS_F16, 64, 96, 7, 1, 64, 101}, 150);
+    check_architectures(*state, (struct draft_shape){TAMIS_Q8_0, 4128, 64, 2, 1, 32, 67}, 20);
+}
+
 static void check_narrow(tamis_context *context, const char *subject, struct draft *draft) {
     check_file(context, subject, draft_save(draft), 40, narrow.type);
 }
@@ -235,6 +253,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_small_model_over_520_positions),
         cmocka_unit_test(test_long_context),
         cmocka_unit_test(test_head_layouts),
+        cmocka_unit_test(test_small_models_of_each_architecture),
+        cmocka_unit_test(test_each_architecture_long_and_wide),
         cmocka_unit_test(test_rope_frequency_divisors),
         cmocka_unit_test(test_linear_rope_scaling),
         cmocka_unit_test(test_partial_rotation_and_other_constants),

@@ -97,17 +97,27 @@ static void test_any_number_of_resident_layers(void **state) {
     check_trial(*state, (struct trial){"small:f16", 3, 1, 9, 0, 20, false});
 }
 
-// Tensors of these sizes are followed by padding.
-static void test_small_odd_tensors(void **state) {
-    const struct model_file file =
-        draft_save(draft_new((struct draft_shape){TAMIS_F16, 50, 37, 5, 5, 10, 67}));
-    struct run resident = open_streamed(*state, file.path, ALL_LAYERS, 16, 4);
-    struct run streamed = open_streamed(*state, file.path, 0, 16, 4);
+static void check_draft(tamis_context *context, struct draft *draft) {
+    const struct model_file file = draft_save(draft);
+    struct run resident = open_streamed(context, file.path, ALL_LAYERS, 16, 4);
+    struct run streamed = open_streamed(context, file.path, 0, 16, 4);
     assert_same_prompt(&resident, &streamed, 9, 1);
     assert_same_generation(&resident, &streamed, 2);
     run_close(&streamed);
     run_close(&resident);
     close(file.descriptor);
+}
+
+// Tensors of these sizes are followed by padding.
+static void test_small_odd_tensors(void **state) {
+    check_draft(*state, draft_new((struct draft_shape){TAMIS_F16, 50, 37, 5, 5, 10, 67}));
+}
+
+static void test_small_models_of_each_architecture(void **state) {
+    static const char *const architectures[] = {"qwen2", "qwen3", "glm4"};
+    for (size_t i = 0; i < COUNT_OF(architectures); i++)
+        check_draft(*state,
+                    draft_of(architectures[i], (struct draft_shape){TAMIS_Q8_0, 64, 96, 4, 2, 32, 67}));
 }
 
 static void need_gpu(const tamis_context *context) {
@@ -289,6 +299,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_any_number_of_resident_layers),
         cmocka_unit_test(test_small_odd_tensors),
+        cmocka_unit_test(test_small_models_of_each_architecture),
         cmocka_unit_test(test_the_bus_behind_the_kernels),
         cmocka_unit_test(test_the_kernels_behind_the_bus),
         cmocka_unit_test(test_two_sequences_and_a_failure_between),

@@ -92,6 +92,21 @@ struct attending attending_create(tamis_context *context, struct head_shape shap
     return fixture;
 }
 
+static void *random_norm(const struct attending *fixture, float *weights, uint64_t seed) {
+    for (int i = 0; i < fixture->step.head_size; i++)
+        weights[i] = 0.5F + (float)(random_bits(&seed) % 1024) / 1024;
+    return device_copy_of(fixture->context, weights, (size_t)fixture->step.head_size * sizeof *weights);
+}
+
+void attending_add_features(struct attending *fixture, unsigned features) {
+    fixture->step.rotary_halves = features & ROTARY_HALVES;
+    if (!(features & HEAD_NORMS))
+        return;
+    fixture->step.query_norm = fixture->device_query_norm = random_norm(fixture, fixture->query_norm, 3);
+    fixture->step.key_norm = fixture->device_key_norm = random_norm(fixture, fixture->key_norm, 4);
+    fixture->step.norm_epsilon = 0.25F;
+}
+
 void attending_resize(struct attending *fixture, int tokens) {
     mirror_destroy(&fixture->qkv);
     mirror_destroy(&fixture->output);
@@ -103,6 +118,8 @@ void attending_destroy(struct attending *fixture) {
     mirror_destroy(&fixture->output);
     mirror_destroy(&fixture->keys);
     mirror_destroy(&fixture->values);
+    tamis_free(fixture->context, fixture->device_query_norm);
+    tamis_free(fixture->context, fixture->device_key_norm);
     tamis_free(fixture->context, fixture->device_turns);
     tamis_free(fixture->context, fixture->device_position);
     tamis_free(fixture->context, fixture->scratch);
@@ -130,9 +147,10 @@ static void download_cache(const struct attending *fixture, const struct mirror 
 static const char *describe(const struct attending *fixture) {
     static char text[200];
     const struct attention *step = &fixture->step;
-    (void)snprintf(text, sizeof text, "%d/%d heads of %d, %d rotated, %d tokens from %" PRId32 " of %d",
-                   step->heads, step->kv_heads, step->head_size, step->rotary_size, step->tokens,
-                   fixture->first, step->capacity);
+    (void)snprintf(text, sizeof text, "%d/%d heads of %d, %d rotated%s%s, %d tokens from %" PRId32 " of %d",
+                   step->heads, step->kv_heads, step->head_size, step->rotary_size,
+                   step->rotary_halves ? " in halves" : "", step->query_norm ? ", with norms" : "",
+                   step->tokens, fixture->first, step->capacity);
     return text;
 }
 
@@ -168,13 +186,29 @@ static bool check_element(const struct attending *fixture, const char *what, int
     return is_within(value, expected);
 }
 
-// Element i of a row of the input, after the rotation of its first `rotary_size`; 0 in the padding.
-static double rotated(const struct attending *fixture, int token, int row, int i, int rotary_size) {
+// Element i of a row of the input, after its norm if it has one.
+static double normalized(const struct attending *fixture, int token, int row, int i) {
+    const struct attention *step = &fixture->step;
     const float *head = input_head(fixture, token, row);
+    if (!step->query_norm || row >= step->heads + step->kv_heads)
+        return head[i];
+    double squares = 0;
+    for (int j = 0; j < step->head_size; j++)
+        squares += (double)head[j] * head[j];
+    const float *weights = row < step->heads ? fixture->query_norm : fixture->key_norm;
+    return head[i] / sqrt(squares / step->head_size + step->norm_epsilon) * weights[i];
+}
+
+// The same after the rotation of its first `rotary_size`; 0 in the padding.
+static double rotated(const struct attending *fixture, int token, int row, int i, int rotary_size) {
     if (i >= rotary_size)
-        return i < fixture->step.head_size ? head[i] : 0;
-    const double angle = 2 * M_PI * fixture->turns[i / 2] * (fixture->first + token);
-    return head[i] * cos(angle) + (i % 2 ? head[i - 1] : -head[i + 1]) * sin(angle);
+        return i < fixture->step.head_size ? normalized(fixture, token, row, i) : 0;
+    const bool halves = fixture->step.rotary_halves;
+    const int pair = halves ? i % (rotary_size / 2) : i / 2;
+    const int first = halves ? pair : 2 * pair, second = halves ? pair + rotary_size / 2 : first + 1;
+    const double x = normalized(fixture, token, row, first), y = normalized(fixture, token, row, second);
+    const double angle = 2 * M_PI * fixture->turns[pair] * (fixture->first + token);
+    return i == first ? x * cos(angle) - y * sin(angle) : x * sin(angle) + y * cos(angle);
 }
 
 // Each is within half an ulp, so the cache does not depend on how tokens are batched by more than one.
@@ -184,7 +218,8 @@ static void check_appended(const struct attending *fixture, const char *what, co
         for (int head = 0; head < fixture->step.kv_heads; head++)
             for (int i = 0; i < cache->array.columns; i++) {
                 const double value = rotated(fixture, token, first_row + head, i, rotary_size);
-                const double tolerance = f16_error * fabs(value) + (i < rotary_size ? 1e-5 : subnormal_error);
+                const bool computed = i < rotary_size || (cache == &fixture->keys && fixture->step.key_norm);
+                const double tolerance = f16_error * fabs(value) + (computed ? 1e-5 : subnormal_error);
                 const double held = half_value(cached_head(fixture, cache, head, fixture->first + token)[i]);
                 if (!check_element(fixture, what, token, head, i, held, (struct expected){value, tolerance}))
                     return;

@@ -19,10 +19,13 @@ struct rotation {
     float cosines[ATTENTION_MAX_HEAD_SIZE / 2];
     float sines[ATTENTION_MAX_HEAD_SIZE / 2];
     int64_t pairs;
+    int64_t stride, distance; // from one pair to the next, and between its two elements
 };
 
 static void find_rotation(const struct attention *step, int64_t position, struct rotation *rotation) {
     rotation->pairs = step->rotary_size / 2;
+    rotation->stride = step->rotary_halves ? 1 : 2;
+    rotation->distance = step->rotary_halves ? rotation->pairs : 1;
     for (int64_t pair = 0; pair < rotation->pairs; pair++) {
         const double turns = (double)position * step->turns[pair];
         const double angle = 2 * M_PI * (turns - floor(turns));
@@ -33,10 +36,23 @@ static void find_rotation(const struct attention *step, int64_t position, struct
 
 static void rotate(const struct rotation *rotation, float *head) {
     for (int64_t pair = 0; pair < rotation->pairs; pair++) {
-        const float first = head[2 * pair], second = head[2 * pair + 1];
-        head[2 * pair] = first * rotation->cosines[pair] - second * rotation->sines[pair];
-        head[2 * pair + 1] = first * rotation->sines[pair] + second * rotation->cosines[pair];
+        float *at = head + pair * rotation->stride;
+        const float first = at[0], second = at[rotation->distance];
+        at[0] = first * rotation->cosines[pair] - second * rotation->sines[pair];
+        at[rotation->distance] = first * rotation->sines[pair] + second * rotation->cosines[pair];
     }
+}
+
+static void normalize(const struct attention *step, const float *weights, float *head) {
+    if (!weights)
+        return;
+    float squares = 0;
+#pragma omp simd reduction(+ : squares)
+    for (int i = 0; i < step->head_size; i++)
+        squares += head[i] * head[i];
+    const float inverse_rms = 1 / sqrtf(squares / (float)step->head_size + step->norm_epsilon);
+    for (int i = 0; i < step->head_size; i++)
+        head[i] *= inverse_rms * weights[i];
 }
 
 // Pads it with zeros to its cached size.
@@ -52,6 +68,7 @@ static void append(const struct attention *step, const struct rotation *rotation
     float key[ATTENTION_MAX_HEAD_SIZE], value[ATTENTION_MAX_HEAD_SIZE];
     copy_head(step, keys + kv_head * step->head_size, key);
     copy_head(step, keys + (step->kv_heads + kv_head) * step->head_size, value);
+    normalize(step, step->key_norm, key);
     rotate(rotation, key);
     const int64_t offset = cache_offset(step, kv_head, position);
     for (int i = 0; i < attention_cached_size(step->head_size); i++) {
@@ -71,6 +88,7 @@ static void prepare_token(const struct attention *step, int64_t token) {
     for (int head = 0; head < step->heads; head++) {
         float *query =
             memcpy(head_output(step, token, head), queries + head * size, (size_t)size * sizeof *query);
+        normalize(step, step->query_norm, query);
         rotate(&rotation, query);
         for (int64_t i = 0; i < size; i++)
             query[i] *= scale;

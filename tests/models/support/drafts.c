@@ -121,24 +121,75 @@ static void add_layer(struct draft *draft, struct draft_shape shape, int layer) 
     draft_matrix(draft, layer_name(name, layer, "ffn_down"), shape.type, shape.hidden, shape.width);
 }
 
+static void add_biases(struct draft *draft, struct draft_shape shape, int layer) {
+    for (const char *part = "qkv"; *part; part++) {
+        char name[NAME_BYTES];
+        (void)snprintf(name, sizeof name, "blk.%d.attn_%c.bias", layer, *part);
+        draft_vector(draft, name, (*part == 'q' ? shape.heads : shape.kv_heads) * shape.head_size, 0, 0.5F);
+    }
+}
+
+// Turns a llama layer into one of the architecture.
+static void adapt_layer(struct draft *draft, const char *architecture, struct draft_shape shape, int layer) {
+    char name[NAME_BYTES];
+    const bool glm = strstr(architecture, "glm");
+    if (glm || strcmp(architecture, "qwen2") == 0)
+        add_biases(draft, shape, layer);
+    if (glm) {
+        draft_remove(draft, layer_name(name, layer, "ffn_gate"));
+        draft_matrix(draft, layer_name(name, layer, "ffn_up"), shape.type, shape.width, 2 * shape.hidden);
+    }
+    if (strcmp(architecture, "qwen3") == 0) {
+        draft_vector(draft, layer_name(name, layer, "attn_q_norm"), shape.head_size, 1.5F, 0.3F);
+        draft_vector(draft, layer_name(name, layer, "attn_k_norm"), shape.head_size, 1, 0.3F);
+    }
+    if (strcmp(architecture, "glm4") == 0) {
+        draft_vector(draft, layer_name(name, layer, "post_attention_norm"), shape.width, 0.5F, 0.2F);
+        draft_vector(draft, layer_name(name, layer, "post_ffw_norm"), shape.width, 0.5F, 0.2F);
+    }
+}
+
+static const char *key_name(char *name, const char *architecture, const char *key) {
+    (void)snprintf(name, NAME_BYTES, "%s.%s", architecture, key);
+    return name;
+}
+
+static void add_settings(struct draft *draft, const char *architecture, struct draft_shape shape) {
+    const struct {
+        const char *key;
+        int value;
+    } sizes[] = {
+        {"context_length", DRAFT_CONTEXT_LENGTH},
+        {"embedding_length", shape.width},
+        {"feed_forward_length", shape.hidden},
+        {"block_count", DRAFT_LAYERS},
+        {"attention.head_count", shape.heads},
+        {"attention.head_count_kv", shape.kv_heads},
+        {"attention.key_length", shape.head_size},
+        {"attention.value_length", shape.head_size},
+        {"rope.dimension_count", strstr(architecture, "glm") ? shape.head_size / 2 : shape.head_size},
+    };
+    char name[NAME_BYTES];
+    draft_text(draft, "general.architecture", architecture);
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        draft_integer(draft, key_name(name, architecture, sizes[i].key), sizes[i].value);
+    draft_real(draft, key_name(name, architecture, "attention.layer_norm_rms_epsilon"), 1e-5F);
+    draft_real(draft, key_name(name, architecture, "rope.freq_base"), 10000);
+}
+
 struct draft *draft_new(struct draft_shape shape) {
+    return draft_of("llama", shape);
+}
+
+struct draft *draft_of(const char *architecture, struct draft_shape shape) {
     struct draft *draft = calloc(1, sizeof *draft);
     assert_non_null(draft);
-    draft_text(draft, "general.architecture", "llama");
-    draft_integer(draft, "llama.context_length", DRAFT_CONTEXT_LENGTH);
-    draft_integer(draft, "llama.embedding_length", shape.width);
-    draft_integer(draft, "llama.feed_forward_length", shape.hidden);
-    draft_integer(draft, "llama.block_count", DRAFT_LAYERS);
-    draft_integer(draft, "llama.attention.head_count", shape.heads);
-    draft_integer(draft, "llama.attention.head_count_kv", shape.kv_heads);
-    draft_integer(draft, "llama.attention.key_length", shape.head_size);
-    draft_integer(draft, "llama.attention.value_length", shape.head_size);
-    draft_real(draft, "llama.attention.layer_norm_rms_epsilon", 1e-5F);
-    draft_integer(draft, "llama.rope.dimension_count", shape.head_size);
-    draft_real(draft, "llama.rope.freq_base", 10000);
+    add_settings(draft, architecture, shape);
     draft_matrix(draft, "token_embd.weight", shape.type, shape.width, shape.vocabulary_size);
-    for (int layer = 0; layer < DRAFT_LAYERS; layer++)
+    for (int layer = 0; layer < DRAFT_LAYERS; layer++) {
         add_layer(draft, shape, layer);
+        adapt_layer(draft, architecture, shape, layer);
+    }
     draft_vector(draft, "output_norm.weight", shape.width, 1, 0.2F);
     draft_matrix(draft, "output.weight", shape.type, shape.width, shape.vocabulary_size);
     return draft;

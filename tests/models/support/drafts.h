@@ -28,6 +28,9 @@ enum { DRAFT_LAYERS = 2, DRAFT_CONTEXT_LENGTH = 512 };
 // A valid llama model of random weights, with no vocabulary.
 struct draft *draft_new(struct draft_shape shape);
 
+// The same, of any architecture that tamis runs. The name must outlive the draft.
+struct draft *draft_of(const char *architecture, struct draft_shape shape);
+
 // These replace what has the name already. A text must outlive the draft.
 void draft_integer(struct draft *draft, const char *key, uint32_t value);
 void draft_real(struct draft *draft, const char *key, float value);

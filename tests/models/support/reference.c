@@ -81,19 +81,32 @@ static struct vectors embed(const struct pass *pass, const int32_t *tokens) {
     return result;
 }
 
+// Each run as long as the weights has a norm of its own: a whole vector, or a head.
 static struct vectors normalize(const struct pass *pass, int layer, const char *role, struct vectors input) {
-    float *weights = read_row(find(pass, layer, role, "weight"), 0);
-    assert_non_null(weights);
+    const struct gguf_tensor *tensor = find(pass, layer, role, "weight");
+    assert_non_null(tensor);
+    const int64_t size = tensor->dimensions[0];
+    float *weights = read_row(tensor, 0);
     const struct vectors result = new_vectors(pass, input.size);
-    for (int64_t start = 0; start < pass->tokens * input.size; start += input.size) {
+    for (int64_t start = 0; start < pass->tokens * input.size; start += size) {
         double squares = 0;
-        for (int64_t i = 0; i < input.size; i++)
+        for (int64_t i = 0; i < size; i++)
             squares += input.data[start + i] * input.data[start + i];
-        const double root = sqrt(squares / (double)input.size + pass->epsilon);
-        for (int64_t i = 0; i < input.size; i++)
+        const double root = sqrt(squares / (double)size + pass->epsilon);
+        for (int64_t i = 0; i < size; i++)
             result.data[start + i] = input.data[start + i] / root * weights[i];
     }
     free(weights);
+    return result;
+}
+
+// Takes over the input.
+static struct vectors normalize_if_present(const struct pass *pass, int layer, const char *role,
+                                           struct vectors input) {
+    if (!find(pass, layer, role, "weight"))
+        return input;
+    const struct vectors result = normalize(pass, layer, role, input);
+    free(input.data);
     return result;
 }
 
@@ -126,15 +139,18 @@ static struct vectors project(const struct pass *pass, int layer, const char *ro
 
 static void rotate(const struct pass *pass, struct vectors heads) {
     float *divisors = read_row(find(pass, NO_LAYER, "rope_freqs", "weight"), 0);
+    const bool halves =
+        gguf_string_equals(pass->architecture, "qwen2") || gguf_string_equals(pass->architecture, "qwen3");
+    const int64_t other = halves ? pass->rotary_size / 2 : 1;
     for (int64_t token = 0; token < pass->tokens; token++) {
         for (int64_t i = 0; i < pass->rotary_size; i += 2) {
             const double angle = (double)token / pass->rope_factor / (divisors ? divisors[i / 2] : 1) /
                                  pow(pass->rope_base, (double)i / (double)pass->rotary_size);
             for (int64_t start = 0; start < heads.size; start += pass->head_size) {
-                double *pair = &heads.data[token * heads.size + start + i];
+                double *pair = &heads.data[token * heads.size + start + (halves ? i / 2 : i)];
                 const double first = pair[0];
-                pair[0] = first * cos(angle) - pair[1] * sin(angle);
-                pair[1] = first * sin(angle) + pair[1] * cos(angle);
+                pair[0] = first * cos(angle) - pair[other] * sin(angle);
+                pair[other] = first * sin(angle) + pair[other] * cos(angle);
             }
         }
     }
@@ -180,9 +196,9 @@ static struct vectors attend(const struct pass *pass, struct vectors queries, st
 }
 
 // Projects a branch, which it frees, and adds the result to the residual stream.
-static void add_branch(const struct pass *pass, int layer, const char *role, struct vectors branch,
-                       struct vectors stream) {
-    const struct vectors change = project(pass, layer, role, branch);
+static void add_branch(const struct pass *pass, int layer, const char *role, const char *norm,
+                       struct vectors branch, struct vectors stream) {
+    const struct vectors change = normalize_if_present(pass, layer, norm, project(pass, layer, role, branch));
     for (int64_t i = 0; i < pass->tokens * stream.size; i++)
         stream.data[i] += change.data[i];
     free(change.data);
@@ -200,9 +216,12 @@ static void add_attention(const struct pass *pass, int layer, struct vectors str
         parts[i] = project_rows(pass, layer, fused ? "attn_qkv" : roles[i], fused ? first : 0, rows, input);
         first += rows;
     }
+    parts[0] = normalize_if_present(pass, layer, "attn_q_norm", parts[0]);
+    parts[1] = normalize_if_present(pass, layer, "attn_k_norm", parts[1]);
     rotate(pass, parts[0]);
     rotate(pass, parts[1]);
-    add_branch(pass, layer, "attn_output", attend(pass, parts[0], parts[1], parts[2]), stream);
+    add_branch(pass, layer, "attn_output", "post_attention_norm", attend(pass, parts[0], parts[1], parts[2]),
+               stream);
     for (int i = 0; i < 3; i++)
         free(parts[i].data);
     free(input.data);
@@ -216,7 +235,7 @@ static void add_feed_forward(const struct pass *pass, int layer, struct vectors 
     const struct vectors up = project_rows(pass, layer, "ffn_up", fused ? hidden : 0, hidden, input);
     for (int64_t i = 0; i < pass->tokens * hidden; i++)
         up.data[i] *= gate.data[i] / (1 + exp(-gate.data[i]));
-    add_branch(pass, layer, "ffn_down", up, stream);
+    add_branch(pass, layer, "ffn_down", "post_ffw_norm", up, stream);
     free(gate.data);
     free(input.data);
 }
