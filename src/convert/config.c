@@ -5,7 +5,6 @@
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/sizes.h"
 #include "io/json.h"
@@ -13,12 +12,7 @@
 
 #define CONFIG_NAME "config.json"
 
-static const struct family families[] = {
-    {"llama", "LlamaForCausalLM", "llama", true, 0},
-    {"mistral", "MistralForCausalLM", "llama", true, 4096},
-};
-
-// As a getter's default. Other defaults are those of transformers' LlamaConfig.
+// As a getter's default.
 enum { REQUIRED = 0 };
 
 static tamis_status get_size(struct error *error, const cJSON *object, const char *name, int64_t fallback,
@@ -41,9 +35,10 @@ static tamis_status get_real(struct error *error, const cJSON *object, const cha
                 item ? "not a positive number that a float can hold" : "missing");
 }
 
-static tamis_status get_flag(struct error *error, const cJSON *object, const char *name, bool *value) {
+static tamis_status get_flag(struct error *error, const cJSON *object, const char *name, bool fallback,
+                             bool *value) {
     const cJSON *item = json_member(object, name);
-    *value = cJSON_IsTrue(item);
+    *value = item ? cJSON_IsTrue(item) : fallback;
     if (!item || cJSON_IsBool(item))
         return TAMIS_OK;
     return FAIL(error, TAMIS_BAD_FILE, "%s is not true or false; correct the file, or download it again",
@@ -57,9 +52,17 @@ static const char *text_of(const cJSON *item, const char *fallback) {
 }
 
 static tamis_status unsupported(struct error *error, const char *setting, const char *value) {
-    return FAIL(error, TAMIS_UNSUPPORTED,
-                "%s%s%.100s is not supported; use a Llama or Mistral model without it", setting,
+    return FAIL(error, TAMIS_UNSUPPORTED, "%s%s%.100s is not supported; use a model without it", setting,
                 *value ? " " : "", value);
+}
+
+static tamis_status refuse_experts(struct error *error, const cJSON *json) {
+    static const char *const counts[] = {"num_local_experts", "num_experts", "n_routed_experts"};
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        if (cJSON_GetNumberValue(json_member(json, counts[i])) > 0)
+            return FAIL(error, TAMIS_UNSUPPORTED,
+                        "a mixture of experts (%s) is not supported; use a dense model", counts[i]);
+    return TAMIS_OK;
 }
 
 static tamis_status read_family(struct error *error, const cJSON *json, struct config *config) {
@@ -67,58 +70,90 @@ static tamis_status read_family(struct error *error, const cJSON *json, struct c
     const char *class_name = text_of(cJSON_GetArrayItem(json_member(json, "architectures"), 0), NULL);
     if (!model_type && !class_name)
         return FAIL(error, TAMIS_BAD_FILE, "model_type is missing; give the folder of a transformers model");
-    for (size_t i = 0; i < COUNT_OF(families); i++) {
-        config->family = &families[i];
-        if ((!model_type || strcasecmp(model_type, families[i].model_type) == 0) &&
-            (!class_name || strcasecmp(class_name, families[i].class_name) == 0))
-            return TAMIS_OK;
-    }
-    return FAIL(error, TAMIS_UNSUPPORTED,
-                "the architecture %.100s (model_type %.100s) is not supported; use a Llama or Mistral model",
-                class_name ? class_name : model_type, model_type ? model_type : "absent");
+    return family_find(error, model_type, class_name, &config->family);
 }
 
 static tamis_status read_shape(struct error *error, const cJSON *json, struct config *config) {
-    TRY(get_size(error, json, "vocab_size", REQUIRED, &config->vocabulary));
-    TRY(get_size(error, json, "max_position_embeddings", 2048, &config->context));
+    const struct family *family = config->family;
+    const struct dialect *names = family->dialect;
+    TRY(get_size(error, json, names->vocabulary, REQUIRED, &config->vocabulary));
+    TRY(get_size(error, json, names->context, 2048, &config->context));
     TRY(get_size(error, json, "hidden_size", REQUIRED, &config->width));
-    TRY(get_size(error, json, "intermediate_size", REQUIRED, &config->hidden_width));
-    TRY(get_size(error, json, "num_hidden_layers", REQUIRED, &config->layers));
+    TRY(get_size(error, json, names->hidden_width, REQUIRED, &config->hidden_width));
+    TRY(get_size(error, json, names->layers, REQUIRED, &config->layers));
     TRY(get_size(error, json, "num_attention_heads", REQUIRED, &config->heads));
-    TRY(get_size(error, json, "num_key_value_heads", config->heads, &config->key_heads));
-    TRY(get_size(error, json, "head_dim", config->width / config->heads, &config->head_size));
+    TRY(get_size(error, json, names->key_heads, config->heads, &config->key_heads));
+    TRY(get_size(error, json, names->head_size,
+                 family->head_size ? family->head_size : config->width / config->heads, &config->head_size));
     if (config->heads % config->key_heads)
-        return FAIL(error, TAMIS_BAD_FILE,
-                    "num_attention_heads is no multiple of num_key_value_heads; correct the file");
+        return FAIL(error, TAMIS_BAD_FILE, "num_attention_heads is no multiple of %s; correct the file",
+                    names->key_heads);
     if (config->head_size % 2)
-        return FAIL(error, TAMIS_BAD_FILE, "head_dim is odd, so it has no rotary pairs; correct the file");
-    TRY(get_real(error, json, "rms_norm_eps", 1e-6, &config->norm_epsilon));
-    TRY(get_flag(error, json, "tie_word_embeddings", &config->tied_embeddings));
-    TRY(get_flag(error, json, "attention_bias", &config->attention_bias));
-    return get_flag(error, json, "mlp_bias", &config->feed_forward_bias);
+        return FAIL(error, TAMIS_BAD_FILE, "%s is odd, so it has no rotary pairs; correct the file",
+                    names->head_size);
+    if (config->heads * config->head_size > INT32_MAX)
+        return FAIL(error, TAMIS_BAD_FILE, "num_attention_heads times %s is above 2^31 - 1; correct the file",
+                    names->head_size);
+    TRY(get_real(error, json, names->norm_epsilon, family->norm_epsilon, &config->norm_epsilon));
+    return get_flag(error, json, "tie_word_embeddings", false, &config->tied_embeddings);
 }
 
-static tamis_status check_settings(struct error *error, const cJSON *json, const struct config *config) {
+static tamis_status read_biases(struct error *error, const cJSON *json, struct config *config) {
+    const struct family *family = config->family;
+    config->biases = family->fixed_biases;
+    for (size_t i = 0; i < COUNT_OF(family->bias_flags) && family->bias_flags[i].name; i++) {
+        const struct bias_flag *flag = &family->bias_flags[i];
+        bool on;
+        TRY(get_flag(error, json, flag->name, flag->on_by_default, &on));
+        config->biases |= on ? flag->biases : 0;
+    }
+    return TAMIS_OK;
+}
+
+static tamis_status check_settings(struct error *error, const cJSON *json, const struct dialect *dialect) {
     if (json_member(json, "quantization_config"))
         return FAIL(error, TAMIS_UNSUPPORTED,
                     "quantization_config is not supported; use the model's F32, F16 or BF16 release");
     const char *activation = text_of(json_member(json, "hidden_act"), "silu");
     if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
         return unsupported(error, "hidden_act", activation);
-    if (cJSON_IsTrue(json_member(json, "rope_interleaved")))
-        return unsupported(error, "rope_interleaved", "true");
-    if (cJSON_IsFalse(json_member(json, "is_causal")))
-        return unsupported(error, "is_causal", "false");
+    for (size_t i = 0; i < COUNT_OF(dialect->required_flags) && dialect->required_flags[i].name; i++) {
+        const struct required_flag *flag = &dialect->required_flags[i];
+        bool value;
+        TRY(get_flag(error, json, flag->name, flag->by_default, &value));
+        if (value != flag->value)
+            return unsupported(error, flag->name, value ? "true" : "false");
+    }
+    const cJSON *kinds = json_member(json, "layer_types"), *kind;
+    cJSON_ArrayForEach(kind, kinds) {
+        if (strcmp(text_of(kind, ""), "full_attention") != 0)
+            return unsupported(error, "layer_types with", text_of(kind, ""));
+    }
+    return TAMIS_OK;
+}
 
+// Qwen's window serves the layers from max_window_layers on, unless layer_types says which do.
+static bool window_is_off(const cJSON *json, const struct config *config) {
+    const cJSON *wanted = json_member(json, "use_sliding_window");
+    if (!(config->family->traits & SWITCHED_WINDOW))
+        return !config->family->window && cJSON_IsFalse(wanted);
+    int64_t first_layer = 28;
+    (void)json_integer(json_member(json, "max_window_layers"), INT32_MIN, INT32_MAX, &first_layer);
+    return !cJSON_IsTrue(wanted) || json_member(json, "layer_types") || first_layer >= config->layers;
+}
+
+static tamis_status check_window(struct error *error, const cJSON *json, const struct config *config) {
+    if (window_is_off(json, config))
+        return TAMIS_OK;
     // Here null differs from absent: it turns the family's window off.
-    int64_t window = config->family->default_window;
+    int64_t window = config->family->window;
     if (!window || cJSON_GetObjectItemCaseSensitive(json, "sliding_window"))
         TRY(get_size(error, json, "sliding_window", config->context, &window));
     if (window < config->context)
         return FAIL(error, TAMIS_UNSUPPORTED,
-                    "a sliding_window shorter than the context is not supported; set max_position_embeddings "
-                    "to %" PRId64 ", within which it changes nothing",
-                    window);
+                    "a sliding_window shorter than the context is not supported; set %s to %" PRId64
+                    ", within which it changes nothing",
+                    config->family->dialect->context, window);
     return TAMIS_OK;
 }
 
@@ -146,6 +181,31 @@ static tamis_status read_scaling(struct error *error, const cJSON *section, stru
     return get_real(error, section, "factor", REQUIRED, &config->rotary.factor);
 }
 
+static tamis_status read_rotary_size(struct error *error, const cJSON *json, const cJSON *section,
+                                     struct config *config) {
+    double share;
+    TRY(get_real(error, json, "partial_rotary_factor", config->family->rotary_share, &share));
+    TRY(get_real(error, section, "partial_rotary_factor", share, &share));
+    if (share != 1 && config->family->rotary_share == 1)
+        return unsupported(error, "partial_rotary_factor", "");
+    config->rotary.size = (int64_t)(fmin(share, 1) * (double)config->head_size);
+    if (share > 1 || config->rotary.size == 0 || config->rotary.size % 2)
+        return FAIL(error, TAMIS_BAD_FILE,
+                    "a partial_rotary_factor of %g leaves no whole rotary pairs in a head; correct the file",
+                    share);
+    return TAMIS_OK;
+}
+
+static tamis_status read_rotary_base(struct error *error, const cJSON *json, const cJSON *section,
+                                     struct config *config) {
+    const char *ratio_name = config->family->dialect->rotary_ratio;
+    double ratio = 1;
+    if (ratio_name)
+        TRY(get_real(error, json, ratio_name, 1, &ratio));
+    TRY(get_real(error, json, "rope_theta", fmin(10000 * ratio, FLT_MAX), &config->rotary.base));
+    return get_real(error, section, "rope_theta", config->rotary.base, &config->rotary.base);
+}
+
 // transformers 4 has rope_theta beside rope_scaling, and 5 has both within rope_parameters.
 static tamis_status read_rotary(struct error *error, const cJSON *json, struct config *config) {
     const cJSON *section = json_member(json, "rope_scaling");
@@ -156,21 +216,20 @@ static tamis_status read_rotary(struct error *error, const cJSON *json, struct c
     for (const cJSON *item = section ? section->child : NULL; item; item = item->next)
         if (cJSON_IsObject(item))
             return unsupported(error, section->string, "for each kind of layer");
-
-    double share;
-    TRY(get_real(error, json, "partial_rotary_factor", 1, &share));
-    TRY(get_real(error, section, "partial_rotary_factor", share, &share));
-    if (share != 1)
-        return unsupported(error, "partial_rotary_factor", "");
-    TRY(get_real(error, json, "rope_theta", 10000, &config->rotary.base));
-    TRY(get_real(error, section, "rope_theta", config->rotary.base, &config->rotary.base));
+    if (json_member(section, "mrope_section"))
+        return unsupported(error, "mrope_section", "");
+    TRY(read_rotary_size(error, json, section, config));
+    TRY(read_rotary_base(error, json, section, config));
     return read_scaling(error, section, config);
 }
 
 static tamis_status read_all(struct error *error, const cJSON *json, struct config *config) {
+    TRY(refuse_experts(error, json));
     TRY(read_family(error, json, config));
     TRY(read_shape(error, json, config));
-    TRY(check_settings(error, json, config));
+    TRY(read_biases(error, json, config));
+    TRY(check_settings(error, json, config->family->dialect));
+    TRY(check_window(error, json, config));
     return read_rotary(error, json, config);
 }
 
@@ -213,7 +272,7 @@ void config_write(const struct config *config, struct gguf_writer *writer) {
         {"attention.head_count_kv", config->key_heads},
         {"attention.key_length", config->head_size},
         {"attention.value_length", config->head_size},
-        {"rope.dimension_count", config->head_size},
+        {"rope.dimension_count", config->rotary.size},
     };
     char key[KEY_BYTES];
     gguf_add_string(writer, "general.architecture", config->family->architecture);
@@ -232,7 +291,7 @@ void config_write(const struct config *config, struct gguf_writer *writer) {
 // whole factor, and those between are blended.
 float config_rotary_factor(const struct config *config, int64_t pair) {
     const struct rotary_config *rotary = &config->rotary;
-    const double frequency = pow(rotary->base, -2.0 * (double)pair / (double)config->head_size);
+    const double frequency = pow(rotary->base, -2.0 * (double)pair / (double)rotary->size);
     const double turns = rotary->original_context * frequency / (2 * M_PI);
     if (turns <= rotary->low_frequency_factor)
         return (float)rotary->factor;

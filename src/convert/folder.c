@@ -11,35 +11,6 @@
 
 enum { NAME_BYTES = 128 };
 
-// A vector has NONE for its columns.
-enum extent { NONE, VOCABULARY, WIDTH, HIDDEN_WIDTH, QUERY_WIDTH, KEY_WIDTH };
-
-enum { ROTARY = 1, ATTENTION_BIAS = 2, FEED_FORWARD_BIAS = 4 };
-
-// A weight, and perhaps a bias for each of its rows.
-struct module {
-    const char *theirs;
-    const char *ours;
-    enum extent rows, columns;
-    unsigned traits;
-};
-
-static const struct module embedding = {"model.embed_tokens", "token_embd", VOCABULARY, WIDTH, 0};
-static const struct module output_norm = {"model.norm", "output_norm", WIDTH, NONE, 0};
-static const struct module output = {"lm_head", "output", VOCABULARY, WIDTH, 0};
-
-static const struct module layer_modules[] = {
-    {"input_layernorm", "attn_norm", WIDTH, NONE, 0},
-    {"self_attn.q_proj", "attn_q", QUERY_WIDTH, WIDTH, ATTENTION_BIAS | ROTARY},
-    {"self_attn.k_proj", "attn_k", KEY_WIDTH, WIDTH, ATTENTION_BIAS | ROTARY},
-    {"self_attn.v_proj", "attn_v", KEY_WIDTH, WIDTH, ATTENTION_BIAS},
-    {"self_attn.o_proj", "attn_output", WIDTH, QUERY_WIDTH, ATTENTION_BIAS},
-    {"post_attention_layernorm", "ffn_norm", WIDTH, NONE, 0},
-    {"mlp.gate_proj", "ffn_gate", HIDDEN_WIDTH, WIDTH, FEED_FORWARD_BIAS},
-    {"mlp.up_proj", "ffn_up", HIDDEN_WIDTH, WIDTH, FEED_FORWARD_BIAS},
-    {"mlp.down_proj", "ffn_down", WIDTH, HIDDEN_WIDTH, FEED_FORWARD_BIAS},
-};
-
 struct listing {
     struct error *error;
     const struct config *config;
@@ -52,8 +23,11 @@ static int64_t length_of(const struct config *config, enum extent extent) {
         [VOCABULARY] = config->vocabulary,
         [WIDTH] = config->width,
         [HIDDEN_WIDTH] = config->hidden_width,
+        [TWO_HIDDEN_WIDTHS] = 2 * config->hidden_width,
+        [HEAD_SIZE] = config->head_size,
         [QUERY_WIDTH] = config->heads * config->head_size,
         [KEY_WIDTH] = config->key_heads * config->head_size,
+        [QKV_WIDTH] = (config->heads + 2 * config->key_heads) * config->head_size,
     };
     return lengths[extent];
 }
@@ -96,7 +70,7 @@ static tamis_status add_tensor(const struct listing *listing, const struct modul
     const struct gguf_tensor matrix = {name, found->type, 2,           {columns, rows, 1, 1},
                                        rows, found->data, found->bytes};
     const struct gguf_tensor vector = {name, found->type, 1, {rows, 1, 1, 1}, 1, found->data, found->bytes};
-    const bool interleave = module->traits & ROTARY && config->family->adjacent_rotary;
+    const bool interleave = module->rotary && config->family->traits & INTERLEAVED_ROTARY;
     return source_add(
         listing->error, listing->source,
         (struct source_tensor){columns ? matrix : vector, found->name, interleave ? config->head_size : 0});
@@ -104,18 +78,22 @@ static tamis_status add_tensor(const struct listing *listing, const struct modul
 
 static tamis_status add_module(const struct listing *listing, const struct module *module) {
     TRY(add_tensor(listing, module, "weight", module->columns));
-    if ((module->traits & ATTENTION_BIAS && listing->config->attention_bias) ||
-        (module->traits & FEED_FORWARD_BIAS && listing->config->feed_forward_bias))
-        return add_tensor(listing, module, "bias", NONE);
+    if (module->bias & listing->config->biases)
+        return add_tensor(listing, module, "bias", NO_EXTENT);
     return TAMIS_OK;
 }
 
 static tamis_status add_layer(const struct listing *listing, int64_t layer) {
-    for (size_t i = 0; i < COUNT_OF(layer_modules); i++) {
-        struct module module = layer_modules[i];
+    const struct family *family = listing->config->family;
+    const struct dialect *dialect = family->dialect;
+    for (size_t i = 0; i < dialect->layer_module_count; i++) {
+        struct module module = dialect->layer_modules[i];
+        if (module.needs & ~family->traits)
+            continue;
         char theirs[NAME_BYTES];
         char ours[NAME_BYTES];
-        (void)snprintf(theirs, sizeof theirs, "model.layers.%" PRId64 ".%s", layer, module.theirs);
+        (void)snprintf(theirs, sizeof theirs, "%s.%" PRId64 ".%s", dialect->layer_prefix, layer,
+                       module.theirs);
         (void)snprintf(ours, sizeof ours, "blk.%" PRId64 ".%s", layer, module.ours);
         module.theirs = theirs;
         module.ours = ours;
@@ -130,10 +108,12 @@ static bool same_tensor(const struct safetensor *a, const struct safetensor *b) 
 
 // A tied matrix may be saved under either name or both. Two that differ stay apart, as in transformers.
 static tamis_status add_embeddings(const struct listing *listing) {
-    const struct safetensor *first = find(listing, embedding.theirs, "weight");
+    const struct dialect *dialect = listing->config->family->dialect;
+    struct module input = {dialect->embedding, "token_embd", .rows = VOCABULARY, .columns = WIDTH};
+    const struct module output = {dialect->output, "output", .rows = VOCABULARY, .columns = WIDTH};
+    const struct safetensor *first = find(listing, input.theirs, "weight");
     const struct safetensor *last = find(listing, output.theirs, "weight");
     const bool tied = listing->config->tied_embeddings && (!first || !last || same_tensor(first, last));
-    struct module input = embedding;
     if (tied && last && !first)
         input.theirs = output.theirs;
     TRY(add_module(listing, &input));
@@ -141,7 +121,7 @@ static tamis_status add_embeddings(const struct listing *listing) {
 }
 
 static tamis_status add_rotary_factors(const struct listing *listing) {
-    const int64_t pairs = listing->config->head_size / 2;
+    const int64_t pairs = listing->config->rotary.size / 2;
     const int64_t bytes = pairs * (int64_t)sizeof(float);
     float *factors = listing->source->rotary_factors = malloc((size_t)bytes);
     if (!factors)
@@ -158,15 +138,17 @@ static tamis_status add_rotary_factors(const struct listing *listing) {
 static tamis_status check_all_used(const struct listing *listing) {
     const struct safetensors *weights = &listing->source->weights;
     for (int64_t i = 0; i < weights->tensor_count; i++)
-        if (!listing->used[i] && !strstr(weights->tensors[i].name, ".rotary_emb.inv_freq"))
-            return FAIL(listing->error, TAMIS_UNSUPPORTED,
-                        "tensor %.100s is no part of the model that config.json describes; use a plain Llama "
-                        "or Mistral model",
-                        weights->tensors[i].name);
+        if (!listing->used[i] && !strstr(weights->tensors[i].name, "_emb.inv_freq"))
+            return FAIL(
+                listing->error, TAMIS_UNSUPPORTED,
+                "tensor %.100s is no part of the model that config.json describes; use a plain text model",
+                weights->tensors[i].name);
     return TAMIS_OK;
 }
 
 static tamis_status list_tensors(const struct listing *listing) {
+    const struct module output_norm = {listing->config->family->dialect->output_norm, "output_norm",
+                                       .rows = WIDTH};
     TRY(add_embeddings(listing));
     TRY(add_module(listing, &output_norm));
     for (int64_t layer = 0; layer < listing->config->layers; layer++)

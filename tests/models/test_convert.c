@@ -270,6 +270,17 @@ static void a_setting_that_would_change_the_result_is_refused_by_name(void **sta
         {"\"rope_parameters\": {\"full_attention\": {}},", "each kind of layer"},
         {"\"sliding_window\": 2047,", "sliding_window"},
         {"\"model_type\": \"mistral\", \"max_position_embeddings\": 4097,", "sliding_window"},
+        {"\"model_type\": \"mistral\", \"sliding_window\": 9, \"use_sliding_window\": false,",
+         "sliding_window"},
+        {"\"model_type\": \"qwen2\", \"sliding_window\": 9, \"use_sliding_window\": true, "
+         "\"max_window_layers\": 0,",
+         "sliding_window"},
+        {"\"layer_types\": [\"full_attention\", \"sliding_attention\"],",
+         "layer_types with sliding_attention"},
+        {"\"model_type\": \"mixtral\", \"num_local_experts\": 8,", "mixture of experts"},
+        {"\"model_type\": \"qwen3\", \"num_experts\": 8,", "mixture of experts"},
+        {"\"model_type\": \"qwen3\", \"partial_rotary_factor\": 0.5,", "partial_rotary_factor"},
+        {"\"model_type\": \"glm4\", \"rope_scaling\": {\"mrope_section\": [8, 12, 12]},", "mrope_section"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         write_config(cases[i][0]);
@@ -291,6 +302,9 @@ static void a_config_that_does_not_fit_is_refused(void **state) {
         {"\"hidden_size\": \"8\",", "hidden_size is not a whole number"},
         {"\"num_key_value_heads\": 3,", "no multiple of num_key_value_heads"},
         {"\"head_dim\": 3,", "head_dim is odd"},
+        {"\"head_dim\": 2000000000,", "head_dim is above"},
+        {"\"model_type\": \"glm\", \"head_dim\": 6,", "no whole rotary pairs"},
+        {"\"model_type\": \"glm\", \"partial_rotary_factor\": 1e30,", "no whole rotary pairs"},
         {"\"rope_theta\": -1,", "rope_theta is not a positive number"},
         {"\"rope_scaling\": 2,", "rope_scaling is not an object"},
         {"\"rope_scaling\": {\"type\": \"linear\"},", "factor is missing"},
