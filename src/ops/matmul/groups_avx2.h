@@ -173,112 +173,58 @@ PORTABLE __m256i signed_piece_dots(__m256i integers, const struct rounded_group 
                              _mm256_set1_epi16(1));
 }
 
+PORTABLE __m256i signed_run_dots(__m256i first, __m256i second, const struct rounded_group *group, int run) {
+    return _mm256_add_epi32(signed_piece_dots(first, group, 2 * run),
+                            signed_piece_dots(second, group, 2 * run + 1));
+}
+
 PORTABLE __m256 q8_0_group(const struct q8_0_block *blocks, int count, const struct rounded_group *group) {
     __m256i dots[HALF_RUNS];
     UNROLL
-    for (int run = 0; run < HALF_RUNS; run++) {
-        const __m256i first = field_bytes(FIELD(blocks, count, integers), run);
-        const __m256i second = field_bytes(FIELD(blocks, count, integers[PIECE_WEIGHTS]), run);
-        dots[run] = _mm256_add_epi32(signed_piece_dots(first, group, 2 * run),
-                                     signed_piece_dots(second, group, 2 * run + 1));
-    }
+    for (int run = 0; run < HALF_RUNS; run++)
+        dots[run] =
+            signed_run_dots(field_bytes(FIELD(blocks, count, integers), run),
+                            field_bytes(FIELD(blocks, count, integers[PIECE_WEIGHTS]), run), group, run);
     return _mm256_mul_ps(scale_dots(sum_halves_32(dots), group),
                          field_floats(FIELD(blocks, count, scale), 0, 1));
 }
 
-// In both halves: eight bytes of scales, then eight of minimums.
-PORTABLE __m256i k_header_bytes(const struct k_header *header) {
-    const __m256i words = _mm256_broadcastsi128_si256(load_128(header));
-    const __m256i low = _mm256_srlv_epi32(_mm256_shuffle_epi32(words, _MM_SHUFFLE(3, 2, 3, 1)),
-                                          _mm256_setr_epi32(0, 0, 0, 4, 0, 0, 0, 4));
-    const __m256i high = _mm256_srli_epi32(_mm256_shuffle_epi32(words, _MM_SHUFFLE(2, 2, 1, 1)), 2);
-    return _mm256_or_si256(_mm256_and_si256(low, _mm256_set1_epi64x(0x0f0f0f0f3f3f3f3f)),
-                           _mm256_and_si256(high, _mm256_set1_epi64x(0x3030303000000000)));
-}
-
-// Each run's scale in both halves of its lane. In a shuffle, an index of 0x80 gives zero.
-PORTABLE __m256i k_scales(__m256i bytes) {
-    const __m256i runs =
-        _mm256_setr_epi32(0x00000, 0x10001, 0x20002, 0x30003, 0x40004, 0x50005, 0x60006, 0x70007);
-    return _mm256_shuffle_epi8(bytes, _mm256_or_si256(runs, _mm256_set1_epi16(INT16_MIN)));
-}
-
-PORTABLE __m256 k_minimums(__m256i bytes) {
-    const __m256i runs = _mm256_setr_epi32(8, 9, 10, 11, 12, 13, 14, 15);
-    return _mm256_cvtepi32_ps(
-        _mm256_shuffle_epi8(bytes, _mm256_or_si256(runs, _mm256_set1_epi32((int)0x80808000))));
-}
-
-// Bit `run` of each byte in the low half, and bit 4 + run in the high half, as bit 4.
-PORTABLE __m256i k_fifth_bits(const uint8_t *bytes, int run) {
-    const __m256i bits =
-        _mm256_srlv_epi64(_mm256_broadcastsi128_si256(load_128(bytes)), _mm256_setr_epi64x(0, 0, 4, 4));
-    return keep_bits(_mm256_slli_epi16(bits, 4 - run), 0x10);
-}
-
-PORTABLE __m256 k_group(const struct k_header *header, const uint8_t *nibbles, int has_fifth_bits,
-                        const struct rounded_group *group) {
+// The levels of IQ4_NL or IQ4_XS times the activations.
+PORTABLE __m256 level_dots(struct field nibbles, const struct rounded_group *group) {
+    static const int8_t table[] = IQ4_LEVELS;
+    const __m256i levels = _mm256_broadcastsi128_si256(load_128(table));
     __m256i dots[HALF_RUNS];
     UNROLL
     for (int run = 0; run < HALF_RUNS; run++) {
-        __m256i integers[2];
-        UNROLL
-        for (int piece = 0; piece < 2; piece++) {
-            const uint8_t *bytes = &nibbles[run / 2 * 32 + piece * PIECE_WEIGHTS];
-            integers[piece] = nibbles_of(load_halves(bytes, bytes + 64), run % 2);
-            if (has_fifth_bits) // they lie just before the nibbles
-                integers[piece] =
-                    _mm256_or_si256(integers[piece], k_fifth_bits(nibbles - 32 + piece * PIECE_WEIGHTS, run));
-        }
-        dots[run] = run_dots(integers, group, run);
+        const __m256i bytes = field_bytes(nibbles, run);
+        dots[run] = signed_run_dots(_mm256_shuffle_epi8(levels, nibbles_of(bytes, 0)),
+                                    _mm256_shuffle_epi8(levels, nibbles_of(bytes, 1)), group, run);
     }
-    const __m256i bytes = k_header_bytes(header);
-    const __m256 products = scale_dots(sum_halves_16(dots, k_scales(bytes), !has_fifth_bits), group);
-    const __m256 minimums = _mm256_mul_ps(k_minimums(bytes), f32_load(group->sums));
-    const __m256 units =
-        _mm256_cvtph_ps(_mm_broadcastd_epi32(_mm_loadu_si32(header))); // of scales and minimums, in turn
-    return _mm256_fmsub_ps(products, _mm256_moveldup_ps(units),
-                           _mm256_mul_ps(minimums, _mm256_movehdup_ps(units)));
+    return scale_dots(sum_halves_32(dots), group);
 }
 
-PORTABLE __m256 q4_k_group(const struct q4_k_block *block, int count, const struct rounded_group *group) {
+PORTABLE __m256 iq4_nl_group(const struct iq4_nl_block *blocks, int count,
+                             const struct rounded_group *group) {
+    return _mm256_mul_ps(level_dots(FIELD(blocks, count, nibbles), group),
+                         field_floats(FIELD(blocks, count, scale), 0, 1));
+}
+
+// Lane i is bits [i * width, (i + 1) * width) of the four bytes.
+PORTABLE __m256i spread_fields(const void *bytes, int width) {
+    const __m256i shifts =
+        _mm256_mullo_epi32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), _mm256_set1_epi32(width));
+    return _mm256_and_si256(_mm256_srlv_epi32(_mm256_broadcastd_epi32(_mm_loadu_si32(bytes)), shifts),
+                            _mm256_set1_epi32((1 << width) - 1));
+}
+
+PORTABLE __m256 iq4_xs_group(const struct iq4_xs_block *block, int count, const struct rounded_group *group) {
     (void)count;
-    return k_group(&block->header, block->nibbles, 0, group);
-}
-
-PORTABLE __m256 q5_k_group(const struct q5_k_block *block, int count, const struct rounded_group *group) {
-    (void)count;
-    return k_group(&block->header, (const uint8_t *)block + offsetof(struct q5_k_block, nibbles), 1, group);
-}
-
-PORTABLE __m256i q6_k_piece_dots(const struct q6_k_block *block, const struct rounded_group *group,
-                                 int piece) {
-    const int low_at = piece % 4 * PIECE_WEIGHTS, top_at = piece % 2 * PIECE_WEIGHTS,
-              shift = piece / 2 * 2 - 4;
-    const __m256i low =
-        nibbles_of(load_halves(&block->nibbles[0][low_at], &block->nibbles[1][low_at]), piece / 4);
-    const __m256i bits = load_halves(&block->top_bits[0][top_at], &block->top_bits[1][top_at]);
-    const __m256i top = shift < 0 ? _mm256_slli_epi16(bits, -shift) : _mm256_srli_epi16(bits, shift);
-    return piece_dots(_mm256_or_si256(low, keep_bits(top, 0x30)), group, piece);
-}
-
-// The two slices of a run take their scales as integers, which leaves one float scale to a lane.
-PORTABLE __m256 q6_k_group(const struct q6_k_block *block, int count, const struct rounded_group *group) {
-    (void)count;
-    const __m256i scales = _mm256_cvtepi8_epi16(load_128(block->scales));
-    __m256i dots[HALF_RUNS];
-    UNROLL
-    for (int run = 0; run < HALF_RUNS; run++) {
-        const __m256i twice =
-            run < 2 ? _mm256_unpacklo_epi16(scales, scales) : _mm256_unpackhi_epi16(scales, scales);
-        const __m256i four_times =
-            run % 2 ? _mm256_unpackhi_epi32(twice, twice) : _mm256_unpacklo_epi32(twice, twice);
-        const __m256i slices =
-            fold_16(q6_k_piece_dots(block, group, 2 * run), q6_k_piece_dots(block, group, 2 * run + 1));
-        dots[run] = _mm256_madd_epi16(slices, four_times);
-    }
-    const __m256i zeros = _mm256_mullo_epi32(_mm256_madd_epi16(scales, load_256(group->piece_sums)),
-                                             _mm256_set1_epi32(Q6_K_ZERO));
-    return _mm256_mul_ps(scale_dots(_mm256_sub_epi32(sum_halves_32(dots), zeros), group),
-                         f16_broadcast(block->scale_unit));
+    const uint8_t *bytes = (const uint8_t *)block;
+    const __m256i tops = spread_fields(bytes + offsetof(struct iq4_xs_block, scale_tops), 2);
+    const __m256i stored =
+        _mm256_or_si256(spread_fields(block->scale_nibbles, 4), _mm256_slli_epi32(tops, 4));
+    const __m256 scales = _mm256_cvtepi32_ps(_mm256_sub_epi32(stored, _mm256_set1_epi32(32)));
+    const struct field nibbles = {bytes + offsetof(struct iq4_xs_block, nibbles), ACTIVATION_RUN / 2,
+                                  GROUP_RUNS};
+    return _mm256_mul_ps(level_dots(nibbles, group), _mm256_mul_ps(scales, f16_broadcast(block->scale_unit)));
 }

@@ -1,5 +1,6 @@
 #include "base/sizes.h"
 #include "ops/matmul/groups_avx2.h"
+#include "ops/matmul/k_groups_avx2.h"
 
 static uint32_t largest_magnitude(const float *run) {
     __m256i largest = _mm256_setzero_si256();
@@ -58,10 +59,6 @@ void round_group_avx2(const float *values, struct rounded_group *group) {
     sum_group(group);
 }
 
-// The block formats that groups_avx2.h has a kernel for.
-#define SHORT_FORMATS(X) X(q4_0, Q4_0) X(q4_1, Q4_1) X(q4_2, Q4_2) X(q5_0, Q5_0) X(q5_1, Q5_1) X(q8_0, Q8_0)
-#define K_FORMATS(X) X(q4_k, Q4_K) X(q5_k, Q5_K) X(q6_k, Q6_K)
-
 _Static_assert(STREAMS == 4, "sum_streams adds four registers");
 
 PORTABLE void sum_streams(const __m256 sums[STREAMS], float products[STREAMS]) {
@@ -92,8 +89,7 @@ PORTABLE void sum_streams(const __m256 sums[STREAMS], float products[STREAMS]) {
             name##_add_group(rows, at, (int)(blocks - at), group, sums);                                     \
         sum_streams(sums, products);                                                                         \
     }
-SHORT_FORMATS(DEFINE_BLOCK_PRODUCTS)
-K_FORMATS(DEFINE_BLOCK_PRODUCTS)
+BLOCK_FORMATS(DEFINE_BLOCK_PRODUCTS)
 
 #define DEFINE_FLOAT_PRODUCTS(name, NAME)                                                                    \
     static void name##_products(const void *const rows[STREAMS], const void *activations, int64_t columns,   \
@@ -117,7 +113,6 @@ K_FORMATS(DEFINE_BLOCK_PRODUCTS)
 FLOAT_FORMATS(DEFINE_FLOAT_PRODUCTS)
 
 product_function *product_avx2(tamis_type type) {
-    static product_function *const products[] = {FLOAT_FORMATS(PRODUCT_ENTRY) SHORT_FORMATS(PRODUCT_ENTRY)
-                                                     K_FORMATS(PRODUCT_ENTRY)};
-    return (size_t)type < COUNT_OF(products) && products[type] ? products[type] : product_portable(type);
+    static product_function *const products[] = {FLOAT_FORMATS(PRODUCT_ENTRY) BLOCK_FORMATS(PRODUCT_ENTRY)};
+    return products[type];
 }

@@ -36,7 +36,6 @@ typedef void product_function(const void *const rows[STREAMS], const void *activ
 round_function round_group_portable;
 product_function *product_portable(tamis_type type);
 
-// A format without a kernel of its own gets the portable one.
 round_function round_group_avx2;
 product_function *product_avx2(tamis_type type);
 
