@@ -14,7 +14,8 @@ extern "C" {
 /* Read-only once open, so threads may share it. The file must not change while it is open. */
 typedef struct tamis_gguf tamis_gguf;
 
-/* Maps a little-endian GGUF file of version 2 or 3, and checks that every tensor lies within it. */
+/* Maps a little-endian GGUF file of version 2 or 3, and checks that every tensor lies within it. Any shard of
+ * a split model, NAME-00001-of-0000N.gguf and so on, opens all of them as one file. */
 TAMIS_API tamis_status tamis_gguf_open(tamis_context *context, const char *path, tamis_gguf **file);
 
 /* Ends the life of every name and array taken from the file. NULL is ignored. */

@@ -29,11 +29,6 @@ void source_close(struct source *source) {
 }
 
 static tamis_status list_tensors(struct error *error, struct source *source) {
-    int64_t shards = 0;
-    TRY(gguf_get_integer(error, source->file, "split.count", GGUF_OPTIONAL, 0, INT64_MAX, &shards));
-    if (shards > 1)
-        return FAIL(error, TAMIS_UNSUPPORTED,
-                    "this is one shard of a split model; join them with llama-gguf-split --merge");
     const int64_t count = tamis_gguf_tensor_count(source->file);
     if (count == 0)
         return FAIL(error, TAMIS_BAD_FILE, "the file holds no tensor; give a model, not only a vocabulary");
@@ -52,7 +47,7 @@ static void copy_metadata(const tamis_gguf *file, struct gguf_writer *writer) {
     for (int64_t i = 0; i < count; i++) {
         const struct gguf_string key = entries[i].key;
         if (!gguf_string_equals(key, GGUF_ALIGNMENT_KEY) && !gguf_string_equals(key, FILE_TYPE_KEY) &&
-            !gguf_string_equals(key, QUANTIZATION_VERSION_KEY))
+            !gguf_string_equals(key, QUANTIZATION_VERSION_KEY) && !gguf_is_split_key(key))
             gguf_add_entry(writer, &entries[i]);
     }
 }

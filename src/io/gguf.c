@@ -11,13 +11,15 @@
 #include "io/gguf_file.h"
 
 // Takes over the mapping, also on failure.
-static tamis_status open_mapping(struct error *error, struct mapping *mapping, tamis_gguf **file) {
+static tamis_status open_mapping(struct error *error, struct mapping *mapping, int64_t alignment,
+                                 tamis_gguf **file) {
     tamis_gguf *opened = calloc(1, sizeof *opened);
     if (!opened) {
         mapping_close(mapping);
         return FAIL_NO_MEMORY(error);
     }
     opened->mapping = *mapping;
+    opened->alignment = alignment;
     const tamis_status status = gguf_parse(error, opened);
     if (status == TAMIS_OK)
         *file = opened;
@@ -26,23 +28,21 @@ static tamis_status open_mapping(struct error *error, struct mapping *mapping, t
     return status;
 }
 
-static tamis_status finish_opening(struct error *error, tamis_status mapped, struct mapping *mapping,
-                                   const char *name, tamis_gguf **file) {
-    *file = NULL;
-    const tamis_status status = mapped == TAMIS_OK ? open_mapping(error, mapping, file) : mapped;
-    if (status != TAMIS_OK)
-        error_prefix(error, name);
-    return status;
-}
-
-tamis_status gguf_open(struct error *error, const char *path, tamis_gguf **file) {
+tamis_status gguf_open_alone(struct error *error, const char *path, int64_t alignment, tamis_gguf **file) {
     struct mapping mapping;
-    return finish_opening(error, mapping_open(error, path, &mapping), &mapping, path, file);
+    TRY(mapping_open(error, path, &mapping));
+    return open_mapping(error, &mapping, alignment, file);
 }
 
 tamis_status gguf_open_descriptor(struct error *error, int descriptor, const char *name, tamis_gguf **file) {
     struct mapping mapping;
-    return finish_opening(error, mapping_open_descriptor(error, descriptor, &mapping), &mapping, name, file);
+    *file = NULL;
+    tamis_status status = mapping_open_descriptor(error, descriptor, &mapping);
+    if (status == TAMIS_OK)
+        status = open_mapping(error, &mapping, GGUF_DEFAULT_ALIGNMENT, file);
+    if (status != TAMIS_OK)
+        error_prefix(error, name);
+    return status;
 }
 
 int gguf_compare_names(const void *a, const void *b) {
@@ -114,6 +114,9 @@ void tamis_gguf_close(tamis_gguf *file) {
     free(file->entries);
     free(file->entry_index);
     mapping_close(&file->mapping);
+    for (int i = 0; i < file->later_count; i++)
+        mapping_close(&file->later_mappings[i]);
+    free(file->later_mappings);
     free(file);
 }
 

@@ -14,6 +14,7 @@ enum {
     GGUF_MAX_DIMENSIONS = 4,
     GGUF_MAX_KEYS = 1 << 16,
     GGUF_MAX_TENSORS = 1 << 18,
+    GGUF_MAX_SHARDS = 1024,
     GGUF_MAX_NAME_BYTES = 1024,     // of a tensor
     GGUF_MAX_ARRAY_DEPTH = 8,       // arrays within arrays
     GGUF_MAX_HEADER_BYTES = 1 << 28 // the metadata and the table of tensors
@@ -43,10 +44,10 @@ struct gguf_entry {
     int64_t value_bytes;
 };
 
-// Errors name the path.
+// Any shard of a split model opens them all, as one file with the first's metadata. Errors name the path.
 tamis_status gguf_open(struct error *error, const char *path, tamis_gguf **file);
 
-// The same for an open file, which the caller may close afterwards. Errors use `name` for it.
+// One open file, which the caller may close afterwards. Errors use `name` for it.
 tamis_status gguf_open_descriptor(struct error *error, int descriptor, const char *name, tamis_gguf **file);
 
 // tamis_gguf_tensor_count of them, in the file's order.
@@ -63,6 +64,9 @@ const struct gguf_entry *gguf_entries(const tamis_gguf *file, int64_t *count);
 
 // NULL if there is none.
 const struct gguf_entry *gguf_find_entry(const tamis_gguf *file, const char *key);
+
+// Whether the key says how a model is split, and so must not be copied to another file.
+bool gguf_is_split_key(struct gguf_string key);
 
 bool gguf_has_key(const tamis_gguf *file, const char *key);
 

@@ -125,13 +125,17 @@ static tamis_status read_count(struct cursor *cursor, const char *what, int limi
     return TAMIS_OK;
 }
 
-static tamis_status sort_index(struct error *error, const char *what, struct gguf_name *index,
-                               int64_t count) {
+// Returns a name that repeats, or NULL.
+static const struct gguf_name *sort_index(struct gguf_name *index, int64_t count) {
     qsort(index, (size_t)count, sizeof *index, gguf_compare_names);
     for (int64_t i = 1; i < count; i++)
         if (gguf_compare_names(&index[i - 1], &index[i]) == 0)
-            return CORRUPT(error, "the %s %.*s appears twice", what, GGUF_PRINT(index[i].name));
-    return TAMIS_OK;
+            return &index[i];
+    return NULL;
+}
+
+static tamis_status refuse_repeat(struct error *error, const char *what, const struct gguf_name *twice) {
+    return twice ? CORRUPT(error, "the %s %.*s appears twice", what, GGUF_PRINT(twice->name)) : TAMIS_OK;
 }
 
 static tamis_status read_entries(struct cursor *cursor, tamis_gguf *file) {
@@ -148,7 +152,7 @@ static tamis_status read_entries(struct cursor *cursor, tamis_gguf *file) {
         entry->value_bytes = here(cursor) - entry->value;
         file->entry_index[i] = (struct gguf_name){entry->key, i};
     }
-    return sort_index(cursor->error, "key", file->entry_index, file->entry_count);
+    return refuse_repeat(cursor->error, "key", sort_index(file->entry_index, file->entry_count));
 }
 
 // Far beyond any disk, and low enough that no sum of an offset and a size overflows.
@@ -199,18 +203,32 @@ static tamis_status read_tensor(struct cursor *cursor, struct gguf_tensor *tenso
     return TAMIS_OK;
 }
 
-static tamis_status read_alignment(struct error *error, const tamis_gguf *file, int64_t *alignment) {
-    *alignment = GGUF_DEFAULT_ALIGNMENT;
-    TRY(gguf_get_integer(error, file, GGUF_ALIGNMENT_KEY, GGUF_OPTIONAL, 1, UINT32_MAX, alignment));
-    if (*alignment % 8)
-        return CORRUPT(error, "%s is %" PRId64 ", no multiple of 8", GGUF_ALIGNMENT_KEY, *alignment);
+// Whether the file ends just where the default alignment's padding would.
+static bool ends_by_default(const struct cursor *cursor, const tamis_gguf *file, const int64_t *offsets) {
+    int64_t end = 0;
+    for (int64_t i = 0; i < file->tensor_count; i++)
+        end = larger(end, smaller(offsets[i], max_data_bytes) + file->tensors[i].bytes);
+    return file->mapping.size ==
+           round_up(cursor->at, GGUF_DEFAULT_ALIGNMENT) + round_up(end, GGUF_DEFAULT_ALIGNMENT);
+}
+
+// The gguf package pads every shard to the alignment that only the first states. A shard that was padded to
+// the default, as the format says, is told from those by its size.
+static tamis_status read_alignment(const struct cursor *cursor, tamis_gguf *file, const int64_t *offsets) {
+    if (ends_by_default(cursor, file, offsets))
+        file->alignment = GGUF_DEFAULT_ALIGNMENT;
+    TRY(gguf_get_integer(cursor->error, file, GGUF_ALIGNMENT_KEY, GGUF_OPTIONAL, 1, UINT32_MAX,
+                         &file->alignment));
+    if (file->alignment % 8)
+        return CORRUPT(cursor->error, "%s is %" PRId64 ", no multiple of 8", GGUF_ALIGNMENT_KEY,
+                       file->alignment);
     return TAMIS_OK;
 }
 
 // Offsets count from the end of the header, which is known only once every tensor has been read.
 static tamis_status place_tensors(const struct cursor *cursor, tamis_gguf *file, const int64_t *offsets) {
-    int64_t alignment;
-    TRY(read_alignment(cursor->error, file, &alignment));
+    TRY(read_alignment(cursor, file, offsets));
+    const int64_t alignment = file->alignment;
     const int64_t start = round_up(cursor->at, alignment);
     int64_t end = 0;
     for (int64_t i = 0; i < file->tensor_count; i++) {
@@ -227,17 +245,26 @@ static tamis_status place_tensors(const struct cursor *cursor, tamis_gguf *file,
     return TAMIS_OK;
 }
 
+tamis_status gguf_index_tensors(struct error *error, tamis_gguf *file, const struct gguf_name **twice) {
+    free(file->tensor_index);
+    file->tensor_index = calloc((size_t)file->tensor_count + 1, sizeof *file->tensor_index);
+    if (!file->tensor_index)
+        return FAIL_NO_MEMORY(error);
+    for (int64_t i = 0; i < file->tensor_count; i++)
+        file->tensor_index[i] = (struct gguf_name){{file->tensors[i].name, strlen(file->tensors[i].name)}, i};
+    *twice = sort_index(file->tensor_index, file->tensor_count);
+    return TAMIS_OK;
+}
+
 static tamis_status read_tensors(struct cursor *cursor, tamis_gguf *file, int64_t *offsets) {
     file->tensors = calloc((size_t)file->tensor_count + 1, sizeof *file->tensors);
-    file->tensor_index = calloc((size_t)file->tensor_count + 1, sizeof *file->tensor_index);
-    if (!file->tensors || !file->tensor_index)
+    if (!file->tensors)
         return FAIL_NO_MEMORY(cursor->error);
-    for (int64_t i = 0; i < file->tensor_count; i++) {
-        struct gguf_tensor *tensor = &file->tensors[i];
-        TRY(read_tensor(cursor, tensor, &offsets[i]));
-        file->tensor_index[i] = (struct gguf_name){{tensor->name, strlen(tensor->name)}, i};
-    }
-    TRY(sort_index(cursor->error, "tensor", file->tensor_index, file->tensor_count));
+    for (int64_t i = 0; i < file->tensor_count; i++)
+        TRY(read_tensor(cursor, &file->tensors[i], &offsets[i]));
+    const struct gguf_name *twice;
+    TRY(gguf_index_tensors(cursor->error, file, &twice));
+    TRY(refuse_repeat(cursor->error, "tensor", twice));
     return place_tensors(cursor, file, offsets);
 }
 

@@ -135,12 +135,6 @@ static tamis_status refuse_features(struct reader *reader, const struct shape *s
 }
 
 tamis_status shape_read(struct error *error, const tamis_gguf *file, struct shape *shape) {
-    int64_t shards = 1;
-    TRY(gguf_get_integer(error, file, "split.count", GGUF_OPTIONAL, 0, INT32_MAX, &shards));
-    if (shards > 1)
-        return FAIL(error, TAMIS_UNSUPPORTED,
-                    "a model split over %d files is not supported; join them with llama-gguf-split --merge",
-                    (int)shards);
     TRY(find_architecture(error, file, &shape->architecture));
     struct reader reader = {.error = error, .file = file, .prefix = shape->architecture->name};
     TRY(read_sizes(&reader, shape));

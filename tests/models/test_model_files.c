@@ -48,12 +48,6 @@ static void test_unsupported_features_are_named(void **state) {
     draft = draft_new(shape);
     draft_matrix(draft, "output_norm.weight", TAMIS_F16, shape.width, 1);
     assert_refused(*state, draft, TAMIS_UNSUPPORTED, "output_norm.weight");
-
-    draft = draft_new(shape);
-    draft_integer(draft, "split.no", 0);
-    draft_integer(draft, "split.count", 3);
-    draft_remove(draft, "output_norm.weight");
-    assert_refused(*state, draft, TAMIS_UNSUPPORTED, "split");
 }
 
 static void test_unused_tensors_are_named(void **state) {
