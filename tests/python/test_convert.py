@@ -3,9 +3,9 @@
 import copy
 import ctypes
 import json
-import subprocess
 
 import pytest
+from llama_cpp_support import llama_cpp_predictions
 
 np = pytest.importorskip("numpy")
 gguf = pytest.importorskip("gguf")
@@ -130,17 +130,9 @@ TEXT = (
 def divergence_in_llama_cpp(program, path, model, tokenizer):
     """The mean KL divergence of llama.cpp's predictions from the model's, on two chunks' second halves."""
     torch = pytest.importorskip("torch")
-    saved = path.with_suffix(".logits")  # read in place of its log, whose last lines it may drop at exit
-    options = ["-p", TEXT, "-c", CONTEXT, "-b", CONTEXT, "--chunks", 2, "-t", 1, "-ngl", 0]
-    command = [program, "-m", path, "--kl-divergence-base", saved, *map(str, options)]
-    subprocess.run(command, input=b"", capture_output=True, timeout=300, check=True)
-
-    # After a header and the tokens, each position has a scale, an offset and 16-bit log-probabilities.
-    tokens = np.fromfile(saved, np.int32, 2 * CONTEXT, offset=20)
+    tokens, predictions = llama_cpp_predictions(program, path, TEXT, CONTEXT, model.config.vocab_size)
     assert tokens.tolist() == tokenizer.encode(TEXT).ids[: 2 * CONTEXT]
-    layout = [("scale", "f4", (1,)), ("offset", "f4", (1,)), ("steps", "u2", (model.config.vocab_size,))]
-    rows = np.fromfile(saved, layout, offset=20 + tokens.nbytes)
-    theirs = torch.tensor(rows["scale"] * rows["steps"] + rows["offset"]).double().log_softmax(-1)
+    theirs = torch.tensor(predictions).double().log_softmax(-1)
     with torch.no_grad():
         logits = model(torch.tensor(tokens).reshape(2, CONTEXT)).logits[:, CONTEXT // 2 : -1]
     logits = logits.flatten(0, 1).double()

@@ -1,15 +1,24 @@
-"""A Hugging Face folder, converted and run through the C API, gives the logits that transformers gives."""
+"""A Hugging Face folder, converted and run through the C API, gives what transformers and llama.cpp give."""
 
 import contextlib
 import ctypes
+import json
 import os
 from ctypes import byref, c_int32, c_int64, c_uint32, c_uint64, c_void_p
 
 import pytest
-
-torch = pytest.importorskip("torch")
-transformers = pytest.importorskip("transformers")
-tokenizers = pytest.importorskip("tokenizers")
+from cli_support import assert_error, output_of
+from family_support import (
+    FAMILIES,
+    TEXT,
+    VARIANTS,
+    random_model,
+    save_variant,
+    tokenizers,
+    torch,
+    transformers,
+)
+from llama_cpp_support import llama_cpp_predictions
 
 BACKENDS = {"cpu": 1, "cuda": 2}
 
@@ -17,11 +26,8 @@ BACKENDS = {"cpu": 1, "cuda": 2}
 # rounding of the weights.
 BOUNDS = {"F16": 2e-6, "Q8_0": 1e-2}
 
-TEXT = (
-    "The tamis is a drum-shaped sieve that cooks use to strain sauces. In 1903, Escoffier described it "
-    "in Le Guide culinaire.\n\ndef sieve(n):\n    return [p for p in range(2, n) if all(p % d for d in "
-    "range(2, p))]\n\nQ: What is 12 + 30?\nA: 42."
-)
+# A GPU takes a prompt's queries, probabilities and activations in 16 bits.
+TENSOR_CORE_BOUND = 2.5e-5
 
 
 class ContextOptions(ctypes.Structure):
@@ -31,6 +37,16 @@ class ContextOptions(ctypes.Structure):
         ("device", c_int32),
         ("threads", c_int32),
         ("memory_limit", c_uint64),
+    )
+
+
+class AppendOptions(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("reserved", c_uint32),
+        ("first_output", c_int64),
+        ("logits", c_void_p),
+        ("logprobs", c_void_p),
     )
 
 
@@ -54,37 +70,46 @@ class Context:
     def convert(self, folder, path, kind):
         self.call("convert", self.handle, os.fsencode(folder), os.fsencode(path), kind.encode(), None)
 
-    def logits(self, path, tokens, size):
-        """A row after each token."""
+    def logits(self, path, tokens, size, together):
+        """A row after each token. They are appended so many together."""
         model, sequence = c_void_p(), c_void_p()
         rows = torch.full((len(tokens), size), torch.nan, dtype=torch.float32)
         try:
             self.call("model_load", self.handle, os.fsencode(path), None, byref(model))
             self.call("sequence_create", self.handle, model, None, byref(sequence))
-            for token, row in zip(tokens, rows, strict=True):
-                self.call("sequence_append", sequence, byref(c_int32(token)), c_int64(1), None)
-                self.call("sequence_logits", sequence, c_void_p(row.data_ptr()), c_int64(size))
+            for first in range(0, len(tokens), together):
+                part = tokens[first : first + together]
+                options = AppendOptions(ctypes.sizeof(AppendOptions), logits=rows[first].data_ptr())
+                ids = (c_int32 * len(part))(*part)
+                self.call("sequence_append", sequence, ids, c_int64(len(part)), byref(options))
         finally:
             self.library.tamis_sequence_destroy(sequence)
             self.library.tamis_model_destroy(model)
         return rows
 
 
+def divergence(expected, actual):
+    wanted, got = expected.double().log_softmax(1), actual.double().log_softmax(1)
+    return (wanted.exp() * (wanted - got)).sum(1).mean().item()
+
+
 @pytest.fixture
-def divergence(library, device, tmp_path):
-    """The mean KL divergence from the expected logits to those of a folder converted to a type."""
+def check_logits(library, device, tmp_path):
+    """Converts a folder to a type, and runs the tokens one by one and as a prompt."""
     path = tmp_path / "model.gguf"
 
-    def measure(folder, kind, tokens, expected):
+    def check(folder, kind, tokens, expected):
         with contextlib.closing(Context(library, device)) as context:
             context.convert(folder, path, kind)
-            actual = context.logits(path, tokens, expected.shape[1])
-        wanted, got = expected.double().log_softmax(1), actual.double().log_softmax(1)
-        result = (wanted.exp() * (wanted - got)).sum(1).mean().item()
-        print(f"mean KL {result:.2e} over {len(tokens)} positions")
-        return result
+            by_token, as_prompt = (
+                divergence(expected, context.logits(path, tokens, expected.shape[1], together))
+                for together in (1, len(tokens))
+            )
+        print(f"mean KL {by_token:.2e} by token and {as_prompt:.2e} as a prompt")
+        assert by_token <= BOUNDS[kind]
+        assert as_prompt <= max(BOUNDS[kind], TENSOR_CORE_BOUND if device == "cuda" else 0)
 
-    yield measure
+    yield check
     path.unlink(missing_ok=True)
 
 
@@ -96,63 +121,95 @@ def smollm2_reference(smollm2):
         return tokens, model(torch.tensor([tokens])).logits[0]
 
 
-@pytest.mark.parametrize(("kind", "bound"), BOUNDS.items())
-def test_smollm2(divergence, smollm2, smollm2_reference, kind, bound):
-    assert divergence(smollm2, kind, *smollm2_reference) <= bound
+@pytest.mark.parametrize("kind", BOUNDS)
+def test_smollm2(check_logits, smollm2, smollm2_reference, kind):
+    check_logits(smollm2, kind, *smollm2_reference)
 
 
-def save_tokenizer(folder, size):
-    tokenizer = tokenizers.ByteLevelBPETokenizer()
-    tokenizer.train_from_iterator(
-        [TEXT], vocab_size=size, min_frequency=1, special_tokens=["<s>", "</s>"], show_progress=False
-    )
-    transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizers.Tokenizer.from_str(tokenizer.to_str()), bos_token="<s>", eos_token="</s>"
-    ).save_pretrained(folder)
-
-
-def random_llama(settings):
-    """Nothing keeps its default of 0 or 1, and every weight is exact in f16."""
-    sizes = {"hidden_size": 128, "intermediate_size": 160, "num_hidden_layers": 2, "vocab_size": 300}
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 256}
-    config = transformers.LlamaConfig(**(sizes | heads | settings), bos_token_id=0, eos_token_id=1)
-    torch.manual_seed(0)
-    model = transformers.LlamaForCausalLM(config).eval().requires_grad_(False)
-    for name, weights in model.named_parameters():
-        if weights.ndim == 2:
-            weights.normal_(0, (1 if "layers" in name else 3) / weights.shape[1] ** 0.5)
-        else:
-            weights.normal_(0 if name.endswith("bias") else 1, 0.3)
-        weights.copy_(weights.half())
-    return model
-
-
-VARIANTS = {
-    "plain": {},
-    "tied": {"tie_word_embeddings": True, "num_key_value_heads": 4},
-    "biases": {"attention_bias": True, "mlp_bias": True},
-    "wide heads": {"head_dim": 48},
-    "constants": {"rope_theta": 50.0, "rms_norm_eps": 0.25},
-    "linear scaling": {"rope_scaling": {"rope_type": "linear", "factor": 4.0}},
-    # These wavelengths leave some pairs alone, slow some down, and blend the others.
-    "llama3 scaling": {
-        "rope_scaling": {
-            "rope_type": "llama3",
-            "factor": 8.0,
-            "low_freq_factor": 1.0,
-            "high_freq_factor": 4.0,
-            "original_max_position_embeddings": 64,
-        }
-    },
-}
-
-
-@pytest.mark.parametrize(("kind", "bound"), BOUNDS.items())
+@pytest.mark.parametrize("kind", BOUNDS)
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_random_llama(divergence, tmp_path, variant, kind, bound):
-    model = random_llama(VARIANTS[variant])
-    folder = tmp_path / "folder"
-    model.save_pretrained(folder)
-    save_tokenizer(folder, model.config.vocab_size)
+def test_random_model(check_logits, tmp_path, variant, kind):
+    model = save_variant(variant, tmp_path / "folder")
     tokens = torch.randint(model.config.vocab_size, (100,))
-    assert divergence(folder, kind, tokens.tolist(), model(tokens[None]).logits[0]) <= bound
+    check_logits(tmp_path / "folder", kind, tokens.tolist(), model(tokens[None]).logits[0])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_llama_cpp_gives_the_same_perplexity(tamis, llama_cpp, tmp_path, family):
+    program, context = llama_cpp("llama-perplexity"), 64
+    model = save_variant(family, tmp_path / "folder")
+    path, text = tmp_path / "model.gguf", tmp_path / "text.txt"
+    text.write_text(TEXT * 2)
+    output_of(tamis("quantize", tmp_path / "folder", path, "F32"))
+    tokens, predictions = llama_cpp_predictions(program, path, TEXT * 2, context, model.config.vocab_size)
+    chunks, theirs = torch.tensor(tokens).long().reshape(2, context), torch.tensor(predictions).double()
+
+    expected = model(chunks).logits[:, context // 2 : -1].flatten(0, 1).double().log_softmax(1)
+    saved = expected.maximum(expected.amax(1, keepdim=True) - 16)
+    assert divergence(saved, theirs) < 1e-5
+
+    # A token below what llama.cpp saves takes transformers' figure.
+    scored = chunks[:, context // 2 + 1 :].reshape(-1, 1)
+    logprobs = torch.where(saved == expected, theirs, expected).gather(1, scored)
+    options = ["-f", text, "-c", context, "--chunks", 2, "--device", "cpu", "--json"]
+    ours = json.loads(output_of(tamis("perplexity", "-m", path, *options)))
+    print(f"perplexity {ours['perplexity']:.2f}, and {(-logprobs.mean()).exp():.2f} in llama.cpp")
+    assert ours["perplexity"] == pytest.approx((-logprobs.mean()).exp().item(), rel=1e-3)
+
+
+def edit_config(folder, edit):
+    config = json.loads((folder / "config.json").read_text())
+    edit(config)
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def to_transformers_4(config):
+    """It has RoPE's settings at the top, and a size for a window that is not in use."""
+    scaling = config.pop("rope_parameters")
+    config |= {name: scaling.pop(name) for name in ("rope_theta", "partial_rotary_factor") if name in scaling}
+    config["rope_scaling"] = None if scaling["rope_type"] == "default" else scaling
+    if config.pop("layer_types", None):
+        config |= {"use_sliding_window": False, "sliding_window": 8, "max_window_layers": 0}
+
+
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "chatglm"])
+def test_a_config_of_transformers_4_gives_the_same_file(tamis, tmp_path, family):
+    folder, files = tmp_path / "folder", [tmp_path / "5.gguf", tmp_path / "4.gguf"]
+    save_variant(family, folder)
+    output_of(tamis("quantize", folder, files[0], "F16"))
+    edit_config(folder, to_transformers_4)
+    output_of(tamis("quantize", folder, files[1], "F16"))
+    assert files[0].read_bytes() == files[1].read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("model_type", "settings", "culprit"),
+    [
+        ("mistral", {"sliding_window": 255}, "sliding_window"),
+        (
+            "qwen2",
+            {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1},
+            "sliding_attention",
+        ),
+        ("qwen3", {"rope_scaling": {"rope_type": "yarn", "factor": 4.0}}, "yarn"),
+        ("llama", {"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}}, "dynamic"),
+        ("mixtral", {"num_local_experts": 2}, "experts"),
+        ("qwen3_moe", {"num_experts": 8, "moe_intermediate_size": 32}, "experts"),
+        ("gemma", {}, "GemmaForCausalLM"),
+    ],
+)
+def test_what_would_change_the_result_is_refused_by_name(tamis, tmp_path, model_type, settings, culprit):
+    random_model(model_type, settings).save_pretrained(tmp_path / "folder")
+    assert_error(
+        tamis("quantize", tmp_path / "folder", tmp_path / "out.gguf", "F16"), culprit, "not supported"
+    )
+
+
+@pytest.mark.parametrize(
+    "flag",
+    ["multi_query_attention", "rmsnorm", "post_layer_norm", "apply_residual_connection_post_layernorm"],
+)
+def test_other_forms_of_chatglm_are_refused_by_name(tamis, tmp_path, flag):
+    save_variant("chatglm", tmp_path / "folder")
+    edit_config(tmp_path / "folder", lambda config: config.update({flag: not config[flag]}))
+    assert_error(tamis("quantize", tmp_path / "folder", tmp_path / "out.gguf", "F16"), flag, "not supported")

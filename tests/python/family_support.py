@@ -1,0 +1,141 @@
+"""Small random models of each family, as transformers makes and saves them."""
+
+import copy
+import json
+
+import pytest
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+tokenizers = pytest.importorskip("tokenizers")
+safetensors = pytest.importorskip("safetensors.torch")
+
+TEXT = (
+    "The tamis is a drum-shaped sieve that cooks use to strain sauces. In 1903, Escoffier described it "
+    "in Le Guide culinaire.\n\ndef sieve(n):\n    return [p for p in range(2, n) if all(p % d for d in "
+    "range(2, p))]\n\nQ: What is 12 + 30?\nA: 42."
+)
+
+COMMON = {
+    "hidden_size": 128,
+    "intermediate_size": 160,
+    "num_hidden_layers": 2,
+    "vocab_size": 300,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 256,
+    "bos_token_id": 0,
+    "eos_token_id": 1,
+    "pad_token_id": None,
+}
+
+# These wavelengths leave some pairs alone, slow some down, and blend the others.
+LLAMA3_SCALING = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+
+# Each is a model_type, and its settings beyond the common ones.
+FAMILIES = {
+    "llama": ("llama", {}),
+    "llama3.2": ("llama", {"rope_scaling": LLAMA3_SCALING, "tie_word_embeddings": True}),
+    "mistral": ("mistral", {"sliding_window": None, "head_dim": 64, "rope_theta": 1e6}),
+    "qwen2": ("qwen2", {"rope_theta": 1e6, "tie_word_embeddings": True}),
+    "qwen3": ("qwen3", {"rope_theta": 1e6, "head_dim": 128, "rms_norm_eps": 0.25}),
+    "glm": ("glm", {"head_dim": 32}),
+    "chatglm": ("glm", {"head_dim": 32, "rope_theta": 5e6}),  # saved in the original layout
+    "glm4": ("glm4", {"head_dim": 32, "rms_norm_eps": 0.25}),
+}
+VARIANTS = FAMILIES | {
+    "llama-tied": ("llama", {"tie_word_embeddings": True, "num_key_value_heads": 4}),
+    "llama-biases": ("llama", {"attention_bias": True, "mlp_bias": True}),
+    "llama-wide-heads": ("llama", {"head_dim": 48}),
+    "llama-constants": ("llama", {"rope_theta": 50.0, "rms_norm_eps": 0.25}),
+    "llama-linear-scaling": ("llama", {"rope_scaling": {"rope_type": "linear", "factor": 4.0}}),
+    "qwen2-unused-window": ("qwen2", {"use_sliding_window": True, "sliding_window": 8}),
+    "qwen3-biases": ("qwen3", {"head_dim": 32, "attention_bias": True}),
+    "glm4-no-biases": ("glm4", {"head_dim": 64, "attention_bias": False, "partial_rotary_factor": 0.25}),
+}
+
+
+def random_model(model_type, settings):
+    """Nothing keeps its default of 0 or 1, and every weight is exact in f16."""
+    config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(COMMON | settings))
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
+    for name, weights in model.named_parameters():
+        if weights.ndim == 2:
+            weights.normal_(0, (1 if "layers" in name else 3) / weights.shape[1] ** 0.5)
+        else:
+            weights.normal_(0 if name.endswith("bias") else 1, 0.3)
+        weights.copy_(weights.half())
+    return model
+
+
+def save_tokenizer(folder, size):
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator(
+        [TEXT], vocab_size=size, min_frequency=1, special_tokens=["<s>", "</s>"], show_progress=False
+    )
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizers.Tokenizer.from_str(tokenizer.to_str()), bos_token="<s>", eos_token="</s>"
+    ).save_pretrained(folder)
+
+
+CHATGLM_NAMES = {
+    "model.embed_tokens": "transformer.embedding.word_embeddings",
+    "model.norm": "transformer.encoder.final_layernorm",
+    "model.layers": "transformer.encoder.layers",
+    "lm_head": "transformer.output_layer",
+    "self_attn.q_proj": "self_attention.query_key_value",
+    "self_attn.o_proj": "self_attention.dense",
+    "gate_up_proj": "dense_h_to_4h",
+    "down_proj": "dense_4h_to_h",
+}
+
+
+def save_as_chatglm(model, folder):
+    """transformers has no class for GLM-4's original layout, so this renames a GlmForCausalLM's parts."""
+    weights, config = model.state_dict(), model.config
+    for name in [name for name in weights if "q_proj" in name]:
+        weights[name] = torch.cat([weights.pop(name.replace("q_proj", f"{part}_proj")) for part in "qkv"])
+    for new, old in CHATGLM_NAMES.items():
+        weights = {name.replace(new, old): tensor for name, tensor in weights.items()}
+    weights["transformer.rotary_pos_emb.inv_freq"] = model.model.rotary_emb.inv_freq
+    folder.mkdir()
+    safetensors.save_file(weights, folder / "model.safetensors")
+    settings = {
+        "architectures": ["ChatGLMModel"],
+        "model_type": "chatglm",
+        "add_bias_linear": False,
+        "add_qkv_bias": True,
+        "apply_residual_connection_post_layernorm": False,
+        "ffn_hidden_size": config.intermediate_size,
+        "hidden_size": config.hidden_size,
+        "kv_channels": config.head_dim,
+        "layernorm_epsilon": config.rms_norm_eps,
+        "multi_query_attention": True,
+        "multi_query_group_num": config.num_key_value_heads,
+        "num_attention_heads": config.num_attention_heads,
+        "num_layers": config.num_hidden_layers,
+        "padded_vocab_size": config.vocab_size,
+        "post_layer_norm": True,
+        "rmsnorm": True,
+        "rope_ratio": config.rope_parameters["rope_theta"] / 10000,
+        "seq_length": config.max_position_embeddings,
+    }
+    (folder / "config.json").write_text(json.dumps(settings))
+
+
+def save_variant(name, folder):
+    """Returns the model."""
+    model = random_model(*VARIANTS[name])
+    if name == "chatglm":
+        save_as_chatglm(model, folder)
+    else:
+        model.save_pretrained(folder)
+    save_tokenizer(folder, model.config.vocab_size)
+    return model
