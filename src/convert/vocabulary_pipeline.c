@@ -37,6 +37,7 @@ static bool keeps_matches(const cJSON *split) {
 
 static tamis_status convert_byte_level(struct error *error, const cJSON *model, struct steps normalizers,
                                        struct steps splits, struct gguf_writer *writer) {
+    const bool nfc = take_step(&normalizers, "NFC") != NULL;
     const cJSON *digits = take_step(&splits, "Digits");
     const cJSON *split = take_step(&splits, "Split");
     const cJSON *bytes = take_step(&splits, "ByteLevel");
@@ -54,6 +55,10 @@ static tamis_status convert_byte_level(struct error *error, const cJSON *model, 
     const struct pre_tokenizer *pre_tokenizer;
     TRY(pre_tokenizer_like(error, split ? text_member(json_member(split, "pattern"), "Regex") : NULL,
                            digits != NULL, flag_member(model, "ignore_merges", false), &pre_tokenizer));
+    // A GGUF file says whether to normalize only by the pre-tokenizer's name.
+    if (nfc != pre_tokenizer->needs_nfc)
+        return FAIL_UNREPRESENTABLE(error, "the pre-tokenizer %s %s the normalizer 'NFC'",
+                                    pre_tokenizer->name, nfc ? "with" : "without");
     gguf_add_string(writer, "tokenizer.ggml.model", "gpt2");
     gguf_add_string(writer, "tokenizer.ggml.pre", pre_tokenizer->name);
     return TAMIS_OK;

@@ -46,9 +46,19 @@ static tamis_status take_template_token(struct error *error, const struct vocabu
     return TAMIS_OK;
 }
 
+static bool is_template_token(const cJSON *piece, const char *name) {
+    return member_is(json_member(piece, "SpecialToken"), "id", name);
+}
+
+// GGUF cannot put two tokens before a text, and leaves GLM-4's to its chat format.
+static const cJSON *after_glm_opening(const cJSON *piece) {
+    const bool opens = is_template_token(piece, "[gMASK]") && is_template_token(piece->next, "<sop>");
+    return opens ? piece->next->next : piece;
+}
+
 static tamis_status read_template(struct error *error, const struct vocabulary_source *source,
                                   const cJSON *template, struct roles *roles) {
-    const cJSON *piece = cJSON_GetArrayItem(json_member(template, "single"), 0);
+    const cJSON *piece = after_glm_opening(cJSON_GetArrayItem(json_member(template, "single"), 0));
     TRY(take_template_token(error, source, template, &piece, &roles->bos));
     const bool has_text = json_member(piece, "Sequence") != NULL;
     if (has_text) {

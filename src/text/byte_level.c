@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "text/nfc.h"
 #include "text/spelling.h"
 #include "text/vocabulary.h"
 
@@ -101,9 +102,16 @@ static tamis_status encode_piece(void *user, const char *piece, size_t length) {
     return TAMIS_OK;
 }
 
+_Static_assert((int)MAX_NFC_GROWTH <= (int)MAX_SPELLING_GROWTH, "normalized text takes the spelling's room");
+
 static tamis_status encode(struct encoder *encoder, const char *text, size_t length) {
-    return splitter_run(encoder->error, &encoder->vocabulary->byte_level.splitter, text, length, encode_piece,
-                        encoder);
+    const struct byte_level *byte_level = &encoder->vocabulary->byte_level;
+    // No pre-tokenizer that normalizes looks up whole words, so the room for spelling is free.
+    if (byte_level->pre_tokenizer->needs_nfc) {
+        TRY(nfc_normalize(encoder->error, text, length, encoder->spelling, &length));
+        text = encoder->spelling;
+    }
+    return splitter_run(encoder->error, &byte_level->splitter, text, length, encode_piece, encoder);
 }
 
 const struct tokenizer_kind byte_level_kind = {"gpt2", load, byte_level_byte_token, byte_level_read, encode};

@@ -19,9 +19,11 @@
 #define GPT2(SPACE, OTHER, SPACES) \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^" SPACES "\\p{L}\\p{N}]+|" SPACE_RUNS(SPACE, OTHER)
 
-#define LLAMA3(SPACE, OTHER, SPACES) \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}{1,3}" \
+#define WORDS_AND_DIGITS(DIGITS, SPACE, OTHER, SPACES) \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|" DIGITS \
     "| ?[^" SPACES "\\p{L}\\p{N}]+[\\r\\n]*|" SPACE "*[\\r\\n]+|" SPACE_RUNS(SPACE, OTHER)
+#define LLAMA3(SPACE, OTHER, SPACES) WORDS_AND_DIGITS("\\p{N}{1,3}", SPACE, OTHER, SPACES)
+#define QWEN2(SPACE, OTHER, SPACES) WORDS_AND_DIGITS("\\p{N}", SPACE, OTHER, SPACES)
 
 #define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
 #define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
@@ -32,6 +34,7 @@
 
 static const struct piece_pattern gpt2 = BOTH_SPELLINGS(GPT2);
 static const struct piece_pattern llama3 = BOTH_SPELLINGS(LLAMA3);
+static const struct piece_pattern qwen2 = BOTH_SPELLINGS(QWEN2);
 static const struct piece_pattern tekken = BOTH_SPELLINGS(TEKKEN);
 
 // Of rows that work alike, the converter writes the first.
@@ -43,8 +46,8 @@ static const struct pre_tokenizer table[] = {
     {.name = "glm4", .pattern = &llama3},
     {.name = "chatglm-bpe", .pattern = &llama3},
     {.name = "tekken", .pattern = &tekken, .whole_words = true, .adds_bos = true},
-    {.name = "qwen2", .needs_nfc = true},
-    {.name = "deepseek-r1-qwen", .needs_nfc = true},
+    {.name = "qwen2", .pattern = &qwen2, .needs_nfc = true},
+    {.name = "deepseek-r1-qwen", .pattern = &qwen2, .needs_nfc = true},
 };
 
 struct name_list {
@@ -55,9 +58,7 @@ static struct name_list supported_names(void) {
     struct name_list list = {""};
     for (size_t row = 0; row < COUNT_OF(table); row++) {
         const size_t used = strlen(list.text);
-        if (!table[row].needs_nfc)
-            (void)snprintf(list.text + used, sizeof list.text - used, "%s%s", used ? ", " : "",
-                           table[row].name);
+        (void)snprintf(list.text + used, sizeof list.text - used, "%s%s", used ? ", " : "", table[row].name);
     }
     return list;
 }
@@ -73,11 +74,6 @@ tamis_status pre_tokenizer_named(struct error *error, struct gguf_string name,
     for (size_t row = 0; row < COUNT_OF(table); row++) {
         if (!gguf_string_equals(name, table[row].name))
             continue;
-        if (table[row].needs_nfc)
-            return FAIL(error, TAMIS_UNSUPPORTED,
-                        "pre-tokenizer '%s' needs NFC normalization, which is not supported; use a model "
-                        "with one of: %s",
-                        table[row].name, supported.text);
         *pre_tokenizer = &table[row];
         return TAMIS_OK;
     }
@@ -89,8 +85,8 @@ tamis_status pre_tokenizer_like(struct error *error, const char *pattern, bool s
                                 bool whole_words, const struct pre_tokenizer **pre_tokenizer) {
     const char *wanted = pattern ? pattern : gpt2.published;
     for (size_t row = 0; row < COUNT_OF(table); row++) {
-        if (!table[row].needs_nfc && strcmp(table[row].pattern->published, wanted) == 0 &&
-            table[row].single_digits == single_digits && table[row].whole_words == whole_words) {
+        if (strcmp(table[row].pattern->published, wanted) == 0 && table[row].single_digits == single_digits &&
+            table[row].whole_words == whole_words) {
             *pre_tokenizer = &table[row];
             return TAMIS_OK;
         }

@@ -18,7 +18,7 @@ struct pre_tokenizer {
     bool single_digits; // each digit is cut off before the pattern is applied
     bool whole_words;   // a piece that is a token is taken without merging
     bool adds_bos;      // where the file does not say
-    bool needs_nfc;     // which is not done, so these are refused
+    bool needs_nfc;     // the text is normalized first, which GGUF has no key for
 };
 
 // Fails, listing the supported names, on any other; the name's data is NULL if the file has none.

@@ -233,6 +233,7 @@ static void each_pre_tokenizer_cuts_in_its_own_way(void **state) {
         {"gpt-2", "1111,Ġ,aB,Ġ,x,y,z,',S"},       {"smollm", "1,1,1,1,Ġ,aB,Ġ,x,y,z,',S"},
         {"llama-bpe", "<s>,11,1,1,Ġ,aB,Ġxyz,'S"}, {"llama3", "<s>,11,1,1,Ġ,aB,Ġxyz,'S"},
         {"glm4", "11,1,1,Ġ,aB,Ġ,x,y,z,'S"},       {"chatglm-bpe", "11,1,1,Ġ,aB,Ġ,x,y,z,'S"},
+        {"qwen2", "1,1,1,1,Ġ,aB,Ġ,x,y,z,'S"},     {"deepseek-r1-qwen", "1,1,1,1,Ġ,aB,Ġ,x,y,z,'S"},
         {"tekken", "<s>,1,1,1,1,Ġ,a,B,Ġxyz,'S"},
     };
     for (size_t row = 0; row < COUNT_OF(cases); row++) {
@@ -400,7 +401,6 @@ static void bad_vocabularies_are_refused_with_the_cause(void **state) {
         {TAMIS_UNSUPPORTED, "unknown tokenizer 'bert'", {.model = "bert"}},
         {TAMIS_UNSUPPORTED, "no pre-tokenizer is named", {.model = "gpt2"}},
         {TAMIS_UNSUPPORTED, "'falcon'; use a model with one of: gpt-2, smollm", {"gpt2", .pre = "falcon"}},
-        {TAMIS_UNSUPPORTED, "'qwen2' needs NFC", {"gpt2", .pre = "qwen2"}},
         {bad, "token_type has 255 values for 256", {"llama", .missing_types = 1}},
         {bad, "token_type has 0 values for 256", {"llama", .missing_types = 256}},
         {bad, "scores has 254 values for 256", {"llama", .missing_scores = 2}},

@@ -22,7 +22,9 @@ TEKKEN = (
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-KINDS = ["gpt-2", "smollm", "llama-bpe", "glm4", "tekken", "sentencepiece", "metaspace", "no-prefix"]
+QWEN2 = LLAMA3.replace("{1,3}", "")
+BYTE_LEVEL_KINDS = ["gpt-2", "smollm", "llama-bpe", "glm4", "tekken", "qwen2"]
+KINDS = [*BYTE_LEVEL_KINDS, "sentencepiece", "metaspace", "no-prefix"]
 SIZE = 3200  # more than any trained tokenizer has, so that there is padding
 
 SAMPLES = """\
@@ -72,7 +74,15 @@ def random_unicode(seed, count):
     return "x" + "".join(c for c in map(chr, points) if unicodedata.ucd_3_2_0.category(c) not in ("Cn", "Cs"))
 
 
+def composable(seed, count):
+    """Letters, marks of several classes, Hangul's parts, and characters that normalizing replaces."""
+    parts = "aeoAα ᄀ가ᅡᆧᆨ\u0301\u0302\u0308\u0313\u0323\u0328\u0334\u0344\u0345\u0390\u0915\u093c\u0958"
+    parts += "\u09c7\u09be\u0f73\u1f82\u212b\uf900\ufb2c\U0001d160"
+    return "x" + "".join(random.Random(seed).choices(parts, k=count))
+
+
 TEXTS = {
+    "marks": composable(3, 10000) + "a" + "\u0301\u0323\u0300" * 2000,
     "empty": "",
     "samples": SAMPLES,
     "runs": "".join(f"x{c * n}" for c in " \n\t=7a" for n in [*range(1, 40), 1000]) + "   ",
@@ -83,7 +93,7 @@ TEXTS = {
 
 def train_byte_level(kind, corpus):
     steps = tokenizers.pre_tokenizers
-    pattern = {"llama-bpe": LLAMA3, "glm4": LLAMA3, "tekken": TEKKEN}.get(kind)
+    pattern = {"llama-bpe": LLAMA3, "glm4": LLAMA3, "tekken": TEKKEN, "qwen2": QWEN2}.get(kind)
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ignore_merges=kind in ("llama-bpe", "tekken")))
     # Trained on uncut lines, the merges cross every kind of boundary, so that a wrong cut shows.
     tokenizer.pre_tokenizer = steps.ByteLevel(add_prefix_space=False, use_regex=False)
@@ -98,6 +108,8 @@ def train_byte_level(kind, corpus):
         tokenizer.pre_tokenizer = steps.Sequence([steps.Digits(individual_digits=True), last])
     else:
         tokenizer.pre_tokenizer = last
+    if kind == "qwen2":
+        tokenizer.normalizer = tokenizers.normalizers.NFC()
     return tokenizer
 
 
@@ -121,10 +133,10 @@ def train(kind):
     corpus = [*SAMPLES.splitlines(keepends=True) * 5, *(tricky_text(seed, 12) for seed in range(100, 3000))]
     # Given the merges, `tokenizers` would make a special token of plain text, which tamis never does.
     corpus = [line.replace(">", ")") for line in corpus]
-    tokenizer = (train_byte_level if kind in KINDS[:5] else train_sentencepiece)(kind, corpus)
+    tokenizer = (train_byte_level if kind in BYTE_LEVEL_KINDS else train_sentencepiece)(kind, corpus)
     tokenizer.add_special_tokens(["<s>", "</s>", "<|im_end|>"])
     tokenizer.add_tokens([tokenizers.AddedToken("<tool>", normalized=False)])
-    single = {"gpt-2": None, "smollm": "$A", "no-prefix": "<s> $A </s>"}.get(kind, "<s> $A")
+    single = {"gpt-2": None, "qwen2": None, "smollm": "$A", "no-prefix": "<s> $A </s>"}.get(kind, "<s> $A")
     if single:
         ids = [(name, tokenizer.token_to_id(name)) for name in ("<s>", "</s>")]
         tokenizer.post_processor = tokenizers.processors.TemplateProcessing(single, special_tokens=ids)
@@ -231,6 +243,8 @@ def test_llama_cpp_agrees(pair, llama_cpp):
     if json.dumps(TEKKEN) in tokenizer.to_str():
         # With tekken's pattern llama.cpp cuts words at combining marks, and `tokenizers` does not.
         text = "".join(c for c in text if not unicodedata.category(c).startswith("M"))
+    if isinstance(tokenizer.normalizer, tokenizers.normalizers.NFC):
+        text = unicodedata.normalize("NFC", text)  # which llama.cpp leaves undone
     command = [llama_cpp("llama-tokenize"), "-m", model, "--stdin", "--ids", "--no-escape"]
     result = subprocess.run(command, input=text.encode(), capture_output=True, check=True)
     assert json.loads(result.stdout) == expected_ids(tokenizer, text, special=True)
@@ -254,6 +268,26 @@ def test_merges_may_be_strings_or_pairs(tamis, descriptions, tmp_path, kind):
     from_pairs = convert(tamis, make_folder(tmp_path, description)).read_bytes()
     description["model"]["merges"] = [f"{left} {right}" for left, right in description["model"]["merges"]]
     assert convert(tamis, make_folder(tmp_path, description)).read_bytes() == from_pairs
+
+
+def test_normalizing_keeps_broken_bytes(tamis, descriptions, tmp_path):
+    model = convert(tamis, make_folder(tmp_path, json.loads(descriptions["qwen2"])))
+    tokenizer = tokenizers.Tokenizer.from_str(descriptions["qwen2"])
+    result = tamis("tokenize", "-m", model, stdin="e\u0301e".encode() + b"\xff" + "\u0301".encode() + b"\xcc")
+    first, last = (tokenizer.token_to_id(byte) for byte in "\xff\xcc")
+    expected = [*expected_ids(tokenizer, "\xe9e"), first, *expected_ids(tokenizer, "\u0301"), last]
+    assert json.loads(result.stdout) == expected
+
+
+def test_the_opening_of_glm4_is_left_to_its_chat_format(tamis, descriptions, tmp_path):
+    tokenizer = tokenizers.Tokenizer.from_str(descriptions["glm4"])
+    tokenizer.add_special_tokens(["[gMASK]", "<sop>"])
+    ids = [(name, tokenizer.token_to_id(name)) for name in ("[gMASK]", "<sop>")]
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        "[gMASK] <sop> $A", special_tokens=ids
+    )
+    model = convert(tamis, make_folder(tmp_path, json.loads(tokenizer.to_str())))
+    assert tokenize(tamis, model, SAMPLES) == expected_ids(tokenizer, SAMPLES, framed=False)
 
 
 def test_roles_types_and_padding(tamis, descriptions, tmp_path):
@@ -303,6 +337,8 @@ REFUSALS = [
     ("gpt-2", "model/merges/3", "ab", "merge 3"),
     ("gpt-2", "model/merges/3", 5, "merge 3"),
     ("gpt-2", "normalizer", {"type": "NFC"}, "normalizer 'NFC'"),
+    ("qwen2", "normalizer", None, "without the normalizer 'NFC'"),
+    ("qwen2", "normalizer/type", "NFKC", "normalizer 'NFKC'"),
     ("gpt-2", "pre_tokenizer", {"type": "Whitespace"}, "'Whitespace'"),
     ("gpt-2", "pre_tokenizer", None, "neither is ByteLevel"),
     ("gpt-2", "pre_tokenizer/add_prefix_space", True, "add_prefix_space"),
