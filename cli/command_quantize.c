@@ -15,7 +15,7 @@ bool command_quantize(char **arguments) {
     };
     const struct syntax syntax = {
         "quantize", "SOURCE OUT.gguf TYPE [OPTIONS]",
-        "Converts a Llama-family model to a GGUF file of another type. The work is done on the CPU.", options,
+        "Converts a model to a GGUF file of another type. The work is done on the CPU.", options,
         COUNT_OF(options)};
     parse_options(&syntax, arguments);
     if (!type)

@@ -20,8 +20,8 @@ typedef struct tamis_convert_options {
 #define TAMIS_CONVERT_OPTIONS                                                                                \
     { sizeof(tamis_convert_options), 0, NULL, NULL }
 
-/* Converts a Llama-family Hugging Face folder, or a GGUF file, to a GGUF v3 file of the named type, such as
- * "F16" or "Q8_0", in any letter case. It works on the context's CPU threads. The destination appears
+/* Converts a Hugging Face folder, or a GGUF file, to a GGUF v3 file of the named type, such as
+ * "F16" or "Q4_K_M", in any letter case. It works on the context's CPU threads. The destination appears
  * whole or is left as it was. */
 TAMIS_API tamis_status tamis_convert(tamis_context *context, const char *source, const char *destination,
                                      const char *type, const tamis_convert_options *options);

@@ -10,6 +10,7 @@
 #include "group.h"
 #include "matmul.h"
 #include "model.h"
+#include "quantize.h"
 #include "sample.h"
 #include "sort.h"
 #include "status.h"

@@ -16,16 +16,17 @@
 #include "io/mapping.h"
 
 // Enough work to share among threads, and little enough that a cancel is noticed at once.
-enum { CHUNK_WEIGHTS = 4096 * RECODE_PIECE_WEIGHTS };
+enum { CHUNK_WEIGHTS = 4096 * ENCODE_PIECE_WEIGHTS };
 
 // The layout of the block formats, which readers check.
 enum { QUANTIZATION_VERSION = 2 };
 
 struct job {
     struct error *error;
-    int threads;
+    const struct cpu_settings *cpu;
     const char *source_path, *destination_path;
     const struct mix *mix;
+    struct mix_model model;
     tamis_convert_options options;
     struct source source;
     struct gguf_writer writer;
@@ -47,12 +48,12 @@ static tamis_status report_progress(const struct job *job) {
 
 static tamis_status write_tensor(struct job *job, const struct source_tensor *tensor) {
     const struct gguf_tensor *view = &tensor->view;
-    const struct encoder *encoder = mix_choose(job->mix, view);
+    const struct encoder *encoder = encoder_find(job->cpu, mix_choose(job->mix, &job->model, view));
     const int64_t weights = view->rows * view->dimensions[0];
     for (int64_t first = 0; first < weights; first += CHUNK_WEIGHTS) {
         const int64_t count = smaller(CHUNK_WEIGHTS, weights - first);
         TRY(blame(job->error, job->source_path,
-                  recode(job->error, tensor, encoder, first, count, job->threads, job->chunk)));
+                  recode(job->error, tensor, encoder, first, count, job->cpu->threads, job->chunk)));
         TRY(blame(job->error, job->destination_path,
                   gguf_write_data(&job->writer, job->chunk, tamis_row_bytes(encoder->type, count))));
         job->done += tamis_row_bytes(view->type, count);
@@ -66,10 +67,12 @@ static tamis_status write_tensor(struct job *job, const struct source_tensor *te
 static tamis_status write_model(struct job *job) {
     gguf_add_uint32(&job->writer, FILE_TYPE_KEY, job->mix->file_type);
     gguf_add_uint32(&job->writer, QUANTIZATION_VERSION_KEY, QUANTIZATION_VERSION);
+    for (int64_t i = 0; i < job->source.tensor_count; i++)
+        mix_model_note(&job->model, &job->source.tensors[i].view);
     for (int64_t i = 0; i < job->source.tensor_count; i++) {
         const struct gguf_tensor *view = &job->source.tensors[i].view;
-        gguf_declare_tensor(&job->writer, view->name, mix_choose(job->mix, view)->type, view->dimension_count,
-                            view->dimensions);
+        gguf_declare_tensor(&job->writer, view->name, mix_choose(job->mix, &job->model, view),
+                            view->dimension_count, view->dimensions);
         job->total += view->bytes;
     }
     job->chunk = malloc(CHUNK_WEIGHTS * sizeof(float));
@@ -132,10 +135,8 @@ tamis_status tamis_convert(tamis_context *context, const char *source, const cha
     struct error *error = &context->error;
     if (!source || !destination || !type)
         return FAIL(error, TAMIS_INVALID_ARGUMENT, "tamis_convert: source, destination or type is NULL");
-    struct job job = {.error = error,
-                      .threads = context->cpu.threads,
-                      .source_path = source,
-                      .destination_path = destination};
+    struct job job = {
+        .error = error, .cpu = &context->cpu, .source_path = source, .destination_path = destination};
     TRY(versioned_read(error, "convert options", options, &job.options, sizeof job.options));
     TRY(versioned_check_reserved(error, "convert options", job.options.reserved));
     TRY(mix_find(error, type, &job.mix));

@@ -2,29 +2,34 @@
 
 #include <fnmatch.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/sizes.h"
 #include "tamis/convert.h"
 
+// The last two are other names for mixes above them.
 static const struct mix mixes[] = {
-    {"F32", 0, TAMIS_F32},
-    {"F16", 1, TAMIS_F16},
-    {"BF16", 32, TAMIS_BF16},
-    {"Q8_0", 7, TAMIS_Q8_0},
+    {"F32", 0, TAMIS_F32, MIX_UNIFORM},     {"F16", 1, TAMIS_F16, MIX_UNIFORM},
+    {"BF16", 32, TAMIS_BF16, MIX_UNIFORM},  {"Q8_0", 7, TAMIS_Q8_0, MIX_UNIFORM},
+    {"Q4_0", 2, TAMIS_Q4_0, MIX_OUTPUT},    {"Q4_1", 3, TAMIS_Q4_1, MIX_OUTPUT},
+    {"Q5_0", 8, TAMIS_Q5_0, MIX_OUTPUT},    {"Q5_1", 9, TAMIS_Q5_1, MIX_OUTPUT},
+    {"Q4_K_S", 14, TAMIS_Q4_K, MIX_EARLY},  {"Q4_K_M", 15, TAMIS_Q4_K, MIX_HALF},
+    {"Q5_K_S", 16, TAMIS_Q5_K, MIX_OUTPUT}, {"Q5_K_M", 17, TAMIS_Q5_K, MIX_HALF},
+    {"Q6_K", 18, TAMIS_Q6_K, MIX_UNIFORM},  {"Q4_K", 15, TAMIS_Q4_K, MIX_HALF},
+    {"Q5_K", 17, TAMIS_Q5_K, MIX_HALF},
 };
 
-// Tensors of several rows that do not take their mix's type. The first match holds.
-static const struct {
-    const char *mix, *tensor; // patterns
-    tamis_type type;
-} exceptions[] = {
-    // Not operands of a product, or too sensitive for their size. Only a GGUF source has these.
-    {"*", "*.bias", TAMIS_F32},
-    {"*", "*_norm.weight", TAMIS_F32},
-    {"*", "*.ffn_gate_inp.weight", TAMIS_F32},
-    {"*", "position_embd.weight", TAMIS_F32},
+// Tensors of several rows that stay F32: not operands of a product, or too sensitive for their size. Only a
+// GGUF source has these.
+static const char *const kept_tensors[] = {"*.bias", "*_norm.weight", "*.ffn_gate_inp.weight",
+                                           "position_embd.weight"};
+
+enum {
+    EARLY_VALUE_LAYERS = 4,
+    // In the 70B models eight heads share each value, so more bits for attn_v cost little.
+    LAYERS_OF_70B = 80,
 };
 
 const char *tamis_convert_type_name(int32_t index) {
@@ -44,16 +49,72 @@ tamis_status mix_find(struct error *error, const char *name, const struct mix **
                 names);
 }
 
-static tamis_type preferred_type(const struct mix *mix, const struct gguf_tensor *tensor) {
-    if (tensor->rows == 1)
-        return TAMIS_F32;
-    for (size_t i = 0; i < COUNT_OF(exceptions); i++)
-        if (fnmatch(exceptions[i].mix, mix->name, 0) == 0 &&
-            fnmatch(exceptions[i].tensor, tensor->name, 0) == 0)
-            return exceptions[i].type;
+static bool is_named(const struct gguf_tensor *tensor, const char *pattern) {
+    return fnmatch(pattern, tensor->name, FNM_EXTMATCH) == 0;
+}
+
+// -1 for a tensor outside the layers.
+static int64_t layer_of(const struct gguf_tensor *tensor) {
+    return is_named(tensor, "blk.[0-9]*")
+               ? smaller(strtoll(tensor->name + strlen("blk."), NULL, 10), INT32_MAX)
+               : -1;
+}
+
+void mix_model_note(struct mix_model *model, const struct gguf_tensor *tensor) {
+    model->layers = larger(model->layers, layer_of(tensor) + 1);
+    model->has_output |= is_named(tensor, "output.weight");
+}
+
+// The first and last eighths, and every third layer between them.
+static bool in_finer_half(int64_t layer, int64_t layers) {
+    return layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
+}
+
+static tamis_type layer_type(const struct mix *mix, int64_t layers, const struct gguf_tensor *tensor) {
+    const int64_t layer = layer_of(tensor);
+    const bool value = is_named(tensor, "blk.*.attn_@(v|qkv).weight");
+    const bool down = is_named(tensor, "blk.*.ffn_down.weight");
+    if (mix->upgrades == MIX_HALF && (value || down) && in_finer_half(layer, layers))
+        return TAMIS_Q6_K;
+    if (mix->upgrades == MIX_EARLY && ((value && layer < EARLY_VALUE_LAYERS) || (down && layer < layers / 8)))
+        return TAMIS_Q5_K;
+    if (mix->matrices == TAMIS_Q4_K && value && layers == LAYERS_OF_70B &&
+        tensor->rows < tensor->dimensions[0])
+        return TAMIS_Q5_K;
     return mix->matrices;
 }
 
-const struct encoder *mix_choose(const struct mix *mix, const struct gguf_tensor *tensor) {
-    return encoder_for(preferred_type(mix, tensor), tensor->dimensions[0]);
+static tamis_type preferred_type(const struct mix *mix, const struct mix_model *model,
+                                 const struct gguf_tensor *tensor) {
+    if (tensor->rows == 1)
+        return TAMIS_F32;
+    for (size_t i = 0; i < COUNT_OF(kept_tensors); i++)
+        if (is_named(tensor, kept_tensors[i]))
+            return TAMIS_F32;
+    if (mix->upgrades != MIX_UNIFORM &&
+        is_named(tensor, model->has_output ? "output.weight" : "token_embd.weight"))
+        return TAMIS_Q6_K;
+    return layer_type(mix, model->layers, tensor);
+}
+
+// A type with shorter blocks, and no more error.
+static tamis_type fallback_of(tamis_type type) {
+    switch (type) {
+    case TAMIS_Q4_K:
+        return TAMIS_Q5_0;
+    case TAMIS_Q5_K:
+        return TAMIS_Q5_1;
+    case TAMIS_Q6_K:
+        return TAMIS_Q8_0;
+    default:
+        return TAMIS_F16;
+    }
+}
+
+tamis_type mix_choose(const struct mix *mix, const struct mix_model *model,
+                      const struct gguf_tensor *tensor) {
+    tamis_type type = preferred_type(mix, model, tensor);
+    while (tamis_row_bytes(type, tensor->dimensions[0]) < 0)
+        type = fallback_of(type);
+    return type;
 }

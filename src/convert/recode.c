@@ -31,40 +31,27 @@ static void gather(const struct source_tensor *tensor, int64_t first, int64_t co
     }
 }
 
-// The bits of magnitudes order as the magnitudes do, with NaN above infinity.
-static uint32_t largest_magnitude_bits(const float *floats, int64_t count) {
-    int32_t largest = 0;
-    for (int64_t i = 0; i < count; i++) {
-        int32_t bits;
-        memcpy(&bits, &floats[i], sizeof bits);
-        bits &= INT32_MAX;
-        largest = bits > largest ? bits : largest;
-    }
-    return (uint32_t)largest;
-}
-
 // Returns the bits of the largest magnitude, and encodes nothing unless it is below the limit.
 static uint32_t recode_piece(const struct source_tensor *tensor, const struct encoder *encoder, int64_t first,
                              int64_t count, uint8_t *encoded) {
-    _Alignas(float) uint8_t bytes[RECODE_PIECE_WEIGHTS * sizeof(float)];
-    float floats[RECODE_PIECE_WEIGHTS];
+    _Alignas(float) uint8_t bytes[ENCODE_PIECE_WEIGHTS * sizeof(float)];
+    float floats[ENCODE_PIECE_WEIGHTS];
     gather(tensor, first, count, bytes);
     type_find(tensor->view.type)->to_floats(bytes, floats, count);
-    const uint32_t largest = largest_magnitude_bits(floats, count);
-    if (tensor->view.type == encoder->type) // quantizing a second time could only lose more
-        memcpy(encoded, bytes, (size_t)tamis_row_bytes(encoder->type, count));
-    else if (float_from_bits(largest) < encoder->limit)
-        encoder->from_floats(floats, encoded, count);
-    return largest;
+    if (tensor->view.type != encoder->type)
+        return encode_piece(encoder, floats, encoded, count);
+    memcpy(encoded, bytes,
+           (size_t)tamis_row_bytes(encoder->type, count)); // quantizing again could only lose more
+    return largest_magnitude_bits(floats, count);
 }
 
 tamis_status recode(struct error *error, const struct source_tensor *tensor, const struct encoder *encoder,
                     int64_t first, int64_t count, int threads, uint8_t *encoded) {
     uint32_t largest_bits = 0;
-#pragma omp parallel for num_threads(threads) reduction(max : largest_bits) if (count > RECODE_PIECE_WEIGHTS)
-    for (int64_t at = 0; at < count; at += RECODE_PIECE_WEIGHTS) {
+#pragma omp parallel for num_threads(threads) reduction(max : largest_bits) if (count > ENCODE_PIECE_WEIGHTS)
+    for (int64_t at = 0; at < count; at += ENCODE_PIECE_WEIGHTS) {
         const uint32_t bits =
-            recode_piece(tensor, encoder, first + at, smaller(RECODE_PIECE_WEIGHTS, count - at),
+            recode_piece(tensor, encoder, first + at, smaller(ENCODE_PIECE_WEIGHTS, count - at),
                          encoded + tamis_row_bytes(encoder->type, at));
         largest_bits = bits > largest_bits ? bits : largest_bits;
     }

@@ -4,11 +4,8 @@
 
 #include <stdint.h>
 
-#include "convert/encode.h"
 #include "convert/source.h"
-
-// A multiple of every block's length, and small enough for a thread's stack and first cache.
-enum { RECODE_PIECE_WEIGHTS = 1024 };
+#include "ops/quantize/quantize.h"
 
 // Encodes `count` weights from `first`, both whole blocks, counted in the destination's order. Fails, naming
 // the tensor, if one is not finite or overflows.

@@ -187,7 +187,7 @@ def test_a_tied_matrix_may_be_saved_under_either_name_or_both(convert, tmp_path)
     assert np.array_equal({tensor.name: tensor.data for tensor in apart.tensors}["output.weight"], -matrix)
 
 
-@pytest.mark.parametrize(("type_name", "bound"), [("F16", 1e-4), ("Q8_0", 1e-2)])
+@pytest.mark.parametrize(("type_name", "bound"), [("F16", 1e-4), ("Q8_0", 1e-2), ("Q4_K_M", 0.1)])
 def test_smollm2_runs_in_llama_cpp(convert, llama_cpp, smollm2, tmp_path, type_name, bound):
     program = llama_cpp("llama-perplexity")
     model = pytest.importorskip("transformers").LlamaForCausalLM.from_pretrained(smollm2).float()

@@ -1,17 +1,24 @@
-#include "convert/encode.h"
+// The table of encoders, compiled once for each instruction set. The including file names it ENCODERS, and
+// defines `lanes`, `least`, `greatest` and `store_halves`.
+#pragma once
 
 #include <math.h>
 #include <string.h>
 
-#include "format/floats.h"
 #include "format/q8_0.h"
+#include "ops/quantize/long_blocks_cpu.h"
+#include "ops/quantize/quantize.h"
+#include "ops/quantize/short_blocks_cpu.h"
 
 static void f32_from_floats(const float *floats, void *elements, int64_t weights) {
     memcpy(elements, floats, (size_t)weights * sizeof *floats);
 }
 
 static void f16_from_floats(const float *floats, void *elements, int64_t weights) {
-    for (int64_t i = 0; i < weights; i++)
+    int64_t i = 0;
+    for (; i + LANES <= weights; i += LANES)
+        store_halves((f16_element *)elements + i, load_lanes(floats + i));
+    for (; i < weights; i++)
         ((f16_element *)elements)[i] = f16_from_float(floats[i]);
 }
 
@@ -45,20 +52,17 @@ static void q8_0_from_floats(const float *floats, void *blocks, int64_t weights)
 // Half way from the largest F16 to the next power of two.
 #define F16_LIMIT 65520.0F
 
-static const struct encoder encoders[] = {
-    {TAMIS_F32, TAMIS_F32, INFINITY, f32_from_floats},
-    {TAMIS_F16, TAMIS_F16, F16_LIMIT, f16_from_floats},
-    {TAMIS_BF16, TAMIS_BF16, 0x1.ffp127F, bf16_from_floats},
-    {TAMIS_Q8_0, TAMIS_F16, (F16_LIMIT) * (INT8_MAX), q8_0_from_floats},
+const struct encoder ENCODERS[] = {
+    {TAMIS_F32, INFINITY, f32_from_floats},
+    {TAMIS_F16, F16_LIMIT, f16_from_floats},
+    {TAMIS_BF16, 0x1.ffp127F, bf16_from_floats},
+    {TAMIS_Q8_0, (F16_LIMIT) * (INT8_MAX), q8_0_from_floats},
+    {TAMIS_Q4_0, (F16_LIMIT) * (Q4_0_ZERO), q4_0_from_floats},
+    {TAMIS_Q5_0, (F16_LIMIT) * (Q5_0_ZERO), q5_0_from_floats},
+    {TAMIS_Q4_1, F16_LIMIT, q4_1_from_floats},
+    {TAMIS_Q5_1, F16_LIMIT, q5_1_from_floats},
+    {TAMIS_Q4_K, (F16_LIMIT) * (K_HIGHEST_MULTIPLE), q4_k_from_floats},
+    {TAMIS_Q5_K, (F16_LIMIT) * (K_HIGHEST_MULTIPLE), q5_k_from_floats},
+    {TAMIS_Q6_K, (F16_LIMIT) * (Q6_K_HIGHEST_MULTIPLE) * (Q6_K_ZERO), q6_k_from_floats},
+    {0},
 };
-
-const struct encoder *encoder_for(tamis_type type, int64_t columns) {
-    for (;;) {
-        const struct encoder *encoder = encoders;
-        while (encoder->type != type)
-            encoder++;
-        if (tamis_row_bytes(type, columns) >= 0)
-            return encoder;
-        type = encoder->fallback;
-    }
-}

@@ -1,0 +1,117 @@
+"""Quantized files against llama-quantize's, read back by the gguf package."""
+
+import subprocess
+
+import pytest
+from cli_support import output_of
+
+np = pytest.importorskip("numpy")
+gguf = pytest.importorskip("gguf")
+
+K_MIXES = ["Q4_K_S", "Q4_K_M", "Q5_K_S", "Q5_K_M"]
+TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", *K_MIXES, "Q6_K"]
+
+
+def write_model(path, layers, tensors, architecture="llama"):
+    """Only as much of a model as llama-quantize asks for."""
+    writer = gguf.GGUFWriter(path, architecture)
+    writer.add_block_count(layers)
+    writer.add_context_length(64)
+    writer.add_embedding_length(256)
+    writer.add_feed_forward_length(256)
+    writer.add_head_count(8)
+    writer.add_head_count_kv(1)
+    writer.add_layer_norm_rms_eps(1e-5)
+    for name, data in tensors.items():
+        writer.add_tensor(f"{name}.weight", data)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+@pytest.fixture
+def quantize_both(tamis, llama_cpp, tmp_path):
+    program = llama_cpp("llama-quantize")
+
+    def run(source, type_name):
+        ours, theirs = tmp_path / f"tamis-{type_name}.gguf", tmp_path / f"llama-{type_name}.gguf"
+        output_of(tamis("quantize", source, ours, type_name))
+        subprocess.run(
+            [program, source, theirs, type_name, "1"], capture_output=True, timeout=300, check=True
+        )
+        return gguf.GGUFReader(ours), gguf.GGUFReader(theirs)
+
+    return run
+
+
+SHAPES = {
+    "plain": ({"layers": 22}, [*TYPES, "Q4_K", "Q5_K", "Q8_0"]),
+    "tied": ({"layers": 3, "tied": True}, TYPES),
+    "fused": ({"layers": 20, "fused": True, "hidden": 288}, K_MIXES),
+    "narrow": ({"layers": 9, "tied": True, "width": 288, "hidden": 48}, [*K_MIXES, "Q6_K"]),
+    "70b": ({"layers": 80}, ["Q4_0", *K_MIXES]),
+}
+
+
+def write_shape(path, layers, tied=False, fused=False, width=256, hidden=512):
+    shapes = dict.fromkeys(["token_embd"] if tied else ["token_embd", "output"], (2, width))
+    roles = ["attn_qkv"] if fused else ["attn_q", "attn_k", "attn_v"]
+    for layer in range(layers):
+        shapes |= {f"blk.{layer}.{role}": (2, width) for role in [*roles, "attn_output", "ffn_up"]}
+        shapes |= {f"blk.{layer}.ffn_down": (2, hidden), f"blk.{layer}.attn_norm": (width,)}
+    tensors = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
+    return write_model(path, layers, tensors, "chatglm" if fused else "llama")
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_each_tensor_gets_llama_quantizes_type(quantize_both, tmp_path, name):
+    def types(file):
+        by_tensor = {tensor.name: tensor.tensor_type.name for tensor in file.tensors}
+        return {**by_tensor, "file": file.fields["general.file_type"].contents()}
+
+    shape, type_names = SHAPES[name]
+    source = write_shape(tmp_path / "in.gguf", **shape)
+    for type_name in type_names:
+        ours, theirs = quantize_both(source, type_name)
+        assert types(ours) == types(theirs), type_name
+
+
+@pytest.fixture(scope="module")
+def real_weights(smollm2, tmp_path_factory):
+    """One layer of SmolLM2 in rows of 256, so that no type falls back."""
+    pytest.importorskip("torch")
+    names = {"attn_q": "self_attn.q_proj", "attn_k": "self_attn.k_proj", "ffn_up": "mlp.up_proj"}
+    with pytest.importorskip("safetensors").safe_open(smollm2 / "model.safetensors", "pt") as file:
+        tensors = {
+            f"blk.0.{role}": file.get_tensor(f"model.layers.11.{name}.weight")
+            .float()
+            .numpy()
+            .reshape(-1, 256)
+            for role, name in names.items()
+        }
+    return write_model(tmp_path_factory.mktemp("real") / "in.gguf", 1, tensors)
+
+
+@pytest.mark.parametrize("type_name", ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K_S", "Q5_K_S", "Q6_K"])
+def test_real_weights_lose_no_more_than_in_llama_quantize(quantize_both, real_weights, type_name):
+    exact = {tensor.name: tensor.data for tensor in gguf.GGUFReader(real_weights).tensors}
+
+    def errors(file):
+        assert {tensor.tensor_type.name for tensor in file.tensors} == {type_name[:4]}
+        weights = {tensor.name: gguf.dequantize(tensor.data, tensor.tensor_type) for tensor in file.tensors}
+        return np.array([np.square(weights[name] - exact[name], dtype=np.float64).sum() for name in exact])
+
+    ours, theirs = map(errors, quantize_both(real_weights, type_name))
+    assert (ours <= theirs).all(), ours / theirs
+
+
+@pytest.mark.parametrize("type_name", ["Q4_1", "Q5_0", "Q4_K_M"])
+def test_threads_do_not_change_the_file(tamis, tmp_path, type_name):
+    weights = np.random.default_rng(1).standard_normal((67, 768), np.float32)
+    tensors = {"output": weights, "blk.0.attn_q": weights, "blk.0.attn_k": weights[:, :96].copy()}
+    source = write_model(tmp_path / "in.gguf", 1, tensors)
+    for threads in (1, 3):
+        output_of(tamis("quantize", source, tmp_path / f"{threads}.gguf", type_name, "-t", threads))
+    assert (tmp_path / "1.gguf").read_bytes() == (tmp_path / "3.gguf").read_bytes()
