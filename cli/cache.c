@@ -33,17 +33,31 @@ const char *environment(const char *name) {
     return value && *value ? value : NULL;
 }
 
-bool cache_entry(const char *section, const char *name, struct path *entry) {
-    static const struct {
-        const char *variable;
-        const char *below;
-    } roots[] = {{"TAMIS_CACHE", ""}, {"XDG_CACHE_HOME", "/tamis"}, {"HOME", "/.cache/tamis"}};
-    for (size_t i = 0; i < COUNT_OF(roots); i++) {
-        const char *root = environment(roots[i].variable);
-        if (root)
-            return path_format(entry, "%s%s/%s/%s", root, roots[i].below, section, name);
+bool first_place(const struct place *places, struct path *path) {
+    for (; places->variable; places++) {
+        const char *value = environment(places->variable);
+        // Hugging Face's tools expand a ~ that the shell left, as in a quoted value or a Dockerfile.
+        if (value && strncmp(value, "~/", 2) == 0 && environment("HOME"))
+            return path_format(path, "%s%s%s", environment("HOME"), value + 1, places->below);
+        if (value)
+            return path_format(path, "%s%s", value, places->below);
     }
-    return FAIL("there is nowhere to keep models, since HOME is not set; set TAMIS_CACHE to a folder");
+    path->text[0] = '\0';
+    return true;
+}
+
+bool cache_entry(const char *section, const char *name, struct path *entry) {
+    static const struct place roots[] = {{"TAMIS_CACHE", ""},
+                                         {"HF_HOME", "/tamis"},
+                                         {"XDG_CACHE_HOME", "/tamis"},
+                                         {"HOME", "/.cache/tamis"},
+                                         {NULL, NULL}};
+    struct path root;
+    if (!first_place(roots, &root))
+        return false;
+    if (!root.text[0])
+        return FAIL("there is nowhere to keep models, since HOME is not set; set TAMIS_CACHE to a folder");
+    return path_format(entry, "%s/%s/%s", root.text, section, name);
 }
 
 static bool make_parents(struct path file) {
@@ -54,6 +68,15 @@ static bool make_parents(struct path file) {
         *slash = '/';
     }
     return true;
+}
+
+static bool cannot_write(const struct path *folder) {
+    return FAIL("cannot write to %s: %s; set TAMIS_CACHE to another folder", folder->text, strerror(errno));
+}
+
+bool cache_make(const struct path *folder) {
+    struct path inside;
+    return path_format(&inside, "%s/", folder->text) && (make_parents(inside) || cannot_write(folder));
 }
 
 static bool wait_for(int lock, const struct path *entry) {
@@ -83,8 +106,7 @@ int cache_lock(const struct path *entry) {
             return lock;
         }
         if (!locked)
-            (void)FAIL("cannot write to %s: %s; set TAMIS_CACHE to another folder", entry->text,
-                       strerror(errno));
+            cannot_write(entry);
         if (lock >= 0)
             close(lock);
         if (!locked)

@@ -18,8 +18,20 @@ bool path_exists(const struct path *path);
 // The variable's value, or NULL if it is unset or empty.
 const char *environment(const char *name);
 
+// A path that starts with the value of a variable.
+struct place {
+    const char *variable; // NULL ends a list
+    const char *below;
+};
+
+// The first of the places whose variable is set, or an empty path.
+bool first_place(const struct place *places, struct path *path);
+
 // The path of one model's folder in the cache, which need not exist yet.
 bool cache_entry(const char *section, const char *name, struct path *entry);
+
+// Makes a folder of the cache, and those above it.
+bool cache_make(const struct path *folder);
 
 // Makes the entry's folder and waits until no other process is filling it. Returns a lock, or -1.
 // Signals are put off until cache_unlock, so that the holder can remove what is unfinished.

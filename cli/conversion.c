@@ -16,11 +16,19 @@ struct short_text conversion_types(void) {
     return names;
 }
 
-const char *conversion_type(const char *command, const char *name) {
+const char *conversion_find(const char *name) {
     for (int32_t i = 0; tamis_convert_type_name(i); i++)
         if (strcasecmp(name, tamis_convert_type_name(i)) == 0)
             return tamis_convert_type_name(i);
-    usage_error(command, "cannot convert to the type \"%s\": choose from %s", name, conversion_types().text);
+    return NULL;
+}
+
+const char *conversion_type(const char *command, const char *name) {
+    const char *type = conversion_find(name);
+    if (!type)
+        usage_error(command, "cannot convert to the type \"%s\": choose from %s", name,
+                    conversion_types().text);
+    return type;
 }
 
 tamis_status convert(tamis_context *context, const char *source, const char *destination, const char *type) {

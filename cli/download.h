@@ -1,18 +1,27 @@
-// Files of one Hugging Face repository, over HTTP.
+// A set of files from one repository. They gather in FOLDER.partial, which becomes FOLDER only when all of
+// them are whole. The caller holds the cache's lock.
 #pragma once
 
-#include "cache.h"
+#include "transfer.h"
 
 struct download {
-    const char *repository; // owner/repo, and like each file's name safe in a URL and a path as it stands
-    struct path folder;     // where the files go
+    const struct http *http;
+    const struct listing *listing;
+    struct path destination;
+    struct path folder; // where the files gather
+    cJSON *fetched;     // the path in the repository of each whole file, under its name in the folder
+    bool broken;        // the fault was not in the files, so they are kept for the next try
 };
 
-enum outcome {
-    DOWNLOAD_DONE,
-    DOWNLOAD_ABSENT, // the server has no such file, which is the caller's to report
-    DOWNLOAD_FAILED  // reported, unless the command was interrupted; part of the file may remain
-};
+// End it even after a failure.
+bool download_begin(const struct http *http, const struct listing *listing, const struct path *destination,
+                    struct download *download);
 
-// Fetches a file from $HF_ENDPOINT with $HF_TOKEN, and shows its progress.
-enum outcome download_file(const struct download *download, const char *name);
+// Fetches a path of the repository, once however often it is asked for. The name must be a plain one.
+enum outcome download_file(struct download *download, const char *path, const char *name);
+
+// The same for a file that must be there.
+bool download_required(struct download *download, const char *path, const char *name, const char *advice);
+
+bool download_commit(struct download *download);
+void download_end(struct download *download);

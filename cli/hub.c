@@ -1,145 +1,202 @@
 #include "hub.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-
-#include <cJSON.h>
 
 #include "conversion.h"
-#include "download.h"
-#include "input.h"
+#include "files.h"
+#include "hub_source.h"
+#include "interrupt.h"
 
-#define SHARD_INDEX "model.safetensors.index.json"
+// The default for a conversion: it loses almost nothing, and is quick to write.
+static const struct type_name converted_default = {"Q8_0"};
 
-enum { MAX_JSON_BYTES = 64 << 20 };
-
-// The length of the name at the start of a text: characters that mean nothing special in a URL or a path.
-static size_t name_length(const char *text) {
-    size_t length = 0;
-    if (text[0] != '.')
-        while (isalnum((unsigned char)text[length]) || (text[length] && strchr("._-", text[length])))
-            length++;
-    return length;
-}
+struct job {
+    tamis_context *context;
+    const char *repository;
+    struct type_name type; // empty until a default is chosen
+    struct path entry, source, default_record;
+    struct path *model;
+    struct http http;
+    struct listing listing;
+};
 
 struct hub_request hub_parse(const char *command, const char *text) {
-    struct hub_request request = {.type = "Q8_0"};
-    const size_t owner = name_length(text);
-    const size_t name = owner && text[owner] == '/' ? name_length(text + owner + 1) : 0;
+    struct hub_request request = {0};
+    const size_t owner = plain_name_length(text);
+    const size_t name = owner && text[owner] == '/' ? plain_name_length(text + owner + 1) : 0;
     const size_t length = owner + 1 + name;
     if (!name || length >= sizeof request.repository || (text[length] != '\0' && text[length] != ':'))
         usage_error(command,
                     "-hf takes owner/repo[:TYPE], such as HuggingFaceTB/SmolLM2-135M-Instruct, not \"%s\"",
                     text);
     memcpy(request.repository, text, length);
-    if (text[length] == ':')
-        request.type = conversion_type(command, text + length + 1);
+    const char *type = text + length + 1;
+    if (text[length] == ':' && !type_name_parse(type, strlen(type), &request.type))
+        usage_error(command, "-hf takes a type such as Q4_K_M after the colon, not \"%s\"", type);
     return request;
 }
 
-// Parses a file that was just downloaded. The caller deletes the result.
-static cJSON *read_json(const struct download *download, const char *name) {
-    struct path path;
-    struct text text = {0};
-    cJSON *json = NULL;
-    if (path_format(&path, "%s/%s", download->folder.text, name) &&
-        read_bytes(path.text, MAX_JSON_BYTES, &text)) {
-        json = cJSON_ParseWithLength(text.bytes, text.length);
-        if (!json)
-            (void)FAIL("%s of %s is not JSON; a proxy or a sign-in page may have answered instead", name,
-                       download->repository);
-    }
-    free(text.bytes);
-    return json;
+static bool downloaded_folder(const struct job *job, const char *type, struct path *folder) {
+    return path_format(folder, "%s/gguf/%s", job->entry.text, type);
 }
 
-static bool fetch_required(const struct download *download, const char *name, const char *advice) {
-    const enum outcome outcome = download_file(download, name);
-    if (outcome == DOWNLOAD_ABSENT)
-        return FAIL("%s has no %s (HTTP 404): %s", download->repository, name, advice);
-    return outcome == DOWNLOAD_DONE;
+static bool converted_file(const struct job *job, const char *type) {
+    return path_format(job->model, "%s/%s.gguf", job->entry.text, type);
 }
 
-// The converter checks the configuration before it looks for weights, so a trial without them can refuse a
-// model before gigabytes are downloaded.
-static bool check_supported(tamis_context *context, const struct download *download) {
-    struct path trial;
-    return path_format(&trial, "%s/trial.gguf", download->folder.text) &&
-           (tamis_convert(context, download->folder.text, trial.text, "F16", NULL) != TAMIS_UNSUPPORTED ||
-            succeeded(context, TAMIS_UNSUPPORTED));
+static bool find_cached(const struct job *job, const char *type) {
+    struct path folder;
+    return (downloaded_folder(job, type, &folder) && offer_cached(&folder, job->model)) ||
+           (converted_file(job, type) && path_exists(job->model));
 }
 
-static bool fetch_config(tamis_context *context, const struct download *download) {
-    if (!fetch_required(download, "config.json",
-                        "check the name; from a repository of GGUF files, download one and pass it with -m"))
+// The type that was named, or else the default of an earlier run, so that a command keeps its meaning.
+static bool is_cached(struct job *job) {
+    if (job->type.text[0])
+        return find_cached(job, job->type.text);
+    FILE *record = fopen(job->default_record.text, "r");
+    if (!record)
         return false;
-    cJSON *config = read_json(download, "config.json");
-    const bool is_json = config != NULL;
-    cJSON_Delete(config);
-    return is_json && check_supported(context, download);
+    struct type_name line, type;
+    const bool cached = fgets(line.text, sizeof line.text, record) &&
+                        type_name_parse(line.text, strcspn(line.text, "\r\n"), &type) &&
+                        find_cached(job, type.text);
+    (void)fclose(record);
+    if (cached)
+        job->type = type;
+    return cached;
 }
 
-static bool fetch_tokenizer(const struct download *download) {
-    static const char *const optional[] = {"tokenizer_config.json", "generation_config.json",
-                                           "chat_template.jinja"};
-    bool fetched = fetch_required(download, "tokenizer.json", "choose a repository that has one");
-    for (size_t i = 0; fetched && i < COUNT_OF(optional); i++)
-        fetched = download_file(download, optional[i]) != DOWNLOAD_FAILED;
-    return fetched;
+static bool record_default(const struct job *job) {
+    const struct short_text line = format_text("%s\n", job->type.text);
+    struct output_file file;
+    const bool saved = output_create(job->default_record.text, &file) &&
+                       output_write(&file, 0, line.text, (int64_t)strlen(line.text)) &&
+                       output_commit(&file, NULL);
+    output_close(&file);
+    return saved;
 }
 
-static bool fetch_shard(const struct download *download, const char *name) {
-    if (!name || !name[0] || name[name_length(name)] != '\0')
-        return FAIL(SHARD_INDEX " of %s names a shard, \"%s\", that is not a plain file name",
-                    download->repository, escape(name ? name : "").text);
-    struct path path;
-    return path_format(&path, "%s/%s", download->folder.text, name) &&
-           (path_exists(&path) || fetch_required(download, name, "its index lists it, so it is incomplete"));
+static bool take_preferred(struct job *job, size_t index) {
+    const char *name = preferred_type(index);
+    return name && type_name_parse(name, strlen(name), &job->type);
 }
 
-static bool fetch_weights(const struct download *download) {
-    const enum outcome outcome = download_file(download, SHARD_INDEX);
-    if (outcome == DOWNLOAD_ABSENT)
-        return fetch_required(download, "model.safetensors", "choose a repository with safetensors weights");
-    cJSON *index = outcome == DOWNLOAD_DONE ? read_json(download, SHARD_INDEX) : NULL;
-    const cJSON *map = cJSON_GetObjectItemCaseSensitive(index, "weight_map");
-    bool fetched = index != NULL;
-    for (const cJSON *tensor = map ? map->child : NULL; fetched && tensor; tensor = tensor->next)
-        fetched = fetch_shard(download, cJSON_GetStringValue(tensor));
-    cJSON_Delete(index);
-    return fetched;
-}
-
-// The files gather in another folder, which becomes the source only when all of them are whole.
-static bool fetch_source(tamis_context *context, const char *repository, const struct path *source) {
-    struct download download = {.repository = repository};
-    if (!path_format(&download.folder, "%s.partial", source->text))
+static bool convert_source(const struct job *job) {
+    if (!converted_file(job, job->type.text))
         return false;
-    cache_clear(&download.folder);
-    const bool fetched = (mkdir(download.folder.text, 0777) == 0 ||
-                          FAIL("cannot make %s: %s", download.folder.text, strerror(errno))) &&
-                         fetch_config(context, &download) && fetch_tokenizer(&download) &&
-                         fetch_weights(&download) &&
-                         (rename(download.folder.text, source->text) == 0 ||
-                          FAIL("cannot make %s: %s", source->text, strerror(errno)));
-    cache_clear(&download.folder);
-    return fetched;
-}
-
-static bool fill_entry(tamis_context *context, const struct hub_request *request, const struct path *entry,
-                       const struct path *model) {
-    struct path source;
-    if (!path_format(&source, "%s/source", entry->text) ||
-        !(path_exists(&source) || fetch_source(context, request->repository, &source)))
-        return false;
-    const tamis_status status = convert(context, source.text, model->text, request->type);
+    const tamis_status status = convert(job->context, job->source.text, job->model->text, job->type.text);
     if (status == TAMIS_BAD_FILE)
-        cache_clear(&source); // or a damaged download would fail for ever
+        cache_clear(&job->source); // or a damaged download would fail for ever
     return status == TAMIS_OK;
+}
+
+static bool fetch_source(const struct job *job) {
+    struct download download;
+    const bool fetched = download_begin(&job->http, &job->listing, &job->source, &download) &&
+                         source_download(job->context, &download) && download_commit(&download);
+    download_end(&download);
+    return fetched;
+}
+
+static bool fetch_offer(const struct job *job, const struct offer *offer) {
+    struct path folder;
+    if (!downloaded_folder(job, job->type.text, &folder))
+        return false;
+    struct download download;
+    const bool fetched = download_begin(&job->http, &job->listing, &folder, &download) &&
+                         offer_download(&download, offer) && download_commit(&download);
+    download_end(&download);
+    return fetched && (offer_cached(&folder, job->model) || FAIL("%s is gone; try again", folder.text));
+}
+
+// Leaves the type empty if there is no good ground for a choice.
+static void choose_default(struct job *job) {
+    for (size_t i = 0; take_preferred(job, i); i++)
+        if (offer_find(&job->listing, &job->type).path)
+            return;
+    struct path names;
+    if (!job->listing.files || source_is_listed(&job->listing))
+        job->type = converted_default;
+    else if (offer_types(&job->listing, &names) != 1 ||
+             !type_name_parse(names.text, strlen(names.text), &job->type))
+        job->type = (struct type_name){""};
+}
+
+static bool explain_absence(const struct job *job, bool has_source) {
+    struct path names;
+    const int count = offer_types(&job->listing, &names);
+    const char *type = job->type.text;
+    if (!job->listing.files)
+        return FAIL("the server lists no files for %s, so no GGUF file of the type %s can be found: check "
+                    "the name and HF_TOKEN, or choose a type to convert to, from %s",
+                    job->repository, type, conversion_types().text);
+    if (has_source)
+        return FAIL("%s has no GGUF file of the type %s, and tamis cannot convert to it: choose from %s%s%s",
+                    job->repository, type, conversion_types().text, count ? ", or download " : "",
+                    names.text);
+    if (count == 0)
+        return FAIL("%s has neither a GGUF model nor safetensors weights; choose another repository",
+                    job->repository);
+    if (!type[0])
+        return FAIL("%s has none of the usual types: add :TYPE, from %s", job->repository, names.text);
+    return FAIL("%s has no GGUF file of the type %s, and no safetensors to convert: choose from %s",
+                job->repository, type, names.text);
+}
+
+static bool fill_from_server(struct job *job) {
+    if (!job->type.text[0])
+        choose_default(job);
+    if (job->type.text[0]) {
+        if (find_cached(job, job->type.text))
+            return true;
+        const struct offer offer = offer_find(&job->listing, &job->type);
+        if (offer.path)
+            return fetch_offer(job, &offer);
+    }
+    const bool has_source = !job->listing.files || source_is_listed(&job->listing);
+    if (!has_source || !conversion_find(job->type.text))
+        return explain_absence(job, has_source);
+    return (path_exists(&job->source) || fetch_source(job)) && convert_source(job);
+}
+
+// Without the server, the default is the best type in the cache, and a cached source can still be converted.
+static bool fill_from_cache(struct job *job, const char *cause) {
+    if (!job->type.text[0]) {
+        for (size_t i = 0; take_preferred(job, i); i++)
+            if (find_cached(job, job->type.text))
+                return true;
+        job->type = converted_default;
+    }
+    return path_exists(&job->source) && conversion_find(job->type.text) ? convert_source(job)
+                                                                        : FAIL("%s", cause);
+}
+
+static bool fill_entry(struct job *job) {
+    const bool by_default = !job->type.text[0];
+    bool filled = http_open(job->repository, &job->http);
+    if (filled) {
+        char cause[LINE_BYTES] = "";
+        hold_failures(cause);
+        const bool answered = listing_fetch(&job->http, &job->listing);
+        hold_failures(NULL);
+        filled = answered ? fill_from_server(job) && (!by_default || record_default(job))
+                          : !interrupted() && fill_from_cache(job, cause);
+    }
+    listing_free(&job->listing);
+    http_close(&job->http);
+    return filled;
+}
+
+static bool fill_under_lock(struct job *job) {
+    const int lock = cache_lock(&job->entry);
+    if (lock < 0)
+        return false;
+    const bool ready = is_cached(job) || fill_entry(job); // another process may have filled it meanwhile
+    cache_unlock(&job->entry, lock);
+    return ready;
 }
 
 bool hub_model(tamis_context *context, const struct hub_request *request, struct path *model) {
@@ -147,17 +204,13 @@ bool hub_model(tamis_context *context, const struct hub_request *request, struct
     char name[sizeof request->repository];
     for (size_t i = 0; i < sizeof name; i++)
         name[i] = (char)tolower((unsigned char)request->repository[i]);
-    struct path entry;
-    if (!cache_entry("huggingface", name, &entry) ||
-        !path_format(model, "%s/%s.gguf", entry.text, request->type))
+    struct job job = {context, request->repository, request->type, .model = model};
+    if (!cache_entry("huggingface", name, &job.entry) ||
+        !path_format(&job.source, "%s/source", job.entry.text) ||
+        !path_format(&job.default_record, "%s/default", job.entry.text) ||
+        !(is_cached(&job) || fill_under_lock(&job)))
         return false;
-    if (path_exists(model))
-        return true;
-
-    const int lock = cache_lock(&entry);
-    if (lock < 0)
-        return false;
-    const bool ready = path_exists(model) || fill_entry(context, request, &entry, model);
-    cache_unlock(&entry, lock);
-    return ready;
+    if (!request->type.text[0])
+        note("using %s:%s, as no type was named", job.repository, job.type.text);
+    return true;
 }

@@ -18,7 +18,7 @@ struct model_choice {
 #define MODEL_OPTIONS(choice) \
     {NULL, "MODEL", "a path, as for -m", .text = &(choice)->operand}, \
     {"-m, --model", "FILE|FOLDER", "a GGUF file, or a Hugging Face folder to convert once", .text = &(choice)->path}, \
-    {"-hf, --hf-repo", "OWNER/REPO[:TYPE]", "download and convert once (default type: Q8_0)", .text = &(choice)->repository}
+    {"-hf, --hf-repo", "OWNER/REPO[:TYPE]", "download a GGUF file, or else convert, once", .text = &(choice)->repository}
 // clang-format on
 
 // Checks the options, and returns the model as the user named it. With none it exits if one is required, and

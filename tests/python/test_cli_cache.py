@@ -48,11 +48,13 @@ def test_a_changed_folder_is_converted_again(run, folder, tmp_path):
 )
 def test_where_the_cache_lies(tamis, folder, tmp_path, variables, root):
     values = [value and tmp_path / value for value in variables]
-    environment = dict(zip(("TAMIS_CACHE", "XDG_CACHE_HOME", "HOME"), values, strict=True))
+    environment = dict(zip(("TAMIS_CACHE", "XDG_CACHE_HOME", "HOME"), values, strict=True)) | {
+        "HF_HOME": None
+    }
     output_of(tamis("tokenize", folder, env=environment))
     assert len(list((tmp_path / root / "folders").glob("my model-*/*.gguf"))) == 1
 
 
 def test_nowhere_for_the_cache(tamis, folder):
-    environment = dict.fromkeys(("TAMIS_CACHE", "XDG_CACHE_HOME", "HOME"))
+    environment = dict.fromkeys(("TAMIS_CACHE", "HF_HOME", "XDG_CACHE_HOME", "HOME"))
     assert_error(tamis("tokenize", folder, env=environment), "TAMIS_CACHE")
