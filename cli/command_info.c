@@ -20,6 +20,7 @@ struct model_report {
     tamis_model *model;
     tamis_model_info info;
     struct census census;
+    const char *chat_format; // NULL if it has none that is known
 };
 
 static bool count_tensors(tamis_context *context, const char *path, struct census *census) {
@@ -38,6 +39,16 @@ static bool count_tensors(tamis_context *context, const char *path, struct censu
     return counted;
 }
 
+// A model is worth describing even if its vocabulary does not load.
+static const char *find_chat_format(tamis_context *context, const char *path) {
+    tamis_vocabulary *vocabulary;
+    const char *name = NULL;
+    if (tamis_vocabulary_load(context, path, &vocabulary) == TAMIS_OK)
+        (void)tamis_chat_format(context, vocabulary, NULL, &name);
+    tamis_vocabulary_destroy(vocabulary);
+    return name;
+}
+
 static void print_shapes(const struct model_report *report) {
     const tamis_model_info *info = &report->info;
     printf("model\n");
@@ -54,6 +65,7 @@ static void print_shapes(const struct model_report *report) {
     printf(ROW "%d\n", "head size", info->head_size);
     printf(ROW "%d\n", "vocabulary", info->vocabulary_size);
     printf(ROW "%" PRId64 "\n", "context", info->context_length);
+    printf(ROW "%s\n", "chat format", report->chat_format ? report->chat_format : "none");
 }
 
 static void print_memory(const struct model_report *report) {
@@ -146,6 +158,7 @@ bool command_info(char **arguments) {
                       (!has_model || examine(cpu, &model, &report)) &&
                       (named ? print_device(named) : print_device(cpu) && print_gpus());
     if (done && has_model) {
+        report.chat_format = find_chat_format(cpu, report.file.text);
         print_shapes(&report);
         print_memory(&report);
     }

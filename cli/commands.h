@@ -5,6 +5,7 @@
 
 bool command_argsort(char **arguments);
 bool command_bench(char **arguments);
+bool command_chat(char **arguments);
 bool command_info(char **arguments);
 bool command_perplexity(char **arguments);
 bool command_quantize(char **arguments);

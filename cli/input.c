@@ -80,6 +80,17 @@ bool read_text(const char *path, size_t limit, struct text *text) {
     return true;
 }
 
+bool copy_text(const char *string, struct text *text) {
+    *text = (struct text){strdup(string), strlen(string)};
+    return text->bytes || FAIL("there is too little memory for the prompt");
+}
+
+static bool make_room(struct tokens *tokens) {
+    free(tokens->ids);
+    tokens->ids = malloc((tokens->count + 1) * sizeof *tokens->ids);
+    return tokens->ids || FAIL("there is too little memory for the text's tokens");
+}
+
 bool tokenize(tamis_context *context, const tamis_vocabulary *vocabulary, const struct text *text,
               uint32_t flags, struct tokens *tokens) {
     tamis_tokenize_options options = TAMIS_TOKENIZE_OPTIONS;
@@ -88,13 +99,22 @@ bool tokenize(tamis_context *context, const tamis_vocabulary *vocabulary, const 
     *tokens = (struct tokens){.count = (int64_t)text->length + 8};
     tamis_status status;
     do {
-        const int64_t capacity = tokens->count;
-        free(tokens->ids);
-        tokens->ids = malloc((capacity + 1) * sizeof *tokens->ids);
-        if (!tokens->ids)
-            return FAIL("there is too little memory for the text's tokens");
-        status = tamis_tokenize(context, vocabulary, text->bytes, text->length, tokens->ids, capacity,
+        if (!make_room(tokens))
+            return false;
+        status = tamis_tokenize(context, vocabulary, text->bytes, text->length, tokens->ids, tokens->count,
                                 &tokens->count, &options);
+    } while (status == TAMIS_TOO_SMALL);
+    return succeeded(context, status);
+}
+
+bool tokenize_chat(tamis_context *context, const tamis_vocabulary *vocabulary, const tamis_message *messages,
+                   int64_t message_count, const tamis_chat_options *options, struct tokens *tokens) {
+    tamis_status status;
+    do {
+        if (!make_room(tokens))
+            return false;
+        status = tamis_chat_tokenize(context, vocabulary, messages, message_count, tokens->ids, tokens->count,
+                                     &tokens->count, options);
     } while (status == TAMIS_TOO_SMALL);
     return succeeded(context, status);
 }

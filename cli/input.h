@@ -30,6 +30,12 @@ bool read_bytes(const char *path, size_t limit, struct text *text);
 // Any other encoding is refused.
 bool read_text(const char *path, size_t limit, struct text *text);
 
+bool copy_text(const char *string, struct text *text);
+
 // The result has room for one more id.
 bool tokenize(tamis_context *context, const tamis_vocabulary *vocabulary, const struct text *text,
               uint32_t flags, struct tokens *tokens);
+
+// It grows tokens that start zeroed, or are those of an earlier call.
+bool tokenize_chat(tamis_context *context, const tamis_vocabulary *vocabulary, const tamis_message *messages,
+                   int64_t message_count, const tamis_chat_options *options, struct tokens *tokens);

@@ -8,5 +8,8 @@ void interrupt_defer(void);
 
 bool interrupted(void);
 
+// For a command that Ctrl-C stops only a part of.
+void interrupt_forget_ctrl_c(void);
+
 // Ends the process by the signal that came, if one did, so that a calling script stops too.
 void interrupt_resume(void);

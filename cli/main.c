@@ -14,6 +14,7 @@ static const struct command {
     const char *summary;
 } commands[] = {
     {"run", command_run, "continue a prompt"},
+    {"chat", command_chat, "answer a message, or hold a conversation"},
     {"perplexity", command_perplexity, "measure how well a model predicts a text"},
     {"bench", command_bench, "time prompts and generation"},
     {"quantize", command_quantize, "convert a Hugging Face folder or a GGUF file to a GGUF file"},
@@ -32,7 +33,7 @@ static void print_help(void) {
     for (const struct command *command = commands; command->name; command++)
         printf("  %-10s %s\n", command->name, command->summary);
     printf("\nEvery command takes --help, and tamis --version prints the version. To start:\n"
-           "  tamis run -hf HuggingFaceTB/SmolLM2-135M-Instruct -p \"Once upon a time\" -n 64\n");
+           "  tamis chat -hf HuggingFaceTB/SmolLM2-135M-Instruct\n");
 }
 
 static bool dispatch(char **arguments) {

@@ -1,9 +1,9 @@
 #!/bin/sh
-# make run: continues $TAMIS_RUN_PROMPT with $TAMIS_RUN_MODEL, which is a file, a folder or owner/repo[:TYPE].
+# make run: answers $TAMIS_RUN_PROMPT with $TAMIS_RUN_MODEL, which is a file, a folder or owner/repo[:TYPE].
 set -eu
 tamis=${TAMIS_BUILD:-build}/tamis
 model=${TAMIS_RUN_MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
-prompt=${TAMIS_RUN_PROMPT:-Here is how to make a good cup of tea:}
+prompt=${TAMIS_RUN_PROMPT:-How do I make a good cup of tea?}
 
 # Not every shell expands the ~ of MODEL=~/file.
 case $model in "~/"*) model=$HOME/${model#"~/"} ;; esac
@@ -15,15 +15,21 @@ case $model in
 */*) [ -e "${model%%/*}" ] || source=-hf ;;
 esac
 
-# Tokenizing nothing fetches the default model, which tells a failed download from a failed run.
-if [ -z "${TAMIS_RUN_MODEL:-}" ] && ! "$tamis" tokenize -hf "$model" </dev/null >/dev/null; then
+# Describing the model fetches it, which tells a failed download from a failed run.
+if ! description=$("$tamis" info --device cpu "$source" "$model"); then
+    [ -z "${TAMIS_RUN_MODEL:-}" ] || exit 1
     cat >&2 <<END
 
 The model could not be fetched. With no network, pass a GGUF file or a Hugging Face folder that you have:
-    make run MODEL=path/to/model.gguf PROMPT="Once upon a time"
+    make run MODEL=path/to/model.gguf PROMPT="Why is the sky blue?"
 Timing a model of random weights instead:
 
 END
     exec "$tamis" bench --synthetic llama-1b:q4_k_m -p 32 -n 32 -r 2
 fi
-exec "$tamis" run "$source" "$model" -p "$prompt" -n 128
+command=chat
+if printf '%s\n' "$description" | grep -q '^ *chat format  *none$'; then
+    echo "The model has no known chat format, so it continues the prompt." >&2
+    command=run
+fi
+exec "$tamis" "$command" "$source" "$model" -p "$prompt" -n 256

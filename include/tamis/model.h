@@ -131,6 +131,12 @@ TAMIS_API tamis_status tamis_sequence_logits(tamis_sequence *sequence, float *lo
 /* Keeps the first length tokens and their cache, and forgets the rest. */
 TAMIS_API tamis_status tamis_sequence_truncate(tamis_sequence *sequence, int64_t length);
 
+/* Makes the sequence hold exactly these tokens. It keeps the cache of those that it starts with already,
+ * whose number goes to *kept unless that is NULL, and runs only the rest. If they do not fit
+ * (TAMIS_TOO_SMALL) or an id is out of range, nothing changes. */
+TAMIS_API tamis_status tamis_sequence_assign(tamis_sequence *sequence, const int32_t *tokens, int64_t count,
+                                             int64_t *kept);
+
 /* Given each generated token, on the calling thread. A non-zero return makes that token the last.
  * It must not use the sequence. */
 typedef int (*tamis_token_callback)(void *user, int32_t token);

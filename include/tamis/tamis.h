@@ -3,6 +3,7 @@
 #define TAMIS_TAMIS_H
 
 #include "array.h"
+#include "chat.h"
 #include "context.h"
 #include "convert.h"
 #include "dist.h"

@@ -203,25 +203,31 @@ static tamis_status read_outputs(tamis_sequence *sequence, const tamis_append_op
     return TAMIS_OK;
 }
 
-tamis_status tamis_sequence_append(tamis_sequence *sequence, const int32_t *tokens, int64_t count,
-                                   const tamis_append_options *options) {
-    if (!sequence)
-        return TAMIS_INVALID_ARGUMENT;
+// That they can follow `held` others.
+static tamis_status check_tokens(tamis_sequence *sequence, const int32_t *tokens, int64_t count,
+                                 int32_t held) {
     struct error *error = &sequence->context->error;
     if (count < 0 || (count && !tokens))
-        return FAIL(error, TAMIS_INVALID_ARGUMENT,
-                    "tamis_sequence_append: tokens is NULL or count is negative");
-    if (count > sequence->capacity - sequence->length)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT, "tokens is NULL or count is negative");
+    if (count > sequence->capacity - held)
         return FAIL(
             error, TAMIS_TOO_SMALL,
             "%" PRId64
             " tokens do not fit in a context of %d that holds %d; use a longer context or fewer tokens",
-            count, sequence->capacity, sequence->length);
+            count, sequence->capacity, held);
     for (int64_t i = 0; i < count; i++)
         if (tokens[i] < 0 || tokens[i] >= sequence->vocabulary_size)
             return FAIL(error, TAMIS_INVALID_ARGUMENT,
                         "token %" PRId64 " is %d, but the model's ids are 0 to %d", i, tokens[i],
                         sequence->vocabulary_size - 1);
+    return TAMIS_OK;
+}
+
+tamis_status tamis_sequence_append(tamis_sequence *sequence, const int32_t *tokens, int64_t count,
+                                   const tamis_append_options *options) {
+    if (!sequence)
+        return TAMIS_INVALID_ARGUMENT;
+    TRY(check_tokens(sequence, tokens, count, sequence->length));
     struct outputs outputs;
     TRY(read_outputs(sequence, options, count, &outputs));
     if (count == 0)
@@ -262,6 +268,38 @@ tamis_status tamis_sequence_truncate(tamis_sequence *sequence, int64_t length) {
     if (length < sequence->length)
         set_length_unevaluated(sequence, (int32_t)length);
     return TAMIS_OK;
+}
+
+static tamis_status common_prefix(tamis_sequence *sequence, const int32_t *tokens, int64_t count,
+                                  int64_t *length) {
+    const int64_t compared = smaller(count, sequence->length);
+    *length = 0;
+    if (compared == 0)
+        return TAMIS_OK;
+    int32_t *held = malloc((size_t)compared * sizeof *held);
+    if (!held)
+        return FAIL_NO_MEMORY(&sequence->context->error);
+    const tamis_status status = sequence->executor->copy(sequence->executor, held, sequence->buffers.tokens,
+                                                         (size_t)compared * sizeof *held);
+    while (status == TAMIS_OK && *length < compared && held[*length] == tokens[*length])
+        ++*length;
+    free(held);
+    return status;
+}
+
+tamis_status tamis_sequence_assign(tamis_sequence *sequence, const int32_t *tokens, int64_t count,
+                                   int64_t *kept) {
+    if (kept)
+        *kept = 0;
+    if (!sequence)
+        return TAMIS_INVALID_ARGUMENT;
+    TRY(check_tokens(sequence, tokens, count, 0));
+    int64_t common;
+    TRY(common_prefix(sequence, tokens, count, &common));
+    TRY(tamis_sequence_truncate(sequence, common));
+    if (kept)
+        *kept = common;
+    return common < count ? tamis_sequence_append(sequence, tokens + common, count - common, NULL) : TAMIS_OK;
 }
 
 // Samples after each position from the last token's to `end`, with the device a few passes ahead.

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "text/encoder.h"
 #include "text/nfc.h"
 #include "text/spelling.h"
-#include "text/vocabulary.h"
 
 struct merge {
     uint64_t pair; // 0 in an empty slot
@@ -71,10 +71,11 @@ static tamis_status load(struct error *error, const tamis_gguf *file, tamis_voca
     return status;
 }
 
-static struct join join_by_merges(const void *byte_level, const struct symbol *left,
-                                  const struct symbol *right) {
-    const struct merge *merge = find_merge(byte_level, pair_of(left->token, right->token));
-    return merge->pair != 0 ? merge->join : NO_JOIN;
+static struct join join_by_merges(const void *user, const struct symbol *left, const struct symbol *right) {
+    const struct encoder *encoder = user;
+    const struct merge *merge =
+        find_merge(&encoder->vocabulary->byte_level, pair_of(left->token, right->token));
+    return merge->pair != 0 && may_make(encoder, merge->join.token) ? merge->join : NO_JOIN;
 }
 
 static tamis_status encode_piece(void *user, const char *piece, size_t length) {
@@ -83,7 +84,7 @@ static tamis_status encode_piece(void *user, const char *piece, size_t length) {
     if (vocabulary->byte_level.pre_tokenizer->whole_words) {
         const size_t spelled = byte_level_spell(piece, length, encoder->spelling);
         const int32_t token = token_index_find(&vocabulary->index, encoder->spelling, spelled);
-        if (is_text_token(vocabulary, token)) {
+        if (may_make(encoder, token)) {
             emit(encoder, token);
             return TAMIS_OK;
         }
@@ -96,7 +97,7 @@ static tamis_status encode_piece(void *user, const char *piece, size_t length) {
         if (token != NO_TOKEN)
             merger_append(merger, at, at + 1, token);
     }
-    merger_run(merger, join_by_merges, &vocabulary->byte_level);
+    merger_run(merger, join_by_merges, encoder);
     for (uint32_t place = 0; place < merger->count; place++)
         emit(encoder, merger->symbols[place].token);
     return TAMIS_OK;

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "text/encoder.h"
 #include "text/spelling.h"
-#include "text/vocabulary.h"
 
 // Integers in the reverse order of the floats.
 static uint32_t rank_of_score(float score) {
@@ -67,7 +67,7 @@ static tamis_status load(struct error *error, const tamis_gguf *file, tamis_voca
 static int32_t find_stretch(const struct encoder *encoder, size_t start, size_t end) {
     const int32_t token =
         token_index_find(&encoder->vocabulary->index, encoder->spelling + start, end - start);
-    return is_text_token(encoder->vocabulary, token) ? token : NO_TOKEN;
+    return may_make(encoder, token) ? token : NO_TOKEN;
 }
 
 static struct join join_by_score(const void *user, const struct symbol *left, const struct symbol *right) {
@@ -120,7 +120,8 @@ static tamis_status encode_piece(struct encoder *encoder, size_t start, size_t e
 // about as small as a word.
 static tamis_status encode(struct encoder *encoder, const char *text, size_t length) {
     const struct sentencepiece *sentencepiece = &encoder->vocabulary->sentencepiece;
-    size_t spelled = sentencepiece->add_space_prefix ? sentencepiece_spell(" ", 1, encoder->spelling) : 0;
+    const bool prefixed = sentencepiece->add_space_prefix && !encoder->no_space_prefix;
+    size_t spelled = prefixed ? sentencepiece_spell(" ", 1, encoder->spelling) : 0;
     spelled += sentencepiece_spell(text, length, encoder->spelling + spelled);
     const uint8_t *bytes = (const uint8_t *)encoder->spelling;
     for (size_t start = 0; start < spelled;) {

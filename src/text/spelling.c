@@ -46,6 +46,28 @@ size_t character_bytes(const char *text, size_t length) {
     return read_character(text, length, &character);
 }
 
+static bool is_white_space(int32_t character) {
+    const utf8proc_property_t *property = utf8proc_get_property(character);
+    return property->category == UTF8PROC_CATEGORY_ZS || property->bidi_class == UTF8PROC_BIDI_CLASS_WS ||
+           property->bidi_class == UTF8PROC_BIDI_CLASS_B || property->bidi_class == UTF8PROC_BIDI_CLASS_S;
+}
+
+struct gguf_string trim_white_space(struct gguf_string text, bool at_start) {
+    size_t start = 0, end = 0;
+    for (size_t at = 0; at < text.length;) {
+        int32_t character;
+        const size_t bytes = read_character(text.data + at, text.length - at, &character);
+        const size_t next = at + (bytes > 0 ? bytes : 1);
+        if (bytes == 0 || !is_white_space(character)) {
+            if (at_start && end == 0)
+                start = at;
+            end = next;
+        }
+        at = next;
+    }
+    return (struct gguf_string){text.data + start, end - start};
+}
+
 size_t byte_level_spell(const char *text, size_t length, char *spelling) {
     size_t written = 0;
     for (size_t at = 0; at < length; at++)

@@ -30,5 +30,8 @@ int32_t sentencepiece_byte_token(const struct token_index *index, uint8_t byte);
 // The length of the UTF-8 character that starts a non-empty text, or 0 if it is broken.
 size_t character_bytes(const char *text, size_t length);
 
+// Without the white space at its end, and at its start if asked, as Python's strip knows it.
+struct gguf_string trim_white_space(struct gguf_string text, bool at_start);
+
 // Cuts a merge, "left right", in two. False if it is not of that form.
 bool split_merge(struct gguf_string merge, struct merge_parts *parts);

@@ -97,6 +97,12 @@ static tamis_status read_types(struct error *error, const tamis_gguf *file, tami
     return TAMIS_OK;
 }
 
+static void end_at_control(tamis_vocabulary *vocabulary, const char *spelling) {
+    const int32_t token = token_index_find_name(&vocabulary->index, spelling);
+    if (token != NO_TOKEN && vocabulary->types[token] == TOKEN_CONTROL)
+        vocabulary->ends_text[token] = true;
+}
+
 static tamis_status mark_known_ends(struct error *error, tamis_vocabulary *vocabulary) {
     vocabulary->ends_text = calloc((size_t)vocabulary->size, sizeof *vocabulary->ends_text);
     if (!vocabulary->ends_text)
@@ -108,10 +114,12 @@ static tamis_status mark_known_ends(struct error *error, tamis_vocabulary *vocab
             vocabulary->ends_text[token] = true;
         }
     }
-    // In some vocabularies this one is only an HTML tag.
-    const int32_t token = token_index_find_name(&vocabulary->index, "</s>");
-    if (token != NO_TOKEN && vocabulary->types[token] == TOKEN_CONTROL)
-        vocabulary->ends_text[token] = true;
+    end_at_control(vocabulary, "</s>"); // in some vocabularies it is only an HTML tag
+    // GLM-4 ends an answer by opening the next turn.
+    if (token_index_find_name(&vocabulary->index, "[gMASK]") != NO_TOKEN) {
+        end_at_control(vocabulary, "<|user|>");
+        end_at_control(vocabulary, "<|observation|>");
+    }
     return TAMIS_OK;
 }
 
@@ -171,6 +179,16 @@ static tamis_status make_texts(struct error *error, tamis_vocabulary *vocabulary
     return TAMIS_OK;
 }
 
+static tamis_status read_chat_template(struct error *error, const tamis_gguf *file,
+                                       tamis_vocabulary *vocabulary) {
+    struct gguf_string template = {NULL, 0};
+    TRY(gguf_get_string(error, file, "tokenizer.chat_template", GGUF_OPTIONAL, &template));
+    if (template.length == 0)
+        return TAMIS_OK;
+    vocabulary->chat_template = strndup(template.data, template.length);
+    return vocabulary->chat_template ? TAMIS_OK : FAIL_NO_MEMORY(error);
+}
+
 static tamis_status read_vocabulary(struct error *error, const tamis_gguf *file,
                                     tamis_vocabulary *vocabulary) {
     vocabulary->bos = vocabulary->eos = NO_TOKEN;
@@ -180,6 +198,7 @@ static tamis_status read_vocabulary(struct error *error, const tamis_gguf *file,
     TRY(mark_known_ends(error, vocabulary));
     TRY(vocabulary->kind->load(error, file, vocabulary));
     TRY(read_roles(error, file, vocabulary));
+    TRY(read_chat_template(error, file, vocabulary));
     TRY(make_texts(error, vocabulary));
     return literals_collect(error, vocabulary->spellings, vocabulary->types, vocabulary->size,
                             &vocabulary->literals);
@@ -209,6 +228,7 @@ tamis_status tamis_vocabulary_load(tamis_context *context, const char *path, tam
 void tamis_vocabulary_destroy(tamis_vocabulary *vocabulary) {
     if (!vocabulary)
         return;
+    free(vocabulary->chat_template);
     free(vocabulary->sentencepiece.ranks);
     free(vocabulary->byte_level.merges);
     splitter_free(&vocabulary->byte_level.splitter);

@@ -7,7 +7,6 @@
 #include "io/gguf.h"
 #include "tamis/vocabulary.h"
 #include "text/literals.h"
-#include "text/merger.h"
 #include "text/splitter.h"
 #include "text/token_index.h"
 
@@ -40,20 +39,12 @@ struct tamis_vocabulary {
     int32_t byte_tokens[BYTE_VALUES]; // NO_TOKEN for a byte that has none
     int32_t bos, eos;
     bool add_bos, add_eos;
+    char *chat_template; // or NULL
     struct byte_level byte_level;
     struct sentencepiece sentencepiece;
 };
 
-// The state of one call to tamis_tokenize.
-struct encoder {
-    struct error *error;
-    const tamis_vocabulary *vocabulary;
-    int32_t *tokens;
-    int64_t capacity;
-    int64_t count; // goes on past the capacity
-    struct merger merger;
-    char *spelling; // room to spell any stretch of the text, and a space before it
-};
+struct encoder;
 
 struct tokenizer_kind {
     const char *name; // tokenizer.ggml.model
@@ -79,10 +70,4 @@ tamis_status vocabulary_read_id(struct error *error, const tamis_gguf *file,
 static inline bool is_text_token(const tamis_vocabulary *vocabulary, int32_t token) {
     return token != NO_TOKEN &&
            (vocabulary->types[token] == TOKEN_NORMAL || vocabulary->types[token] == TOKEN_USER_DEFINED);
-}
-
-static inline void emit(struct encoder *encoder, int32_t token) {
-    if (encoder->count < encoder->capacity)
-        encoder->tokens[encoder->count] = token;
-    encoder->count++;
 }

@@ -234,6 +234,45 @@ static void test_a_growing_context_repeats_exactly(void **state) {
     close_twins(&run, &twin);
 }
 
+// The result must be that of a sequence that ran all the tokens.
+static void check_assignment(const struct run *run, const int32_t *tokens, int64_t count,
+                             int64_t expected_kept) {
+    int64_t kept = -1;
+    assert_ok(run->context, tamis_sequence_assign(run->sequence, tokens, count, &kept));
+    assert_int_equal(kept, expected_kept);
+    assert_int_equal(tamis_sequence_length(run->sequence), count);
+    const struct run fresh = run_beside(run, run->context, tamis_sequence_capacity(run->sequence));
+    run_append(&fresh, tokens, count);
+    assert_same_logits(run, &fresh);
+    tamis_sequence_destroy(fresh.sequence);
+}
+
+static void test_assigning_keeps_the_common_prefix(void **state) {
+    enum { CAPACITY = 16, GENERATED = 4, HELD = PROMPT + GENERATED };
+    struct run run = run_file(*state, draft_save(draft_new(narrow)), CAPACITY);
+    int32_t tokens[CAPACITY + 1] = {0};
+    memcpy(tokens, prompt, sizeof prompt);
+    check_assignment(&run, tokens, PROMPT, 0);
+    const struct generated generated = run_generate(&run, CAPACITY, GENERATED);
+    assert_ok(run.context, generated.status);
+    memcpy(tokens + PROMPT, generated.tokens, GENERATED * sizeof *tokens);
+    free(generated.tokens);
+    check_assignment(&run, tokens, HELD + 2, HELD);
+    check_assignment(&run, tokens, HELD + 2, HELD + 2);
+    check_assignment(&run, tokens, HELD, HELD);
+    tokens[1]++;
+    check_assignment(&run, tokens, CAPACITY, 1);
+
+    tokens[1]++;
+    assert_int_equal(tamis_sequence_assign(run.sequence, tokens, CAPACITY + 1, NULL), TAMIS_TOO_SMALL);
+    tokens[1] = narrow.vocabulary_size;
+    assert_int_equal(tamis_sequence_assign(run.sequence, tokens, PROMPT, NULL), TAMIS_INVALID_ARGUMENT);
+    assert_int_equal(tamis_sequence_length(run.sequence), CAPACITY);
+    assert_ok(run.context, tamis_sequence_assign(run.sequence, NULL, 0, NULL));
+    assert_int_equal(tamis_sequence_length(run.sequence), 0);
+    run_close(&run);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_stories260k_greedy_text),
@@ -244,6 +283,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_the_lowest_id_wins_a_tie),
         cmocka_unit_test(test_appending_in_pieces_equals_appending_at_once),
         cmocka_unit_test(test_small_truncations),
+        cmocka_unit_test(test_assigning_keeps_the_common_prefix),
         cmocka_unit_test(test_interleaved_sequences_do_not_interfere),
         cmocka_unit_test(test_a_growing_context_repeats_exactly),
     };

@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 RECORDER = """#!/bin/sh
-[ "$1" != tokenize ] || exit "$FETCH_STATUS"
+[ "$1" != info ] || { echo "  chat format          $FORMAT"; exit "$FETCH_STATUS"; }
 printf '%s\\0' "$@"
 """
 
@@ -18,9 +18,10 @@ def make_run(tmp_path):
     (tmp_path / "tamis").write_text(RECORDER)
     (tmp_path / "tamis").chmod(0o755)
 
-    def run(*variables, online=True):
+    def run(*variables, online=True, chat_format="chatml"):
         environment = {"PATH": os.environ["PATH"], "HOME": "/home/user", "TAMIS_BUILD": str(tmp_path)}
         environment["FETCH_STATUS"] = "0" if online else "1"
+        environment["FORMAT"] = chat_format
         command = ["make", "--assume-old=all", "run", *variables]
         result = subprocess.run(
             command, cwd=ROOT, env=environment, capture_output=True, text=True, check=True
@@ -32,7 +33,7 @@ def make_run(tmp_path):
 
 def test_the_default_model(make_run):
     arguments, _ = make_run()
-    assert arguments[:3] == ["run", "-hf", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+    assert arguments[:3] == ["chat", "-hf", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 
 
 @pytest.mark.parametrize(
@@ -48,6 +49,17 @@ def test_the_default_model(make_run):
 def test_a_model_is_a_path_or_a_repository(make_run, model, expected):
     arguments, _ = make_run(f"MODEL={model}")
     assert arguments[1:3] == expected
+
+
+def test_a_model_without_a_chat_format_continues_the_prompt(make_run):
+    arguments, advice = make_run("MODEL=base.gguf", chat_format="none")
+    assert arguments[:3] == ["run", "-m", "base.gguf"]
+    assert "no known chat format" in advice
+
+
+def test_a_named_model_that_cannot_be_had_is_an_error(make_run):
+    with pytest.raises(subprocess.CalledProcessError):
+        make_run("MODEL=owner/repo", online=False)
 
 
 def test_a_prompt_stays_text(make_run):

@@ -1,0 +1,76 @@
+// What run and chat share: the flags that say how much to generate and how, and streaming it to stdout.
+#pragma once
+
+#include "engine.h"
+#include "input.h"
+#include "model.h"
+#include "sampling.h"
+#include "text_stream.h"
+
+enum { UNSET = -1, MAX_PROMPT_BYTES = 16 << 20 };
+
+struct generation_settings {
+    struct model_choice model;
+    struct engine_settings engine;
+    struct sampling sampling;
+    int64_t max_tokens;
+    int64_t capacity;         // 0 for the model's context
+    int64_t penalised_tokens; // -1 for all
+    bool ignore_eos;
+    struct texts stops;
+};
+
+struct generation_choice {
+    struct generation_settings *settings; // takes the flags that need no reading
+    struct engine_choice engine;
+    struct sampling_choice sampling;
+};
+
+// clang-format off
+#define GENERATION_OPTIONS(choice) \
+    {"-n, --n-predict", "N", "the most tokens to generate (default: -1, until the text ends)", \
+     .integer = &(choice)->settings->max_tokens, .minimum = UNSET, .maximum = INT32_MAX}, \
+    {"-c, --ctx-size", "N", "tokens of context, 0 for the model's (default: what the run needs)", \
+     .integer = &(choice)->settings->capacity, .maximum = MAX_TOKENS}, \
+    SAMPLING_OPTIONS(&(choice)->sampling), \
+    {"--repeat-penalty", "X", "divide the logits of recent tokens by this (default: 1, off)", \
+     .real = &(choice)->sampling.settings.repetition_penalty, .range = &above_zero}, \
+    {"--frequency-penalty", "X", "subtract this for each time that a token is among them (default: 0)", \
+     .real = &(choice)->sampling.settings.frequency_penalty, .range = &any_real}, \
+    {"--presence-penalty", "X", "subtract this once if it is among them (default: 0)", \
+     .real = &(choice)->sampling.settings.presence_penalty, .range = &any_real}, \
+    {"--repeat-last-n", "N", "how many tokens are recent; 0 for none, -1 for all (default: 64)", \
+     .integer = &(choice)->settings->penalised_tokens, .minimum = -1, .maximum = TAMIS_MAX_HISTORY}, \
+    ENGINE_OPTIONS(&(choice)->engine)
+// clang-format on
+
+// Sets the defaults.
+struct generation_choice generation_choose(struct generation_settings *settings);
+
+// Completes the settings once the options are parsed. Exits on wrong usage.
+void generation_read(const char *command, struct generation_choice *choice);
+
+struct generator {
+    const struct generation_settings *settings;
+    struct path file;
+    struct engine engine;
+    tamis_vocabulary *vocabulary;
+    int64_t trained_context;
+    struct text_stream stream;
+};
+
+// Gets as far as the vocabulary, since the weights must leave room for the prompt. The caller closes the
+// generator, which starts zeroed, even after a failure.
+bool generator_open(const char *command, const struct generation_settings *settings,
+                    struct generator *generator);
+
+// Loads the weights with room for one prompt and what follows it, or for a dialogue.
+bool generator_load_for_prompt(struct generator *generator, int64_t prompt_tokens);
+bool generator_load_for_dialogue(struct generator *generator);
+
+// Runs what the cache lacks of the prompt, and streams what follows. An answer, unless NULL, gets that text
+// too, and neither has the white space that it starts with; the caller frees it. Signals are put off from
+// the end of the prompt on, so the caller goes on to interrupt_resume.
+bool generator_continue(struct generator *generator, const struct tokens *prompt, struct text *answer);
+
+void generator_close(struct generator *generator);

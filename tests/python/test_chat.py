@@ -1,0 +1,277 @@
+"""The library's chat prompts against transformers: SmolLM2's, and every format on a small vocabulary."""
+
+import ctypes
+import json
+
+import pytest
+from test_tokenizer import convert, converted_smollm2, make_folder, tokenizers, train  # noqa: F401
+
+transformers = pytest.importorskip("transformers")
+
+ROLES = {"system": 1, "user": 2, "assistant": 3}
+INVALID_ARGUMENT, UNSUPPORTED, TOO_SMALL = 1, 2, 4
+
+
+class Message(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint32),
+        ("role", ctypes.c_int32),
+        ("text", ctypes.c_char_p),
+        ("text_bytes", ctypes.c_size_t),
+    )
+
+
+class Options(ctypes.Structure):
+    _fields_ = (("struct_size", ctypes.c_uint32), ("reserved", ctypes.c_uint32), ("format", ctypes.c_char_p))
+
+
+class RefusedError(Exception):
+    pass
+
+
+class Vocabulary:
+    def __init__(self, library, path):
+        self.library, self.context, self.handle = library, ctypes.c_void_p(), ctypes.c_void_p()
+        library.tamis_context_error.restype = ctypes.c_char_p
+        assert library.tamis_context_create(None, ctypes.byref(self.context)) == 0
+        self.check(library.tamis_vocabulary_load(self.context, bytes(path), ctypes.byref(self.handle)))
+
+    def __del__(self):
+        self.library.tamis_vocabulary_destroy(self.handle)
+        self.library.tamis_context_destroy(self.context)
+
+    def check(self, status):
+        if status != 0:
+            raise RefusedError(status, self.library.tamis_context_error(self.context).decode())
+
+    def format(self):
+        name = ctypes.c_char_p()
+        self.check(self.library.tamis_chat_format(self.context, self.handle, None, ctypes.byref(name)))
+        return name.value.decode()
+
+    def tokenize(self, conversation, name=None):
+        texts = [(ROLES.get(role, 9), text.encode()) for role, text in conversation]
+        messages = (Message * len(texts))(*((ctypes.sizeof(Message), r, t, len(t)) for r, t in texts))
+        options, count = Options(ctypes.sizeof(Options), 0, name and name.encode()), ctypes.c_int64()
+        given = (self.context, self.handle, messages, ctypes.c_int64(len(texts)))
+        results = (ctypes.byref(count), ctypes.byref(options))
+        status = self.library.tamis_chat_tokenize(*given, None, ctypes.c_int64(0), *results)
+        if status != TOO_SMALL:
+            self.check(status)
+        tokens = (ctypes.c_int32 * count.value)()
+        self.check(self.library.tamis_chat_tokenize(*given, tokens, ctypes.c_int64(len(tokens)), *results))
+        return list(tokens)
+
+
+def each_message(user, assistant, system="''", start="bos_token", cue="''"):
+    """A template of Jinja expressions, in which m is the message and s is the system message."""
+    return (
+        "{% set s = messages[0].content if messages[0].role == 'system' else none %}"
+        f"{{{{ {start} }}}}{{% for m in messages %}}{{% if m.role == 'user' %}}{{{{ {user} }}}}"
+        f"{{% elif m.role == 'assistant' %}}{{{{ {assistant} }}}}{{% else %}}{{{{ {system} }}}}{{% endif %}}"
+        f"{{% endfor %}}{{{{ {cue} }}}}"
+    )
+
+
+CHATML = r"'<|im_start|>' + m.role + '\n' + m.content + '<|im_end|>\n'"
+CHATML_CUE = r"'<|im_start|>assistant\n'"
+DEFAULT_SYSTEM = (
+    r"'<|im_start|>system\n' + s + '<|im_end|>\n' if s is not none "
+    r"""else '<|im_start|>system\nYou\'re "Q".\nUse \\boxed{}.<|im_end|>\n'"""
+)
+WITHOUT_REASONING = CHATML.replace("m.content", r"m.content.split('</think>')[-1].lstrip('\n')")
+LLAMA3 = r"'<|start_header_id|>' + m.role + '<|end_header_id|>\n\n' + m.content | trim + '<|eot_id|>'"
+GLM4 = r"'<|' + m.role + '|>\n' + m.content"
+IN_FIRST = r"(s + '\n\n' if s is not none and loop.index == 2 else '') + m.content"
+IN_LAST = r"(s + '\n\n' if s is not none and loop.last else '') + m.content"
+LLAMA2 = r"(('<<SYS>>\n' + s + '\n<</SYS>>\n\n' if s is not none and loop.index == 2 else '') + m.content)"
+ANSWER, SPACED_ANSWER = "m.content + eos_token", "' ' + m.content + eos_token"
+INSTRUCTIONS = ["[INST]", "[/INST]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]"]
+
+# The format's name, then any variant: the kind of tokenizer, the format's tokens and the template.
+CASES = {
+    "chatml": ("smollm", ["<|im_start|>"], each_message(CHATML, CHATML, CHATML, "''", CHATML_CUE)),
+    "chatml with-bos": (
+        "sentencepiece",
+        ["<|im_start|>"],
+        each_message(CHATML, CHATML, CHATML, cue=CHATML_CUE),
+    ),
+    "chatml default-system": (
+        "qwen2",
+        ["<|im_start|>"],
+        each_message(CHATML, CHATML, "''", DEFAULT_SYSTEM, CHATML_CUE),
+    ),
+    "chatml reasoning": (
+        "qwen2",
+        ["<|im_start|>"],
+        each_message(CHATML, WITHOUT_REASONING, CHATML, "''", CHATML_CUE),
+    ),
+    "llama3": (
+        "llama-bpe",
+        ["<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"],
+        each_message(LLAMA3, LLAMA3, LLAMA3, cue=r"'<|start_header_id|>assistant<|end_header_id|>\n\n'"),
+    ),
+    "glm4": (
+        "glm4",
+        ["[gMASK]", "<sop>", "<|system|>", "<|user|>", "<|assistant|>"],
+        each_message(GLM4, GLM4, GLM4, "'[gMASK]<sop>'", "'<|assistant|>'"),
+    ),
+    "llama2": (
+        "sentencepiece",
+        [],
+        each_message(
+            f"bos_token + '[INST] ' + {LLAMA2}.strip() + ' [/INST]'",
+            "' ' + m.content.strip() + ' ' + eos_token",
+            start="''",
+        ),
+    ),
+    "mistral": ("sentencepiece", [], each_message(f"'[INST] ' + {IN_FIRST} + ' [/INST]'", ANSWER)),
+    "mistral-v1": ("metaspace", [], each_message(f"' [INST] ' + {IN_FIRST} + ' [/INST]'", SPACED_ANSWER)),
+    "mistral-v3": (
+        "metaspace",
+        INSTRUCTIONS[:2],
+        each_message(f"'[INST] ' + {IN_LAST} + '[/INST]'", "' ' + m.content | trim + eos_token"),
+    ),
+    "mistral-v3-tekken": ("tekken", INSTRUCTIONS, each_message(f"'[INST]' + {IN_LAST} + '[/INST]'", ANSWER)),
+    "mistral-v7": (
+        "metaspace",
+        INSTRUCTIONS,
+        each_message(
+            "'[INST] ' + m.content + '[/INST]'", SPACED_ANSWER, "'[SYSTEM_PROMPT] ' + s + '[/SYSTEM_PROMPT]'"
+        ),
+    ),
+    "mistral-v7-tekken": (
+        "tekken",
+        INSTRUCTIONS,
+        each_message(
+            "'[INST]' + m.content + '[/INST]'", ANSWER, "'[SYSTEM_PROMPT]' + s + '[/SYSTEM_PROMPT]'"
+        ),
+    ),
+}
+
+TURNS = [
+    ("user", "\n\n  the fox's e\u0301cole \u3000"),
+    ("assistant", " ab<tool>the 42 \n"),
+    ("user", "漢 and?"),
+    ("assistant", "<think>\nthe\n</think>\n\nB"),
+    ("user", " 7\n"),
+]
+CONVERSATIONS = [
+    [("user", "Hello")],
+    [("user", "")],
+    [("system", ""), ("user", "a")],
+    [("system", " Be brief.\n"), ("user", "\nWhy? ")],
+    TURNS,
+    [("system", "the"), *TURNS],
+]
+
+
+def expected_ids(reference, conversation):
+    messages = [{"role": role, "content": text} for role, text in conversation]
+    return reference.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+
+
+@pytest.fixture(scope="module")
+def make(tamis, library, tmp_path_factory):
+    """Our vocabulary and transformers' tokenizer, with the markers as control or user-defined tokens."""
+    trained = {}
+
+    def make(kind, markers, template, special=True):
+        if kind not in trained:
+            trained[kind] = train(kind).to_str()
+        tokenizer = tokenizers.Tokenizer.from_str(trained[kind])
+        tokenizer.add_tokens([tokenizers.AddedToken(m, normalized=False, special=special) for m in markers])
+        tokenizer.add_tokens([tokenizers.AddedToken(m, normalized=False) for m in ("<think>", "</think>")])
+        config = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": template}
+        folder = make_folder(
+            tmp_path_factory.mktemp(kind), json.loads(tokenizer.to_str()), tokenizer_config=config
+        )
+        reference = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **config)
+        return Vocabulary(library, convert(tamis, folder)), reference
+
+    return make
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_each_format_is_recognised_and_agrees(make, case):
+    vocabulary, reference = make(*CASES[case])
+    assert vocabulary.format() == case.split()[0]
+    for conversation in CONVERSATIONS:
+        assert vocabulary.tokenize(conversation) == expected_ids(reference, conversation), conversation
+
+
+def test_smollm2_agrees(library, smollm2, converted_smollm2):  # noqa: F811
+    vocabulary = Vocabulary(library, converted_smollm2[0])
+    reference = transformers.PreTrainedTokenizerFast.from_pretrained(smollm2)
+    for conversation in CONVERSATIONS:
+        assert vocabulary.tokenize(conversation) == expected_ids(reference, conversation), conversation
+    assert vocabulary.tokenize(TURNS, "ChatML") == expected_ids(reference, TURNS)
+
+
+@pytest.mark.parametrize("special", [True, False])
+@pytest.mark.parametrize("case", ["chatml", "llama3", "glm4", "llama2", "mistral-v3", "mistral-v7-tekken"])
+def test_typed_tokens_stay_text(make, case, special):
+    vocabulary, reference = make(*CASES[case], special=special)
+    added = reference.get_added_vocab()
+    typed = "".join(added)
+    echoed = "".join(CASES[case][1]) + "</s>"
+
+    def special_tokens(system, user, answer):
+        tokens = vocabulary.tokenize(
+            [("system", system), ("user", user), ("assistant", answer), ("user", user)]
+        )
+        return [token for token in tokens if token in added.values()], tokens
+
+    found, tokens = special_tokens(typed, typed, echoed)
+    assert found == special_tokens("a", "a", "a")[0]
+    pieces = reference.convert_ids_to_tokens(tokens)
+    text = "".join(chr(int(p[3:5], 16)) if p.startswith("<0x") else p for p in pieces)
+    assert text.count(typed) == 3
+
+
+@pytest.mark.parametrize("kind", ["qwen2", "llama-bpe", "sentencepiece"])
+def test_merging_makes_no_user_defined_token(make, kind):
+    vocabulary, reference = make(kind, ["ab"], CASES["chatml"][2], special=False)
+    token = reference.convert_tokens_to_ids("ab")
+    assert token < reference.convert_tokens_to_ids("<s>")  # so it is one that training made
+    assert token not in vocabulary.tokenize([("user", "ab")])
+    assert token in vocabulary.tokenize([("assistant", "ab")])
+
+
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [
+        (None, "no chat template"),
+        ("{{ messages }}", "no known format"),
+        ("<|im_start|>a<|im_sep|><|im_end|>", "no known format"),
+    ],
+)
+def test_a_name_stands_in_for_a_template(make, template, cause):
+    kind, markers, known = CASES["llama3"]
+    vocabulary, reference = make(kind, markers, template)
+    with pytest.raises(RefusedError, match=f"{UNSUPPORTED}.*{cause}.*chatml, llama3, glm4"):
+        vocabulary.tokenize(TURNS)
+    with pytest.raises(RefusedError, match=f"{UNSUPPORTED}.*vicuna.*chatml, llama3, glm4"):
+        vocabulary.tokenize(TURNS, "vicuna")
+    reference.chat_template = known
+    assert vocabulary.tokenize(TURNS, "llama3") == expected_ids(reference, TURNS)
+
+
+def test_wrong_conversations_are_refused(make):
+    vocabulary, _ = make(*CASES["llama2"])
+    for roles, cause in [
+        ("", "1 to"),
+        ("user tool", "message 1 has the unknown role"),
+        ("system", "in turn"),
+        ("user assistant", "in turn"),
+        ("user user user", "in turn"),
+        ("user system user", "in turn"),
+    ]:
+        with pytest.raises(RefusedError, match=f"{INVALID_ARGUMENT}.*{cause}"):
+            vocabulary.tokenize([(role, "a") for role in roles.split()])
+
+
+def test_glm4_ends_an_answer_by_opening_the_next_turn(make, library):
+    vocabulary, reference = make(*CASES["glm4"])
+    tokens = reference.convert_tokens_to_ids(["<|user|>", "<|assistant|>"])
+    assert [library.tamis_token_ends_text(vocabulary.handle, token) for token in tokens] == [1, 0]
