@@ -87,8 +87,12 @@ static bool open_model(struct chat *chat) {
 }
 
 static bool tokenize_messages(struct chat *chat) {
-    return tokenize_chat(chat->generator.engine.context, chat->generator.vocabulary, chat->messages,
-                         chat->count, &chat->settings->chat, &chat->prompt);
+    const struct generator *generator = &chat->generator;
+    struct tokens prompt = chat->prompt;
+    const bool tokenized = tokenize_chat(generator->engine.context, generator->vocabulary, chat->messages,
+                                         chat->count, &chat->settings->chat, &prompt);
+    chat->prompt = prompt;
+    return tokenized;
 }
 
 static bool answer(struct chat *chat) {

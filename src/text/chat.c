@@ -19,7 +19,7 @@ struct conversation {
 
 struct writer {
     const struct chat_style *style;
-    struct encoder encoder;
+    struct encoder *encoder;
     char *stretch; // since the last special token
     size_t length, capacity;
 };
@@ -27,12 +27,12 @@ struct writer {
 static tamis_status write_plain(struct writer *writer, const char *text, size_t length) {
     if (length == 0)
         return TAMIS_OK;
-    TRY(encoder_check_length(writer->encoder.error, writer->length + length));
+    TRY(encoder_check_length(writer->encoder->error, writer->length + length));
     if (!writer->stretch || writer->length + length > writer->capacity) {
         writer->capacity = 2 * writer->length + length;
         char *grown = realloc(writer->stretch, writer->capacity);
         if (!grown)
-            return FAIL_NO_MEMORY(writer->encoder.error);
+            return FAIL_NO_MEMORY(writer->encoder->error);
         writer->stretch = grown;
     }
     memcpy(writer->stretch + writer->length, text, length);
@@ -42,15 +42,15 @@ static tamis_status write_plain(struct writer *writer, const char *text, size_t 
 
 // Ends the stretch, and then emits the token if there is one.
 static tamis_status write_token(struct writer *writer, int32_t token) {
-    TRY(encoder_encode(&writer->encoder, writer->stretch, writer->length));
+    TRY(encoder_encode(writer->encoder, writer->stretch, writer->length));
     writer->length = 0;
     if (token != NO_TOKEN)
-        emit(&writer->encoder, token);
+        emit(writer->encoder, token);
     return TAMIS_OK;
 }
 
 static tamis_status write_markup(struct writer *writer, const char *text) {
-    const tamis_vocabulary *vocabulary = writer->encoder.vocabulary;
+    const tamis_vocabulary *vocabulary = writer->encoder->vocabulary;
     while (*text) {
         const struct literal *literal = literals_match(&vocabulary->literals, text, strlen(text), true);
         if (*text == *BOS_MARK || *text == *EOS_MARK)
@@ -78,7 +78,7 @@ static bool is_markup(const struct chat_format *format, struct gguf_string spell
 static tamis_status write_answer(struct writer *writer, struct gguf_string text) {
     for (size_t at = 0; at < text.length;) {
         const struct literal *literal =
-            literals_match(&writer->encoder.vocabulary->literals, text.data + at, text.length - at, false);
+            literals_match(&writer->encoder->vocabulary->literals, text.data + at, text.length - at, false);
         const bool is_token = literal && !is_markup(writer->style->format, literal->spelling);
         TRY(is_token ? write_token(writer, literal->token) : write_plain(writer, text.data + at, 1));
         at += is_token ? literal->spelling.length : 1;
@@ -206,12 +206,13 @@ tamis_status tamis_chat_tokenize(tamis_context *context, const tamis_vocabulary 
                                  const tamis_message *messages, int64_t message_count, int32_t *tokens,
                                  int64_t capacity, int64_t *count, const tamis_chat_options *options) {
     struct chat_style style;
-    struct writer writer = {.style = &style};
-    TRY(encoder_open(context, "tamis_chat_tokenize", vocabulary, tokens, capacity, count, &writer.encoder));
+    struct encoder encoder;
+    struct writer writer = {.style = &style, .encoder = &encoder};
+    TRY(encoder_open(context, "tamis_chat_tokenize", vocabulary, tokens, capacity, count, &encoder));
     struct error *error = &context->error;
     TRY(read_style(error, vocabulary, options, &style));
-    writer.encoder.only_normal_tokens = true;
-    writer.encoder.no_space_prefix = style.format->spells_spaces;
+    encoder.only_normal_tokens = true;
+    encoder.no_space_prefix = style.format->spells_spaces;
 
     struct conversation conversation = {0};
     tamis_status status = read_conversation(error, messages, message_count, &conversation);
@@ -222,5 +223,5 @@ tamis_status tamis_chat_tokenize(tamis_context *context, const tamis_vocabulary 
     free(conversation.messages);
     free(writer.stretch);
     free(style.default_system);
-    return encoder_close(&writer.encoder, status, count);
+    return encoder_close(&encoder, status, count);
 }
