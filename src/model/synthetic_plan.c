@@ -67,7 +67,9 @@ static tamis_type layer_type(const struct synthetic_plan *plan, int layer, const
 static tamis_type fitting_type(tamis_type type, int columns) {
     if (tamis_row_bytes(type, columns) >= 0)
         return type;
-    if (type == TAMIS_Q2_K || type == TAMIS_Q3_K || type == TAMIS_IQ4_XS)
+    if (type == TAMIS_Q2_K || type == TAMIS_Q3_K)
+        return TAMIS_Q4_0;
+    if (type == TAMIS_IQ4_XS)
         return TAMIS_IQ4_NL;
     return type == TAMIS_Q4_K ? TAMIS_Q5_0 : type == TAMIS_Q5_K ? TAMIS_Q5_1 : TAMIS_Q8_0;
 }
