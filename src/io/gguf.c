@@ -10,39 +10,36 @@
 #include "format/types.h"
 #include "io/gguf_file.h"
 
-// Takes over the mapping, also on failure.
-static tamis_status open_mapping(struct error *error, struct mapping *mapping, int64_t alignment,
+static tamis_status create(struct error *error, tamis_gguf **file) {
+    *file = calloc(1, sizeof **file);
+    return *file ? TAMIS_OK : FAIL_NO_MEMORY(error);
+}
+
+tamis_status gguf_open_metadata(struct error *error, const char *path, tamis_gguf **file) {
+    TRY(create(error, file));
+    TRY(mapping_open(error, path, &(*file)->mapping));
+    return gguf_parse_metadata(error, *file);
+}
+
+tamis_status gguf_finish_opening(struct error *error, tamis_status status, const char *name,
                                  tamis_gguf **file) {
-    tamis_gguf *opened = calloc(1, sizeof *opened);
-    if (!opened) {
-        mapping_close(mapping);
-        return FAIL_NO_MEMORY(error);
+    if (status != TAMIS_OK) {
+        error_prefix(error, name);
+        tamis_gguf_close(*file);
+        *file = NULL;
     }
-    opened->mapping = *mapping;
-    opened->alignment = alignment;
-    const tamis_status status = gguf_parse(error, opened);
-    if (status == TAMIS_OK)
-        *file = opened;
-    else
-        tamis_gguf_close(opened);
     return status;
 }
 
-tamis_status gguf_open_alone(struct error *error, const char *path, int64_t alignment, tamis_gguf **file) {
-    struct mapping mapping;
-    TRY(mapping_open(error, path, &mapping));
-    return open_mapping(error, &mapping, alignment, file);
+static tamis_status open_descriptor(struct error *error, int descriptor, tamis_gguf **file) {
+    TRY(create(error, file));
+    TRY(mapping_open_descriptor(error, descriptor, &(*file)->mapping));
+    TRY(gguf_parse_metadata(error, *file));
+    return gguf_parse_tensors(error, *file, GGUF_DEFAULT_ALIGNMENT);
 }
 
 tamis_status gguf_open_descriptor(struct error *error, int descriptor, const char *name, tamis_gguf **file) {
-    struct mapping mapping;
-    *file = NULL;
-    tamis_status status = mapping_open_descriptor(error, descriptor, &mapping);
-    if (status == TAMIS_OK)
-        status = open_mapping(error, &mapping, GGUF_DEFAULT_ALIGNMENT, file);
-    if (status != TAMIS_OK)
-        error_prefix(error, name);
-    return status;
+    return gguf_finish_opening(error, open_descriptor(error, descriptor, file), name, file);
 }
 
 int gguf_compare_names(const void *a, const void *b) {

@@ -14,6 +14,7 @@ struct tamis_gguf {
     struct mapping mapping;
     struct mapping *later_mappings; // of a split model's other shards
     int later_count;
+    int64_t tensors_at; // where their table starts
     int64_t alignment;
     int64_t entry_count;
     struct gguf_entry *entries;
@@ -29,10 +30,15 @@ int gguf_compare_names(const void *a, const void *b);
 // Builds the index of tensors anew. `twice` becomes a name that repeats, or NULL.
 tamis_status gguf_index_tensors(struct error *error, tamis_gguf *file, const struct gguf_name **twice);
 
-// Opens just this file, even if it is a shard. `alignment` is the first shard's, or the default. Errors do
-// not name the path.
-tamis_status gguf_open_alone(struct error *error, const char *path, int64_t alignment, tamis_gguf **file);
+// The two steps that fill a file that is zeroed but for its mapping. After a failure it is fit only to be
+// closed. The inherited alignment is the first shard's, or the default.
+tamis_status gguf_parse_metadata(struct error *error, tamis_gguf *file);
+tamis_status gguf_parse_tensors(struct error *error, tamis_gguf *file, int64_t inherited_alignment);
 
-// Fills a file of which only the mapping and the inherited alignment are set. After a failure the file is fit
-// only to be closed.
-tamis_status gguf_parse(struct error *error, tamis_gguf *file);
+// Maps a file and takes the first step. The caller closes it, also after a failure. Errors do not name the
+// path.
+tamis_status gguf_open_metadata(struct error *error, const char *path, tamis_gguf **file);
+
+// Returns the status of opening; a failure closes the file and names it in the error.
+tamis_status gguf_finish_opening(struct error *error, tamis_status status, const char *name,
+                                 tamis_gguf **file);

@@ -268,12 +268,19 @@ static tamis_status read_tensors(struct cursor *cursor, tamis_gguf *file, int64_
     return place_tensors(cursor, file, offsets);
 }
 
-tamis_status gguf_parse(struct error *error, tamis_gguf *file) {
+tamis_status gguf_parse_metadata(struct error *error, tamis_gguf *file) {
     struct cursor cursor = {error, &file->mapping, 0};
     TRY(read_version(&cursor));
     TRY(read_count(&cursor, "tensors", GGUF_MAX_TENSORS, &file->tensor_count));
     TRY(read_count(&cursor, "keys", GGUF_MAX_KEYS, &file->entry_count));
     TRY(read_entries(&cursor, file));
+    file->tensors_at = cursor.at;
+    return TAMIS_OK;
+}
+
+tamis_status gguf_parse_tensors(struct error *error, tamis_gguf *file, int64_t inherited_alignment) {
+    struct cursor cursor = {error, &file->mapping, file->tensors_at};
+    file->alignment = inherited_alignment;
     int64_t *offsets = calloc((size_t)file->tensor_count + 1, sizeof *offsets);
     const tamis_status status = offsets ? read_tensors(&cursor, file, offsets) : FAIL_NO_MEMORY(error);
     free(offsets);

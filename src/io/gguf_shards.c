@@ -73,14 +73,14 @@ static tamis_status open_shard(struct split *split, int number, int64_t alignmen
         return FAIL(split->error, TAMIS_IO_ERROR,
                     "shard %d of %d is missing; download every shard into the same folder", number,
                     split->count);
-    TRY(gguf_open_alone(split->error, split->path, alignment, shard));
+    TRY(gguf_open_metadata(split->error, split->path, shard));
     struct place place;
     TRY(read_place(split->error, *shard, &place));
     if (place.number != number || place.count != split->count)
         return FAIL(split->error, TAMIS_BAD_FILE,
                     "it is named as shard %d of %d, but holds shard %d of %d; download it again", number,
                     split->count, place.number, place.count);
-    return TAMIS_OK;
+    return gguf_parse_tensors(split->error, *shard, alignment);
 }
 
 // Moves the shard's tensors and its mapping to the whole.
@@ -141,11 +141,11 @@ static tamis_status join(struct split *split, tamis_gguf **whole) {
 }
 
 static tamis_status open_named(struct split *split, const char *path, tamis_gguf **file) {
-    TRY(gguf_open_alone(split->error, path, GGUF_DEFAULT_ALIGNMENT, file));
+    TRY(gguf_open_metadata(split->error, path, file));
     struct place place;
     TRY(read_place(split->error, *file, &place));
     if (place.count == 1)
-        return TAMIS_OK;
+        return gguf_parse_tensors(split->error, *file, GGUF_DEFAULT_ALIGNMENT);
     TRY(start_split(path, place, split));
     tamis_gguf_close(*file);
     *file = NULL;
@@ -154,12 +154,6 @@ static tamis_status open_named(struct split *split, const char *path, tamis_gguf
 
 tamis_status gguf_open(struct error *error, const char *path, tamis_gguf **file) {
     struct split split = {.error = error};
-    *file = NULL;
     const tamis_status status = open_named(&split, path, file);
-    if (status != TAMIS_OK) {
-        error_prefix(error, split.count ? split.path : path);
-        tamis_gguf_close(*file);
-        *file = NULL;
-    }
-    return status;
+    return gguf_finish_opening(error, status, split.count ? split.path : path, file);
 }

@@ -62,7 +62,7 @@ static void put_header(FILE *out, const tamis_gguf *model, struct shard shard) {
     }
 }
 
-// A gap before the first tensor and after each leaves many of them no better aligned than they must be.
+// A gap before each tensor leaves many of them no better aligned than they must be.
 static const char *write_shard(const char *name, const tamis_gguf *model, struct shard shard) {
     FILE *out = fdopen(scratch_create(name), "wb");
     put_header(out, model, shard);
@@ -192,7 +192,7 @@ static void later_shards_may_follow_the_firsts_alignment_or_not(void **state) {
             shard.alignment = number == SHARDS ? 32 : alignment;
             write_shard(shard_name(number), original.file, shard);
         }
-        assert_same_model(&original, scratch_path(shard_name(1)));
+        assert_same_model(&original, scratch_path(shard_name(2)));
     }
     original_close(&original);
 }
