@@ -11,7 +11,8 @@ scripts/build.sh "$@" -DTAMIS_TESTS=ON
 python=$(scripts/python.sh references)
 
 status=0
-ctest --test-dir "$1" --output-on-failure --no-tests=error || status=1
+# Two programs at a time, since much of each is a reference on one thread. Idle threads must then sleep.
+OMP_WAIT_POLICY=passive ctest --test-dir "$1" --parallel 2 --output-on-failure --no-tests=error || status=1
 # CTest lists programs that were skipped, but not cases within one that passed.
 grep -h '^skipped' "$1/Testing/Temporary/LastTest.log" | sort | uniq -c
 if "$python" -c 'import pytest' 2>/dev/null; then

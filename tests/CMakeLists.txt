@@ -31,6 +31,9 @@ foreach(program IN LISTS programs)
     set(tests ${name})
   endif()
   set_tests_properties(${tests} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+  if(name MATCHES "_huge$|^test_merge$")
+    set_tests_properties(${tests} PROPERTIES RESOURCE_LOCK memory) # each may take most of it
+  endif()
 endforeach()
 
 # tests/python/test_cli_mpi*.py run these under mpirun.
