@@ -20,7 +20,8 @@ struct conversation {
 struct writer {
     const struct chat_style *style;
     struct encoder *encoder;
-    char *stretch; // since the last special token
+    const char *preface; // the style's, until the first message has taken it
+    char *stretch;       // since the last special token
     size_t length, capacity;
 };
 
@@ -106,6 +107,8 @@ static tamis_status write_message(struct writer *writer, const tamis_message *me
     if (frame->trims) // the two messages as one
         text = trim_white_space(text, !system);
     TRY(write_markup(writer, frame->before));
+    TRY(write_plain(writer, writer->preface, strlen(writer->preface)));
+    writer->preface = "";
     if (system) {
         TRY(write_markup(writer, frames[TAMIS_ROLE_SYSTEM].before));
         TRY(write_plain(writer, system->text, system->text_bytes));
@@ -122,9 +125,9 @@ static tamis_status write_conversation(struct writer *writer, struct conversatio
     const bool has_system = messages[0].role == TAMIS_ROLE_SYSTEM;
     TRY(write_markup(writer, style->adds_bos ? BOS_MARK : ""));
     TRY(write_markup(writer, format->opening));
-    if (!has_system && style->default_system) {
-        const tamis_message system =
-            TAMIS_MESSAGE(TAMIS_ROLE_SYSTEM, style->default_system, strlen(style->default_system));
+    if (!has_system && (style->default_system || style->preface[0])) {
+        const char *text = style->default_system ? style->default_system : "";
+        const tamis_message system = TAMIS_MESSAGE(TAMIS_ROLE_SYSTEM, text, strlen(text));
         TRY(write_message(writer, &system, NULL));
     }
     const bool encloses = has_system && format->system_place != SYSTEM_ALONE;
@@ -207,7 +210,7 @@ tamis_status tamis_chat_tokenize(tamis_context *context, const tamis_vocabulary 
                                  int64_t capacity, int64_t *count, const tamis_chat_options *options) {
     struct chat_style style;
     struct encoder encoder;
-    struct writer writer = {.style = &style, .encoder = &encoder};
+    struct writer writer = {.style = &style, .encoder = &encoder, .preface = style.preface};
     TRY(encoder_open(context, "tamis_chat_tokenize", vocabulary, tokens, capacity, count, &encoder));
     struct error *error = &context->error;
     TRY(read_style(error, vocabulary, options, &style));

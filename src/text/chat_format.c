@@ -10,6 +10,10 @@
 
 #define CHATML_SYSTEM "<|im_start|>system"
 #define CHATML_END "<|im_end|>"
+#define KNOWLEDGE_DATE "Cutting Knowledge Date: December 2023"
+#define DATE_SETTING "date_string = \""
+
+enum { MAX_DATE_BYTES = 32 };
 
 // clang-format off
 #define SYSTEM(...) .frames[TAMIS_ROLE_SYSTEM] = {.before = __VA_ARGS__}
@@ -63,7 +67,7 @@ static const struct chat_format formats[] = {
 };
 // clang-format on
 
-static const struct chat_format *const chatml = &formats[0];
+static const struct chat_format *const chatml = &formats[0], *const llama3 = &formats[1];
 
 static const struct chat_format *recognise(const char *template) {
     // Phi-4 has ChatML's tokens in a format of its own.
@@ -126,6 +130,17 @@ static tamis_status read_default_system(struct error *error, const char *templat
     return TAMIS_OK;
 }
 
+// Llama 3.1 and later state two dates. "Today" is the one that the template has for when there is no clock,
+// so that a conversation always gives the same tokens.
+static void read_dates(const char *template, struct chat_style *style) {
+    const char *setting = strstr(template, DATE_SETTING);
+    if (!setting || !strstr(template, KNOWLEDGE_DATE))
+        return;
+    const char *date = setting + strlen(DATE_SETTING);
+    (void)snprintf(style->preface, sizeof style->preface, KNOWLEDGE_DATE "\nToday Date: %.*s\n\n",
+                   (int)smaller((int64_t)strcspn(date, "\""), MAX_DATE_BYTES), date);
+}
+
 tamis_status chat_style_choose(struct error *error, const tamis_vocabulary *vocabulary, const char *name,
                                struct chat_style *style) {
     const char *template = vocabulary->chat_template;
@@ -133,6 +148,8 @@ tamis_status chat_style_choose(struct error *error, const tamis_vocabulary *voca
     *style = (struct chat_style){.format = name ? format_named(name) : recognised};
     if (!style->format)
         return fail_unknown(error, name, template);
+    if (style->format == llama3 && recognised == llama3)
+        read_dates(template, style);
     if (style->format != chatml)
         return TAMIS_OK;
     if (recognised != chatml) {

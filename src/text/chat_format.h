@@ -39,6 +39,7 @@ struct chat_style {
     bool adds_bos;        // before the opening
     bool drops_reasoning; // of earlier answers, as Qwen3 does
     char *default_system; // or NULL; the caller frees it
+    char preface[96];     // opens the first system turn, which is there even with no message; or empty
 };
 
 // The name is NULL to go by the vocabulary's template.

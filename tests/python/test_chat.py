@@ -81,6 +81,12 @@ DEFAULT_SYSTEM = (
 )
 WITHOUT_REASONING = CHATML.replace("m.content", r"m.content.split('</think>')[-1].lstrip('\n')")
 LLAMA3 = r"'<|start_header_id|>' + m.role + '<|end_header_id|>\n\n' + m.content | trim + '<|eot_id|>'"
+LLAMA3_CUE = r"'<|start_header_id|>assistant<|end_header_id|>\n\n'"
+LLAMA3_MARKERS = ["<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
+DATED_SYSTEM = (
+    r"bos_token + '<|start_header_id|>system<|end_header_id|>\n\nCutting Knowledge Date: December 2023\n' + "
+    r"'Today Date: ' + date_string + '\n\n' + (s or '') | trim + '<|eot_id|>'"
+)
 GLM4 = r"'<|' + m.role + '|>\n' + m.content"
 IN_FIRST = r"(s + '\n\n' if s is not none and loop.index == 2 else '') + m.content"
 IN_LAST = r"(s + '\n\n' if s is not none and loop.last else '') + m.content"
@@ -106,10 +112,12 @@ CASES = {
         ["<|im_start|>"],
         each_message(CHATML, WITHOUT_REASONING, CHATML, "''", CHATML_CUE),
     ),
-    "llama3": (
+    "llama3": ("llama-bpe", LLAMA3_MARKERS, each_message(LLAMA3, LLAMA3, LLAMA3, cue=LLAMA3_CUE)),
+    "llama3 dated": (
         "llama-bpe",
-        ["<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"],
-        each_message(LLAMA3, LLAMA3, LLAMA3, cue=r"'<|start_header_id|>assistant<|end_header_id|>\n\n'"),
+        LLAMA3_MARKERS,
+        '{% set date_string = "26 Jul 2024" %}'
+        + each_message(LLAMA3, LLAMA3, "''", DATED_SYSTEM, LLAMA3_CUE),
     ),
     "glm4": (
         "glm4",
