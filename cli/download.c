@@ -42,7 +42,9 @@ static bool check_unchanged(struct download *download) {
     if (!download->listing->files)
         return true;
     struct listing latest;
-    bool unchanged = listing_fetch(download->http, &latest);
+    bool unchanged = listing_fetch(download->http, &latest) &&
+                     (latest.files || FAIL("the server no longer lists the files of %s; try again",
+                                           download->http->repository));
     download->broken = !unchanged;
     for (const cJSON *file = download->fetched->child; unchanged && file; file = file->next)
         if (strcmp(listing_find(download->listing, file->valuestring).version,

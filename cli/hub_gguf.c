@@ -62,9 +62,15 @@ static struct type_name type_in(const char *stem, int length) {
                                                                           : (struct type_name){"UNNAMED"};
 }
 
-// Image projectors and importance matrices are GGUF files too, and have types in their names.
+// Image projectors and importance matrices are GGUF files too, and have types in their names. A matrix is
+// named for the precise model that it was measured on, and a model that was made with one has few bits.
+static bool is_model(const struct offer *offer) {
+    return !strcasestr(offer->path, "mmproj") &&
+           (!strcasestr(offer->path, "imatrix") || matches("?(i)q[1-6]*", offer->type.text));
+}
+
 static struct offer offer_of(const char *path) {
-    if (!path || !matches("*" EXTENSION, path) || strcasestr(path, "mmproj") || strcasestr(path, "imatrix"))
+    if (!path || !matches("*" EXTENSION, path))
         return (struct offer){0};
     struct offer offer = {.path = path, .stem_length = (int)(strlen(path) - strlen(EXTENSION))};
     if (matches(SHARD_PATTERN, path)) {
@@ -74,7 +80,7 @@ static struct offer offer_of(const char *path) {
             return (struct offer){0};
     }
     offer.type = type_in(path, offer.stem_length);
-    return offer;
+    return is_model(&offer) ? offer : (struct offer){0};
 }
 
 // The end of the name counts too, for such as UD-Q4_K_XL and for types that are yet to come.

@@ -111,6 +111,7 @@ NAMES = [
     "q8_0/tiny #1 100%?-Q8_0.gguf",
     "tiny-f32-Q5_1.gguf",
     "tiny-novel9.gguf",
+    "t-IQ4_XS-imatrix.gguf",
 ]
 
 
@@ -128,6 +129,7 @@ NAMES = [
         ("Q8_0", "q8_0/tiny #1 100%?-Q8_0.gguf"),
         ("Q5_1", "tiny-f32-Q5_1.gguf"),
         ("NOVEL9", "tiny-novel9.gguf"),
+        ("IQ4_XS", "t-IQ4_XS-imatrix.gguf"),
     ],
 )
 def test_the_named_type_is_taken(hub, model, wanted, name):
@@ -425,6 +427,15 @@ def test_a_change_that_only_the_listing_shows(hub, model):
     assert_error(hub.run(), "changed during the download", after_progress=True)
     assert output_of(hub.run()) == b"uvwxyz"
     assert (hub.cache / CACHED_GGUF).read_bytes() == model
+
+
+def test_a_listing_that_fails_at_the_end_loses_no_bytes(hub, model):
+    vars(hub).update(files={GGUF: model}, slow_file=GGUF, hang_ups=1)
+    hub.after_hang_up = lambda: setattr(hub, "listing", "page")
+    assert_error(hub.run(), "no longer lists", after_progress=True)
+    hub.listing = "tree"
+    assert output_of(hub.run()) == b"uvwxyz"
+    assert hub.sent[GGUF] == len(model) + 1  # the last byte is asked for again
 
 
 @pytest.mark.parametrize("lengths", [True, False])

@@ -5,7 +5,19 @@ import re
 import pytest
 from cli_support import assert_error, output_of
 
-COMMANDS = ["run", "chat", "perplexity", "bench", "quantize", "tokenize", "info", "sort", "argsort", "topk", "sample"]
+COMMANDS = [
+    "run",
+    "chat",
+    "perplexity",
+    "bench",
+    "quantize",
+    "tokenize",
+    "info",
+    "sort",
+    "argsort",
+    "topk",
+    "sample",
+]
 
 
 def test_version(tamis):
