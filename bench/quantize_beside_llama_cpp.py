@@ -27,9 +27,10 @@ def processor_seconds(command: list[str]) -> float:
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def squared_error(source: gguf.ReaderTensor, tensor: gguf.ReaderTensor) -> float:
-    exact, rounded = (gguf.dequantize(t.data, t.tensor_type) for t in (source, tensor))
-    return float(np.square(exact - rounded).sum(dtype=np.float64))
+def squared_errors(*tensors: gguf.ReaderTensor) -> list[float]:
+    """Of each tensor after the first, from the first."""
+    exact, *others = (gguf.dequantize(tensor.data, tensor.tensor_type) for tensor in tensors)
+    return [float(np.square(exact - other).sum(dtype=np.float64)) for other in others]
 
 
 def tensors_of(path: str) -> dict[str, gguf.ReaderTensor]:
@@ -46,11 +47,12 @@ def compare(
     our_time, their_time = np.min(rounds, axis=0)
     ours, theirs = tensors_of(our_path), tensors_of(their_path)
     differing = sum(ours[key].tensor_type != theirs[key].tensor_type for key in source)
-    errors = np.array([[squared_error(source[key], side[key]) for side in (ours, theirs)] for key in source])
+    errors = np.array([squared_errors(source[key], ours[key], theirs[key]) for key in source])
     lossy = errors[errors[:, 1] > 0]
     error = "llama.cpp's is 0"
     if len(lossy):
-        error = f"{errors[:, 0].sum() / errors[:, 1].sum():.3f} (worst tensor {max(lossy[:, 0] / lossy[:, 1]):.3f})"
+        worst = max(lossy[:, 0] / lossy[:, 1])
+        error = f"{errors[:, 0].sum() / errors[:, 1].sum():.3f} (worst tensor {worst:.3f})"
     print(
         f"{name}: error {error}, time {our_time / their_time:.2f} ({our_time:.2f} s to {their_time:.2f} s), "
         f"{differing} tensors of another type",

@@ -33,10 +33,8 @@ struct slices {
     lanes smallest, largest;
 };
 
-// How much more the largest weight of a slice counts than a zero.
-#ifndef PEAK_EMPHASIS
+// How much more the largest weight of a slice counts than a zero. Squared error rises with it.
 #define PEAK_EMPHASIS 3.0F
-#endif
 
 PORTABLE lanes nearest_integer(struct grid grid, lanes steps) {
     return round_lanes(least(greatest(steps, splat(grid.lowest)), splat(grid.highest)));
