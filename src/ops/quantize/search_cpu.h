@@ -149,22 +149,25 @@ PORTABLE struct fit fit_line(struct grid grid, const struct slices *slices, cons
     return line;
 }
 
-// The grid first spans the slice exactly. Trials then move each of its ends in and out, and the winner is
-// refitted once.
+// The grid first spans the slice exactly. Trials then move each of its ends in and out, and the best of
+// several is refitted once.
 PORTABLE struct fit fit_scale_and_offset(struct grid grid, const struct slices *slices) {
     const lanes bottom =
         grid.offset == NEGATIVE_OFFSET ? least(slices->smallest, splat(0)) : slices->smallest;
     const lanes step = (slices->largest - bottom) / grid.highest;
     struct centred centred;
     centre_slices(grid, slices, &centred);
-    struct fit best = measure_fit(grid, slices, step, bottom);
+    // With a free offset, the line through the first grid's integers is never worse than that grid.
+    struct fit best = grid.offset == ANY_OFFSET ? (struct fit){step, bottom, splat(INFINITY)}
+                                                : measure_fit(grid, slices, step, bottom);
     for (int low = 0; low < grid.trials; low++)
         for (int high = 0; high < grid.trials; high++) {
             const float stretch = 1 + (trial_shift(grid, high) - trial_shift(grid, low)) / grid.highest;
             keep_better(&best, fit_line(grid, slices, &centred, stretch * step,
                                         bottom + trial_shift(grid, low) * step));
         }
-    keep_better(&best, fit_line(grid, slices, &centred, best.scale, best.offset));
+    if (grid.trials > 1)
+        keep_better(&best, fit_line(grid, slices, &centred, best.scale, best.offset));
     return best;
 }
 
