@@ -44,9 +44,9 @@ static int cancel(void *user, int64_t done, int64_t total) {
     return 1;
 }
 
-// The converter checks the configuration before it looks for weights, so a trial without them can refuse a
-// model before gigabytes are downloaded. Weights from an earlier try would make it a real conversion, so it
-// is cancelled at its first step.
+// The converter checks the configuration and the tokenizer before it looks for weights, so a trial without
+// them can refuse a model before gigabytes are downloaded. Weights from an earlier try would make it a real
+// conversion, so it is cancelled at its first step.
 static bool check_supported(tamis_context *context, const struct download *download) {
     tamis_convert_options options = TAMIS_CONVERT_OPTIONS;
     options.progress = cancel;
@@ -99,5 +99,6 @@ static bool fetch_weights(struct download *download) {
 }
 
 bool source_download(tamis_context *context, struct download *download) {
-    return fetch_config(context, download) && fetch_tokenizer(download) && fetch_weights(download);
+    return fetch_config(context, download) && fetch_tokenizer(download) &&
+           check_supported(context, download) && fetch_weights(download);
 }

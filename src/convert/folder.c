@@ -162,15 +162,15 @@ tamis_status source_open_folder(struct error *error, const char *folder, struct 
                                 struct source *source) {
     struct config config;
     TRY(config_read(error, folder, &config));
+    // Before the weights, so that a model can be refused without downloading them.
+    config_write(&config, writer);
+    TRY(convert_vocabulary(error, folder, config.vocabulary, writer));
     TRY(safetensors_open(error, folder, &source->weights));
     const struct listing listing = {error, &config, source,
                                     calloc((size_t)source->weights.tensor_count, sizeof(bool))};
     const tamis_status status = listing.used ? list_tensors(&listing) : FAIL_NO_MEMORY(error);
     free(listing.used);
-    if (status != TAMIS_OK) {
+    if (status != TAMIS_OK)
         error_prefix(error, folder);
-        return status;
-    }
-    config_write(&config, writer);
-    return convert_vocabulary(error, folder, config.vocabulary, writer);
+    return status;
 }

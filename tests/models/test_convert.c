@@ -231,13 +231,17 @@ static void write_weights(const char *extra_name) {
     scratch_write("model.safetensors", &file, sizeof file);
 }
 
-static void write_folder(void) {
-    write_config("");
-    write_weights(NULL);
+static void write_tokenizer(void) {
     scratch_write_text(
         "tokenizer.json",
         "{\"model\": {\"type\": \"BPE\", \"vocab\": {\"a\": 0, \"b\": 1, \"ab\": 2}, \"merges\": "
         "[\"a b\"]}, \"pre_tokenizer\": {\"type\": \"ByteLevel\", \"add_prefix_space\": false}}");
+}
+
+static void write_folder(void) {
+    write_config("");
+    write_weights(NULL);
+    write_tokenizer();
 }
 
 static void only_query_and_key_rows_are_interleaved(void **state) {
@@ -327,13 +331,13 @@ static void a_folder_that_lacks_a_part_or_has_one_too_many_is_refused(void **sta
     (void)state;
     assert_refused(scratch_folder(), TAMIS_IO_ERROR, "has no config.json");
     write_config("");
+    assert_refused(scratch_folder(), TAMIS_IO_ERROR, "tokenizer.json");
+    write_tokenizer();
     assert_refused(scratch_folder(), TAMIS_IO_ERROR, "no model.safetensors");
     scratch_write_text("pytorch_model.bin", "PK");
     assert_refused(scratch_folder(), TAMIS_UNSUPPORTED, ".bin format");
     write_weights("layers.0.self_attn.q_norm");
     assert_refused(scratch_folder(), TAMIS_UNSUPPORTED, "q_norm.weight is no part of the model");
-    write_weights(NULL);
-    assert_refused(scratch_folder(), TAMIS_IO_ERROR, "tokenizer.json");
 }
 
 static void a_part_of_the_source_folder_is_never_replaced(void **state) {

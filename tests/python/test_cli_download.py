@@ -93,6 +93,13 @@ def test_an_unknown_architecture_is_refused_before_its_weights_are_fetched(hub):
     assert files_under(hub.cache) == []
 
 
+def test_an_unknown_tokenizer_is_refused_before_the_weights_are_fetched(hub):
+    hub.files["tokenizer.json"] = b'{"model": {"type": "Unigram"}}'
+    assert_error(hub.run(), "Unigram", after_progress=True)
+    assert WEIGHTS not in hub.fetched()
+    assert files_under(hub.cache) == []
+
+
 # The choice of a GGUF file
 
 NAMES = [
