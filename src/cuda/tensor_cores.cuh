@@ -23,6 +23,12 @@ DEVICE void multiply_fragments(float (&sums)[4], uint4 a, uint32_t b0, uint32_t 
 #endif
 }
 
+// Of 8 x 8 halves.
+DEVICE uint32_t transpose_fragment(uint32_t pair) {
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    return pair;
+}
+
 DEVICE uint32_t shared_address(const void *pointer) {
     return (uint32_t)__cvta_generic_to_shared(pointer);
 }

@@ -11,18 +11,21 @@ static float score_scale(const struct attention *step) {
     return (float)(M_LOG2E / sqrt(step->head_size));
 }
 
+static int padded_size(const struct attention *step) {
+    return step->head_size <= 64 ? 64 : step->head_size <= 128 ? 128 : 256;
+}
+
 static struct attention_plan plan_of(const struct gpu_limits *gpu, const struct attention *step,
                                      struct carver *scratch) {
-    struct attention_plan plan = {
-        .launch = launch_of(gpu, step->heads, ATTENTION_THREADS, 0),
-        .step = *step,
-        .position_lanes = 1,
-        .score_scale = score_scale(step),
-    };
-    while (8 * plan.position_lanes < step->head_size)
-        plan.position_lanes *= 2;
+    struct attention_plan plan = {.step = *step,
+                                  .group = step->heads / step->kv_heads,
+                                  .padded_size = padded_size(step),
+                                  .score_scale = score_scale(step)};
+    plan.group_blocks = (int)divide_up(plan.group, BLOCK_HEADS);
+    const int blocks = step->kv_heads * plan.group_blocks;
+    plan.launch = launch_of(gpu, blocks, ATTENTION_THREADS(plan.padded_size), 0);
     // The grid is fixed in the graph, so it is made for the longest context, and spare blocks leave at once.
-    const int64_t splits = smaller(gpu->multiprocessors / step->heads, step->capacity / ATTENTION_MIN_SPLIT);
+    const int64_t splits = smaller(gpu->multiprocessors / blocks, step->capacity / ATTENTION_MIN_SPLIT);
     plan.max_splits = (int)larger(splits, 1);
     plan.launch.blocks_y = (unsigned)plan.max_splits;
     plan.arrivals = carve(scratch, step->heads, sizeof *plan.arrivals);
@@ -34,9 +37,7 @@ static struct flash_plan flash_plan_of(const struct gpu_limits *gpu, const struc
                                        bool force_large, struct carver *scratch) {
     struct flash_plan plan = {.append_launch = launch_of(gpu, step->tokens, APPEND_THREADS, 0),
                               .step = *step,
-                              .padded_size = step->head_size <= 64    ? 64
-                                             : step->head_size <= 128 ? 128
-                                                                      : 256,
+                              .padded_size = padded_size(step),
                               .score_scale = score_scale(step)};
     const int64_t group_queries = (int64_t)step->tokens * (step->heads / step->kv_heads);
     // Large blocks read less, but only many of them keep the card busy while the longest ones end.

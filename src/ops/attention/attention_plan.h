@@ -1,4 +1,4 @@
-// How an attention step is laid over a GPU. One token takes a block for each head and each split of the
+// How an attention step is laid over a GPU. One token takes a block for each four heads and each split of the
 // cache. Several are appended by one kernel, and attend in another.
 #pragma once
 
@@ -7,10 +7,14 @@
 #include "ops/attention/attention.h"
 
 enum {
-    ATTENTION_THREADS = 512,
+    BLOCK_HEADS = 4, // with two columns each, they fill the tensor cores' narrowest operand
     // Combining splits costs about as much as one block spends on this many positions.
-    ATTENTION_MIN_SPLIT = 256,
+    ATTENTION_FIRST_SPLIT = 384,
+    ATTENTION_MIN_SPLIT = 128,
 };
+
+// A tile of long heads needs more registers.
+#define ATTENTION_THREADS(padded_size) ((padded_size) > 128 ? 256 : 512)
 
 // What a block has seen of the softmax: its largest score, and the sums of weights and weighted values.
 struct attention_part {
@@ -22,7 +26,9 @@ struct attention_plan {
     struct launch launch;
     struct attention step;
     int max_splits;
-    int position_lanes;           // that share a cached key or value, 8 elements each; a power of two
+    int group, group_blocks; // the heads that share a key head, and the blocks that they take
+    int padded_size;         // of a head in the kernel: 64, 128 or 256
+
     float score_scale;            // for a softmax in powers of two
     unsigned *arrivals;           // [heads]
     struct attention_part *parts; // [heads][splits]

@@ -1,224 +1,166 @@
-// Attention for one token. A block owns a head and a split of the cached positions.
+// Attention for one token. A block owns up to four heads that share keys and values, and a split of the
+// positions, whose tiles its warps take in turn. Their running softmaxes are merged within the block, and
+// then by the last of those heads' blocks to finish, always in the same order.
 //
-// A group of lanes shares a position, 8 elements a lane, and keeps a running softmax over its positions in
-// registers. Those are merged within the warp, then the block, then by the last of a head's blocks to
-// finish, always in the same order.
-//
-//   1. prepare_token  barrier: the rotated query, and the new key and value, are in shared memory
-//   2. absorb         the cache before this position, and in the first split the new token
-//   3. merge_warp     barrier: every warp's part is in shared memory
+//   1. prepare_token  barrier: the rotated queries, and the new key and value, are in shared memory
+//   2. absorb         barrier: so is every warp's part
+//   3. finish_heads
 #pragma once
 
-#include <float.h>
-
-#include "ops/attention/attention_plan.h"
+#include "ops/attention/cache_tile.cuh"
 #include "ops/attention/rotation.cuh"
 
-constexpr int ATTENTION_WARPS = ATTENTION_THREADS / WARP_LANES;
-
-// Positions that a group loads at once. With heads of 128, a block takes 128 positions in one round trip.
-constexpr int BATCH = 4;
-
-struct alignas(16) eight_halves {
-    f16_element elements[8];
+template <int SIZE> struct warp_part {
+    float largest, total;
+    alignas(8) float values[SIZE];
 };
 
-struct batch {
-    eight_halves keys[BATCH], values[BATCH];
-    int count; // the rest are zeros
+template <int SIZE> struct attention_shared {
+    new_token<SIZE> token;
+    warp_part<SIZE> parts[ATTENTION_THREADS(SIZE) / WARP_LANES][BLOCK_HEADS];
 };
 
-struct running_softmax {
-    float largest = -FLT_MAX, total = 0; // not -inf, which would make a NaN of an empty part
-    float values[8] = {};
+struct block_heads {
+    int kv_head, first, count;
+    bool appends; // one block of each key head writes the cache
 };
 
-struct new_token {
-    float query[ATTENTION_MAX_HEAD_SIZE];
-    eight_halves key[ATTENTION_MAX_HEAD_SIZE / 8], value[ATTENTION_MAX_HEAD_SIZE / 8];
-};
-
-// A lane's elements of positions first, first + step, ... before end.
-DEVICE batch load_batch(const f16_element *keys, const f16_element *values, int cached_size, int element,
-                        int first, int step, int end) {
-    batch loaded = {};
-    UNROLL
-    for (int i = 0; i < BATCH; i++) {
-        const int position = first + i * step;
-        loaded.count += position < end;
-        if (position < end && element < cached_size) {
-            const int64_t at = (int64_t)position * cached_size + element;
-            *(uint4 *)&loaded.keys[i] = __ldcg((const uint4 *)(keys + at));
-            *(uint4 *)&loaded.values[i] = __ldcg((const uint4 *)(values + at));
-        }
-    }
-    return loaded;
-}
-
-template <int COUNT>
-DEVICE void absorb(running_softmax *softmax, const float (&query)[8], const batch &loaded, int lanes) {
-    float scores[COUNT], largest = softmax->largest;
-    UNROLL
-    for (int i = 0; i < COUNT; i++) {
-        float dot = 0;
-        UNROLL
-        for (int e = 0; e < 8; e++)
-            dot = fmaf(query[e], f16_to_float(loaded.keys[i].elements[e]), dot);
-        dot = lanes_sum(dot, lanes);
-        scores[i] = i < loaded.count ? dot : -INFINITY;
-        largest = fmaxf(largest, scores[i]);
-    }
-    const float decay = exp2f(softmax->largest - largest);
-    softmax->largest = largest;
-    softmax->total *= decay;
-    UNROLL
-    for (int e = 0; e < 8; e++)
-        softmax->values[e] *= decay;
-    UNROLL
-    for (int i = 0; i < COUNT; i++) {
-        const float weight = exp2f(scores[i] - largest);
-        softmax->total += weight;
-        UNROLL
-        for (int e = 0; e < 8; e++)
-            softmax->values[e] = fmaf(weight, f16_to_float(loaded.values[i].elements[e]), softmax->values[e]);
-    }
-}
-
-// Thread i takes element i. The first head of a group appends the key and value for all of them.
-DEVICE void prepare_token(const struct attention_plan &plan, int head, int split, int kv_head, int position,
-                          rotation turn, new_token *token) {
+// A thread keeps to one element of the queries, the key and the value that it takes.
+template <int SIZE>
+DEVICE void prepare_token(const struct attention_plan &plan, block_heads heads, int position, rotation turn,
+                          new_token<SIZE> &token) {
+    constexpr int KEY = BLOCK_HEADS, VALUE = KEY + 1, TOGETHER = ATTENTION_THREADS(SIZE) / SIZE;
+    constexpr int ITEMS = (VALUE + TOGETHER) / TOGETHER;
     const struct attention &step = plan.step;
-    const int element = threadIdx.x, cached_size = attention_cached_size(step.head_size);
-    if (warp_index() * WARP_LANES >= 8 * plan.position_lanes)
-        return;
-    const float *values = step.qkv + (step.heads + step.kv_heads + kv_head) * step.head_size;
-    const float value = element < step.head_size ? __ldcg(values + element) : 0;
-    const float *const heads[] = {step.qkv + head * step.head_size,
-                                  step.qkv + (step.heads + kv_head) * step.head_size};
-    float query, key;
-    if (step.query_norm) // apart, so that without a norm no branch lies between the loads
-        query = rotated(step, heads[0], step.query_norm, turn),
-        key = rotated(step, heads[1], step.key_norm, turn);
-    else
-        query = rotated(step, heads[0], NULL, turn), key = rotated(step, heads[1], NULL, turn);
-    token->query[element] = query * plan.score_scale;
-    token->key[element / 8].elements[element % 8] = f16_from_float(key);
-    token->value[element / 8].elements[element % 8] = f16_from_float(value);
-    if (split == 0 && head * step.kv_heads == kv_head * step.heads && element < cached_size) {
-        const int64_t at = ((int64_t)kv_head * step.capacity + position) * cached_size + element;
-        step.keys[at] = f16_from_float(key);
-        step.values[at] = f16_from_float(value);
-    }
-}
-
-DEVICE void merge_warp(running_softmax softmax, int lanes, attention_part *part) {
-    const float largest = lanes_max(softmax.largest);
-    const float decay = exp2f(softmax.largest - largest);
-    softmax.total *= decay;
-    UNROLL
-    for (int e = 0; e < 8; e++)
-        softmax.values[e] *= decay;
-    for (int distance = lanes; distance < WARP_LANES; distance *= 2) {
-        softmax.total += __shfl_xor_sync(ALL_LANES, softmax.total, distance);
-        UNROLL
-        for (int e = 0; e < 8; e++)
-            softmax.values[e] += __shfl_xor_sync(ALL_LANES, softmax.values[e], distance);
-    }
-    const int lane = threadIdx.x % WARP_LANES;
-    if (lane == 0)
-        part->largest = largest, part->total = softmax.total;
-    UNROLL
-    for (int e = 0; e < 8; e++)
-        if (lane < lanes)
-            part->values[8 * lane + e] = softmax.values[e];
+    const int element = turn.element, cached_size = attention_cached_size(step.head_size);
+    const auto slot_of = [](int i) { return (int)threadIdx.x / SIZE + i * TOGETHER; };
+    float loaded[ITEMS];
+    const auto load = [&](bool normed) {
+        for_items<ITEMS>(ITEMS, [&](int i) {
+            const int slot = slot_of(i);
+            const int head = slot < KEY ? heads.first + min(slot, heads.count - 1)
+                                        : step.heads + (slot == KEY ? 0 : step.kv_heads) + heads.kv_head;
+            const float *norm = !normed || slot > KEY ? NULL : slot < KEY ? step.query_norm : step.key_norm;
+            loaded[i] = rotated(step, step.qkv + head * step.head_size, norm,
+                                slot <= KEY ? turn : rotation{element, element, 1, 0});
+        });
+    };
+    step.query_norm ? load(true) : load(false); // without a norm, no branch lies between the loads
+    for_items<ITEMS>(ITEMS, [&](int i) {
+        const int slot = slot_of(i);
+        if (slot < KEY) {
+            const __half2 both = half_and_rest(loaded[i] * plan.score_scale);
+            token.queries[2 * slot][element] = __low2half(both),
+                              token.queries[2 * slot + 1][element] = __high2half(both);
+        } else if (slot <= VALUE) {
+            (slot == KEY ? token.key : token.value)[element] = __float2half_rn(loaded[i]);
+            const int64_t at = ((int64_t)heads.kv_head * step.capacity + position) * cached_size + element;
+            if (heads.appends && element < cached_size)
+                (slot == KEY ? step.keys : step.values)[at] = f16_from_float(loaded[i]);
+        }
+    });
 }
 
 struct merged {
     float largest, total, value;
 };
 
-DEVICE merged merge_parts(const attention_part *parts, int count, int element) {
+// part_at(i) gives part i. They are read BATCH at a time.
+template <int BATCH, typename PartAt> DEVICE merged merge_parts(int count, int element, PartAt part_at) {
     merged all = {-FLT_MAX, 0, 0};
-    for (int p = 0; p < count; p++)
-        all.largest = fmaxf(all.largest, parts[p].largest);
-    for (int p = 0; p < count; p++) {
-        const float decay = exp2f(parts[p].largest - all.largest);
-        all.total = fmaf(decay, parts[p].total, all.total);
-        all.value = fmaf(decay, parts[p].values[element], all.value);
+#pragma unroll 1
+    for (int first = 0; first < count; first += BATCH) {
+        merged parts[BATCH];
+        float top = all.largest;
+        for_items<BATCH>(BATCH, [&](int i) {
+            const auto &part = part_at(min(first + i, count - 1));
+            parts[i] = {part.largest, part.total, part.values[element]};
+            top = fmaxf(top, parts[i].largest);
+        });
+        const float decay = exp2f(all.largest - top);
+        all = {top, all.total * decay, all.value * decay};
+        for_items<BATCH>(BATCH, [&](int i) {
+            const float share = first + i < count ? exp2f(parts[i].largest - top) : 0;
+            all.total = fmaf(share, parts[i].total, all.total);
+            all.value = fmaf(share, parts[i].value, all.value);
+        });
     }
     return all;
 }
 
-DEVICE void finish_head(const struct attention_plan &plan, int head, int split, int splits,
-                        const attention_part *warp_parts) {
-    const int element = threadIdx.x;
-    const bool owns_element = element < plan.step.head_size;
-    merged all = {};
-    if (owns_element)
-        all = merge_parts(warp_parts, ATTENTION_WARPS, element);
-    if (splits > 1) {
-        attention_part *parts = plan.parts + head * plan.max_splits;
-        if (element == 0)
-            parts[split].largest = all.largest, parts[split].total = all.total;
-        if (owns_element)
+template <int SIZE>
+DEVICE void finish_heads(const struct attention_plan &plan, block_heads heads, int split, int splits,
+                         int warps, const attention_shared<SIZE> &shared) {
+    const int element = threadIdx.x % SIZE, size = plan.step.head_size;
+    const auto for_heads = [&](auto action) {
+#pragma unroll 1
+        for (int head = threadIdx.x / SIZE; head < heads.count && element < size;
+             head += ATTENTION_THREADS(SIZE) / SIZE)
+            action(head, plan.parts + (heads.first + head) * plan.max_splits,
+                   plan.step.output + (heads.first + head) * size + element);
+    };
+    for_heads([&](int head, attention_part *parts, float *output) {
+        const merged all = merge_parts<8>(
+            warps, element, [&](int warp) -> auto & { return shared.parts[warp][head]; });
+        if (splits == 1)
+            *output = all.value / all.total;
+        else
             parts[split].values[element] = all.value;
-        if (!arrive_last(&plan.arrivals[head], splits))
-            return;
-        if (owns_element)
-            all = merge_parts(parts, splits, element);
-    }
-    if (owns_element)
-        plan.step.output[head * plan.step.head_size + element] = all.value / all.total;
+        if (splits > 1 && element == 0)
+            parts[split].largest = all.largest, parts[split].total = all.total;
+    });
+    if (splits > 1 && arrive_last(&plan.arrivals[heads.first], splits))
+        for_heads([&](int, const attention_part *parts, float *output) {
+            const merged all = merge_parts<16>(
+                splits, element, [&](int i) -> auto & { return parts[i]; });
+            *output = all.value / all.total;
+        });
 }
 
-struct attention_shared {
-    new_token token;
-    attention_part warp_parts[ATTENTION_WARPS];
-};
-
-// `await_input` returns once this token's query, key and value may be read.
-template <typename Await>
-DEVICE void attention_step(const struct attention_plan &plan, int head, int split, attention_shared &shared,
-                           Await await_input) {
-    auto &[token, warp_parts] = shared;
+// `await_input` returns once this token's queries, key and value may be read.
+template <int SIZE, typename Await>
+DEVICE void attention_step(const struct attention_plan &plan, int block, int split,
+                           attention_shared<SIZE> &shared, Await await_input) {
+    constexpr int WARPS = ATTENTION_THREADS(SIZE) / WARP_LANES;
     const struct attention &step = plan.step;
     const int position = __ldcg(step.position);
-    const int splits = max(min(position / ATTENTION_MIN_SPLIT, plan.max_splits), 1);
+    const int splits =
+        position < ATTENTION_FIRST_SPLIT ? 1 : min(position / ATTENTION_MIN_SPLIT, plan.max_splits);
     if (split >= splits)
         return;
-    const int split_size = (position + splits - 1) / splits;
-    const int begin = split * split_size, end = min(begin + split_size, position);
+    const unsigned tiles = position / TILE_POSITIONS + 1;
+    const int first_tile = tiles * split / splits, end_tile = tiles * (split + 1) / splits;
+    const int kv_head = block / plan.group_blocks, in_group = block % plan.group_blocks * BLOCK_HEADS;
+    const block_heads heads = {kv_head, kv_head * plan.group + in_group,
+                               min(plan.group - in_group, BLOCK_HEADS), split == 0 && in_group == 0};
 
-    const int kv_head = head * step.kv_heads / step.heads;
-    const int lanes = plan.position_lanes, groups = ATTENTION_THREADS / lanes;
-    const int group = threadIdx.x / lanes, element = 8 * (threadIdx.x % lanes);
-    const int cached_size = attention_cached_size(step.head_size);
-    const int64_t cache = (int64_t)kv_head * step.capacity * cached_size;
-    const auto load_from = [&](int first) {
-        return load_batch(step.keys + cache, step.values + cache, cached_size, element, first + group, groups,
-                          end);
+    const int size = attention_cached_size(step.head_size);
+    cache_tile<SIZE> cached;
+    const auto load = [&](int tile) {
+        const int64_t at = ((int64_t)kv_head * step.capacity + tile * TILE_POSITIONS) * size;
+        cached.load(step.keys + at, step.values + at, size,
+                    tile < end_tile ? position - tile * TILE_POSITIONS : 0);
     };
-
-    batch next = load_from(begin);
-    const rotation turn = rotation_of(step, threadIdx.x, position);
+    int tile = first_tile + warp_index();
+    load(tile);
+    const rotation turn = rotation_of(step, threadIdx.x % SIZE, position);
     await_input();
-    prepare_token(plan, head, split, kv_head, position, turn, &token);
+    prepare_token(plan, heads, position, turn, shared.token);
     __syncthreads();
 
-    float query[8];
-    UNROLL
-    for (int e = 0; e < 8; e++)
-        query[e] = token.query[element + e];
-    running_softmax softmax;
-    if (split == 0 && threadIdx.x < WARP_LANES)
-        absorb<1>(&softmax, query, {{token.key[element / 8]}, {token.value[element / 8]}, group == 0}, lanes);
-    for (int first = begin; first < end; first += BATCH * groups) {
-        const batch current = next;
-        next = load_from(first + BATCH * groups);
-        absorb<BATCH>(&softmax, query, current, lanes);
+    if (tile < end_tile) {
+        running_softmax<SIZE> softmax;
+        for (;; load(tile)) {
+            const int earlier = position - tile * TILE_POSITIONS;
+            if (earlier < TILE_POSITIONS)
+                cached.insert(shared.token, earlier);
+            softmax.absorb(cached, shared.token, earlier + 1);
+            if ((tile += WARPS) >= end_tile)
+                break;
+        }
+        softmax.store(shared.parts[warp_index()]);
     }
-    merge_warp(softmax, lanes, &warp_parts[threadIdx.x / WARP_LANES]);
     __syncthreads();
 
-    finish_head(plan, head, split, splits, warp_parts);
+    finish_heads(plan, heads, split, splits, min(end_tile - first_tile, WARPS), shared);
 }

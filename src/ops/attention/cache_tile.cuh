@@ -1,0 +1,140 @@
+// A warp's running softmax for four heads of one token, over tiles of 16 cached positions.
+//
+// Keys and values go from memory straight into the tensor cores' first operand. The second has eight columns,
+// so each head takes two: a half, and what rounding to it left over. That keeps queries and weights as
+// precise as floats. Lane l works for head l % 4.
+#pragma once
+
+#include <float.h>
+
+#include "cuda/tensor_cores.cuh"
+#include "ops/attention/attention_plan.h"
+
+constexpr int TILE_POSITIONS = 16, LANE_GROUPS = WARP_LANES / BLOCK_HEADS;
+
+// Weights are raised by this, so that small ones stay above the halves' subnormals.
+constexpr float WEIGHT_GAIN = 0x1p14F;
+
+DEVICE int lane_head() {
+    return threadIdx.x % BLOCK_HEADS;
+}
+
+DEVICE int lane_group() {
+    return lane_index() / BLOCK_HEADS;
+}
+
+DEVICE __half2 half_and_rest(float value) {
+    const __half rounded = __float2half_rn(value);
+    return __halves2half2(rounded, __float2half_rn(value - __half2float(rounded)));
+}
+
+// The token that attends, rotated, in shared memory.
+template <int SIZE> struct new_token {
+    alignas(16)
+        __half queries[2 * BLOCK_HEADS][SIZE + 32]; // the padding spreads neighbouring rows over the banks
+    alignas(16) __half key[SIZE], value[SIZE];
+};
+
+// The order of a head's elements is free, so a lane takes whole 16-byte words of the rows that the fragments
+// give it.
+template <int SIZE> struct cache_tile {
+    static constexpr int KEY_WORDS = SIZE / 8 / BLOCK_HEADS, VALUE_WORDS = SIZE / 8 / LANE_GROUPS;
+    uint4 keys[2][KEY_WORDS], values[4][VALUE_WORDS];
+
+    // Calls action(word, is_key, row, element) for each of the lane's words.
+    template <typename Action> __device__ __forceinline__ void for_words(Action action) {
+        UNROLL
+        for (int i = 0; i < 2 * KEY_WORDS; i++)
+            action(keys[i % 2][i / 2], true, lane_group() + i % 2 * 8,
+                   8 * (lane_head() + i / 2 * BLOCK_HEADS));
+        UNROLL
+        for (int i = 0; i < 4 * VALUE_WORDS; i++)
+            action(values[i % 4][i / 4], false, 2 * lane_head() + i % 2 + i % 4 / 2 * 8,
+                   8 * (lane_group() + i / 4 * LANE_GROUPS));
+    }
+
+    // So many rows of `size` halves. The rest become zeros, since garbage would make a NaN even of a weight
+    // of 0.
+    __device__ __forceinline__ void load(const f16_element *first_key, const f16_element *first_value,
+                                         int size, int rows) {
+        for_words([&](uint4 &word, bool is_key, int row, int element) {
+            word = make_uint4(0, 0, 0, 0);
+            if (row < rows && element < size)
+                word = __ldcg((const uint4 *)((is_key ? first_key : first_value) + (row * size + element)));
+        });
+    }
+
+    __device__ __forceinline__ void insert(const new_token<SIZE> &token, int at_row) {
+        for_words([&](uint4 &word, bool is_key, int row, int element) {
+            if (row == at_row)
+                word = *(const uint4 *)((is_key ? token.key : token.value) + element);
+        });
+    }
+};
+
+// Over the lanes that work for the same head.
+template <typename Combine> DEVICE float across_groups(float value, Combine combine) {
+    UNROLL
+    for (int distance = BLOCK_HEADS; distance < WARP_LANES; distance *= 2)
+        value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    return value;
+}
+
+template <int SIZE> struct running_softmax {
+    using tile = cache_tile<SIZE>;
+    float largest, total;                 // the total is of the lane's own positions
+    float sums[4 * tile::VALUE_WORDS][4]; // each for two elements, from the weights' halves and their rests
+
+    // Not -inf, which would make a NaN of an empty part.
+    __device__ __forceinline__ running_softmax() : largest(-FLT_MAX), total(0), sums{} {}
+
+    __device__ __forceinline__ void absorb(const tile &cached, const new_token<SIZE> &token, int rows) {
+        float dots[2][4] = {}; // two chains, to halve the wait
+        UNROLL
+        for (int i = 0; i < tile::KEY_WORDS; i++) {
+            const uint4 query = ((const uint4 *)token.queries[lane_group()])[lane_head() + i * BLOCK_HEADS];
+            const uint4 u = cached.keys[0][i], l = cached.keys[1][i];
+            multiply_fragments(dots[0], {u.x, l.x, u.y, l.y}, query.x, query.y);
+            multiply_fragments(dots[1], {u.z, l.z, u.w, l.w}, query.z, query.w);
+        }
+        float scores[2];
+        for_items<2>(2, [&](int i) {
+            const float score = (dots[0][2 * i] + dots[1][2 * i]) + (dots[0][2 * i + 1] + dots[1][2 * i + 1]);
+            scores[i] = lane_group() + 8 * i < rows ? score : -INFINITY;
+        });
+        const float top = across_groups(fmaxf(largest, fmaxf(scores[0], scores[1])),
+                                        [](float a, float b) { return fmaxf(a, b); });
+        const float decay = exp2f(largest - top);
+        largest = top, total *= decay;
+        uint32_t weights[2];
+        for_items<2>(2, [&](int i) {
+            const float weight = exp2f(scores[i] - top) * WEIGHT_GAIN;
+            total += weight;
+            weights[i] = transpose_fragment(bits_of(half_and_rest(weight)));
+        });
+        UNROLL
+        for (int i = 0; i < 4 * tile::VALUE_WORDS; i++) {
+            const auto pair = [&](int row, uint32_t choices) {
+                const auto word_of = [&](uint4 four) {
+                    return i % 4 == 0 ? four.x : i % 4 == 1 ? four.y : i % 4 == 2 ? four.z : four.w;
+                };
+                return __byte_perm(word_of(cached.values[row][i / 4]), word_of(cached.values[row + 1][i / 4]),
+                                   choices);
+            };
+            for_items<4>(4, [&](int j) { sums[i][j] *= decay; });
+            multiply_fragments(sums[i], {pair(0, 0x5410), pair(0, 0x7632), pair(2, 0x5410), pair(2, 0x7632)},
+                               weights[0], weights[1]);
+        }
+    }
+
+    template <typename Part> __device__ __forceinline__ void store(Part (&parts)[BLOCK_HEADS]) const {
+        Part &part = parts[lane_head()];
+        const float whole = across_groups(total, [](float a, float b) { return a + b; });
+        if (lane_group() == 0)
+            part.largest = largest, part.total = whole;
+        UNROLL
+        for (int i = 0; i < 4 * tile::VALUE_WORDS; i++)
+            ((float2 *)part.values)[4 * (lane_group() + i / 4 * LANE_GROUPS) + i % 4] = {
+                sums[i][0] + sums[i][1], sums[i][2] + sums[i][3]};
+    }
+};
