@@ -287,10 +287,30 @@ static void known_extreme_draws(tamis_context *context) {
     batch_destroy(&batch);
 }
 
+// So many long rows that a GPU's thread searches several tokens, of which the first ones have no weight.
+static void lowest_draws_pass_over_dropped_tokens(tamis_context *context) {
+    enum { ROWS = 140, VOCABULARY = 20000 };
+    static const float zeros[VOCABULARY];
+    struct batch batch = batch_repeating(ROWS, VOCABULARY, zeros, sampling_with(1, 0, 1, 0));
+    int64_t first_kept[ROWS];
+    for (int64_t row = 0; row < ROWS; row++) {
+        first_kept[row] = 141 * row;
+        for (int64_t id = 0; id < first_kept[row]; id++)
+            batch.logits[row * VOCABULARY + id] = -INFINITY;
+    }
+    context->forced.draw = DRAW_ZEROS;
+    struct outcome got = outcome_of(context, &batch, (struct draw_request){0});
+    const struct outcome wanted = {.tokens = first_kept, .statuses = (int64_t[ROWS]){0}};
+    check_same_outcome(context, &batch, &got, &wanted, 0);
+    outcome_destroy(&got);
+    batch_destroy(&batch);
+}
+
 #define CASES(X)                                                                                             \
     SAMPLE_VARIANTS(X, small_batches)                                                                        \
     SAMPLE_VARIANTS(X, known_sets)                                                                           \
     SAMPLE_VARIANTS(X, known_rows_side_by_side)                                                              \
+    SAMPLE_VARIANTS(X, lowest_draws_pass_over_dropped_tokens)                                                \
     SAMPLE_VARIANTS(X, known_extreme_draws)                                                                  \
     SAMPLE_VARIANTS(X, short_rows)                                                                           \
     SAMPLE_VARIANTS(X, real_vocabularies)                                                                    \

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cuda/ring.h"
 #include "format/formats.h"
 #include "models/support/agreement.h"
 #include "models/support/traces.h"
@@ -281,6 +282,21 @@ static void test_lesser_cards(void **state) {
     check_on_lesser_cards(*state, "glm4", (struct draft_shape){TAMIS_Q5_0, 576, 672, 7, 7, 64, 101}, 400);
 }
 
+// Rows of 1,122 bytes and rings of every size, so that segments cross a ring's end at all sorts of places.
+static void test_every_size_of_ring(void **state) {
+    tamis_context *context = need_both(state), *lesser = backend_context(1, 0);
+    struct run model =
+        load_draft(context, draft_new((struct draft_shape){TAMIS_Q8_0, 1056, 4128, 4, 2, 64, 101}), NULL);
+    lesser->gpu.multiprocessors = (int)smaller(lesser->gpu.multiprocessors, 7);
+    for (; lesser->gpu.shared_bytes >= 99 << 10; lesser->gpu.shared_bytes -= RING_PIECE_BYTES) {
+        static char subject[64];
+        (void)snprintf(subject, sizeof subject, "%d bytes of shared memory", lesser->gpu.shared_bytes);
+        free(compare_decoders(subject, &model, lesser, &(struct script){(const int32_t[]){1}, 1, 1, 1}));
+    }
+    tamis_context_destroy(lesser);
+    run_close(&model);
+}
+
 enum { THREADED_TOKENS = 500 };
 
 struct worker {
@@ -349,6 +365,7 @@ int main(int argc, char **argv) {
         RECORDED_TEST(test_each_repeats_over_10000_steps),
         RECORDED_TEST(test_what_the_persistent_decoder_refuses),
         RECORDED_TEST(test_lesser_cards),
+        RECORDED_TEST(test_every_size_of_ring),
         RECORDED_TEST(test_threads_decode_at_once),
         RECORDED_TEST(test_nan_weights_end_with_an_error),
     };
