@@ -1,5 +1,6 @@
 // Work that runs at once, in threads with their own contexts or on two streams, gives what it gives alone.
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -192,6 +193,50 @@ static void test_threads_with_their_own_contexts(void **state) {
     close(file.descriptor);
 }
 
+struct churn {
+    tamis_backend backend;
+    tamis_status status;
+    atomic_bool ended;
+};
+
+// Each context opens cuBLAS, whose closing waits for the whole card.
+static void *make_and_destroy_contexts(void *user) {
+    struct churn *churn = user;
+    const tamis_context_options options = {sizeof options, churn->backend, .threads = 1};
+    const int rounds = churn->backend == TAMIS_BACKEND_CUDA ? 100 : 3;
+    for (int round = 0; round < rounds && churn->status == TAMIS_OK; round++) {
+        tamis_context *context;
+        struct job job;
+        if ((churn->status = tamis_context_create(&options, &context)) == TAMIS_OK &&
+            (churn->status = job_make(context, 0, &job)) == TAMIS_OK)
+            churn->status = job_queue(&job);
+        tamis_context_destroy(context);
+    }
+    churn->ended = true;
+    return NULL;
+}
+
+// On a GPU a new sequence records graphs, and a wait for the whole card would spoil the recording.
+static void test_sequences_start_while_contexts_end(void **state) {
+    struct run shared = run_file(*state, synthetic_file("tiny:q4_k_m", 0), 1);
+    struct churn churn = {shared.context->backend, TAMIS_OK, false};
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, make_and_destroy_contexts, &churn), 0);
+    const tamis_sequence_options size = {sizeof size, .capacity = 4, .decoder = TAMIS_DECODER_STEPS};
+    tamis_status status;
+    do {
+        tamis_sequence *sequence;
+        if ((status = tamis_sequence_create(shared.context, shared.model, &size, &sequence)) == TAMIS_OK &&
+            (status = tamis_sequence_append(sequence, (const int32_t[]){1}, 1, NULL)) == TAMIS_OK)
+            status = tamis_sequence_generate(sequence, 2, NULL, NULL, NULL);
+        tamis_sequence_destroy(sequence);
+    } while (status == TAMIS_OK && !churn.ended);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    assert_ok(shared.context, status);
+    assert_int_equal(churn.status, TAMIS_OK);
+    run_close(&shared);
+}
+
 static void test_two_streams_of_one_context(void **state) {
     if (!context_on_gpu(*state)) {
         print_message("skipped: this needs a GPU\n");
@@ -228,6 +273,7 @@ static void test_two_streams_of_one_context(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_threads_with_their_own_contexts),
+        cmocka_unit_test(test_sequences_start_while_contexts_end),
         cmocka_unit_test(test_two_streams_of_one_context),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);
