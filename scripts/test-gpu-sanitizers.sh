@@ -33,6 +33,8 @@ for tool; do
         # It loses track of launches from several threads at once.
         racecheck-test_dist_*) options=--force-blocking-launches ;;
         esac
+        # Its time grows with the number of blocks, and fewer of them go round their loops more often.
+        [ "$2" != racecheck ] || export TAMIS_TEST_FEW_BLOCKS=1
         compute-sanitizer ${options:-} --tool "$2" --error-exitcode 1 "$3/tests/$4" cuda "*small*" >"$log" 2>&1 ||
             { echo "FAILED: $4 under $2; see $log"; exit 1; }' sh "$logs" "$tool" "$build" || status=1
     sort -u "$logs/$tool.reached" | comm -23 "$logs/kernels" - >"$logs/$tool.missed"

@@ -22,6 +22,7 @@ DEVICE bool is_elected() {
 }
 
 // A barrier in shared memory. A phase ends when so many threads have arrived, and their copies have landed.
+// Each thread that has read a buffer arrives for itself: racecheck does not let one lane vouch for its warp.
 struct phases {
     uint64_t state;
 
@@ -34,6 +35,11 @@ struct phases {
 
     __device__ __forceinline__ void arrive() {
         asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+    }
+
+    __device__ __forceinline__ void arrive_for(int threads) {
+        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(threads)
+                     : "memory");
     }
 
     __device__ __forceinline__ void arrive_with_copy(void *destination, const void *source, int bytes) {

@@ -17,7 +17,7 @@ struct ring_barriers {
     __device__ __forceinline__ void open(int reading_warps) {
         if (threadIdx.x < RING_MAX_PIECES) {
             filled[threadIdx.x].open(1);
-            drained[threadIdx.x].open(reading_warps);
+            drained[threadIdx.x].open(reading_warps * WARP_LANES);
         }
     }
 };
@@ -52,12 +52,12 @@ struct ring_writer {
         barriers.filled[oldest.piece].await(oldest.lap);
     }
 
-    // A ring that is under half full may hurry. Its next piece is free too, since readers go in order.
+    // A ring that is under half full may hurry.
     __device__ __forceinline__ void await_turn() const {
+        barriers.drained[next.piece].await(next.lap ^ 1);
         const ring_place halfway = earlier(shape.pieces / 2 + 1);
         if (barriers.drained[halfway.piece].has_ended(halfway.lap))
             return await_fewer_in_flight(RING_HURRIED_PIECES);
-        barriers.drained[next.piece].await(next.lap ^ 1);
         await_fewer_in_flight(RING_PIECES_IN_FLIGHT);
     }
 
@@ -110,9 +110,11 @@ struct ring_reader {
             barriers.filled[mine.piece].await(mine.lap);
         __syncwarp();
         read([&](unsigned n) { return bytes + min(start + n, start + n - pieces * RING_PIECE_BYTES); });
-        __syncwarp();
-        if (lane_index() < done)
-            barriers.drained[mine.piece].arrive();
+        // The writer takes pieces in order, so once it has the first, every lane has read the others too.
+        if (done > 0)
+            barriers.drained[first.piece].arrive();
+        if (lane_index() > 0 && lane_index() < done)
+            barriers.drained[mine.piece].arrive_for(WARP_LANES);
         first = first.after(done, pieces);
         offset = end - done * RING_PIECE_BYTES;
     }
@@ -120,8 +122,7 @@ struct ring_reader {
     __device__ __forceinline__ void end_run() {
         if (offset == 0)
             return;
-        if (lane_index() == 0)
-            barriers.drained[first.piece].arrive();
+        barriers.drained[first.piece].arrive();
         first = first.after(1, pieces);
     }
 };

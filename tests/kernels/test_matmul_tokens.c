@@ -30,6 +30,12 @@ static void small_products_of_every_format(void **state) {
     }
 }
 
+// More tiles than a ring has places, so that each place is used again.
+static void small_count_of_rows_that_go_round_the_rings(void **state) {
+    check_exact(*state, FUSED_ROUTES, TAMIS_Q4_K, 3, 20 * 512, 2, LAYOUT_EXACT);
+    check_exact(*state, FUSED_ROUTES, TAMIS_Q5_0, 3, 20 * 512 + 32, 2, LAYOUT_EXACT);
+}
+
 static void small_products_of_every_tile(void **state) {
     for (int64_t tokens = 9; tokens <= 129; tokens = 2 * tokens - 1)
         check_exact(*state, FUSED_ROUTES, TAMIS_Q4_K, 3, 1280, tokens, LAYOUT_EXACT);
@@ -150,6 +156,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         RECORDED_TEST(small_products_of_every_format),
         RECORDED_TEST(small_products_of_every_tile),
+        RECORDED_TEST(small_count_of_rows_that_go_round_the_rings),
         RECORDED_TEST(every_format_at_every_token_count),
         RECORDED_TEST(one_token_and_none_on_every_route),
         RECORDED_TEST(every_length_of_a_last_partial_step),

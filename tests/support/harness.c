@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_PRINTED_FAILURES = 24 };
+enum { MAX_PRINTED_FAILURES = 24, FEW_MULTIPROCESSORS = 4 };
 
 static const char *chosen_backend = "";
 static tamis_context *without_blas;
@@ -62,6 +62,8 @@ tamis_context *backend_context(int threads, uint64_t memory_limit) {
     assert_ok(context, create_context(threads, memory_limit, &context));
     if (getenv("TAMIS_TEST_WITHOUT_BLAS"))
         context->blas.state = BLAS_ABSENT;
+    if (getenv("TAMIS_TEST_FEW_BLOCKS"))
+        context->gpu.multiprocessors = (int)smaller(context->gpu.multiprocessors, FEW_MULTIPROCESSORS);
     return context;
 }
 

@@ -31,9 +31,9 @@ struct ring {
     int place;
     unsigned parity;
 
-    __device__ __forceinline__ void open(int fillers) const {
+    __device__ __forceinline__ void open(int fillers, int freers) const {
         if (threadIdx.x < places)
-            signals.filled[threadIdx.x].open(fillers), signals.freed[threadIdx.x].open(FUSED_MAX_WARPS);
+            signals.filled[threadIdx.x].open(fillers), signals.freed[threadIdx.x].open(freers);
     }
 
     __device__ __forceinline__ uint8_t *await_freed() const {
@@ -52,8 +52,7 @@ struct ring {
     }
 
     __device__ __forceinline__ void free_previous() const {
-        if (lane_index() == 0)
-            signals.freed[(place ? place : places) - 1].arrive();
+        signals.freed[(place ? place : places) - 1].arrive();
     }
 };
 
@@ -142,7 +141,7 @@ DEVICE void multiply_tile(const unpacked_span<Format> &upper, const unpacked_spa
         });
         end_products();
         await_products<1>();
-        if (word == 0 && (first > 0 || !is_first))
+        if (word == 0 && (first > 0 || !is_first) && lane_index() == 0)
             input.free_previous();
         if (word + GROUP == STAGE_WORDS)
             input.advance();
@@ -162,7 +161,6 @@ DEVICE void multiply_rows(const fused_job &job, const fused_share &mine, ring in
         const unpacked_span<Format> upper = rows.unpack(0, tile, slots, columns);
         const unpacked_span<Format> lower =
             rows.unpack(1, tile, slots + (FUSED_MAX_WARPS - 1) * HALF_BYTES, columns);
-        __syncwarp();
         weights.advance();
         weights.free_previous();
         // Started a little apart, one warpgroup multiplies while the other unpacks.
@@ -190,7 +188,9 @@ static __global__ void __launch_bounds__(FUSED_MAX_WARPS *WARP_LANES + COPYING_T
     const ring weights = {signals[1], shared_bytes + job.stages * STAGE_BYTES,
                           job.slots,  FUSED_MAX_WARPS * job.weights.warp_bytes,
                           0,          0};
-    input.open(1), weights.open(job.in_boxes ? COPYING_THREADS / BOX_ROWS : COPYING_THREADS);
+    // Only the tensor cores read the input, for a whole warp at once.
+    input.open(1, FUSED_MAX_WARPS);
+    weights.open(job.in_boxes ? COPYING_THREADS / BOX_ROWS : COPYING_THREADS, FUSED_MAX_WARPS * WARP_LANES);
     __syncthreads();
 
     if (warp_index() >= FUSED_MAX_WARPS) {

@@ -72,9 +72,9 @@ DEVICE void multiply_block_runs(const struct linear_plan &plan, seat sits, ring_
         with_block_format(plan.step.matrices[m].type, [&](auto format) {
             multiply_run<TEAM_LANES>(
                 plan, m, sits, plan.matrices[m].segment_bytes, weights, shared, [&](const uint8_t *blocks) {
-                    return lanes_sum(
-                        span_product<decltype(format)>(blocks, (unsigned)lane % TEAM_LANES, columns, input),
-                        TEAM_LANES);
+                    return lanes_sum(span_product<decltype(format), false>(
+                                         blocks, (unsigned)lane % TEAM_LANES, columns, input),
+                                     TEAM_LANES);
                 });
         });
     }
