@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 build=$1
 shift
-[ $# -gt 0 ] || set -- memcheck initcheck synccheck racecheck
+[ $# -gt 0 ] || set -- racecheck memcheck initcheck synccheck
 logs=$build/sanitizers
 rm -rf "$logs"
 mkdir "$logs"
@@ -19,24 +19,29 @@ cuobjdump -symbols "$build/libtamis.so" | awk '/STO_ENTRY/ && !/probe_kernelv$/ 
 [ -s "$logs/kernels" ] || { echo "cuobjdump lists no kernels in $build/libtamis.so" >&2; exit 1; }
 
 status=0
+# Much of a run is the sanitizer starting, so several go together.
 for tool; do
     : >"$logs/$tool.reached"
-    # Much of a run is the sanitizer starting, so a few go together.
-    echo "$programs" | TAMIS_LAUNCH_LOG=$logs/$tool.reached xargs -P 4 -n 1 sh -c '
-        log=$1/$2-$4.log
-        case $2-$4 in
-        # It does not see all that cuBLAS writes, and the tests of kernels fill their outputs beforehand.
-        initcheck-test_model_*) export TAMIS_TEST_WITHOUT_BLAS=1 ;;
-        # It takes many seconds a token, and looks only within a kernel: these repeat those of other programs.
-        racecheck-test_model_failures | racecheck-test_model_logits | racecheck-test_model_sampling | \
-            racecheck-test_model_sequence | racecheck-test_model_streaming) exit ;;
-        # It loses track of launches from several threads at once.
-        racecheck-test_dist_*) options=--force-blocking-launches ;;
-        esac
-        # Its time grows with the number of blocks, and fewer of them go round their loops more often.
-        [ "$2" != racecheck ] || export TAMIS_TEST_FEW_BLOCKS=1
-        compute-sanitizer ${options:-} --tool "$2" --error-exitcode 1 "$3/tests/$4" cuda "*small*" >"$log" 2>&1 ||
-            { echo "FAILED: $4 under $2; see $log"; exit 1; }' sh "$logs" "$tool" "$build" || status=1
+    printf "$tool %s\n" $programs
+done | xargs -P $((($(nproc) + 1) / 2)) -n 2 sh -c '
+    build=$1 logs=$2 tool=$3 program=$4
+    case $tool-$program in
+    # It does not see all that cuBLAS writes, and the tests of kernels fill their outputs beforehand.
+    initcheck-test_model_*) export TAMIS_TEST_WITHOUT_BLAS=1 ;;
+    racecheck-test_model_decoders | racecheck-test_model_profile) ;;
+    # It takes seconds a token, and looks only within a kernel: these repeat those of other programs.
+    racecheck-test_model_* | racecheck-test_sample_agreement) exit ;;
+    # It loses track of launches from several threads at once.
+    racecheck-test_dist_*) options=--force-blocking-launches ;;
+    esac
+    # Its time grows with the number of blocks, and fewer of them go round their loops more often.
+    [ $tool != racecheck ] || export TAMIS_TEST_FEW_BLOCKS=1
+    log=$logs/$tool-$program.log
+    TAMIS_LAUNCH_LOG=$logs/$tool.reached compute-sanitizer ${options:-} --tool $tool --error-exitcode 1 \
+        "$build/tests/$program" cuda "*small*" >"$log" 2>&1 ||
+        { echo "FAILED: $program under $tool; see $log"; exit 1; }' sh "$build" "$logs" || status=1
+
+for tool; do
     sort -u "$logs/$tool.reached" | comm -23 "$logs/kernels" - >"$logs/$tool.missed"
     echo "$tool: $(wc -l <"$logs/$tool.missed") of $(wc -l <"$logs/kernels") kernels were never reached"
     c++filt <"$logs/$tool.missed"

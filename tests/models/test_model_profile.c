@@ -126,7 +126,21 @@ static struct kinds check_profile(const struct run *model, tamis_decoder decoder
 
 #define LAYER_STEPS "2 Q/K/V;2 attention;2 attention output;2 gate and up;2 down;"
 
-static void test_a_small_profile_generates_and_counts_every_byte(void **state) {
+static void test_a_small_profile_of_one_pass(void **state) {
+    struct run model = open_draft(*state, "llama");
+    for (tamis_decoder decoder = TAMIS_DECODER_AUTO; decoder <= TAMIS_DECODER_STEPS; decoder++) {
+        const struct run run = run_decoder(&model, *state, CAPACITY, decoder);
+        run_append(&run, prompt, 1);
+        struct kinds kinds = {0};
+        assert_ok(*state, tamis_sequence_profile(run.sequence, 2, collect, &kinds, NULL));
+        assert_int_equal(kinds.total.passes, 1);
+        assert_string_equal(kinds.names, "1 embed;" LAYER_STEPS "1 head;1 sample;");
+        tamis_sequence_destroy(run.sequence);
+    }
+    run_close(&model);
+}
+
+static void test_a_profile_generates_and_counts_every_byte(void **state) {
     static const char *const cases[][2] = {{"llama", "1 embed;" LAYER_STEPS "1 head;1 sample;"},
                                            {"qwen3", "1 embed;" LAYER_STEPS "1 head;1 sample;"},
                                            {"glm4", "1 embed;" LAYER_STEPS "4 branch norm;1 head;1 sample;"}};
@@ -204,7 +218,8 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_invalid_decoder_options),
         cmocka_unit_test(test_the_decoder_is_known_before_the_model_is_on_the_device),
-        cmocka_unit_test(test_a_small_profile_generates_and_counts_every_byte),
+        cmocka_unit_test(test_a_small_profile_of_one_pass),
+        cmocka_unit_test(test_a_profile_generates_and_counts_every_byte),
         cmocka_unit_test(test_a_profile_of_streamed_layers),
         cmocka_unit_test(test_calls_that_report_nothing),
         cmocka_unit_test(test_measuring_bandwidth_keeps_to_a_small_memory_limit),

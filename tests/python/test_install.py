@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import subprocess
 
 import pytest
 from conftest import BUILD, ROOT
@@ -171,6 +172,8 @@ def test_the_archive_runs_where_it_is_unpacked(prefix, alphabet, tmp_path):
 def test_the_debian_package_names_what_it_needs(alphabet, tmp_path):
     if not shutil.which("dpkg-shlibdeps"):
         pytest.skip("dpkg-shlibdeps is absent")
+    if subprocess.run(["dpkg-query", "--search", "libcjson.so"], capture_output=True, check=False).returncode:
+        pytest.skip("cJSON is not from a Debian package")
     pack("DEB", tmp_path)
     (package,) = tmp_path.glob("*.deb")
     depends = run("dpkg-deb", "--field", package, "Depends")
