@@ -5,14 +5,28 @@
 
 #include "input.h"
 
-// Hugging Face lists 1,000 files on a page, in about 300 kB.
-enum { MAX_PAGES = 100, MAX_PAGE_BYTES = 16 << 20 };
+// For all pages together. Hugging Face lists 1,000 files on a page, in about 300 kB and 10,000 values, and
+// cJSON takes over 100 bytes for each value.
+enum { MAX_PAGES = 100, MAX_MIB = 16, MAX_VALUES = 1 << 19 };
+
+struct pages {
+    struct text current;
+    size_t count, bytes, values;
+};
+
+static bool is_past_limits(const struct pages *pages) {
+    return pages->count > MAX_PAGES || pages->bytes > (size_t)MAX_MIB << 20 || pages->values > MAX_VALUES;
+}
 
 static bool append(void *user, const struct http_reply *reply, const char *data, size_t bytes) {
     (void)reply;
-    struct text *page = user;
-    char *grown =
-        page->length + bytes <= MAX_PAGE_BYTES ? realloc(page->bytes, page->length + bytes + 1) : NULL;
+    struct pages *pages = user;
+    struct text *page = &pages->current;
+    pages->bytes += bytes;
+    // Every value but the first follows one of these.
+    for (size_t at = 0; at < bytes; at++)
+        pages->values += data[at] == ',' || data[at] == '[' || data[at] == '{';
+    char *grown = is_past_limits(pages) ? NULL : realloc(page->bytes, page->length + bytes + 1);
     if (!grown)
         return false;
     memcpy(grown + page->length, data, bytes);
@@ -28,11 +42,14 @@ static bool is_fault(const struct http_reply *reply) {
 }
 
 // Returns the array of files in the answer, or NULL.
-static cJSON *fetch_page(const struct http *http, const char *url, struct http_reply *reply) {
-    struct text page = {0};
-    http_get(http, &(struct http_request){.url = url, .receive = append, .user = &page}, reply);
-    cJSON *answer = is_fault(reply) ? NULL : cJSON_ParseWithLength(page.bytes, page.length);
-    free(page.bytes);
+static cJSON *fetch_page(const struct http *http, const char *url, struct pages *pages,
+                         struct http_reply *reply) {
+    pages->current = (struct text){0};
+    pages->count++;
+    http_get(http, &(struct http_request){.url = url, .receive = append, .user = pages}, reply);
+    cJSON *answer =
+        is_fault(reply) ? NULL : cJSON_ParseWithLength(pages->current.bytes, pages->current.length);
+    free(pages->current.bytes);
     if (cJSON_IsArray(answer))
         return answer;
     cJSON *files = cJSON_IsArray(cJSON_GetObjectItemCaseSensitive(answer, "siblings"))
@@ -42,19 +59,26 @@ static cJSON *fetch_page(const struct http *http, const char *url, struct http_r
     return files;
 }
 
+static bool explain(const struct http *http, const struct pages *pages, const struct http_reply *reply) {
+    if (is_past_limits(pages))
+        return FAIL(
+            "the list of files of %s is past the limit of %d pages, %d MiB or %d values; download the "
+            "model and pass it with -m",
+            http->repository, MAX_PAGES, MAX_MIB, MAX_VALUES);
+    return http_explain(http, reply, "the list of files");
+}
+
 static bool fetch_pages(const struct http *http, const struct path *url, struct listing *listing) {
+    struct pages pages = {0};
     struct http_reply reply;
-    listing->files = fetch_page(http, url->text, &reply);
+    listing->files = fetch_page(http, url->text, &pages, &reply);
     if (!listing->files)
-        return !is_fault(&reply) || http_explain(http, &reply, "the list of files");
-    for (int pages = 1; reply.next_page.text[0]; pages++) {
-        if (pages == MAX_PAGES)
-            return FAIL("the list of files of %s has over %d pages; download the model and pass it with -m",
-                        http->repository, MAX_PAGES);
+        return !is_fault(&reply) || explain(http, &pages, &reply);
+    while (reply.next_page.text[0]) {
         const struct path next = reply.next_page;
-        cJSON *more = fetch_page(http, next.text, &reply);
+        cJSON *more = fetch_page(http, next.text, &pages, &reply);
         if (!more)
-            return http_explain(http, &reply, "the list of files");
+            return explain(http, &pages, &reply);
         while (more->child)
             cJSON_AddItemToArray(listing->files, cJSON_DetachItemViaPointer(more, more->child));
         cJSON_Delete(more);

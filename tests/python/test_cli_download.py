@@ -163,6 +163,24 @@ def test_the_named_type_is_taken(hub, model, wanted, name):
     assert cached(hub.cache) == [f"{ENTRY}/gguf/{wanted.upper()}/model.gguf"]
 
 
+@pytest.mark.parametrize(
+    ("files", "name_bytes", "page_length"),
+    [(101, 1, 1), (20, 1 << 20, 4), (110_000, 1, 50_000)],
+    ids=["pages", "bytes", "values"],
+)
+def test_a_list_past_a_limit_is_refused(hub, files, name_bytes, page_length):
+    hub.files = {str(number).zfill(name_bytes): b"" for number in range(files)}
+    hub.page_length = page_length
+    assert_error(hub.run(), "list of files", "past the limit")
+    assert hub.fetched() == []
+
+
+def test_a_list_of_the_most_pages_is_read_to_its_end(hub, model):
+    hub.files = dict.fromkeys(map(str, range(99)), b"") | {GGUF: model}
+    hub.page_length = 1
+    assert output_of(hub.run()) == b"uvwxyz"
+
+
 @pytest.mark.parametrize("wanted", ["Q4_K", "F16", "K_M", "Q3_XXS", "Q8_0"])
 def test_an_absent_type_is_answered_with_those_present(hub, wanted):
     names = [GGUF, "a/b-q4_k_m.gguf", "t-BF16.gguf", "t-IQ3_XXS.gguf", "mmproj-F16.gguf", "imatrix-Q8_0.gguf"]
