@@ -243,7 +243,7 @@ tamis_status config_read(struct error *error, const char *folder, struct config 
                     "; give a Hugging Face model's folder or a .gguf file",
                     folder);
     cJSON *json;
-    TRY(json_load(error, folder, CONFIG_NAME, JSON_MAX_CONFIG_VALUES, &json));
+    TRY(json_load(error, folder, CONFIG_NAME, JSON_CONFIG_LIMITS, &json));
     const tamis_status status = read_all(error, json, config);
     cJSON_Delete(json);
     if (status != TAMIS_OK)

@@ -5,10 +5,19 @@
 
 #include "convert/vocabulary_source.h"
 #include "io/mapping.h"
+#include "text/literals.h"
+
+// One value for each token, and up to three for each merge.
+enum { MAX_TOKENIZER_VALUES = 1 << 22 };
+
+// Parsing can take 800 MB, so the limits on the JSON are also those on the vocabulary in it.
+static const struct json_limits tokenizer_limits = {MAX_TOKENIZER_VALUES, "content", MAX_LITERAL_BYTES};
+_Static_assert((int)JSON_MAX_OBJECT_NAMES == (int)MAX_TOKENS, "a token is a name in one object");
+_Static_assert((int)JSON_MAX_NAME_BYTES == (int)MAX_SPELLING_BYTES, "a token is a name");
+_Static_assert((int)MAX_TOKENIZER_VALUES <= (int)MAX_MERGES, "no tokenizer.json has too many merges");
 
 static tamis_status load_optional(struct error *error, const char *folder, const char *name, cJSON **object) {
-    return folder_has(folder, name) ? json_load(error, folder, name, JSON_MAX_CONFIG_VALUES, object)
-                                    : TAMIS_OK;
+    return folder_has(folder, name) ? json_load(error, folder, name, JSON_CONFIG_LIMITS, object) : TAMIS_OK;
 }
 
 static tamis_status load_source(struct error *error, const char *folder, struct vocabulary_source *source) {
@@ -20,7 +29,7 @@ static tamis_status load_source(struct error *error, const char *folder, struct 
     TRY(load_optional(error, folder, "tokenizer_config.json", &source->tokenizer_config));
     TRY(load_optional(error, folder, "config.json", &source->model_config));
     TRY(load_optional(error, folder, "generation_config.json", &source->generation_config));
-    TRY(json_load(error, folder, "tokenizer.json", JSON_MAX_TOKENIZER_VALUES, &source->tokenizer));
+    TRY(json_load(error, folder, "tokenizer.json", tokenizer_limits, &source->tokenizer));
     source->model = json_member(source->tokenizer, "model");
     return TAMIS_OK;
 }

@@ -4,8 +4,6 @@
 #include "convert/vocabulary_source.h"
 #include "text/spelling.h"
 
-_Static_assert((int)JSON_MAX_TOKENIZER_VALUES <= (int)MAX_MERGES, "no tokenizer.json has too many merges");
-
 // Below the score of every merge.
 static const float unmerged_score = -1e9F;
 

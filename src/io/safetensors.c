@@ -19,6 +19,8 @@ struct shard {
 // A JSON number holds every integer up to this.
 static const int64_t max_integer = INT64_C(1) << 53;
 
+static const struct json_limits limits = {.values = SAFETENSORS_MAX_VALUES};
+
 static tamis_status read_type(struct error *error, const char *dtype, struct safetensor *tensor) {
     static const tamis_type types[] = {TAMIS_F32, TAMIS_F16, TAMIS_BF16};
     for (size_t i = 0; i < COUNT_OF(types); i++) {
@@ -133,8 +135,7 @@ static tamis_status read_file(struct error *error, const struct mapping *mapping
                     "the model's headers are past the limit of %d MiB; download it again",
                     SAFETENSORS_MAX_HEADER_BYTES >> 20);
     cJSON *header;
-    TRY(json_parse(error, (const char *)mapping->data + prefix, (int64_t)header_bytes, SAFETENSORS_MAX_VALUES,
-                   &header));
+    TRY(json_parse(error, (const char *)mapping->data + prefix, (int64_t)header_bytes, limits, &header));
     const tamis_status status = read_tensors(error, header, mapping, start, weights);
     cJSON_Delete(header);
     return status;
@@ -188,7 +189,7 @@ static tamis_status open_shards(struct error *error, const char *folder, struct 
         return open_shard(error, folder, SINGLE_NAME, weights);
     if (folder_has(folder, INDEX_NAME)) {
         cJSON *index;
-        TRY(json_load(error, folder, INDEX_NAME, SAFETENSORS_MAX_VALUES, &index));
+        TRY(json_load(error, folder, INDEX_NAME, limits, &index));
         const tamis_status status =
             open_listed_shards(error, folder, json_member(index, "weight_map"), weights);
         cJSON_Delete(index);

@@ -159,7 +159,7 @@ static void corruption_never_leads_outside_the_file(void **state) {
 }
 
 static tamis_status load(struct error *error, cJSON **object) {
-    return json_load(error, scratch_folder(), "file.json", JSON_MAX_CONFIG_VALUES, object);
+    return json_load(error, scratch_folder(), "file.json", JSON_CONFIG_LIMITS, object);
 }
 
 static void json_must_be_one_object(void **state) {

@@ -94,15 +94,25 @@ def shared_bytes():
     return string(json.dumps({"a": one, "b": one}).encode()) + bytes(4)
 
 
-def long_added_token():
+def costly_tokenizer(tokens=(), added="<|begin|>"):
+    """Its merges would take 300 MB to parse."""
     document = tokenizer()
-    document["added_tokens"][0]["content"] = "a" * 257
+    document["model"]["merges"] = [0] * 3_000_000
+    document["model"]["vocab"] |= dict.fromkeys(tokens, 0)
+    document["added_tokens"][0]["content"] = added
     return json.dumps(document).encode()
 
 
+def objects(count, names):
+    return b'{"a":[' + (b"{" + b'"a":0,' * (names - 1) + b'"a":0},') * count + b"0]}"
+
+
 FOLDER_FILES = {
-    "many names": ("tokenizer.json", lambda: b"{" + b'"a":0,' * (1 << 21) + b'"a":0}', "1179648 names"),
-    "long added token": ("tokenizer.json", long_added_token, "limit of 256 bytes"),
+    "many names": ("tokenizer.json", lambda: objects(4, 1 << 19), "limit of 1179648 names"),
+    "wide vocabulary": ("tokenizer.json", lambda: objects(1, (1 << 20) + 1), "1048576 names in an object"),
+    "long token": ("tokenizer.json", lambda: costly_tokenizer(["a" * 8193]), "limit of 8192 bytes"),
+    "escaped token": ("tokenizer.json", lambda: costly_tokenizer(["é" * 4097]), "limit of 8192 bytes"),
+    "long added token": ("tokenizer.json", lambda: costly_tokenizer(added="a" * 257), "limit of 256 bytes"),
     "many values": ("tokenizer.json", lambda: zeros(1 << 22), "limit of 4194304 values"),
     "cut short": ("tokenizer.json", lambda: zeros(4_000_000)[:-1], "cut short"),
     "busy config": ("config.json", lambda: zeros(4_000_000), "limit of 262144 values"),
@@ -126,6 +136,19 @@ def test_a_small_file_is_refused_before_the_tokenizer_is_parsed(tamis, tmp_path)
     files = {"tokenizer.json": zeros(4_000_000), "generation_config.json": zeros(1 << 18)}
     write_folder(tmp_path / "model", alphabet_files() | files)
     assert_refused_cheaply(tamis, tmp_path, ["quantize", "model", "out.gguf", "F16"], "generation_config")
+
+
+@pytest.mark.parametrize("letter", ["a", "\x01", "é", "\N{ROCKET}"])
+def test_tokens_at_the_limits_convert_however_they_are_escaped(tamis, tmp_path, letter):
+    document, width = tokenizer(), len(letter.encode())
+    vocabulary = document["model"]["vocab"]
+    vocabulary[letter * (8192 // width)] = vocabulary.pop("z")
+    vocabulary["content"] = vocabulary.pop("y")
+    vocabulary["b" * 300] = vocabulary.pop("x")
+    document["added_tokens"].append({"id": vocabulary["w"], "content": letter * (256 // width)})
+    write_folder(tmp_path / "model", alphabet_files() | {"tokenizer.json": json.dumps(document).encode()})
+    output_of(tamis("quantize", "model", "out.gguf", "F16", cwd=tmp_path))
+    assert (letter * (8192 // width)).encode() in (tmp_path / "out.gguf").read_bytes()
 
 
 def test_brackets_in_a_string_are_no_levels(tamis, tmp_path):
