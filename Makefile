@@ -1,5 +1,5 @@
 # Short names for the scripts in scripts/. docs/contributing.md describes the targets and their variables.
-.PHONY: all run install package release test test-packaging test-ptx test-sanitize test-gpu test-gpu-sanitizers cross-aarch64 fuzz lint format clean
+.PHONY: all run install package release test test-packaging test-ptx test-sanitize test-gpu test-gpu-sanitizers cross-aarch64 fuzz bench lint format clean
 .NOTPARALLEL:
 
 # MODEL and PROMPT reach the script through the environment, unexpanded by make or a shell.
@@ -60,6 +60,10 @@ cross-aarch64:
 FUZZ_SECONDS ?= 600
 fuzz:
 	@scripts/fuzz.sh $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
+DEVICE ?= cpu
+bench:
+	@scripts/bench.sh $(DEVICE) $(BENCHMARKS)
 
 lint:
 	@scripts/lint.sh

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that this machine lacks, and says which. It never installs CUDA.
-# usage: install-packages.sh build|test|lint|fuzz|mpi|package|aarch64|ccache...
+# usage: install-packages.sh build|test|bench|lint|fuzz|mpi|package|aarch64|ccache...
 set -eu
 
 missing=
@@ -28,6 +28,9 @@ for purpose; do
         [ -n "${PYTHON:-}" ] || need python3-venv python3 -c 'import ensurepip'
         [ -n "${PYTHON:-}" ] || need python3-dev python3-config --includes
         ;;
+    bench)
+        need time env time --format=%M true
+        ;;
     lint)
         need clang-format command -v clang-format
         need clang-tidy command -v clang-tidy
@@ -54,7 +57,7 @@ for purpose; do
         need ccache command -v ccache
         ;;
     *)
-        echo "usage: $0 build|test|lint|fuzz|mpi|package|aarch64|ccache..." >&2
+        echo "usage: $0 build|test|bench|lint|fuzz|mpi|package|aarch64|ccache..." >&2
         exit 2
         ;;
     esac

@@ -1,7 +1,8 @@
-"""The scripts in bench/ that compare tamis with llama.cpp."""
+"""The scripts that run the benchmarks, and those that compare tamis with llama.cpp."""
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -22,6 +23,35 @@ def assert_failure(result, *words):
     assert result.returncode != 0
     assert "Traceback" not in message
     assert all(word in message for word in words), message
+
+
+@pytest.fixture
+def run_benchmarks(tmp_path):
+    """bench.sh, in a tree where nothing is built and only the decoding benchmark fails."""
+    programs = {f"scripts/{name}.sh": "" for name in ("install-packages", "python", "build")}
+    programs["build/bench/bench_decode"] = "echo wrong >&2; exit 1"
+    programs["build/bench/bench_matmul"] = 'echo "$@"'
+    for name, text in programs.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    script = shutil.copy(BENCH.parent / "scripts/bench.sh", tmp_path / "scripts")
+    return lambda *arguments: subprocess.run([script, *arguments], capture_output=True, check=False)
+
+
+def test_a_benchmark_that_fails_stops_no_other_and_fails_the_run(run_benchmarks, tmp_path):
+    result = run_benchmarks("cpu", "decode", "matvec")
+    assert result.returncode == 1
+    assert re.findall(rb"(\w+): (\w+) in", result.stdout) == [(b"decode", b"FAILED"), (b"matvec", b"ran")]
+    assert (tmp_path / "build/figures/cpu/decode.txt").read_text() == "wrong\n"
+    assert (tmp_path / "build/figures/cpu/matvec.txt").read_text() == "cpu tokens=1\n"
+    assert run_benchmarks("cpu", "matvec").returncode == 0
+
+
+def test_an_unknown_benchmark_is_refused_before_any_runs(run_benchmarks, tmp_path):
+    assert_failure(run_benchmarks("cpu", "matvec", "routes"), "routes", "choose from")
+    assert_failure(run_benchmarks("gpu"), "cpu|cuda")
+    assert not (tmp_path / "build/figures").exists()
 
 
 def test_a_synthetic_model_is_saved_only_as_a_new_file(tamis, tmp_path):

@@ -1,0 +1,70 @@
+#!/bin/sh
+# Builds and runs the benchmarks of docs/performance.md that need neither llama.cpp nor MPI, one at a time, and
+# keeps what each prints in build/figures/DEVICE. It goes on past a failure, and then fails.
+# usage: bench.sh cpu|cuda [NAME...]
+set -eu
+cd "$(dirname "$0")/.."
+
+device=${1:-}
+shared="decode profile prompt matvec matmul attention sample generate dist python scaling soak"
+case $device in
+cpu) names="$shared numpy" model=llama-1b:q4_k_m ;;
+cuda) names="$shared models depths graph routes largest torch sample_torch" model=llama-8b:q4_k_m ;;
+*) echo "usage: $0 cpu|cuda [NAME...]" >&2 && exit 2 ;;
+esac
+shift
+for name; do
+    printf '%s\n' $names | grep -qxF -- "$name" ||
+        { echo "no benchmark for $device is named $name; choose from: $names" >&2; exit 2; }
+done
+[ $# -gt 0 ] || set -- $names
+
+scripts/install-packages.sh build test bench
+python=$(scripts/python.sh references)
+scripts/build.sh build -DTAMIS_TESTS=ON -DTAMIS_PYTHON=ON -DPython_EXECUTABLE="$(command -v "$python")"
+[ "$device" = cpu ] || cmake --build build --target cub_sorts
+data=${TAMIS_TEST_DATA:-../shared/data}
+
+program() {
+    file=build/bench/bench_$1
+    shift
+    "$file" "$device" "$@"
+}
+
+synthetic() {
+    build/tamis bench --device "$device" --synthetic "$@"
+}
+
+measure() {
+    case $1 in
+    decode | prompt | attention | sample | generate | dist | soak) program "$1" ;;
+    matvec) program matmul tokens=1 ;;
+    matmul) program matmul Q4_K Q4_0 Q6_K Q8_0 F16 shape=14336x4096 tokens=4,8,16,32,128,512,4096 ;;
+    routes) program matmul Q4_K shape=14336x4096 tokens=8,32,128,512,4096 variant=fused variant=blas ;;
+    largest) program prompt llama-65b:q4_0 ;;
+    models)
+        for each in $model llama-8b:q5_k_s llama-7b:q4_0 llama-13b:q4_0 glm4-9b:q4_k_m llama-1b:q4_k_m; do
+            synthetic $each -p 512 -n 128 -r 3 || return
+        done
+        ;;
+    depths) synthetic $model -p 0 -n 64 -d 2048,16384 -r 3 ;;
+    graph) synthetic $model -p 0 --decoder graph ;;
+    profile) synthetic $model -p 0 --profile ;;
+    numpy) "$python" bench/beside_numpy.py ;;
+    torch) "$python" bench/beside_torch.py ;;
+    sample_torch) "$python" bench/sample_beside_torch.py ;;
+    python) "$python" bench/from_python.py --device "$device" ;;
+    scaling) "$python" bench/scaling.py "$data/ggml-vocab-gpt-2.gguf" "$data/wiki.test.raw" --device "$device" ;;
+    esac
+}
+
+logs=build/figures/$device
+mkdir -p "$logs"
+status=0
+for name; do
+    start=$(date +%s)
+    verdict=ran
+    measure "$name" >"$logs/$name.txt" 2>&1 || verdict=FAILED status=1
+    echo "$name: $verdict in $(($(date +%s) - start)) s; see $logs/$name.txt"
+done
+exit $status
