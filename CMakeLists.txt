@@ -101,14 +101,20 @@ if(TAMIS_MODELS)
   target_link_libraries(tamis_objects PUBLIC PkgConfig::tamis_model_side)
 endif()
 
+set(vectorised ${sources})
+list(FILTER vectorised INCLUDE REGEX "_(avx2|vnni)\\.c$")
+if(TAMIS_SANITIZE MATCHES address)
+  # These make GCC five times as slow on the kernels, whose every access ASan still checks.
+  set_property(SOURCE ${vectorised} APPEND PROPERTY COMPILE_OPTIONS
+               -O2 -fno-sanitize=null,object-size,pointer-overflow -fno-sanitize-address-use-after-scope)
+endif()
+
 if(TAMIS_FUZZ)
   # Only the readers guide the fuzzer: counting the branches of kernels would slow it and teach it nothing.
   set(readers ${sources})
   list(FILTER readers INCLUDE REGEX "/src/(io|text|convert|model)/[^/]*$")
   set_source_files_properties(${readers} PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
   # Clang takes minutes to sanitize these, so the targets run the portable kernels.
-  set(vectorised ${sources})
-  list(FILTER vectorised INCLUDE REGEX "_(avx2|vnni)\\.c$")
   set_property(SOURCE ${vectorised} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all)
 endif()
 
