@@ -14,8 +14,17 @@ struct pages {
     size_t count, bytes, values;
 };
 
-static bool is_past_limits(const struct pages *pages) {
-    return pages->count > MAX_PAGES || pages->bytes > (size_t)MAX_MIB << 20 || pages->values > MAX_VALUES;
+struct limit {
+    int count;
+    const char *things; // NULL if no limit is passed
+};
+
+static struct limit passed_limit(const struct pages *pages) {
+    if (pages->count > MAX_PAGES)
+        return (struct limit){MAX_PAGES, "pages"};
+    if (pages->bytes > (size_t)MAX_MIB << 20)
+        return (struct limit){MAX_MIB, "MiB"};
+    return (struct limit){MAX_VALUES, pages->values > MAX_VALUES ? "values" : NULL};
 }
 
 static bool append(void *user, const struct http_reply *reply, const char *data, size_t bytes) {
@@ -26,7 +35,7 @@ static bool append(void *user, const struct http_reply *reply, const char *data,
     // Every value but the first follows one of these.
     for (size_t at = 0; at < bytes; at++)
         pages->values += data[at] == ',' || data[at] == '[' || data[at] == '{';
-    char *grown = is_past_limits(pages) ? NULL : realloc(page->bytes, page->length + bytes + 1);
+    char *grown = passed_limit(pages).things ? NULL : realloc(page->bytes, page->length + bytes + 1);
     if (!grown)
         return false;
     memcpy(grown + page->length, data, bytes);
@@ -60,11 +69,11 @@ static cJSON *fetch_page(const struct http *http, const char *url, struct pages 
 }
 
 static bool explain(const struct http *http, const struct pages *pages, const struct http_reply *reply) {
-    if (is_past_limits(pages))
+    const struct limit limit = passed_limit(pages);
+    if (limit.things)
         return FAIL(
-            "the list of files of %s is past the limit of %d pages, %d MiB or %d values; download the "
-            "model and pass it with -m",
-            http->repository, MAX_PAGES, MAX_MIB, MAX_VALUES);
+            "the list of files of %s is past the limit of %d %s; download the model and pass it with -m",
+            http->repository, limit.count, limit.things);
     return http_explain(http, reply, "the list of files");
 }
 

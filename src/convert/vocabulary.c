@@ -11,7 +11,8 @@
 enum { MAX_TOKENIZER_VALUES = 1 << 22 };
 
 // Parsing can take 800 MB, so the limits on the JSON are also those on the vocabulary in it.
-static const struct json_limits tokenizer_limits = {MAX_TOKENIZER_VALUES, "content", MAX_LITERAL_BYTES};
+static const struct json_limits tokenizer_limits = {MAX_TOKENIZER_VALUES,
+                                                    {"content", "added token", MAX_LITERAL_BYTES}};
 _Static_assert((int)JSON_MAX_OBJECT_NAMES == (int)MAX_TOKENS, "a token is a name in one object");
 _Static_assert((int)JSON_MAX_NAME_BYTES == (int)MAX_SPELLING_BYTES, "a token is a name");
 _Static_assert((int)MAX_TOKENIZER_VALUES <= (int)MAX_MERGES, "no tokenizer.json has too many merges");

@@ -56,7 +56,8 @@ static tamis_status read_added_token(struct error *error, struct vocabulary_sour
     // Such as a <pad> that was added for training, and that the model has no row for.
     if (special && id >= source->size)
         return TAMIS_OK;
-    if (strlen(spelling) > MAX_LITERAL_BYTES)
+    if (strlen(spelling) >
+        MAX_LITERAL_BYTES) // the JSON's limits miss it if "content" is spelled with escapes
         return FAIL(error, TAMIS_BAD_FILE,
                     "the added token '%.60s' is past the limit of %d bytes; check that it is the right file",
                     spelling, MAX_LITERAL_BYTES);

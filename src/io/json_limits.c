@@ -46,11 +46,11 @@ static bool is_longer(struct quoted string, size_t limit) {
     return longer;
 }
 
-static tamis_status check_length(struct error *error, struct quoted string, int limit, const char *role) {
+static tamis_status check_length(struct error *error, struct quoted string, int limit, const char *noun) {
     enum { SHOWN_BYTES = 40 };
     if (is_longer(string, (size_t)limit))
         return FAIL(error, TAMIS_BAD_FILE,
-                    "the %s '%.*s' is past the limit of %d bytes; check that it is the right file", role,
+                    "the %s '%.*s' is past the limit of %d bytes; check that it is the right file", noun,
                     limit < SHOWN_BYTES ? limit : SHOWN_BYTES, string.start + 1, limit);
     return TAMIS_OK;
 }
@@ -78,7 +78,7 @@ static tamis_status count_mark(struct error *error, char mark, const struct json
         census->depth -= census->depth > 0;
         return TAMIS_OK;
     case ':':
-        census->at_short_member = spells(census->last_string, limits->short_member);
+        census->at_short_member = spells(census->last_string, limits->short_member.name);
         TRY(check_length(error, census->last_string, JSON_MAX_NAME_BYTES, "name"));
         census->last_string.start = census->last_string.end; // a run of colons must not decode it again
         TRY(count_one(error, &census->open_names[census->depth], JSON_MAX_OBJECT_NAMES,
@@ -104,7 +104,7 @@ tamis_status json_check_limits(struct error *error, const char *text, int64_t by
         census.last_string = quoted_at(at, end);
         at = census.last_string.end;
         if (census.at_short_member)
-            TRY(check_length(error, census.last_string, limits.short_bytes, limits.short_member));
+            TRY(check_length(error, census.last_string, limits.short_member.bytes, limits.short_member.noun));
         census.at_short_member = false;
     }
     // A short text is left to cJSON, which tells the line.

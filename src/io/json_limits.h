@@ -19,8 +19,10 @@ enum {
 // What differs between kinds of file.
 struct json_limits {
     int values;
-    const char *short_member; // if not NULL, a string under this name has at most short_bytes
-    int short_bytes;
+    struct {
+        const char *name, *noun; // a string under the name, if any, is called the noun in errors
+        int bytes;
+    } short_member;
 };
 
 #define JSON_CONFIG_LIMITS ((struct json_limits){.values = JSON_MAX_CONFIG_VALUES})

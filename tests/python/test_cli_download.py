@@ -164,14 +164,13 @@ def test_the_named_type_is_taken(hub, model, wanted, name):
 
 
 @pytest.mark.parametrize(
-    ("files", "name_bytes", "page_length"),
-    [(101, 1, 1), (20, 1 << 20, 4), (110_000, 1, 50_000)],
-    ids=["pages", "bytes", "values"],
+    ("files", "name_bytes", "page_length", "limit"),
+    [(101, 1, 1, "100 pages"), (20, 1 << 20, 4, "16 MiB"), (110_000, 1, 50_000, "524288 values")],
 )
-def test_a_list_past_a_limit_is_refused(hub, files, name_bytes, page_length):
+def test_a_list_past_a_limit_is_refused(hub, files, name_bytes, page_length, limit):
     hub.files = {str(number).zfill(name_bytes): b"" for number in range(files)}
     hub.page_length = page_length
-    assert_error(hub.run(), "list of files", "past the limit")
+    assert_error(hub.run(), "list of files", f"past the limit of {limit}")
     assert hub.fetched() == []
 
 

@@ -103,6 +103,12 @@ def costly_tokenizer(tokens=(), added="<|begin|>"):
     return json.dumps(document).encode()
 
 
+def long_token_under_an_escaped_name():
+    document = tokenizer()
+    document["added_tokens"][0]["content"] = "a" * 257
+    return json.dumps(document).encode().replace(b'"content"', rb'"\u0063ontent"')
+
+
 def objects(count, names):
     return b'{"a":[' + (b"{" + b'"a":0,' * (names - 1) + b'"a":0},') * count + b"0]}"
 
@@ -112,7 +118,8 @@ FOLDER_FILES = {
     "wide vocabulary": ("tokenizer.json", lambda: objects(1, (1 << 20) + 1), "1048576 names in an object"),
     "long token": ("tokenizer.json", lambda: costly_tokenizer(["a" * 8193]), "limit of 8192 bytes"),
     "escaped token": ("tokenizer.json", lambda: costly_tokenizer(["é" * 4097]), "limit of 8192 bytes"),
-    "long added token": ("tokenizer.json", lambda: costly_tokenizer(added="a" * 257), "limit of 256 bytes"),
+    "long added token": ("tokenizer.json", lambda: costly_tokenizer(added="a" * 257), "the added token 'aaa"),
+    "escaped member": ("tokenizer.json", long_token_under_an_escaped_name, "limit of 256 bytes"),
     "many values": ("tokenizer.json", lambda: zeros(1 << 22), "limit of 4194304 values"),
     "cut short": ("tokenizer.json", lambda: zeros(4_000_000)[:-1], "cut short"),
     "busy config": ("config.json", lambda: zeros(4_000_000), "limit of 262144 values"),
