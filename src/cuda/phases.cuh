@@ -37,6 +37,7 @@ struct phases {
         asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
     }
 
+    // Only for threads whose reads another barrier, on which each of them arrived, already orders.
     __device__ __forceinline__ void arrive_for(int threads) {
         asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(threads)
                      : "memory");
