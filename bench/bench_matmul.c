@@ -12,7 +12,7 @@
 
 static const char usage[] =
     "bench_matmul [cpu|portable|avx2|vnni|cuda] [TYPE...] [shape=ROWSxCOLUMNS,...] [tokens=N,...] "
-    "[variant=any|matvec|fused|blas|warpgroups]... [workspace=MIB] [no-cublas]";
+    "[variant=any|matvec|fused|blas|warpgroups]... [workspace=MIB] [no-cublas] [no-warpgroups]";
 
 enum {
     ROTATED_BYTES = 400 << 20, // calls take turns over copies of the weights, so that none is in a cache
@@ -228,6 +228,8 @@ static void read_arguments(struct arguments arguments, struct bench *bench) {
     struct numbers workspace = {0};
     take_numbers(&arguments, "workspace", 1, 1, &workspace);
     bench->options.workspace_limit = (uint64_t)workspace.values[0] << 20;
+    if (take_word(&arguments, "no-warpgroups"))
+        bench->context->gpu.warpgroups = false;
     if (take_word(&arguments, "no-cublas"))
         bench->context->blas.state = BLAS_ABSENT;
     for (int i = 0; i < weight_type_count; i++)

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Builds and runs the benchmarks of docs/performance.md that need neither llama.cpp nor MPI, one at a time, and
-# keeps what each prints in build/figures/DEVICE. It goes on past a failure, and then fails.
+# Builds and runs benchmarks of docs/performance.md, one at a time, and keeps what each prints in
+# build/figures/DEVICE. It goes on past a failure, and then fails.
 # usage: bench.sh cpu|cuda [NAME...]
 set -eu
 cd "$(dirname "$0")/.."
@@ -17,11 +17,14 @@ for name; do
     printf '%s\n' $names | grep -qxF -- "$name" ||
         { echo "no benchmark for $device is named $name; choose from: $names" >&2; exit 2; }
 done
-[ $# -gt 0 ] || set -- $names
+# The largest model takes 37 GB of host memory, so it runs only if named.
+[ $# -gt 0 ] || set -- $(printf '%s\n' $names | grep -vx largest)
 
 scripts/install-packages.sh build test bench
 python=$(scripts/python.sh references)
 scripts/build.sh build -DTAMIS_TESTS=ON -DTAMIS_PYTHON=ON -DPython_EXECUTABLE="$(command -v "$python")"
+# If the device is missing, this says why.
+build/tamis bench --device "$device" --synthetic tiny:q4_0 -p 0 -n 1 -r 1 >/dev/null
 [ "$device" = cpu ] || cmake --build build --target cub_sorts
 data=${TAMIS_TEST_DATA:-../shared/data}
 
@@ -40,7 +43,7 @@ measure() {
     decode | prompt | attention | sample | generate | dist | soak) program "$1" ;;
     matvec) program matmul tokens=1 ;;
     matmul) program matmul Q4_K Q4_0 Q6_K Q8_0 F16 shape=14336x4096 tokens=4,8,16,32,128,512,4096 ;;
-    routes) program matmul Q4_K shape=14336x4096 tokens=8,32,128,512,4096 variant=fused variant=blas ;;
+    routes) program matmul Q4_K shape=14336x4096 tokens=8,32,128,512,4096 no-warpgroups ;;
     largest) program prompt llama-65b:q4_0 ;;
     models)
         for each in $model llama-8b:q5_k_s llama-7b:q4_0 llama-13b:q4_0 glm4-9b:q4_k_m llama-1b:q4_k_m; do

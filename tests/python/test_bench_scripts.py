@@ -29,6 +29,7 @@ def assert_failure(result, *words):
 def run_benchmarks(tmp_path):
     """bench.sh, in a tree where nothing is built and only the decoding benchmark fails."""
     programs = {f"scripts/{name}.sh": "" for name in ("install-packages", "python", "build")}
+    programs["build/tamis"] = ""
     programs["build/bench/bench_decode"] = "echo wrong >&2; exit 1"
     programs["build/bench/bench_matmul"] = 'echo "$@"'
     for name, text in programs.items():
