@@ -56,8 +56,8 @@ static tamis_status write_tensor(struct job *job, const struct source_tensor *te
         job->done += tamis_row_bytes(view->type, count);
         TRY(report_progress(job));
     }
-    if (tensor->origin)
-        mapping_release_pages(view->data, view->bytes);
+    if (view->mapping.data)
+        mapping_release_pages(&view->mapping, view->data, view->bytes);
     return TAMIS_OK;
 }
 

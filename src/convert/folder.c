@@ -67,13 +67,17 @@ static tamis_status add_tensor(const struct listing *listing, const struct modul
 
     char name[2 * NAME_BYTES];
     (void)snprintf(name, sizeof name, "%s.%s", module->ours, suffix);
-    const struct gguf_tensor matrix = {name, found->type, 2,           {columns, rows, 1, 1},
-                                       rows, found->data, found->bytes};
-    const struct gguf_tensor vector = {name, found->type, 1, {rows, 1, 1, 1}, 1, found->data, found->bytes};
+    const struct gguf_tensor view = {.name = name,
+                                     .type = found->type,
+                                     .dimension_count = columns ? 2 : 1,
+                                     .dimensions = {columns ? columns : rows, columns ? rows : 1, 1, 1},
+                                     .rows = columns ? rows : 1,
+                                     .data = found->data,
+                                     .bytes = found->bytes,
+                                     .mapping = found->mapping};
     const bool interleave = module->rotary && config->family->traits & INTERLEAVED_ROTARY;
-    return source_add(
-        listing->error, listing->source,
-        (struct source_tensor){columns ? matrix : vector, found->name, interleave ? config->head_size : 0});
+    return source_add(listing->error, listing->source,
+                      (struct source_tensor){view, found->name, interleave ? config->head_size : 0});
 }
 
 static tamis_status add_module(const struct listing *listing, const struct module *module) {
@@ -128,8 +132,13 @@ static tamis_status add_rotary_factors(const struct listing *listing) {
         return FAIL_NO_MEMORY(listing->error);
     for (int64_t pair = 0; pair < pairs; pair++)
         factors[pair] = config_rotary_factor(listing->config, pair);
-    const struct gguf_tensor view = {"rope_freqs.weight", TAMIS_F32, 1, {pairs, 1, 1, 1}, 1,
-                                     (uint8_t *)factors,  bytes};
+    const struct gguf_tensor view = {.name = "rope_freqs.weight",
+                                     .type = TAMIS_F32,
+                                     .dimension_count = 1,
+                                     .dimensions = {pairs, 1, 1, 1},
+                                     .rows = 1,
+                                     .data = (uint8_t *)factors,
+                                     .bytes = bytes};
     return source_add(listing->error, listing->source, (struct source_tensor){view, NULL, 0});
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "io/gguf_format.h"
+#include "io/mapping.h"
 #include "tamis/gguf.h"
 
 // A file past any of these is refused. Each is far above what a real model has.
@@ -41,6 +42,7 @@ struct gguf_tensor {
     int64_t rows;                            // the product of all dimensions but the first
     const uint8_t *data;                     // aligned to 8 at least; NULL if the type is not supported
     int64_t bytes;                           // 0 if GGUF has no such type
+    struct mapping mapping;                  // that holds the data, or zero
 };
 
 // A metadata entry as the file encodes it.

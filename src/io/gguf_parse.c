@@ -250,8 +250,10 @@ static tamis_status place_tensors(const struct cursor *cursor, tamis_gguf *file,
         if (room < 0)
             return CORRUPT(cursor->error, "tensors up to %.100s overlap, and claim more bytes than it holds",
                            file->tensors[i].name);
-        if (type_find(file->tensors[i].type))
+        if (type_find(file->tensors[i].type)) {
             file->tensors[i].data = file->mapping.data + start + offsets[i];
+            file->tensors[i].mapping = file->mapping;
+        }
     }
     return TAMIS_OK;
 }

@@ -87,7 +87,8 @@ static tamis_status open_shard(struct split *split, int number, int64_t alignmen
         return FAIL(split->error, TAMIS_BAD_FILE,
                     "the headers of the shards so far are past the limit of %d MiB; download them again",
                     GGUF_MAX_HEADER_BYTES >> 20);
-    mapping_release_pages((*shard)->mapping.data, (*shard)->header_bytes - split->header_bytes);
+    mapping_release_pages(&(*shard)->mapping, (*shard)->mapping.data,
+                          (*shard)->header_bytes - split->header_bytes);
     split->header_bytes = (*shard)->header_bytes;
     return TAMIS_OK;
 }

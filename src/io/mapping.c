@@ -11,6 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/sizes.h"
+
 static bool text_starts_with(const struct mapping *mapping, const char *prefix) {
     enum { MAX_LEADING_SPACE = 256 };
     int64_t at = 0;
@@ -79,9 +81,13 @@ void mapping_close(struct mapping *mapping) {
     *mapping = (struct mapping){0};
 }
 
-void mapping_release_pages(const uint8_t *data, int64_t bytes) {
-    const size_t into_page = (uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
-    (void)madvise((void *)(data - into_page), (size_t)bytes + into_page, MADV_DONTNEED);
+void mapping_release_pages(const struct mapping *mapping, const uint8_t *data, int64_t bytes) {
+    // Reading one page maps its neighbours too, up to a huge page of them, even if they were released before.
+    enum { MARGIN = 2 << 20 };
+    const int64_t offset = data - mapping->data;
+    const int64_t start = larger(offset / MARGIN - 1, 0) * MARGIN;
+    const int64_t end = smaller(offset + bytes + MARGIN, mapping->size);
+    (void)madvise((void *)(mapping->data + start), (size_t)(end - start), MADV_DONTNEED);
 }
 
 tamis_status mapping_truncated(struct error *error, const struct mapping *mapping, int64_t needed) {

@@ -21,8 +21,9 @@ tamis_status mapping_open_descriptor(struct error *error, int descriptor, struct
 // A zeroed mapping is ignored.
 void mapping_close(struct mapping *mapping);
 
-// Takes a part of a mapping out of the process's resident memory. It can still be read.
-void mapping_release_pages(const uint8_t *data, int64_t bytes);
+// Takes a part of a mapping, and the pages around it, out of the process's resident memory. They can still be
+// read.
+void mapping_release_pages(const struct mapping *mapping, const uint8_t *data, int64_t bytes);
 
 // The failure for a file that ends before byte `needed`.
 tamis_status mapping_truncated(struct error *error, const struct mapping *mapping, int64_t needed);

@@ -66,6 +66,7 @@ static tamis_status read_tensor(struct error *error, const cJSON *entry, const s
         return FAIL(error, TAMIS_BAD_FILE,
                     "the file is corrupt: tensor %.100s has a bad type, shape or offset; download it again",
                     tensor->name);
+    tensor->mapping = *mapping;
     *needed = larger(*needed, start + end);
     if (*needed <= mapping->size)
         tensor->data = mapping->data + start + begin;

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "io/mapping.h"
 #include "tamis/array.h"
 
 // A folder past any of these is refused.
@@ -22,6 +23,7 @@ struct safetensor {
     int64_t shape[SAFETENSORS_MAX_DIMENSIONS]; // the row length last
     const uint8_t *data;                       // mapped, and of any alignment
     int64_t bytes;
+    struct mapping mapping; // of its shard
 };
 
 struct safetensors {

@@ -90,7 +90,7 @@ static tamis_status upload_tensor(tamis_model *model, const tamis_model_options 
         TRY(streamer_fetch(streamer, &(struct transfer){&piece, address + at, 0}));
     }
     if (model_streams(model))
-        mapping_release_pages(tensor->data, tensor->bytes);
+        mapping_release_pages(&tensor->mapping, tensor->data, tensor->bytes);
     return TAMIS_OK;
 }
 

@@ -21,13 +21,16 @@ sys.exit(status)
 """
 
 
-def assert_refused_cheaply(tamis, folder, arguments, *words):
+def run_within(most_bytes, tamis, folder, arguments):
     command = [sys.executable, "-c", MEASURE, "peak", tamis.path, *arguments]
-    assert_error(
-        subprocess.run(command, cwd=folder, env=tamis.environment, capture_output=True, check=False), *words
-    )
+    result = subprocess.run(command, cwd=folder, env=tamis.environment, capture_output=True, check=False)
     if b"libasan" not in tamis.path.read_bytes():
-        assert int((folder / "peak").read_text()) * 1024 < 200e6
+        assert int((folder / "peak").read_text()) * 1024 < most_bytes
+    return result
+
+
+def assert_refused_cheaply(tamis, folder, arguments, *words):
+    assert_error(run_within(200e6, tamis, folder, arguments), *words)
 
 
 def string(text):
@@ -38,8 +41,8 @@ def entry(key, kind, value):
     return string(key) + struct.pack("<I", kind) + value
 
 
-def tensor(name, length):
-    return string(name) + struct.pack("<IQIQ", 1, length, 0, 0)
+def tensor(name, length, offset=0):
+    return string(name) + struct.pack("<IQIQ", 1, length, 0, offset)
 
 
 def gguf(entries=(), tensors=(), data=0):
@@ -156,6 +159,15 @@ def test_tokens_at_the_limits_convert_however_they_are_escaped(tamis, tmp_path, 
     write_folder(tmp_path / "model", alphabet_files() | {"tokenizer.json": json.dumps(document).encode()})
     output_of(tamis("quantize", "model", "out.gguf", "F16", cwd=tmp_path))
     assert (letter * (8192 // width)).encode() in (tmp_path / "out.gguf").read_bytes()
+
+
+def test_quantizing_many_small_tensors_does_not_keep_them_resident(tamis, tmp_path):
+    count, size = 1 << 13, 1 << 14
+    tensors = [tensor(b"%d" % i, size // 4, i * size) for i in range(count)]
+    # After one large write the page cache would hold huge pages, which are released whole in any case.
+    with (tmp_path / "in.gguf").open("wb", buffering=0) as file:
+        file.writelines([gguf(tensors=tensors), *[bytes(size)] * count])
+    output_of(run_within(count * size / 3, tamis, tmp_path, ["quantize", "in.gguf", "out.gguf", "F16"]))
 
 
 def test_brackets_in_a_string_are_no_levels(tamis, tmp_path):
