@@ -6,11 +6,16 @@
 #include "ops/sort/words_cpu.h"
 #include "support/orderings.h"
 
+// A processor with AVX-512 checks AVX2's kernels too.
 static void check_sample(tamis_context *context, int threads, const struct sample *sample, uint64_t *state) {
     context->cpu.threads = threads;
     struct inputs inputs = inputs_create(context, sample, LAYOUT_PADDED);
-    for (enum operation operation = CALL_SORT; operation <= CALL_PAIRS; operation++)
-        check_call(&inputs, random_request(operation, 0, state));
+    const enum instruction_set best = context->cpu.instructions;
+    for (enum instruction_set set = USES_VNNI(&context->cpu) ? INSTRUCTIONS_AVX2 : best; set <= best; set++) {
+        context->cpu.instructions = set;
+        for (enum operation operation = CALL_SORT; operation <= CALL_PAIRS; operation++)
+            check_call(&inputs, random_request(operation, 0, state));
+    }
     inputs_destroy(&inputs);
 }
 
@@ -21,7 +26,7 @@ static const struct sample *whole_rows(tamis_type type, int64_t rows, int64_t co
 // This crosses the limits of ranking and of each network, and gives a partition every remainder.
 static void every_short_length(tamis_context *context) {
     uint64_t state = 1;
-    for (int64_t columns = 1; columns <= 330; columns++)
+    for (int64_t columns = 1; columns <= 650; columns++)
         check_sample(context, 1, whole_rows(columns % 2 ? TAMIS_F32 : TAMIS_I32, 2, columns, DATA_NORMAL),
                      &state);
 }

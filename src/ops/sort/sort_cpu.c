@@ -35,9 +35,13 @@ static struct rows carve_thread_rows(struct carver *carver, int threads, int64_t
     return rows_carve(carver, threads, bytes ? round_up(columns, 128 / bytes) : 0, bytes);
 }
 
+static const struct word_kernels *kernels_for(const struct cpu_settings *cpu) {
+    return USES_VNNI(cpu) ? &word_kernels_vnni : USES_AVX2(cpu) ? &word_kernels_avx2 : &word_kernels_portable;
+}
+
 static struct plan plan_job(const struct cpu_settings *cpu, const struct sort_job *job,
                             struct carver *carver) {
-    struct plan plan = {USES_AVX2(cpu) ? &word_kernels_avx2 : &word_kernels_portable, .row_threads = 1};
+    struct plan plan = {kernels_for(cpu), .row_threads = 1};
     plan.share_threads = threads_for(
         job->columns, smaller(cpu->threads, FREE_SHARES + job->columns / KEYS_FOR_A_FURTHER_SHARE));
     if (job->rows >= plan.share_threads) {

@@ -29,7 +29,7 @@ struct word_kernels {
     int64_t sort_limit; // the most words that `sort` takes
 };
 
-extern const struct word_kernels word_kernels_portable, word_kernels_avx2;
+extern const struct word_kernels word_kernels_portable, word_kernels_avx2, word_kernels_vnni;
 
 // AVX2's `sort`, with a limit on how many nested pivots are estimated medians. Only keys made to defeat the
 // estimates reach the usual limit, so tests pass a lower one.

@@ -1,0 +1,125 @@
+// A quicksort of words in place, down to runs that a network takes, once for AVX2 and once for AVX-512.
+#pragma once
+
+#include "ops/sort/network_avx2.h"
+#include "ops/sort/words_cpu.h"
+
+// A partition chooses which end to read, by a branch that cannot be predicted, once for so many registers.
+enum { BLOCK_REGISTERS = 8, BLOCK_WORDS = BLOCK_REGISTERS * WORD_LANES };
+_Static_assert(NETWORK_WORDS >= 3 * BLOCK_WORDS, "a partition sets up to three blocks aside");
+
+// From this many words on, a better pivot repays the sorting of a sample.
+enum { SAMPLED_WORDS = 2048, SAMPLE_WORDS = 32 };
+
+// A run of at least this many words is worth handing to another thread.
+enum { TASK_WORDS = 4096 };
+
+// Words below the pivot are before `low`, and the others from `high` on.
+struct ends {
+    uint32_t *low, *high;
+};
+
+// Writes a whole register at each end, so both need that much room: apart, or the very same.
+PORTABLE void place_register(struct ends *ends, word_register words, word_register pivot) {
+    int64_t high_count;
+    const word_register parted = put_high_lanes_last(words, pivot, &high_count);
+    store_words(ends->low, parted);
+    store_words(ends->high - WORD_LANES, parted);
+    ends->low += WORD_LANES - high_count;
+    ends->high -= high_count;
+}
+
+// Fills the gap between the ends, which is exactly as long as `words`.
+PORTABLE void place_last(struct ends *ends, const uint32_t *words, int count, uint32_t pivot) {
+    int i = 0;
+    for (; i < count % WORD_LANES; i++) {
+        *ends->low = ends->high[-1] = words[i];
+        ends->low += words[i] < pivot;
+        ends->high -= words[i] >= pivot;
+    }
+    for (; i < count; i += WORD_LANES)
+        place_register(ends, load_words(words + i), WIDE(set1_epi32)((int)pivot));
+}
+
+// Returns how many words are below the pivot. Setting a block aside at each end makes room, and reading from
+// the end with less room keeps a block's worth at both.
+static __attribute__((noinline)) int64_t partition(uint32_t *words, int64_t count, uint32_t pivot) {
+    uint32_t aside[3 * BLOCK_WORDS];
+    const int odd = (int)(count % BLOCK_WORDS);
+    const uint32_t *front = words + BLOCK_WORDS + odd, *back = words + count - BLOCK_WORDS;
+    copy_words(aside, back, BLOCK_WORDS);
+    copy_words(aside + BLOCK_WORDS, words, 2 * BLOCK_WORDS);
+    struct ends ends = {words, words + count};
+    while (front < back) {
+        const bool from_front = front - ends.low <= ends.high - back;
+        const uint32_t *source = from_front ? front : back - BLOCK_WORDS;
+        front += from_front ? BLOCK_WORDS : 0;
+        back -= from_front ? 0 : BLOCK_WORDS;
+        word_register block[BLOCK_REGISTERS];
+        UNROLL
+        for (int r = 0; r < BLOCK_REGISTERS; r++)
+            block[r] = load_words(source + r * WORD_LANES);
+        UNROLL
+        for (int r = 0; r < BLOCK_REGISTERS; r++)
+            place_register(&ends, block[r], WIDE(set1_epi32)((int)pivot));
+    }
+    place_last(&ends, aside, 2 * BLOCK_WORDS + odd, pivot);
+    return ends.low - words;
+}
+
+static int64_t median_of(int64_t a, int64_t b, int64_t c) {
+    return larger(smaller(a, b), smaller(larger(a, b), c));
+}
+
+static uint32_t estimate_median(const uint32_t *words, int64_t count) {
+    if (count < SAMPLED_WORDS) {
+        const int64_t step = count / 9;
+        const uint32_t *at = words + step / 2;
+        return (uint32_t)median_of(median_of(at[0], at[3 * step], at[6 * step]),
+                                   median_of(at[step], at[4 * step], at[7 * step]),
+                                   median_of(at[2 * step], at[5 * step], at[8 * step]));
+    }
+    uint32_t sample[SAMPLE_WORDS];
+    const int64_t step = (count / SAMPLE_WORDS - 1) | 1; // odd, to fall out of step with periodic words
+    for (int i = 0; i < SAMPLE_WORDS; i++)
+        sample[i] = words[step / 2 + i * step];
+    sort_by_network(sample, SAMPLE_WORDS);
+    return sample[SAMPLE_WORDS / 2];
+}
+
+// Every word is within [low, high], so equal words are done as soon as the bounds meet. Once `estimates`
+// partitions have not been enough, each halves the bounds instead, which ends within 32 more.
+static void quicksort(uint32_t *words, int64_t count, uint32_t low, uint32_t high, int estimates,
+                      bool shared) {
+    while (count > NETWORK_WORDS && low < high) {
+        const uint32_t middle = estimates-- > 0 ? estimate_median(words, count) : low + (high - low) / 2;
+        const uint32_t pivot = middle > low ? middle : low + 1;
+        const int64_t below = partition(words, count, pivot);
+        if (shared && below >= TASK_WORDS) {
+#pragma omp task
+            quicksort(words, below, low, pivot - 1, estimates, true);
+        } else {
+            quicksort(words, below, low, pivot - 1, estimates, false);
+        }
+        words += below;
+        count -= below;
+        low = pivot;
+    }
+    if (count > 1 && low < high)
+        sort_by_network(words, (int)count);
+}
+
+static void quicksort_on_threads(uint32_t *words, int64_t count, int threads, int estimates) {
+    if (threads == 1) {
+        quicksort(words, count, 0, UINT32_MAX, estimates, false);
+        return;
+    }
+#pragma omp parallel num_threads(threads)
+#pragma omp single nowait
+    quicksort(words, count, 0, UINT32_MAX, estimates, true);
+}
+
+// Twice the depth that perfect pivots would need.
+static int usual_estimates(int64_t count) {
+    return 2 * bit_width((uint64_t)count / NETWORK_WORDS) + 2;
+}

@@ -1,0 +1,134 @@
+// What the sort does with a register of words. This is all that differs between AVX2 and AVX-512.
+#pragma once
+
+#include "cpu/dots.h"
+
+enum { WORD_LANES = WIDE_LANES };
+typedef wide_integers word_register;
+
+#ifdef __AVX512VNNI__
+
+PORTABLE word_register load_words(const uint32_t *words) {
+    return _mm512_loadu_si512(words);
+}
+
+PORTABLE void store_words(uint32_t *words, word_register lanes) {
+    _mm512_storeu_si512(words, lanes);
+}
+
+PORTABLE word_register lane_numbers(void) {
+    return _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+}
+
+// Lane l gets lane l ^ pattern.
+PORTABLE word_register swap_lanes(word_register words, int pattern) {
+    return pattern == 1   ? _mm512_shuffle_epi32(words, 0xb1)
+           : pattern == 2 ? _mm512_shuffle_epi32(words, 0x4e)
+           : pattern == 3 ? _mm512_shuffle_epi32(words, 0x1b)
+           : pattern == 4 ? _mm512_shuffle_i32x4(words, words, 0xb1)
+                          : _mm512_permutexvar_epi32(
+                                _mm512_xor_si512(lane_numbers(), _mm512_set1_epi32(pattern)), words);
+}
+
+// Lanes whose number has the bit, which is 1, 2, 4 or 8, come from `set`.
+PORTABLE word_register blend_lanes(word_register clear, word_register set, int bit) {
+    return _mm512_mask_blend_epi32(bit == 1   ? 0xaaaa
+                                   : bit == 2 ? 0xcccc
+                                   : bit == 4 ? 0xf0f0
+                                              : 0xff00,
+                                   clear, set);
+}
+
+// Lane l of four registers goes to the four words at l * stride.
+PORTABLE void store_transposed(const word_register four[4], uint32_t *words, int stride) {
+    UNROLL
+    for (int lane = 0; lane < 4; lane++) {
+        const word_register a =
+            lane < 2 ? _mm512_unpacklo_epi32(four[0], four[1]) : _mm512_unpackhi_epi32(four[0], four[1]);
+        const word_register b =
+            lane < 2 ? _mm512_unpacklo_epi32(four[2], four[3]) : _mm512_unpackhi_epi32(four[2], four[3]);
+        const word_register c = lane % 2 ? _mm512_unpackhi_epi64(a, b) : _mm512_unpacklo_epi64(a, b);
+        _mm_storeu_si128((__m128i_u *)(words + lane * stride), _mm512_castsi512_si128(c));
+        _mm_storeu_si128((__m128i_u *)(words + (lane + 4) * stride), _mm512_extracti32x4_epi32(c, 1));
+        _mm_storeu_si128((__m128i_u *)(words + (lane + 8) * stride), _mm512_extracti32x4_epi32(c, 2));
+        _mm_storeu_si128((__m128i_u *)(words + (lane + 12) * stride), _mm512_extracti32x4_epi32(c, 3));
+    }
+}
+
+// Lanes past the end hold the largest word.
+PORTABLE word_register load_padded(const uint32_t *words, int first, int count) {
+    const __mmask16 present = _mm512_cmplt_epi32_mask(lane_numbers(), _mm512_set1_epi32(count - first));
+    return _mm512_mask_loadu_epi32(_mm512_set1_epi32(-1), present, words + (first < count ? first : 0));
+}
+
+// High lanes are those not below the pivot. Compressing straight to memory would be very slow on Zen 4.
+PORTABLE word_register put_high_lanes_last(word_register words, word_register pivot, int64_t *high_count) {
+    const __mmask16 is_high = _mm512_cmpge_epu32_mask(words, pivot);
+    *high_count = __builtin_popcountll(is_high);
+    const word_register highs_last =
+        swap_lanes(_mm512_mask_compress_epi32(words, is_high, words), WORD_LANES - 1);
+    return _mm512_mask_compress_epi32(highs_last, _knot_mask16(is_high), words);
+}
+
+#else
+
+PORTABLE word_register load_words(const uint32_t *words) {
+    return load_256(words);
+}
+
+PORTABLE void store_words(uint32_t *words, word_register lanes) {
+    _mm256_storeu_si256((__m256i_u *)words, lanes);
+}
+
+// The pattern is 1, 2, 3 or 7.
+PORTABLE word_register swap_lanes(word_register words, int pattern) {
+    return pattern == 1   ? _mm256_shuffle_epi32(words, 0xb1)
+           : pattern == 2 ? _mm256_shuffle_epi32(words, 0x4e)
+           : pattern == 3 ? _mm256_shuffle_epi32(words, 0x1b)
+                          : _mm256_permutevar8x32_epi32(words, _mm256_setr_epi32(7, 6, 5, 4, 3, 2, 1, 0));
+}
+
+PORTABLE word_register blend_lanes(word_register clear, word_register set, int bit) {
+    return bit == 1   ? _mm256_blend_epi32(clear, set, 0xaa)
+           : bit == 2 ? _mm256_blend_epi32(clear, set, 0xcc)
+                      : _mm256_blend_epi32(clear, set, 0xf0);
+}
+
+PORTABLE void store_transposed(const word_register four[4], uint32_t *words, int stride) {
+    UNROLL
+    for (int lane = 0; lane < 4; lane++) {
+        const __m256i a =
+            lane < 2 ? _mm256_unpacklo_epi32(four[0], four[1]) : _mm256_unpackhi_epi32(four[0], four[1]);
+        const __m256i b =
+            lane < 2 ? _mm256_unpacklo_epi32(four[2], four[3]) : _mm256_unpackhi_epi32(four[2], four[3]);
+        _mm256_storeu2_m128i((__m128i_u *)(words + (lane + 4) * stride), (__m128i_u *)(words + lane * stride),
+                             lane % 2 ? _mm256_unpackhi_epi64(a, b) : _mm256_unpacklo_epi64(a, b));
+    }
+}
+
+PORTABLE word_register load_padded(const uint32_t *words, int first, int count) {
+    const __m256i places =
+        _mm256_add_epi32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), _mm256_set1_epi32(first));
+    const __m256i present = _mm256_cmpgt_epi32(_mm256_set1_epi32(count), places);
+    return _mm256_or_si256(_mm256_maskload_epi32((const int *)words + (first < count ? first : 0), present),
+                           _mm256_xor_si256(present, _mm256_set1_epi32(-1)));
+}
+
+// For each mask of lanes, a byte for each lane of the permutation that puts the mask's lanes last.
+#define SET_BELOW(mask, lane) __builtin_popcount((mask) & ((1 << (lane)) - 1))
+#define MOVE(mask, lane) ((uint64_t)(lane) << 8 * (((mask) >> (lane)&1 ? 7 : (lane)) - SET_BELOW(mask, lane)))
+#define ORDERS_1(m) (MOVE(m, 1) | MOVE(m, 2) | MOVE(m, 3) | MOVE(m, 4) | MOVE(m, 5) | MOVE(m, 6) | MOVE(m, 7))
+#define ORDERS_4(m) ORDERS_1(m), ORDERS_1((m) + 1), ORDERS_1((m) + 2), ORDERS_1((m) + 3)
+#define ORDERS_16(m) ORDERS_4(m), ORDERS_4((m) + 4), ORDERS_4((m) + 8), ORDERS_4((m) + 12)
+#define ORDERS_64(m) ORDERS_16(m), ORDERS_16((m) + 16), ORDERS_16((m) + 32), ORDERS_16((m) + 48)
+static const uint64_t lane_orders[256] = {ORDERS_64(0), ORDERS_64(64), ORDERS_64(128), ORDERS_64(192)};
+
+PORTABLE word_register put_high_lanes_last(word_register words, word_register pivot, int64_t *high_count) {
+    const __m256i is_high = _mm256_cmpeq_epi32(_mm256_max_epu32(words, pivot), words);
+    const unsigned mask = (unsigned)_mm256_movemask_ps(_mm256_castsi256_ps(is_high));
+    const __m256i order = _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i_u *)&lane_orders[mask]));
+    *high_count = __builtin_popcountll(mask);
+    return _mm256_permutevar8x32_epi32(words, order);
+}
+
+#endif

@@ -1,0 +1,13 @@
+// The word kernels for AVX-512. They use no VNNI instruction, but are chosen along with those that do.
+#include "ops/sort/quicksort_avx2.h"
+#include "ops/sort/word_loops_cpu.h"
+
+// What one network of half the width holds is sorted sooner there, with less padding.
+static void sort_words(uint32_t *words, int64_t count, int threads) {
+    if (count <= NETWORK_WORDS / 2)
+        word_kernels_avx2.sort(words, count, threads);
+    else
+        quicksort_on_threads(words, count, threads, usual_estimates(count));
+}
+
+const struct word_kernels word_kernels_vnni = {survey_keys, encode_keys, decode_words, sort_words, INT64_MAX};
