@@ -202,6 +202,15 @@ bool call_scratch(struct call *call, size_t bytes, void **memory) {
     return true;
 }
 
+static bool find_workspace(struct call *call, tamis_exec *exec) {
+    if (call->view->device != ON_CPU || exec->workspace_bytes > KEPT_WORKSPACE_BYTES)
+        return call_scratch(call, exec->workspace_bytes, &exec->workspace);
+    if (!context_reserve_workspace(call->lease, exec->workspace_bytes))
+        return false;
+    exec->workspace = call->lease->workspace;
+    return true;
+}
+
 // Reading a byte waits for the default stream, which is where such a framework's work is queued.
 static tamis_status wait_for_device(tamis_context *context, const struct batch *batch) {
     char byte;
@@ -222,7 +231,7 @@ bool call_run(struct call *call, operation *run, const void *arguments, const st
     tamis_status status = run(context, NULL, arrays, arguments, &exec.workspace_bytes);
     if (status == TAMIS_OK) {
         PyObject *waits = hold(call, PyObject_GetAttr(call->framework, names.waits));
-        if (!waits || !call_scratch(call, exec.workspace_bytes, &exec.workspace))
+        if (!waits || !find_workspace(call, &exec))
             return false;
         PyThreadState *thread = PyEval_SaveThread();
         for (int64_t slice = 0; slice < batch.slices && status == TAMIS_OK; slice++) {

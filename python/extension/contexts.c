@@ -44,6 +44,20 @@ void context_give_back(struct lease *lease) {
     idle = lease;
 }
 
+bool context_reserve_workspace(struct lease *lease, size_t bytes) {
+    if (bytes <= lease->workspace_bytes)
+        return true;
+    void *larger = PyMem_Malloc(bytes);
+    if (!larger) {
+        PyErr_NoMemory();
+        return false;
+    }
+    PyMem_Free(lease->workspace);
+    lease->workspace = larger;
+    lease->workspace_bytes = bytes;
+    return true;
+}
+
 // OpenMP's threads do not survive a fork, and a child that waited for them would hang.
 static void after_fork(void) {
     idle = NULL;

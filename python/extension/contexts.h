@@ -6,15 +6,26 @@
 
 #include "module.h"
 
+#include <stdbool.h>
+
 struct lease {
     tamis_context *context;
     int device;
+    void *workspace;
+    size_t workspace_bytes;
     struct lease *next;
 };
+
+// A CPU workspace up to this size stays with its lease. Freed along with a result, it makes the C library
+// hand both back to the system, and faulting them in again takes as long as sorting them.
+enum { KEPT_WORKSPACE_BYTES = 8 << 20 };
 
 /* device is a CUDA ordinal or ON_CPU. Returns NULL with an exception set. */
 struct lease *context_take(int device);
 void context_give_back(struct lease *lease);
+
+/* Makes the lease's workspace, in host memory, at least this large. Returns false with an exception set. */
+bool context_reserve_workspace(struct lease *lease, size_t bytes);
 
 /* The CPU threads that a new context may use, given those that it wants: one in a forked child. */
 int contexts_threads(int wanted);

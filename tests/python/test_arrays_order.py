@@ -133,6 +133,25 @@ def test_rows_are_not_copied_even_if_read_only_or_in_an_uneven_batch():
     assert_same(indices, stable_argsort(keys, descending=True)[..., :3])
 
 
+def traced_sort(count):
+    """The bytes that a sort holds beside its result: at the most, and once it has returned."""
+    keys = normal(count)
+    tracemalloc.start()
+    values = tamis.sort(keys, return_indices=False)
+    after, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert_same(values, np.sort(keys))
+    return peak - values.nbytes, after - values.nbytes
+
+
+def test_a_small_cpu_workspace_is_used_again_and_a_large_one_is_freed():
+    traced_sort(1 << 17)
+    assert traced_sort(1 << 17)[0] < 1 << 16
+    peak, after = traced_sort(1 << 22)
+    assert peak > 8 << 20
+    assert after < 1 << 16
+
+
 def exported_with(keys, change):
     """The array, from a producer that fills in DLManagedTensorVersioned otherwise than NumPy does."""
     prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
