@@ -17,7 +17,7 @@ struct lease {
 };
 
 // A CPU workspace up to this size stays with its lease. Freed along with a result, it makes the C library
-// hand both back to the system, and faulting them in again takes as long as sorting them.
+// hand both back to the system, and faulting them in again takes nearly as long as a sort.
 enum { KEPT_WORKSPACE_BYTES = 8 << 20 };
 
 /* device is a CUDA ordinal or ON_CPU. Returns NULL with an exception set. */

@@ -6,6 +6,15 @@
 enum { WORD_LANES = WIDE_LANES };
 typedef wide_integers word_register;
 
+// Each 128 bits of the result hold that lane, from 0 to 3, of the same 128 bits of four registers.
+PORTABLE word_register gather_lane(const word_register four[4], int lane) {
+    const word_register a =
+        lane < 2 ? WIDE(unpacklo_epi32)(four[0], four[1]) : WIDE(unpackhi_epi32)(four[0], four[1]);
+    const word_register b =
+        lane < 2 ? WIDE(unpacklo_epi32)(four[2], four[3]) : WIDE(unpackhi_epi32)(four[2], four[3]);
+    return lane % 2 ? WIDE(unpackhi_epi64)(a, b) : WIDE(unpacklo_epi64)(a, b);
+}
+
 #ifdef __AVX512VNNI__
 
 PORTABLE word_register load_words(const uint32_t *words) {
@@ -43,11 +52,7 @@ PORTABLE word_register blend_lanes(word_register clear, word_register set, int b
 PORTABLE void store_transposed(const word_register four[4], uint32_t *words, int stride) {
     UNROLL
     for (int lane = 0; lane < 4; lane++) {
-        const word_register a =
-            lane < 2 ? _mm512_unpacklo_epi32(four[0], four[1]) : _mm512_unpackhi_epi32(four[0], four[1]);
-        const word_register b =
-            lane < 2 ? _mm512_unpacklo_epi32(four[2], four[3]) : _mm512_unpackhi_epi32(four[2], four[3]);
-        const word_register c = lane % 2 ? _mm512_unpackhi_epi64(a, b) : _mm512_unpacklo_epi64(a, b);
+        const word_register c = gather_lane(four, lane);
         _mm_storeu_si128((__m128i_u *)(words + lane * stride), _mm512_castsi512_si128(c));
         _mm_storeu_si128((__m128i_u *)(words + (lane + 4) * stride), _mm512_extracti32x4_epi32(c, 1));
         _mm_storeu_si128((__m128i_u *)(words + (lane + 8) * stride), _mm512_extracti32x4_epi32(c, 2));
@@ -96,14 +101,9 @@ PORTABLE word_register blend_lanes(word_register clear, word_register set, int b
 
 PORTABLE void store_transposed(const word_register four[4], uint32_t *words, int stride) {
     UNROLL
-    for (int lane = 0; lane < 4; lane++) {
-        const __m256i a =
-            lane < 2 ? _mm256_unpacklo_epi32(four[0], four[1]) : _mm256_unpackhi_epi32(four[0], four[1]);
-        const __m256i b =
-            lane < 2 ? _mm256_unpacklo_epi32(four[2], four[3]) : _mm256_unpackhi_epi32(four[2], four[3]);
+    for (int lane = 0; lane < 4; lane++)
         _mm256_storeu2_m128i((__m128i_u *)(words + (lane + 4) * stride), (__m128i_u *)(words + lane * stride),
-                             lane % 2 ? _mm256_unpackhi_epi64(a, b) : _mm256_unpacklo_epi64(a, b));
-    }
+                             gather_lane(four, lane));
 }
 
 PORTABLE word_register load_padded(const uint32_t *words, int first, int count) {
