@@ -42,7 +42,12 @@ measure() {
     case $1 in
     decode | prompt | attention | sample | generate | dist | soak) program "$1" ;;
     matvec) program matmul tokens=1 ;;
-    matmul) program matmul Q4_K Q4_0 Q6_K Q8_0 F16 shape=14336x4096 tokens=4,8,16,32,128,512,4096 ;;
+    matmul)
+        # The small batches of every type go first, since a large one slows the next few cases.
+        for tokens in 4,8,16,32,128 512 4096; do
+            program matmul Q4_K Q4_0 Q6_K Q8_0 F16 shape=14336x4096 tokens=$tokens || return
+        done
+        ;;
     routes) program matmul Q4_K shape=14336x4096 tokens=8,32,128,512,4096 no-warpgroups ;;
     largest) program prompt llama-65b:q4_0 ;;
     models)
