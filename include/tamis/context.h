@@ -43,8 +43,8 @@ TAMIS_API tamis_status tamis_context_create(const tamis_context_options *options
 /* Also frees what is left of tamis_allocate's memory. First destroy the context's models, sequences,
  * groups and transports, and wait for the work that it queued. NULL is ignored.
  *
- * If the context has opened cuBLAS, this waits for the whole GPU, and CUDA then fails any graph capture that
- * the caller has under way there, on any thread. The library repeats its own. */
+ * If the context has opened cuBLAS, this waits for the whole GPU, which CUDA forbids while any thread of the
+ * caller's captures a graph there. The library keeps its own captures clear of it. */
 TAMIS_API void tamis_context_destroy(tamis_context *context);
 
 /* One line on the last failure, valid until the next call with the context. A success does not clear it,

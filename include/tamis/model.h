@@ -106,7 +106,11 @@ TAMIS_API tamis_status tamis_model_describe(tamis_context *context, const tamis_
 typedef struct tamis_sequence tamis_sequence;
 
 /* Makes an empty sequence, with all the memory that it will ever need. The context is any on the model's
- * device. It and the model must outlive the sequence. */
+ * device. It and the model must outlive the sequence.
+ *
+ * On a GPU this captures CUDA graphs, as a sequence's first profile does. Meanwhile no other thread may call
+ * cudaDeviceSynchronize or cublasDestroy: CUDA forbids it, and its driver can crash. Calls of tamis are
+ * safe. */
 TAMIS_API tamis_status tamis_sequence_create(tamis_context *context, const tamis_model *model,
                                              const tamis_sequence_options *options,
                                              tamis_sequence **sequence);

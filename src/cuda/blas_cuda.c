@@ -79,7 +79,9 @@ void blas_open(tamis_context *context) {
 void blas_close(tamis_context *context) {
     void *previous;
     if (context->blas.state == BLAS_OPEN && gpu_enter(context, &previous) == TAMIS_OK) {
+        gpu_lock_captures(); // closing cuBLAS waits for the whole device
         (void)context->blas.library->destroy(context->blas.library->handle);
+        gpu_unlock_captures();
         gpu_leave(context, previous);
     }
     free(context->blas.library);

@@ -20,6 +20,11 @@ tamis_status gpu_open(tamis_context *context);
 tamis_status gpu_enter(tamis_context *context, void **previous);
 void gpu_leave(const tamis_context *context, void *previous);
 
+// Held around a graph's capture, and around any call that waits for a whole device. The driver can crash if
+// one thread makes such a call while another ends a capture.
+void gpu_lock_captures(void);
+void gpu_unlock_captures(void);
+
 // Turns a cudaError_t into a status, and a message that says what was being done.
 tamis_status gpu_check(tamis_context *context, int code, const char *doing);
 

@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdio.h>
 
 #include "base/sizes.h"
@@ -35,6 +36,16 @@ tamis_status gpu_enter(tamis_context *context, void **previous) {
 
 void gpu_leave(const tamis_context *context, void *previous) {
     (void)context->driver.set_current(previous);
+}
+
+static pthread_mutex_t capture_lock = PTHREAD_MUTEX_INITIALIZER;
+
+void gpu_lock_captures(void) {
+    pthread_mutex_lock(&capture_lock);
+}
+
+void gpu_unlock_captures(void) {
+    pthread_mutex_unlock(&capture_lock);
 }
 
 // The runtime has loaded the driver, and keeps it loaded.

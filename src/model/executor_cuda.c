@@ -135,14 +135,16 @@ static tamis_status try_capture(struct gpu_executor *executor, enum pass_kind ki
     return status;
 }
 
-// Any thread that waits for the whole device, as closing cuBLAS does, spoils a capture that is under way.
+// The lock does not hold back the caller's own waits for the whole device, and one spoils a capture.
 static tamis_status capture(struct gpu_executor *executor, enum pass_kind kind, uint64_t *stamps,
                             cudaGraphExec_t *captured) {
     enum { ATTEMPTS = 16 };
     const struct error earlier = executor->context->error;
     for (int attempt = 1;; attempt++) {
         bool disturbed = false;
+        gpu_lock_captures();
         const tamis_status status = try_capture(executor, kind, stamps, captured, &disturbed);
+        gpu_unlock_captures();
         if (!disturbed || attempt == ATTEMPTS)
             return status;
         executor->context->error = earlier;

@@ -8,6 +8,7 @@
 #include "models/support/digest.h"
 #include "models/support/recipes.h"
 #include "models/support/runs.h"
+#include "support/launches.h"
 
 #if TAMIS_CUDA
 #include <cuda_runtime_api.h>
@@ -216,7 +217,8 @@ static void *make_and_destroy_contexts(void *user) {
     return NULL;
 }
 
-// On a GPU a new sequence records graphs, and a wait for the whole card would spoil the recording.
+// On a GPU a new sequence captures graphs. A wait for the whole card would spoil a capture, and about once in
+// a thousand times crash the driver.
 static void test_sequences_start_while_contexts_end(void **state) {
     struct run shared = run_file(*state, synthetic_file("tiny:q4_k_m", 0), 1);
     struct churn churn = {shared.context->backend, TAMIS_OK, false};
@@ -234,6 +236,9 @@ static void test_sequences_start_while_contexts_end(void **state) {
     assert_int_equal(pthread_join(thread, NULL), 0);
     assert_ok(shared.context, status);
     assert_int_equal(churn.status, TAMIS_OK);
+#if TAMIS_CUDA
+    assert_int_equal(launches_spoiled(), 0);
+#endif
     run_close(&shared);
 }
 

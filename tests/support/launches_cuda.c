@@ -1,7 +1,10 @@
 // If TAMIS_LAUNCH_LOG names a file, the name of each kernel that a test starts is appended to it, once.
 // The linker sends the library's launches here.
+#include "support/launches.h"
+
 #include <cuda_runtime_api.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +12,12 @@
 typedef cudaError_t launcher(const cudaLaunchConfig_t *config, const void *kernel, void **arguments);
 launcher logged_launch __asm__("__wrap_cudaLaunchKernelExC"), real_launch
     __asm__("__real_cudaLaunchKernelExC");
+
+static atomic_int spoiled;
+
+int launches_spoiled(void) {
+    return spoiled;
+}
 
 static bool is_new(const void *kernel) {
     enum { MOST_KERNELS = 1024 };
@@ -41,6 +50,7 @@ static void log_kernel(const char *path, const void *kernel) {
 
 cudaError_t logged_launch(const cudaLaunchConfig_t *config, const void *kernel, void **arguments) {
     const cudaError_t code = real_launch(config, kernel, arguments);
+    spoiled += code == cudaErrorStreamCaptureInvalidated;
     const char *path = getenv("TAMIS_LAUNCH_LOG");
     if (path && code == cudaSuccess && is_new(kernel))
         log_kernel(path, kernel);
