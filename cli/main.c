@@ -55,6 +55,7 @@ static bool dispatch(char **arguments) {
 }
 
 int main(int argc, char **argv) {
+    reserve_standard_streams();
     // A closed pipe or a limit on file sizes then fails the write, and the command can tidy up.
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN);

@@ -1,11 +1,13 @@
 #include "report.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { EXIT_USAGE = 2 };
 
@@ -51,6 +53,12 @@ void usage_error(const char *command, const char *format, ...) {
     va_end(arguments);
     note("tamis: %s; see %s --help", cause, command_words(command).text);
     exit(EXIT_USAGE);
+}
+
+void reserve_standard_streams(void) {
+    for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++)
+        if (fcntl(descriptor, F_GETFD) < 0)
+            (void)open("/dev/null", descriptor == STDIN_FILENO ? O_WRONLY : O_RDONLY);
 }
 
 bool finish_output(void) {

@@ -33,6 +33,10 @@ static inline bool succeeded(const tamis_context *context, tamis_status status) 
     return status == TAMIS_OK || FAIL("%s", tamis_context_error(context));
 }
 
+// Call it first: a file that took the number of a closed stdout or stderr would have messages written into
+// it. A closed stream still cannot be used.
+void reserve_standard_streams(void);
+
 // Flushes stdout, and fails if anything was lost. A reader that has left, as head does, is no failure.
 bool finish_output(void);
 

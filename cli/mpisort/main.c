@@ -197,6 +197,7 @@ static bool sort_file(const struct settings *settings) {
 }
 
 int main(int argc, char **argv) {
+    reserve_standard_streams();
     struct settings settings = {0};
     job_start(parse, argv + (argc > 0), &settings);
     return job_finish(sort_file(&settings));

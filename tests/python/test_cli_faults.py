@@ -106,3 +106,11 @@ def test_a_disk_that_fills_during_a_download(tamis, tmp_path, alphabet, name, sh
         assert output_of(hub.run()) == b"uvwxyz"
         kept = "gguf/F16/model.gguf" if name.endswith(".gguf") else f"source/{name}"
         assert (hub.cache / ENTRY / kept).read_bytes() == hub.files[name]
+
+
+def test_messages_for_a_closed_stderr_stay_out_of_the_result(tamis, tmp_path):
+    write_zeros(tmp_path / "in", npy_header, (2, 32))
+    arguments = ["sort", "in", "--device", "cpu", "-o"]
+    assert tamis(*arguments, "expected", cwd=tmp_path).stderr
+    output_of(tamis(*arguments, "in", cwd=tmp_path, preexec_fn=lambda: os.close(2)))
+    assert (tmp_path / "in").read_bytes() == (tmp_path / "expected").read_bytes()
