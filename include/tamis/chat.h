@@ -26,7 +26,7 @@ typedef struct tamis_message {
 } tamis_message;
 
 #define TAMIS_MESSAGE(role, text, text_bytes)                                                                \
-    { sizeof(tamis_message), (role), (text), (text_bytes) }
+    { sizeof(tamis_message), (role), (text), (size_t)(text_bytes) }
 
 typedef struct tamis_chat_options {
     uint32_t struct_size;
