@@ -22,8 +22,9 @@ typedef struct tamis_convert_options {
 
 /* Converts a Hugging Face folder, or a GGUF file, to a GGUF v3 file of the named type, such as "F16" or
  * "Q4_K_M", in any letter case. It works on the context's CPU threads. The destination appears whole or is
- * left as it was. A source that cannot be read gives TAMIS_IO_ERROR or TAMIS_BAD_FILE, a destination that
- * cannot be written TAMIS_IO_ERROR, and the progress callback TAMIS_CANCELLED. */
+ * left as it was. It may be a source that is one file, but no part of a folder or of a split model. A source
+ * that cannot be read gives TAMIS_IO_ERROR or TAMIS_BAD_FILE, a destination that cannot be written
+ * TAMIS_IO_ERROR, and the progress callback TAMIS_CANCELLED. */
 TAMIS_API tamis_status tamis_convert(tamis_context *context, const char *source, const char *destination,
                                      const char *type, const tamis_convert_options *options);
 

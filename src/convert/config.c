@@ -9,6 +9,8 @@
 #include "base/sizes.h"
 #include "io/json.h"
 #include "io/mapping.h"
+#include "io/model_limits.h"
+#include "ops/attention/attention.h"
 
 #define CONFIG_NAME "config.json"
 
@@ -73,6 +75,22 @@ static tamis_status read_family(struct error *error, const cJSON *json, struct c
     return family_find(error, model_type, class_name, &config->family);
 }
 
+static tamis_status check_limit(struct error *error, const char *name, int64_t value, int limit) {
+    if (value <= limit)
+        return TAMIS_OK;
+    return FAIL(error, TAMIS_UNSUPPORTED, "%s is %" PRId64 ", past the limit of %d; use another model", name,
+                value, limit);
+}
+
+static tamis_status check_limits(struct error *error, const struct config *config) {
+    const struct dialect *names = config->family->dialect;
+    TRY(check_limit(error, names->layers, config->layers, MODEL_MAX_LAYERS));
+    TRY(check_limit(error, "hidden_size", config->width, MODEL_MAX_WIDTH));
+    TRY(check_limit(error, names->hidden_width, config->hidden_width, MODEL_MAX_WIDTH));
+    TRY(check_limit(error, "num_attention_heads", config->heads, MODEL_MAX_HEADS));
+    return check_limit(error, names->head_size, config->head_size, ATTENTION_MAX_HEAD_SIZE);
+}
+
 static tamis_status read_shape(struct error *error, const cJSON *json, struct config *config) {
     const struct family *family = config->family;
     const struct dialect *names = family->dialect;
@@ -91,9 +109,7 @@ static tamis_status read_shape(struct error *error, const cJSON *json, struct co
     if (config->head_size % 2)
         return FAIL(error, TAMIS_BAD_FILE, "%s is odd, so it has no rotary pairs; correct the file",
                     names->head_size);
-    if (config->heads * config->head_size > INT32_MAX)
-        return FAIL(error, TAMIS_BAD_FILE, "num_attention_heads times %s is above 2^31 - 1; correct the file",
-                    names->head_size);
+    TRY(check_limits(error, config));
     TRY(get_real(error, json, names->norm_epsilon, family->norm_epsilon, &config->norm_epsilon));
     return get_flag(error, json, "tie_word_embeddings", false, &config->tied_embeddings);
 }

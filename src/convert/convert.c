@@ -98,15 +98,22 @@ static bool is_part_of_folder(const char *path, const char *folder) {
     return found;
 }
 
+static tamis_status refuse_destination(const struct job *job) {
+    return FAIL(job->error, TAMIS_INVALID_ARGUMENT,
+                "%s: this file is a part of the source; name a new .gguf file to write",
+                job->destination_path);
+}
+
+// The result may replace a source that is one file, but no part of a larger one.
 static tamis_status open_source(struct job *job) {
+    const char *source = job->source_path, *destination = job->destination_path;
     struct stat about;
-    if (stat(job->source_path, &about) != 0 || !S_ISDIR(about.st_mode))
-        return source_open_gguf(job->error, job->source_path, &job->writer, &job->source);
-    if (is_part_of_folder(job->destination_path, job->source_path))
-        return FAIL(job->error, TAMIS_INVALID_ARGUMENT,
-                    "%s: this file is a part of the source; name a .gguf file to write",
-                    job->destination_path);
-    return source_open_folder(job->error, job->source_path, &job->writer, &job->source);
+    if (stat(source, &about) == 0 && S_ISDIR(about.st_mode))
+        return is_part_of_folder(destination, source)
+                   ? refuse_destination(job)
+                   : source_open_folder(job->error, source, &job->writer, &job->source);
+    TRY(source_open_gguf(job->error, source, &job->writer, &job->source));
+    return gguf_has_shard(job->source.file, source, destination) ? refuse_destination(job) : TAMIS_OK;
 }
 
 static tamis_status run_job(struct job *job) {

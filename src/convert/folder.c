@@ -167,11 +167,19 @@ static tamis_status list_tensors(const struct listing *listing) {
     return check_all_used(listing);
 }
 
+// Absent weights pass, so that a model's tokenizer can be refused without downloading them.
+static tamis_status refuse_broken_weights(struct error *error, const char *folder) {
+    struct safetensors weights;
+    const tamis_status status = safetensors_open(error, folder, &weights);
+    safetensors_close(&weights);
+    return status == TAMIS_IO_ERROR ? TAMIS_OK : status;
+}
+
 tamis_status source_open_folder(struct error *error, const char *folder, struct gguf_writer *writer,
                                 struct source *source) {
     struct config config;
     TRY(config_read(error, folder, &config));
-    // Before the weights, so that a model can be refused without downloading them.
+    TRY(refuse_broken_weights(error, folder)); // before the tokenizer, which takes the most memory
     config_write(&config, writer);
     TRY(convert_vocabulary(error, folder, config.vocabulary, writer));
     TRY(safetensors_open(error, folder, &source->weights));

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "io/gguf_file.h"
@@ -166,4 +167,18 @@ tamis_status gguf_open(struct error *error, const char *path, tamis_gguf **file)
     struct split split = {.error = error};
     const tamis_status status = open_named(&split, path, file);
     return gguf_finish_opening(error, status, split.count ? split.path : path, file);
+}
+
+bool gguf_has_shard(const tamis_gguf *file, const char *opened, const char *path) {
+    struct stat target, shard;
+    if (file->later_count == 0 || stat(path, &target) != 0)
+        return false;
+    struct split split = {.count = 1 + file->later_count};
+    (void)snprintf(split.path, sizeof split.path, "%s", opened);
+    for (int number = 1; number <= split.count; number++) {
+        name_shard(&split, number);
+        if (stat(split.path, &shard) == 0 && shard.st_dev == target.st_dev && shard.st_ino == target.st_ino)
+            return true;
+    }
+    return false;
 }

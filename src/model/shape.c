@@ -6,6 +6,7 @@
 #include "base/name_list.h"
 #include "base/sizes.h"
 #include "io/gguf.h"
+#include "io/model_limits.h"
 #include "ops/attention/attention.h"
 
 static const struct architecture architectures[] = {
@@ -16,8 +17,7 @@ static const struct architecture architectures[] = {
     {.name = "glm4", .gate_within_up = true, .branch_norms = true},
 };
 
-// Far above real models, and low enough that products of them fit an int.
-enum { MAX_LAYERS = 1024, MAX_WIDTH = 1 << 20, MAX_HEADS = 1024, MAX_QUOTED = 64 };
+enum { MAX_QUOTED = 64 };
 
 // Reads keys under the architecture's prefix. After a failure it reads nothing more.
 struct reader {
@@ -72,15 +72,16 @@ static tamis_status find_architecture(struct error *error, const tamis_gguf *fil
 }
 
 static tamis_status read_sizes(struct reader *reader, struct shape *shape) {
-    shape->layers = read_size(reader, "block_count", 1, MAX_LAYERS, REQUIRED);
-    shape->width = read_size(reader, "embedding_length", 1, MAX_WIDTH, REQUIRED);
-    shape->feed_forward_width = read_size(reader, "feed_forward_length", 1, MAX_WIDTH, REQUIRED);
+    shape->layers = read_size(reader, "block_count", 1, MODEL_MAX_LAYERS, REQUIRED);
+    shape->width = read_size(reader, "embedding_length", 1, MODEL_MAX_WIDTH, REQUIRED);
+    shape->feed_forward_width = read_size(reader, "feed_forward_length", 1, MODEL_MAX_WIDTH, REQUIRED);
     shape->context_length = read_size(reader, "context_length", 1, INT32_MAX, REQUIRED);
-    shape->heads = read_size(reader, "attention.head_count", 1, MAX_HEADS, REQUIRED);
-    shape->kv_heads = read_size(reader, "attention.head_count_kv", 1, MAX_HEADS, shape->heads);
+    shape->heads = read_size(reader, "attention.head_count", 1, MODEL_MAX_HEADS, REQUIRED);
+    shape->kv_heads = read_size(reader, "attention.head_count_kv", 1, MODEL_MAX_HEADS, shape->heads);
     TRY(reader->status);
-    shape->head_size = read_size(reader, "attention.key_length", 1, MAX_WIDTH, shape->width / shape->heads);
-    const int value_size = read_size(reader, "attention.value_length", 1, MAX_WIDTH, shape->head_size);
+    shape->head_size =
+        read_size(reader, "attention.key_length", 1, MODEL_MAX_WIDTH, shape->width / shape->heads);
+    const int value_size = read_size(reader, "attention.value_length", 1, MODEL_MAX_WIDTH, shape->head_size);
     shape->rotary_size = read_size(reader, "rope.dimension_count", 0, shape->head_size, shape->head_size);
     shape->norm_epsilon = (float)read_real(reader, "attention.layer_norm_rms_epsilon", REQUIRED);
     TRY(reader->status);

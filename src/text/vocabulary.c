@@ -198,12 +198,13 @@ static tamis_status read_vocabulary(struct error *error, const tamis_gguf *file,
     TRY(read_spellings(error, file, vocabulary));
     TRY(read_types(error, file, vocabulary));
     TRY(mark_known_ends(error, vocabulary));
+    // Before the merges, which take the most memory, since it may refuse the file.
+    TRY(literals_collect(error, vocabulary->spellings, vocabulary->types, vocabulary->size,
+                         &vocabulary->literals));
     TRY(vocabulary->kind->load(error, file, vocabulary));
     TRY(read_roles(error, file, vocabulary));
     TRY(read_chat_template(error, file, vocabulary));
-    TRY(make_texts(error, vocabulary));
-    return literals_collect(error, vocabulary->spellings, vocabulary->types, vocabulary->size,
-                            &vocabulary->literals);
+    return make_texts(error, vocabulary);
 }
 
 tamis_status tamis_vocabulary_load(tamis_context *context, const char *path, tamis_vocabulary **vocabulary) {

@@ -245,7 +245,6 @@ static void a_config_that_does_not_fit_is_refused(void **state) {
         {"\"hidden_size\": \"8\",", "hidden_size is not a whole number"},
         {"\"num_key_value_heads\": 3,", "no multiple of num_key_value_heads"},
         {"\"head_dim\": 3,", "head_dim is odd"},
-        {"\"head_dim\": 2000000000,", "head_dim is above"},
         {"\"model_type\": \"glm\", \"head_dim\": 6,", "no whole rotary pairs"},
         {"\"model_type\": \"glm\", \"partial_rotary_factor\": 1e30,", "no whole rotary pairs"},
         {"\"rope_theta\": -1,", "rope_theta is not a positive number"},
@@ -253,7 +252,7 @@ static void a_config_that_does_not_fit_is_refused(void **state) {
         {"\"rope_scaling\": {\"type\": \"linear\"},", "factor is missing"},
         {"\"mlp_bias\": 1,", "mlp_bias is not true or false"},
         {"\"head_dim\": 6,", "q_proj.weight lacks the shape [12, 8]"},
-        {"\"num_hidden_layers\": 2000000000,", "model.layers.1.input_layernorm.weight is missing"},
+        {"\"num_hidden_layers\": 1024,", "model.layers.1.input_layernorm.weight is missing"},
         {"\"attention_bias\": true,", "q_proj.bias is missing"},
         {"\"tie_word_embeddings\": false,", "lm_head.weight is missing"},
     };

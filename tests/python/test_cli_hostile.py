@@ -50,6 +50,30 @@ def gguf(entries=(), tensors=(), data=0):
     return header + bytes(-len(header) % 32 + data)
 
 
+def long_control_token_and_many_merges():
+    def strings(key, items):
+        return entry(key, ARRAY, struct.pack("<IQ", STRING, len(items)) + b"".join(map(string, items)))
+
+    letters = [bytes([letter]) for letter in range(ord("A"), ord("z"))]
+    pairs = [a + b for a in letters for b in letters]
+    joined = [a + b for a in letters for b in letters + pairs]
+    merges = [token[:1] + b" " + token[1:] for token in joined]
+    types = [1] * len(letters + joined) + [CONTROL]
+    return gguf(
+        [
+            entry(b"tokenizer.ggml.model", STRING, string(b"gpt2")),
+            entry(b"tokenizer.ggml.pre", STRING, string(b"gpt-2")),
+            strings(b"tokenizer.ggml.tokens", [*letters, *joined, b"a" * 257]),
+            entry(
+                b"tokenizer.ggml.token_type",
+                ARRAY,
+                struct.pack(f"<IQ{len(types)}i", INT32, len(types), *types),
+            ),
+            strings(b"tokenizer.ggml.merges", merges + [b"a b"] * ((1 << 22) - len(merges))),
+        ]
+    )
+
+
 def vocabulary(count, spelling=b"", token_type=None):
     tokens = entry(
         b"tokenizer.ggml.tokens", ARRAY, struct.pack("<IQ", STRING, count) + string(spelling) * count
@@ -66,6 +90,7 @@ GGUF_FILES = {
     "many tokens": (lambda: vocabulary(1 << 22), "1 to 1048576"),
     "long tokens": (lambda: vocabulary(8000, b"a" * 8193), "limit of 8192 bytes"),
     "long control token": (lambda: vocabulary(1, b"a" * 257, CONTROL), "limit of 256 bytes"),
+    "and many merges": (long_control_token_and_many_merges, "limit of 256 bytes"),
     "long header": (lambda: gguf(tensors=[tensor(b"a" * 230, 0)] * (1 << 18)), "limit of 64 MiB"),
     "shared bytes": (lambda: gguf(tensors=[tensor(b"a", 8), tensor(b"b", 8)], data=32), "overlap"),
 }
@@ -146,6 +171,31 @@ def test_a_small_file_is_refused_before_the_tokenizer_is_parsed(tamis, tmp_path)
     files = {"tokenizer.json": zeros(4_000_000), "generation_config.json": zeros(1 << 18)}
     write_folder(tmp_path / "model", alphabet_files() | files)
     assert_refused_cheaply(tamis, tmp_path, ["quantize", "model", "out.gguf", "F16"], "generation_config")
+
+
+def test_cut_weights_are_refused_before_the_tokenizer_is_parsed(tamis, tmp_path):
+    files = alphabet_files()
+    files |= {"tokenizer.json": costly_tokenizer(), "model.safetensors": files["model.safetensors"][:-1]}
+    write_folder(tmp_path / "model", files)
+    assert_refused_cheaply(tamis, tmp_path, ["quantize", "model", "out.gguf", "F16"], "truncated")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "limit"),
+    [
+        ("num_hidden_layers", 1025, 1024),
+        ("num_attention_heads", 2048, 1024),
+        ("hidden_size", MIB + 1, MIB),
+        ("intermediate_size", MIB + 1, MIB),
+        ("head_dim", 258, 256),
+    ],
+)
+def test_a_model_too_large_to_load_is_not_converted(tamis, tmp_path, name, value, limit):
+    files = alphabet_files()
+    config = json.loads(files["config.json"]) | {"head_dim": 2, name: value}
+    write_folder(tmp_path / "model", files | {"config.json": json.dumps(config).encode()})
+    result = tamis("quantize", "model", "out.gguf", "F16", cwd=tmp_path)
+    assert_error(result, f"{name} is {value}, past the limit of {limit};")
 
 
 @pytest.mark.parametrize("letter", ["a", "\x01", "é", "\N{ROCKET}"])

@@ -52,3 +52,11 @@ def test_a_missing_shard_is_named(tamis, alphabet, tmp_path):
     shards = rewrite(alphabet, tmp_path / "split", split_max_tensors=4)
     shards[1].unlink()
     assert_error(tamis("run", "-m", shards[0], "-p", "abc"), shards[1].name, "missing")
+
+
+def test_a_shard_of_the_source_is_never_replaced(tamis, alphabet, tmp_path):
+    shards = rewrite(alphabet, tmp_path / "split", split_max_tensors=4)
+    for shard in shards:
+        before = shard.read_bytes()
+        assert_error(tamis("quantize", shards[0], shard, "Q8_0"), "a part of the source")
+        assert shard.read_bytes() == before
