@@ -31,7 +31,7 @@ done | xargs -P $((($(nproc) + 1) / 2)) -n 2 sh -c '
     racecheck-test_model_decoders | racecheck-test_model_profile) ;;
     # It takes seconds a token, and looks only within a kernel: these repeat those of other programs.
     racecheck-test_model_* | racecheck-test_sample_agreement) exit ;;
-    # These launch from several threads at once, and sometimes hang under this tool alone. The cause is unknown.
+    # These launch from several threads at once, and often hang under this tool alone: see docs/contributing.md.
     racecheck-test_dist_*) exit ;;
     esac
     # Its time grows with the number of blocks, and fewer of them go round their loops more often.
