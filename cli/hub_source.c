@@ -45,7 +45,7 @@ static int cancel(void *user, int64_t done, int64_t total) {
     return 1;
 }
 
-// The converter checks the configuration and the tokenizer before it looks for weights, so a trial without
+// The converter checks the configuration and the tokenizer even if the weights are absent, so a trial without
 // them can refuse a model before gigabytes are downloaded. Weights from an earlier try would make it a real
 // conversion, so it is cancelled at its first step.
 static bool check_supported(tamis_context *context, const struct download *download) {

@@ -20,8 +20,8 @@ tamis_status gpu_open(tamis_context *context);
 tamis_status gpu_enter(tamis_context *context, void **previous);
 void gpu_leave(const tamis_context *context, void *previous);
 
-// Held around a graph's capture, and around any call that waits for a whole device. The driver can crash if
-// one thread makes such a call while another ends a capture.
+// Held around a graph's capture, and around any call that does a cudaDeviceSynchronize. The driver can crash
+// if one thread makes such a call while another ends a capture. Freeing memory spoils no capture.
 void gpu_lock_captures(void);
 void gpu_unlock_captures(void);
 
