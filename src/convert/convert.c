@@ -91,8 +91,7 @@ static bool is_part_of_folder(const char *path, const char *folder) {
     for (const struct dirent *entry; !found && (entry = readdir(listing));) {
         struct stat part;
         found = fnmatch("*.@(safetensors|json|jinja|model)", entry->d_name, FNM_EXTMATCH) == 0 &&
-                fstatat(dirfd(listing), entry->d_name, &part, 0) == 0 && part.st_dev == target.st_dev &&
-                part.st_ino == target.st_ino;
+                fstatat(dirfd(listing), entry->d_name, &part, 0) == 0 && is_same_file(&part, &target);
     }
     (void)closedir(listing);
     return found;

@@ -12,6 +12,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "io/mapping.h"
+
 enum { NEW_FILE_MODE = 0666, PERMISSION_BITS = 0777, LINK_PATH_BYTES = 32 };
 
 static tamis_status cannot_write(struct error *error) {
@@ -112,8 +114,7 @@ bool atomic_files_collide(const struct atomic_file *first, const struct atomic_f
     char folder[PATH_MAX];
     struct stat one, other;
     return strcmp(name_of(first), name_of(second)) == 0 && stat(folder_of(first, folder), &one) == 0 &&
-           stat(folder_of(second, folder), &other) == 0 && one.st_dev == other.st_dev &&
-           one.st_ino == other.st_ino;
+           stat(folder_of(second, folder), &other) == 0 && is_same_file(&one, &other);
 }
 
 // The steps that need room on the disk. Like the two below, it sets errno on failure.

@@ -177,7 +177,7 @@ bool gguf_has_shard(const tamis_gguf *file, const char *opened, const char *path
     (void)snprintf(split.path, sizeof split.path, "%s", opened);
     for (int number = 1; number <= split.count; number++) {
         name_shard(&split, number);
-        if (stat(split.path, &shard) == 0 && shard.st_dev == target.st_dev && shard.st_ino == target.st_ino)
+        if (stat(split.path, &shard) == 0 && is_same_file(&shard, &target))
             return true;
     }
     return false;

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 
@@ -33,3 +34,7 @@ tamis_status path_join(struct error *error, const char *folder, const char *name
 
 // A dangling link counts as present, so that opening it is reported and the file is not taken for absent.
 bool folder_has(const char *folder, const char *name);
+
+static inline bool is_same_file(const struct stat *one, const struct stat *other) {
+    return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
+}
