@@ -112,5 +112,5 @@ def test_messages_for_a_closed_stderr_stay_out_of_the_result(tamis, tmp_path):
     write_zeros(tmp_path / "in", npy_header, (2, 32))
     arguments = ["sort", "in", "--device", "cpu", "-o"]
     assert tamis(*arguments, "expected", cwd=tmp_path).stderr
-    output_of(tamis(*arguments, "in", cwd=tmp_path, preexec_fn=lambda: os.close(2)))
+    subprocess.run(["sh", "-c", '"$@" 2>&-', "sh", tamis.path, *arguments, "in"], cwd=tmp_path, check=True)
     assert (tmp_path / "in").read_bytes() == (tmp_path / "expected").read_bytes()

@@ -90,7 +90,7 @@ GGUF_FILES = {
     "many tokens": (lambda: vocabulary(1 << 22), "1 to 1048576"),
     "long tokens": (lambda: vocabulary(8000, b"a" * 8193), "limit of 8192 bytes"),
     "long control token": (lambda: vocabulary(1, b"a" * 257, CONTROL), "limit of 256 bytes"),
-    "and many merges": (long_control_token_and_many_merges, "limit of 256 bytes"),
+    "long control token and many merges": (long_control_token_and_many_merges, "limit of 256 bytes"),
     "long header": (lambda: gguf(tensors=[tensor(b"a" * 230, 0)] * (1 << 18)), "limit of 64 MiB"),
     "shared bytes": (lambda: gguf(tensors=[tensor(b"a", 8), tensor(b"b", 8)], data=32), "overlap"),
 }
@@ -188,6 +188,8 @@ def test_cut_weights_are_refused_before_the_tokenizer_is_parsed(tamis, tmp_path)
         ("hidden_size", MIB + 1, MIB),
         ("intermediate_size", MIB + 1, MIB),
         ("head_dim", 258, 256),
+        ("head_dim", 2_000_000_000, 256),
+        ("num_hidden_layers", 2_000_000_000, 1024),
     ],
 )
 def test_a_model_too_large_to_load_is_not_converted(tamis, tmp_path, name, value, limit):
