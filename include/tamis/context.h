@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-/* One thread uses a context at a time. Contexts share no state, so threads with their own may work at once.
+/* One thread uses a context at a time. Threads with their own may work at once.
  * No call changes the calling thread's current CUDA device. */
 typedef struct tamis_context tamis_context;
 

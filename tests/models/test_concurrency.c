@@ -217,8 +217,8 @@ static void *make_and_destroy_contexts(void *user) {
     return NULL;
 }
 
-// On a GPU a new sequence captures graphs. A wait for the whole card would spoil a capture, and about once in
-// a thousand times crash the driver.
+// On a GPU a new sequence captures graphs. A wait for the whole card would spoil a capture, and can crash
+// the driver.
 static void test_sequences_start_while_contexts_end(void **state) {
     struct run shared = run_file(*state, synthetic_file("tiny:q4_k_m", 0), 1);
     struct churn churn = {shared.context->backend, TAMIS_OK, false};
