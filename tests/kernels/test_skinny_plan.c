@@ -58,7 +58,7 @@ static void any_number_of_rows_fits_and_is_split_alike(void **state) {
                     for (int m = 0; m < count; m++) {
                         const tamis_type type = weight_types[(t + m / 2) % weight_type_count].type;
                         step.matrices[m] = (struct matrix){(uint8_t *)nowhere, shapes[s][0],
-                                                           tamis_row_bytes(type, columns), NULL, type};
+                                                           tamis_row_bytes(type, columns), .type = type};
                     }
                     check_many_rows(&cards[c], step, check_few_rows(&cards[c], step));
                 }

@@ -32,7 +32,7 @@ struct subject {
 static struct matrix matrix_of(struct carver *memory, tamis_type type, int rows, int columns) {
     const int64_t row_bytes = tamis_row_bytes(type, columns);
     assert_true(row_bytes > 0);
-    return (struct matrix){carve(memory, rows, (size_t)row_bytes), rows, row_bytes, NULL, type};
+    return (struct matrix){carve(memory, rows, (size_t)row_bytes), rows, row_bytes, .type = type};
 }
 
 static struct linear linear_of(struct carver *memory, tamis_type type, int rows, int columns,

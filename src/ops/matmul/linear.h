@@ -17,12 +17,22 @@ struct matrix {
     int64_t row_stride; // bytes
     const float *bias;  // [rows], added to the product; or NULL
     tamis_type type;
+    const float *scale; // of the product, before the bias; or NULL
+    // In a stack of experts, the rows from each one's first to the next one's, in `data` and in `bias`. Each
+    // also has its own scale.
+    int64_t expert_rows;
 };
 
 enum linear_finish {
     LINEAR_STORE, // the matrices' products follow one another in the output
     LINEAR_ADD,   // the same, added to what the output holds
-    LINEAR_GATE,  // two matrices of equal rows: silu(first) * second
+    LINEAR_GATE,  // two matrices of equal rows, the gate and the value, meet in the activation
+};
+
+enum activation {
+    ACTIVATION_SILU,         // silu(gate) * value
+    ACTIVATION_GELU,         // gelu(gate) * value, in its tanh form
+    ACTIVATION_CLAMPED_SILU, // gpt-oss's: see gate_terms
 };
 
 // A GPU's sums depend on the order in which it adds. With the last two of these, that order follows from the
@@ -38,6 +48,8 @@ struct linear {
     struct matrix matrices[LINEAR_MAX_MATRICES];
     int matrix_count;
     enum linear_finish finish;
+    enum activation activation;
+    float factor; // multiplies each result before it is stored or added; 0 stands for 1
     enum sum_order order;
     int64_t columns;
     int64_t tokens;
@@ -73,6 +85,29 @@ static inline struct linear linear_tokens(const struct linear *step, int64_t fir
 static inline bool linear_input_is_aligned(const struct linear *step) {
     return on_words(step->input, step->input_stride * (int64_t)sizeof(float)) && on_words(step->norm, 0) &&
            step->columns % 8 == 0;
+}
+
+PORTABLE float linear_factor(const struct linear *step) {
+    return step->factor ? step->factor : 1;
+}
+
+// Every activation is gate * sigmoid(slope) * value.
+struct gate_terms {
+    float gate, slope, value;
+};
+
+// It keeps a NaN.
+PORTABLE struct gate_terms gate_terms(enum activation activation, float gate, float value) {
+    struct gate_terms terms = {gate, gate, value};
+    if (activation == ACTIVATION_GELU) {
+        terms.slope = 1.5957691F * gate * (1 + 0.044715F * gate * gate);
+    } else if (activation == ACTIVATION_CLAMPED_SILU) {
+        const float limit = 7;
+        terms.gate = gate > limit ? limit : gate;
+        terms.slope = 1.702F * terms.gate;
+        terms.value = 1 + (value > limit ? limit : value < -limit ? -limit : value);
+    }
+    return terms;
 }
 
 PORTABLE float gated(float gate, float value) {
