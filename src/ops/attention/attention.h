@@ -1,5 +1,5 @@
 // An attention step for the rows of a pass: rotate their queries and keys, append their keys and values to
-// the cache, and let each attend to itself and to all before it in its sequence.
+// the cache, and let each attend to itself and to those before it in its sequence.
 //
 // A row's result depends on its sequence and its position, and on a GPU also on whether it is a decoding row.
 // It never depends on the other segments, on where its own begins, or on where the pages lie.
@@ -25,16 +25,31 @@ struct attention {
     // Where, in halves, this layer's part of a page starts: [keys, values][kv_heads][PAGE_POSITIONS][cached
     // size]. From a segment's first position on, its pages may hold anything.
     int64_t page_offset;
-    const double *rope_frequencies; // [rotary_size / 2]: each pair's rotation for a position, in whole turns
-    int heads;                      // a multiple of kv_heads: neighbouring heads share keys and values
+    // [rotary_size / 2], this layer's own: each pair's rotation for a position, in whole turns.
+    const double *rope_frequencies;
+    int heads; // a multiple of kv_heads: neighbouring heads share keys and values
     int kv_heads;
     int head_size;
-    int rotary_size;    // the first so many elements of a head rotate
+    int rotary_size;    // the first so many elements of a head rotate; 0 in a layer without RoPE
     bool rotary_halves; // element i pairs with i + rotary_size / 2, and otherwise with its neighbour
     // [head_size], or both NULL: before it rotates, each head is divided by its RMS and multiplied by this.
     const float *query_norm, *key_norm;
     float norm_epsilon;
+
+    // Each of these does nothing at 0 or NULL.
+    int window;           // a row sees only so many positions, its own included; earlier pages are never read
+    const float *sinks;   // [heads]: a logit, not scaled, that joins only the softmax's denominator
+    float scale;          // of the scores, in place of 1 / sqrt(head_size)
+    float rope_magnitude; // multiplies every cosine and sine, as YaRN and LongRoPE do
+    // Queries are multiplied by 1 + query_growth * ln(1 + floor(position / query_growth_positions)).
+    float query_growth;
+    int query_growth_positions;
 };
+
+// The first position that a row sees.
+PORTABLE int attention_window_start(int window, int position) {
+    return window && position >= window ? position - window + 1 : 0;
+}
 
 // The halves from a key to its value. A layer takes twice as many of a page.
 PORTABLE int64_t attention_value_offset(int kv_heads, int head_size) {
