@@ -274,8 +274,6 @@ tamis_status config_read(struct error *error, const char *folder, struct config 
     return status;
 }
 
-enum { KEY_BYTES = 96 };
-
 static const char *key_of(const struct config *config, const char *name, char key[KEY_BYTES]) {
     (void)snprintf(key, KEY_BYTES, "%s.%s", config->family->architecture->name, name);
     return key;

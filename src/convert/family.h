@@ -13,8 +13,6 @@ enum trait {
     SWITCHED_WINDOW = 1 << 1, // sliding_window counts only where use_sliding_window and the layer ask for it
 };
 
-enum bias { QKV_BIAS = 1 << 0, OUTPUT_BIAS = 1 << 1, FEED_FORWARD_BIAS = 1 << 2 };
-
 // A flag of config.json, of which one value is supported.
 struct required_flag {
     const char *name;

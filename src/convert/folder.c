@@ -33,7 +33,7 @@ static struct extents config_extents(const struct config *config) {
                                 .heads = (int)config->heads,
                                 .kv_heads = (int)config->key_heads,
                                 .head_size = (int)config->head_size};
-    return extents_of(&shape, config->vocabulary);
+    return extents_of(&shape, 0, config->vocabulary);
 }
 
 static struct module outer_module(const struct listing *listing, enum tensor_role role) {
@@ -92,17 +92,8 @@ static tamis_status add_tensor(const struct listing *listing, const struct modul
 }
 
 static tamis_status add_module(const struct listing *listing, const struct module *module) {
-    static const unsigned biases[TENSOR_ROLES] = {[TENSOR_QKV] = QKV_BIAS,
-                                                  [TENSOR_QUERY] = QKV_BIAS,
-                                                  [TENSOR_KEY] = QKV_BIAS,
-                                                  [TENSOR_VALUE] = QKV_BIAS,
-                                                  [TENSOR_ATTENTION_OUTPUT] = OUTPUT_BIAS,
-                                                  [TENSOR_GATE_AND_UP] = FEED_FORWARD_BIAS,
-                                                  [TENSOR_GATE] = FEED_FORWARD_BIAS,
-                                                  [TENSOR_UP] = FEED_FORWARD_BIAS,
-                                                  [TENSOR_DOWN] = FEED_FORWARD_BIAS};
     TRY(add_tensor(listing, module, "weight", module->spec->columns));
-    if (biases[module->spec->role] & listing->config->biases)
+    if (bias_of_role(module->spec->role) & listing->config->biases)
         return add_tensor(listing, module, "bias", NO_EXTENT);
     return TAMIS_OK;
 }

@@ -79,9 +79,15 @@ static int64_t layer_of(const struct gguf_tensor *tensor) {
                : -1;
 }
 
+static bool is_stack_of_experts(const struct gguf_tensor *tensor) {
+    return is_named(tensor, "blk.*_exps.weight");
+}
+
 void mix_model_note(struct mix_model *model, const struct gguf_tensor *tensor) {
     model->layers = larger(model->layers, layer_of(tensor) + 1);
     model->has_output |= is_named(tensor, "output.weight");
+    if (is_stack_of_experts(tensor))
+        model->experts = tensor->dimensions[2];
 }
 
 // The first and last eighths, and every third layer between them.
@@ -94,7 +100,7 @@ static tamis_type layer_type(const struct mix *mix, const struct mix_model *mode
     const int64_t layer = layer_of(tensor), layers = model->layers;
     const bool fused = is_named(tensor, "blk.*.attn_qkv.weight");
     const bool value = fused ? !model->older_qkv_rule : is_named(tensor, "blk.*.attn_v.weight");
-    const bool down = is_named(tensor, "blk.*.ffn_down.weight");
+    const bool down = is_named(tensor, "blk.*.ffn_down?(_exps|_shexp).weight");
     if (mix->upgrades == MIX_HALF && fused && model->older_qkv_rule)
         return mix->matrices == TAMIS_Q4_K ? TAMIS_Q5_K : TAMIS_Q6_K;
     if (mix->upgrades == MIX_BRANCH_ENDS && (value || down || is_named(tensor, "blk.*.attn_output.weight")))
@@ -116,6 +122,11 @@ static tamis_type preferred_type(const struct mix *mix, const struct mix_model *
     for (size_t i = 0; i < COUNT_OF(kept_tensors); i++)
         if (is_named(tensor, kept_tensors[i]))
             return TAMIS_F32;
+    // gpt-oss was released with such experts, so more bits would gain nothing.
+    if (is_stack_of_experts(tensor) && tensor->type == MIX_MXFP4 && mix->matrices != TAMIS_F32)
+        return MIX_MXFP4;
+    if (mix->matrices == MIX_MXFP4 && model->experts)
+        return is_stack_of_experts(tensor) ? MIX_MXFP4 : TAMIS_Q8_0;
     if (mix->upgrades != MIX_UNIFORM &&
         is_named(tensor, model->has_output ? "output.weight" : "token_embd.weight"))
         return TAMIS_Q6_K;

@@ -27,10 +27,13 @@ struct mix {
 extern const struct mix mixes[];
 extern const int mix_count;
 
+enum { MIX_MXFP4 = 39 };
+
 // What a mix must know of the whole model. It starts zeroed, and notes every tensor.
 struct mix_model {
     int64_t layers;
     bool has_output; // else the embedding table is also the output
+    int64_t experts;
     // In the M mixes every attn_qkv is one type finer, as in the GLM-4 files of 2024. Else it counts as
     // attn_v.
     bool older_qkv_rule;

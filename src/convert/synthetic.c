@@ -18,7 +18,6 @@
 enum {
     MAX_POOL_BYTES = 1 << 24,
     SHARE_BYTES = 1 << 18, // what a thread copies at a time
-    CONTEXT_LENGTH = 32768,
     NAME_BYTES = 64,
     TOKEN_BYTES = 16,
 };
@@ -65,36 +64,14 @@ static tamis_status add_vocabulary(struct error *error, struct gguf_writer *writ
     return allocated ? TAMIS_OK : FAIL_NO_MEMORY(error);
 }
 
-static const char *join(char *name, const char *first, char separator, const char *second) {
-    (void)snprintf(name, NAME_BYTES, "%s%c%s", first, separator, second);
-    return name;
-}
-
 static void add_settings(struct gguf_writer *writer, const struct synthetic_plan *plan) {
-    const struct synthetic_shape *shape = &plan->shape;
-    const char *architecture = synthetic_architecture(shape)->name;
     char name[NAME_BYTES];
-    gguf_add_string(writer, "general.architecture", architecture);
-    gguf_add_string(writer, "general.name", join(name, "synthetic", ' ', shape->name));
+    (void)snprintf(name, sizeof name, "synthetic %s", plan->shape.name);
+    gguf_add_string(writer, "general.architecture", plan->shape.shape.architecture->name);
+    gguf_add_string(writer, "general.name", name);
     gguf_add_uint32(writer, GGUF_FILE_TYPE_KEY, plan->mix->file_type);
     gguf_add_uint32(writer, GGUF_QUANTIZATION_VERSION_KEY, GGUF_QUANTIZATION_VERSION);
-    const struct {
-        const char *key;
-        int value;
-    } sizes[] = {
-        {"context_length", CONTEXT_LENGTH},
-        {"embedding_length", shape->width},
-        {"feed_forward_length", shape->hidden},
-        {"block_count", shape->layers},
-        {"vocab_size", shape->vocabulary_size},
-        {"attention.head_count", shape->heads},
-        {"attention.head_count_kv", shape->kv_heads},
-        {"rope.dimension_count", shape->width / shape->heads / (shape->glm ? 2 : 1)},
-    };
-    for (size_t i = 0; i < COUNT_OF(sizes); i++)
-        gguf_add_uint32(writer, join(name, architecture, '.', sizes[i].key), (uint32_t)sizes[i].value);
-    gguf_add_float(writer, join(name, architecture, '.', "attention.layer_norm_rms_epsilon"), 1e-5F);
-    gguf_add_float(writer, join(name, architecture, '.', "rope.freq_base"), shape->rope_base);
+    shape_write(&plan->shape.shape, plan->shape.vocabulary_size, writer);
 }
 
 // Tells the writer all that precedes the tensors' data.
@@ -104,8 +81,7 @@ static tamis_status declare(struct error *error, struct gguf_writer *writer,
     TRY(add_vocabulary(error, writer, plan->shape.vocabulary_size));
     for (int i = 0; i < plan->tensor_count; i++) {
         const struct synthetic_tensor *tensor = &plan->tensors[i];
-        gguf_declare_tensor(writer, tensor->name, tensor->type, tensor->rows > 1 ? 2 : 1,
-                            (const int64_t[]){tensor->columns, tensor->rows});
+        gguf_declare_tensor(writer, tensor->name, tensor->type, tensor->dimension_count, tensor->dimensions);
     }
     return writer->status;
 }

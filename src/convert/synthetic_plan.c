@@ -11,56 +11,61 @@
 #include "io/model_limits.h"
 #include "model/tensors.h"
 
-// The first three are for tests. tiny-glm's hidden size and small's width are no multiples of 256.
-static const struct synthetic_shape shapes[] = {
-    {"tiny", false, 256, 768, 4, 4, 2, 1024, 1e4F, false},
-    {"tiny-glm", true, 512, 672, 4, 4, 2, 1024, 5e6F, false},
-    {"small", false, 576, 1536, 4, 9, 3, 1001, 1e5F, true},
-    {"llama-1b", false, 2048, 8192, 16, 32, 8, 128256, 5e5F, true},
-    {"llama-7b", false, 4096, 11008, 32, 32, 32, 32000, 1e4F, false},
-    {"llama-8b", false, 4096, 14336, 32, 32, 8, 128256, 5e5F, false},
-    {"llama-13b", false, 5120, 13824, 40, 40, 40, 32000, 1e4F, false},
-    {"llama-65b", false, 8192, 22016, 80, 64, 64, 32000, 1e4F, false},
-    {"glm4-9b", true, 4096, 13696, 40, 32, 2, 151552, 5e6F, false},
-};
-
 static tamis_type type_of(const struct synthetic_plan *plan, const struct synthetic_tensor *tensor) {
-    const struct mix_model model = {plan->shape.layers, !plan->shape.tied, .older_qkv_rule = true};
-    return mix_choose(
-        plan->mix, &model,
-        &(struct gguf_tensor){.name = tensor->name, .dimensions = {tensor->columns}, .rows = tensor->rows});
+    const struct shape *shape = &plan->shape.shape;
+    const struct mix_model model = {shape->layers, !plan->shape.tied, shape->experts.count, .older_qkv_rule = true};
+    const bool released_as_mxfp4 = shape->architecture == &gpt_oss_architecture && tensor->dimension_count == 3;
+    return mix_choose(plan->mix, &model,
+                      &(struct gguf_tensor){.name = tensor->name,
+                                            .type = released_as_mxfp4 ? MIX_MXFP4 : TAMIS_F32,
+                                            .dimension_count = tensor->dimension_count,
+                                            .dimensions = {tensor->dimensions[0]},
+                                            .rows = tensor->dimensions[1] * tensor->dimensions[2]});
 }
 
-static struct extents extents_of_plan(const struct synthetic_plan *plan) {
-    const struct synthetic_shape *sizes = &plan->shape;
-    const struct shape shape = {.width = sizes->width,
-                                .feed_forward_width = sizes->hidden,
-                                .heads = sizes->heads,
-                                .kv_heads = sizes->kv_heads,
-                                .head_size = sizes->width / sizes->heads};
-    return extents_of(&shape, sizes->vocabulary_size);
+// The deviation of a matrix's products with inputs of deviation 1.
+//
+// Random attention gives all tokens nearly the same vector. If that outgrew the embedding, every token would
+// choose the same experts, which is quicker than in a real model.
+static float gain_of(const struct synthetic_plan *plan, const struct tensor_spec *spec) {
+    const struct shape *shape = &plan->shape.shape;
+    const bool routed = shape->experts.count;
+    if (spec->role == TENSOR_EMBEDDINGS && routed && !plan->shape.tied)
+        return sqrtf((float)shape->width);
+    if (spec->role <= TENSOR_OUTPUT)
+        return 3; // logits are peaked enough for a sampler to have something to cut
+    return routed && spec->rows == WIDTH ? 1 / sqrtf(2 * (float)shape->layers) : 1;
 }
 
-// Norms are near 1 and biases near 0. A matrix's products with inputs of deviation 1 have the deviation
-// `gain`.
+static void add_tensor(struct synthetic_plan *plan, int layer, const struct tensor_spec *spec,
+                       const char *suffix, struct synthetic_tensor tensor) {
+    const struct extents extents = extents_of(&plan->shape.shape, layer, plan->shape.vocabulary_size);
+    const enum extent sides[] = {strcmp(suffix, "weight") ? NO_EXTENT : spec->columns, spec->rows, spec->matrices};
+    for (size_t i = 0; i < COUNT_OF(sides); i++) {
+        tensor.dimensions[i] = 1;
+        if (sides[i] != NO_EXTENT)
+            tensor.dimensions[tensor.dimension_count++] = extents.length[sides[i]];
+    }
+    if (sides[0] != NO_EXTENT)
+        tensor.deviation /= sqrtf((float)tensor.dimensions[0]);
+    (void)tensor_full_name(layer, spec->name, suffix, tensor.name);
+    tensor.type = type_of(plan, &tensor);
+    plan->tensors[plan->tensor_count++] = tensor;
+}
+
+// Norms are near 1, and biases near 0. A router's are small, or they would decide its choice.
 static void add(struct synthetic_plan *plan, int layer, const struct tensor_spec *spec, bool bias) {
-    const float gain =
-        layer == NO_LAYER ? 3 : 1; // logits are peaked enough for a sampler to have something to cut
-    const struct extents extents = extents_of_plan(plan);
-    const int64_t rows = extents.length[spec->rows], columns = extents.length[spec->columns];
-    struct synthetic_tensor *tensor = &plan->tensors[plan->tensor_count++];
-    if (bias || spec->columns == NO_EXTENT)
-        *tensor =
-            (struct synthetic_tensor){.columns = rows, .rows = 1, .mean = bias ? 0 : 1, .deviation = 0.1F};
+    const float bias_deviation = plan->shape.shape.experts.count ? 0.02F * gain_of(plan, spec) : 0.1F;
+    if (bias || spec->role == TENSOR_CHOICE_BIAS)
+        add_tensor(plan, layer, spec, "bias", (struct synthetic_tensor){.deviation = bias_deviation});
+    else if (spec->columns == NO_EXTENT)
+        add_tensor(plan, layer, spec, "weight", (struct synthetic_tensor){.mean = 1, .deviation = 0.1F});
     else
-        *tensor = (struct synthetic_tensor){
-            .columns = columns, .rows = rows, .deviation = gain / sqrtf((float)columns)};
-    (void)tensor_full_name(layer, spec->name, bias ? "bias" : "weight", tensor->name);
-    tensor->type = type_of(plan, tensor);
+        add_tensor(plan, layer, spec, "weight", (struct synthetic_tensor){.deviation = gain_of(plan, spec)});
 }
 
 static void add_outer_tensors(struct synthetic_plan *plan) {
-    const struct architecture *architecture = synthetic_architecture(&plan->shape);
+    const struct architecture *architecture = plan->shape.shape.architecture;
     add(plan, NO_LAYER, tensor_of_role(architecture, TENSOR_EMBEDDINGS), false);
     add(plan, NO_LAYER, tensor_of_role(architecture, TENSOR_OUTPUT_NORM), false);
     if (!plan->shape.tied)
@@ -68,25 +73,26 @@ static void add_outer_tensors(struct synthetic_plan *plan) {
 }
 
 // A layer's tensors come in this order, which decides the random weights that each gets.
-enum group { NORMS, BRANCH_ENDS, BRANCH_STARTS, LEFT_OUT };
+enum group { NORMS, BIASES, BRANCH_ENDS, BRANCH_STARTS, GROUPS };
 
-static enum group group_of(const struct tensor_spec *spec, bool fused) {
-    const bool separate =
-        spec->role == TENSOR_QUERY || spec->role == TENSOR_KEY || spec->role == TENSOR_VALUE;
-    if (fused ? separate : spec->role == TENSOR_QKV)
-        return LEFT_OUT;
+static enum group group_of(const struct tensor_spec *spec) {
     return spec->columns == NO_EXTENT ? NORMS : spec->rows == WIDTH ? BRANCH_ENDS : BRANCH_STARTS;
 }
 
+static bool is_left_out(const struct synthetic_shape *shape, enum tensor_role role) {
+    if (role == TENSOR_QUERY || role == TENSOR_KEY || role == TENSOR_VALUE)
+        return shape->fused;
+    return role == TENSOR_QKV ? !shape->fused : role == TENSOR_EXPERTS_GATE_AND_UP;
+}
+
 static void add_layer(struct synthetic_plan *plan, int layer) {
-    const struct architecture *architecture = synthetic_architecture(&plan->shape);
-    for (enum group group = NORMS; group < LEFT_OUT; group++) {
-        for (const struct tensor_spec *spec = architecture->tensors; spec->name; spec++)
-            if (group_of(spec, plan->shape.glm) == group)
-                add(plan, layer, spec, false);
-        if (group == NORMS && plan->shape.glm)
-            add(plan, layer, tensor_of_role(architecture, TENSOR_QKV), true);
-    }
+    const struct shape *shape = &plan->shape.shape;
+    const struct layer_spec layer_spec = layer_spec_of(shape, layer);
+    for (enum group group = NORMS; group < GROUPS; group++)
+        for (const struct tensor_spec *spec = shape->architecture->tensors; spec->name; spec++)
+            if (layer_takes(&layer_spec, spec->role) && !is_left_out(&plan->shape, spec->role) &&
+                (group == BIASES ? bias_of_role(spec->role) & plan->shape.biases : group_of(spec) == group))
+                add(plan, layer, spec, group == BIASES);
 }
 
 static bool find_name(const char *name, struct synthetic_plan *plan) {
@@ -94,9 +100,9 @@ static bool find_name(const char *name, struct synthetic_plan *plan) {
     if (!colon)
         return false;
     const size_t length = (size_t)(colon - name);
-    for (size_t i = 0; i < COUNT_OF(shapes); i++)
-        if (strlen(shapes[i].name) == length && strncasecmp(shapes[i].name, name, length) == 0)
-            plan->shape = shapes[i];
+    for (const struct synthetic_shape *shape = synthetic_shapes; shape->name; shape++)
+        if (strlen(shape->name) == length && strncasecmp(shape->name, name, length) == 0)
+            plan->shape = *shape;
     for (int i = 0; i < mix_count; i++)
         if (strcasecmp(mixes[i].name, colon + 1) == 0)
             plan->mix = &mixes[i];
@@ -105,8 +111,8 @@ static bool find_name(const char *name, struct synthetic_plan *plan) {
 
 static void explain_names(struct error *error, const char *name) {
     struct name_list shape_list = {0}, mix_list = {0};
-    for (size_t i = 0; i < COUNT_OF(shapes); i++)
-        name_list_add(&shape_list, shapes[i].name);
+    for (const struct synthetic_shape *shape = synthetic_shapes; shape->name; shape++)
+        name_list_add(&shape_list, shape->name);
     for (int i = 0; i < mix_count; i++)
         name_list_add(&mix_list, mixes[i].name);
     for (char *letter = mix_list.text; *letter; letter++)
@@ -126,13 +132,15 @@ tamis_status synthetic_plan_make(struct error *error, const char *name, int laye
     if (layers < 0 || layers > MODEL_MAX_LAYERS)
         return FAIL(error, TAMIS_INVALID_ARGUMENT, "a synthetic model has 1 to %d layers, not %d",
                     MODEL_MAX_LAYERS, layers);
+    struct shape *shape = &plan->shape.shape;
     if (layers)
-        plan->shape.layers = layers;
-    plan->tensors = calloc(((size_t)plan->shape.layers + 1) * TENSOR_ROLES, sizeof *plan->tensors);
+        shape->layers = layers;
+    shape_window_in_periods(shape, shape->architecture->window_period);
+    plan->tensors = calloc(((size_t)shape->layers + 1) * 2 * TENSOR_ROLES, sizeof *plan->tensors);
     if (!plan->tensors)
         return FAIL_NO_MEMORY(error);
     add_outer_tensors(plan);
-    for (int layer = 0; layer < plan->shape.layers; layer++)
+    for (int layer = 0; layer < shape->layers; layer++)
         add_layer(plan, layer);
     return TAMIS_OK;
 }

@@ -6,27 +6,26 @@
 
 #include "base/error.h"
 #include "convert/mix.h"
-#include "model/architecture.h"
+#include "model/tensors.h"
 #include "tamis/array.h"
 
 struct synthetic_shape {
     const char *name;
-    bool glm; // the chatglm architecture, with a fused and biased QKV matrix; else llama
-    int width;
-    int hidden;
-    int layers;
-    int heads;
-    int kv_heads;
     int vocabulary_size;
-    float rope_base;
-    bool tied; // the embedding table is also the output matrix
+    struct shape shape;
+    bool tied;       // the embedding table is also the output matrix
+    bool fused;      // Q, K and V are one matrix
+    unsigned biases; // of enum bias
 };
 
+// The last has no name.
+extern const struct synthetic_shape synthetic_shapes[];
+
 struct synthetic_tensor {
-    char name[64];
+    char name[TENSOR_NAME_BYTES];
     tamis_type type;
-    int64_t columns;
-    int64_t rows; // 1 for a vector
+    int dimension_count;
+    int64_t dimensions[3]; // the row length first; 1 past dimension_count
     float mean;
     float deviation;
 };
@@ -42,10 +41,6 @@ struct synthetic_plan {
 tamis_status synthetic_plan_make(struct error *error, const char *name, int layers,
                                  struct synthetic_plan *plan);
 
-static inline const struct architecture *synthetic_architecture(const struct synthetic_shape *shape) {
-    return shape->glm ? &chatglm_architecture : &llama_architecture;
-}
-
 static inline int64_t synthetic_tensor_bytes(const struct synthetic_tensor *tensor) {
-    return tensor->rows * tamis_row_bytes(tensor->type, tensor->columns);
+    return tensor->dimensions[2] * tensor->dimensions[1] * tamis_row_bytes(tensor->type, tensor->dimensions[0]);
 }

@@ -11,7 +11,9 @@ static const char *const role_names[] = {[ROLE_EMBED] = "embed",
                                          [ROLE_ATTENTION] = "attention",
                                          [ROLE_ATTENTION_OUTPUT] = "attention output",
                                          [ROLE_GATE_AND_UP] = "gate and up",
-                                         [ROLE_DOWN] = "down",
+                                         [ROLE_ROUTER] = "router",
+[ROLE_EXPERTS] = "experts",
+[ROLE_DOWN] = "down",
                                          [ROLE_BRANCH_NORM] = "branch norm",
                                          [ROLE_HEAD] = "head"};
 
@@ -24,6 +26,12 @@ static int64_t linear_bytes(const struct linear *step) {
     for (const struct matrix *matrix = step->matrices; matrix < step->matrices + step->matrix_count; matrix++)
         bytes += matrix->rows * matrix->row_stride + vector_bytes(matrix->bias, matrix->rows);
     return bytes;
+}
+
+// Of those that one token takes.
+static int64_t experts_bytes(const struct experts *step) {
+    const int64_t norm = vector_bytes(step->gate_and_up.norm, step->gate_and_up.columns);
+    return norm + step->routing.chosen * (linear_bytes(&step->gate_and_up) - norm + linear_bytes(&step->down));
 }
 
 static int64_t attention_bytes(const struct attention *step, const struct pass_times *times) {
@@ -39,6 +47,8 @@ static void add_step(tamis_step_profile *profile, const struct step *step, const
         profile->bytes += linear_bytes(&step->linear) * times->passes;
     else if (step->kind == STEP_ATTENTION)
         profile->bytes += attention_bytes(&step->attention, times);
+    else if (step->kind == STEP_EXPERTS)
+        profile->bytes += experts_bytes(&step->experts) * times->passes;
     else if (step->kind == STEP_BRANCH_NORM)
         profile->bytes += vector_bytes(step->branch_norm.weights, step->branch_norm.width) * times->passes;
     else if (step->kind == STEP_FETCH)

@@ -9,7 +9,13 @@ static void carve_activations(struct carver *carver, const struct shape *shape, 
     buffers->qkv =
         carve(&attention, rows * (shape->heads + 2 * shape->kv_heads) * shape->head_size, sizeof(float));
     buffers->attended = carve(&attention, rows * shape->heads * shape->head_size, sizeof(float));
-    buffers->hidden = carve(&feed_forward, rows * shape->feed_forward_width, sizeof(float));
+    const struct experts_shape *experts = &shape->experts;
+    int64_t hidden_width = 0;
+    for (int layer = 0; layer < shape->layers; layer++)
+        hidden_width = larger(hidden_width, layer_spec_of(shape, layer).hidden_width);
+    buffers->hidden = carve(&feed_forward, rows * hidden_width, sizeof(float));
+    buffers->router_logits = carve(&feed_forward, rows * experts->count, sizeof(float));
+    buffers->expert_hidden = carve(&feed_forward, rows * experts->chosen * experts->hidden_width, sizeof(float));
     *carver = attention.used > feed_forward.used ? attention : feed_forward;
 }
 

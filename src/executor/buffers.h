@@ -35,7 +35,9 @@ struct buffers {
     // Attention and the feed-forward steps take turns with one region.
     float *qkv;                  // [rows][heads + 2 * kv_heads][head_size]
     float *attended;             // [rows][heads][head_size]
-    float *hidden;               // [rows][feed_forward_width]
+    float *hidden;               // [rows][hidden width]
+    float *router_logits;        // [rows][experts]
+    float *expert_hidden;        // [rows][chosen][an expert's hidden width]
     float *head_input;           // [head_rows][width]
     float *logits;               // [head_rows][vocabulary]
     float *logprobs;             // [rows]: for scoring

@@ -74,6 +74,9 @@ static tamis_status queue_step(struct passes *passes, int index, const struct st
         return queue_linear(passes, index, &step->linear, decoding_rows);
     case STEP_ATTENTION:
         return attention_gpu(context, passes->stream, &step->attention, passes->scratch.attention);
+    case STEP_EXPERTS:
+        return FAIL(&context->error, TAMIS_UNSUPPORTED,
+                    "a mixture of experts is not supported on a GPU; use the CPU");
     case STEP_BRANCH_NORM:
         return branch_norm_gpu(context, passes->stream, &step->branch_norm);
     case STEP_FETCH:

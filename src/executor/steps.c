@@ -2,17 +2,26 @@
 
 #include <stdlib.h>
 
-enum { MAX_LAYER_STEPS = 9 };
+enum { MAX_LAYER_STEPS = 11 };
+
+static struct linear connected(struct linear step, const float *input, float *output) {
+    step.input = input;
+    step.input_stride = step.columns;
+    step.output = output;
+    step.output_stride = step.finish == LINEAR_GATE ? step.matrices[0].rows : linear_rows(&step);
+    return step;
+}
 
 static struct step linear_step(enum step_role role, struct linear weights, const float *input,
                                float *output) {
-    struct step step = {.kind = STEP_LINEAR, .role = role, .linear = weights};
-    step.linear.input = input;
-    step.linear.input_stride = weights.columns;
-    step.linear.output = output;
-    for (int i = 0; i < (weights.finish == LINEAR_GATE ? 1 : weights.matrix_count); i++)
-        step.linear.output_stride += weights.matrices[i].rows;
-    return step;
+    return (struct step){.kind = STEP_LINEAR, .role = role, .linear = connected(weights, input, output)};
+}
+
+static struct step experts_step(struct experts experts, const struct buffers *buffers) {
+    experts.routing.logits = buffers->router_logits;
+    experts.gate_and_up = connected(experts.gate_and_up, buffers->residual, buffers->expert_hidden);
+    experts.down = connected(experts.down, buffers->expert_hidden, buffers->residual);
+    return (struct step){.kind = STEP_EXPERTS, .role = ROLE_EXPERTS, .experts = experts};
 }
 
 static struct segments one_decoding_row(const struct buffers *buffers) {
@@ -21,6 +30,8 @@ static struct segments one_decoding_row(const struct buffers *buffers) {
 
 static struct step attention_step(const struct shape *shape, const struct layer *layer,
                                   const struct buffers *buffers, int index) {
+    const struct attention_spec spec = layer_spec_of(shape, index).attention;
+    const float magnitude = (float)rope_magnitude(&shape->rope);
     return (struct step){.kind = STEP_ATTENTION,
                          .role = ROLE_ATTENTION,
                          .attention = {.qkv = buffers->qkv,
@@ -28,14 +39,15 @@ static struct step attention_step(const struct shape *shape, const struct layer 
                                        .segments = one_decoding_row(buffers),
                                        .page_offset = index * page_layer_halves(shape),
                                        .rope_frequencies = buffers->rope_frequencies,
-                                       .heads = shape->heads,
-                                       .kv_heads = shape->kv_heads,
-                                       .head_size = shape->head_size,
-                                       .rotary_size = shape->rotary_size,
+                                       .heads = spec.heads,
+                                       .kv_heads = spec.kv_heads,
+                                       .head_size = spec.head_size,
+                                       .rotary_size = spec.rotary_size,
                                        .rotary_halves = shape->architecture->rotary_halves,
                                        .query_norm = layer->query_norm,
                                        .key_norm = layer->key_norm,
-                                       .norm_epsilon = shape->norm_epsilon}};
+                                       .norm_epsilon = shape->norm_epsilon,
+ .window = spec.window, .sinks = layer->sinks, .scale = shape->score_scale, .rope_magnitude = magnitude == 1 ? 0 : magnitude}};
 }
 
 static void add(struct step_list *list, struct step step) {
@@ -62,14 +74,26 @@ static void add_join(struct step_list *list, enum step_role role, struct linear 
                                             .epsilon = weights.norm_epsilon}});
 }
 
+// The experts add to the residual in place, so whatever else reads it comes before them.
+static void add_feed_forward(struct step_list *list, const struct layer *layer, const struct buffers *buffers) {
+    const bool dense = layer->down.matrix_count;
+    if (dense)
+        add(list, linear_step(ROLE_GATE_AND_UP, layer->gate_and_up, buffers->residual, buffers->hidden));
+    if (layer->router.matrix_count) {
+        add(list, linear_step(ROLE_ROUTER, layer->router, buffers->residual, buffers->router_logits));
+        add(list, experts_step(layer->experts, buffers));
+    }
+    if (dense)
+        add_join(list, ROLE_DOWN, layer->down, buffers->hidden, layer->post_feed_forward_norm, buffers);
+}
+
 static void add_layer(struct step_list *list, const struct layer *layer, struct step attention,
                       const struct buffers *buffers) {
     add(list, linear_step(ROLE_QKV, layer->qkv, buffers->residual, buffers->qkv));
     add(list, attention);
     add_join(list, ROLE_ATTENTION_OUTPUT, layer->attention_output, buffers->attended,
              layer->post_attention_norm, buffers);
-    add(list, linear_step(ROLE_GATE_AND_UP, layer->gate_and_up, buffers->residual, buffers->hidden));
-    add_join(list, ROLE_DOWN, layer->down, buffers->hidden, layer->post_feed_forward_norm, buffers);
+    add_feed_forward(list, layer, buffers);
 }
 
 static void add_streamed_layer(struct step_list *list, const struct layer *layer, struct step attention,
@@ -78,9 +102,14 @@ static void add_streamed_layer(struct step_list *list, const struct layer *layer
     add(list, (struct step){.kind = STEP_FETCH, .role = ROLE_FETCH, .transfer = transfer});
     const int first = list->count;
     add_layer(list, layer, attention, buffers);
-    for (struct step *step = &list->steps[first]; step < &list->steps[list->count]; step++)
+    for (struct step *step = &list->steps[first]; step < &list->steps[list->count]; step++) {
         if (step->kind == STEP_LINEAR)
             step->linear = linear_in_slot(layer, &step->linear, transfer.memory);
+        if (step->kind == STEP_EXPERTS) {
+            step->experts.gate_and_up = linear_in_slot(layer, &step->experts.gate_and_up, transfer.memory);
+            step->experts.down = linear_in_slot(layer, &step->experts.down, transfer.memory);
+        }
+    }
     add(list, (struct step){.kind = STEP_RELEASE, .role = ROLE_FETCH, .transfer = transfer});
 }
 
@@ -108,7 +137,7 @@ tamis_status steps_make(struct error *error, const tamis_model *model, const str
     add(list, (struct step){.kind = STEP_EMBED,
                             .role = ROLE_EMBED,
                             .embed = {weights->embeddings, one_decoding_row(buffers), buffers->tokens,
-                                      buffers->size.capacity, buffers->residual}});
+                                      buffers->size.capacity, buffers->residual, model->shape.embedding_scale}});
     add_layers(list, model, buffers);
     add(list, linear_step(ROLE_HEAD, weights->head, buffers->head_input, buffers->logits));
     return TAMIS_OK;
@@ -128,6 +157,8 @@ struct step step_in_pass(const struct step_list *list, int index, struct pass_co
         count_segments(&step.attention.segments, counts);
     else if (step.kind == STEP_LINEAR)
         step.linear.tokens = step.role == ROLE_HEAD ? counts.head_rows : counts.rows;
+    else if (step.kind == STEP_EXPERTS)
+        step.experts.gate_and_up.tokens = step.experts.down.tokens = counts.rows;
     else if (step.kind == STEP_BRANCH_NORM)
         step.branch_norm.tokens = counts.rows;
     return step;

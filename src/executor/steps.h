@@ -4,6 +4,7 @@
 #include "executor/buffers.h"
 #include "ops/attention/attention.h"
 #include "ops/dequantize/dequantize.h"
+#include "ops/experts/experts.h"
 #include "ops/matmul/linear.h"
 #include "ops/norm/norm.h"
 #include "ops/sample/sample.h"
@@ -16,7 +17,7 @@ struct transfer {
     int slot;
 };
 
-enum step_kind { STEP_EMBED, STEP_LINEAR, STEP_ATTENTION, STEP_BRANCH_NORM, STEP_FETCH, STEP_RELEASE };
+enum step_kind { STEP_EMBED, STEP_LINEAR, STEP_ATTENTION, STEP_EXPERTS, STEP_BRANCH_NORM, STEP_FETCH, STEP_RELEASE };
 
 // What a step does for the model, by which a profile groups it. A release counts with its fetch.
 enum step_role {
@@ -26,6 +27,8 @@ enum step_role {
     ROLE_ATTENTION,
     ROLE_ATTENTION_OUTPUT,
     ROLE_GATE_AND_UP,
+    ROLE_ROUTER,
+    ROLE_EXPERTS,
     ROLE_DOWN,
     ROLE_BRANCH_NORM,
     ROLE_HEAD
@@ -38,6 +41,7 @@ struct step {
         struct embed embed;
         struct linear linear;
         struct attention attention;
+        struct experts experts;
         struct branch_norm branch_norm;
         struct transfer transfer;
     };

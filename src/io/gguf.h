@@ -96,6 +96,9 @@ tamis_status gguf_get_integer(struct error *error, const tamis_gguf *file, const
 tamis_status gguf_get_layer_integer(struct error *error, const tamis_gguf *file, const char *key,
                                     enum gguf_need need, int64_t layers, int64_t minimum, int64_t maximum,
                                     int64_t *value);
+// An array of `layers` integers or flags, which may differ, or one integer for all. The key is required.
+tamis_status gguf_get_layer_integers(struct error *error, const tamis_gguf *file, const char *key,
+                                     int64_t layers, int32_t minimum, int32_t maximum, int32_t *values);
 // Of any float or integer type, and finite.
 tamis_status gguf_get_real(struct error *error, const tamis_gguf *file, const char *key, enum gguf_need need,
                            double *value);

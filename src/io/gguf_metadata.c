@@ -154,6 +154,24 @@ tamis_status gguf_get_layer_integer(struct error *error, const tamis_gguf *file,
     return read_integer(error, key, array.kind, array.elements, minimum, maximum, value);
 }
 
+tamis_status gguf_get_layer_integers(struct error *error, const tamis_gguf *file, const char *key,
+                                     int64_t layers, int32_t minimum, int32_t maximum, int32_t *values) {
+    const struct gguf_entry *entry = gguf_find_entry(file, key);
+    if (!entry)
+        return absent(error, key, GGUF_REQUIRED);
+    const bool is_array = entry->kind == GGUF_ARRAY;
+    const struct array array = is_array ? load_array(entry) : (struct array){entry->kind, layers, entry->value};
+    if (array.count != layers)
+        return wrong_kind(error, key, "an integer, or an array with one for each layer");
+    const int stride = is_array ? gguf_kind_bytes(array.kind) : 0;
+    for (int64_t layer = 0, value = 0; layer < layers; layer++) {
+        TRY(read_integer(error, key, array.kind == GGUF_BOOL ? GGUF_UINT8 : array.kind,
+                         array.elements + layer * stride, minimum, maximum, &value));
+        values[layer] = (int32_t)value;
+    }
+    return TAMIS_OK;
+}
+
 // Never NULL for an empty array, so that NULL means no memory.
 static void *allocate_elements(struct array array, size_t element_bytes) {
     return malloc(((size_t)array.count + 1) * element_bytes);

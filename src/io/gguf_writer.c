@@ -108,6 +108,10 @@ void gguf_add_int32s(struct gguf_writer *writer, const char *key, const int32_t 
     add_array(writer, key, GGUF_INT32, values, count);
 }
 
+void gguf_add_bools(struct gguf_writer *writer, const char *key, const bool *values, int64_t count) {
+    add_array(writer, key, GGUF_BOOL, values, count);
+}
+
 // -1 if the type cannot have the shape.
 static int64_t tensor_bytes(tamis_type type, int dimension_count, const int64_t *dimensions) {
     const struct gguf_type info = gguf_describe_type(type);

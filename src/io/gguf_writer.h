@@ -51,6 +51,7 @@ void gguf_add_strings(struct gguf_writer *writer, const char *key, const struct 
                       int64_t count);
 void gguf_add_floats(struct gguf_writer *writer, const char *key, const float *values, int64_t count);
 void gguf_add_int32s(struct gguf_writer *writer, const char *key, const int32_t *values, int64_t count);
+void gguf_add_bools(struct gguf_writer *writer, const char *key, const bool *values, int64_t count);
 
 // A value of any kind, already encoded, such as another file's. Tensors are aligned to
 // GGUF_DEFAULT_ALIGNMENT, so leave GGUF_ALIGNMENT_KEY out.

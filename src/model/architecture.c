@@ -4,7 +4,7 @@
 
 static const struct architecture *const architectures[] = {
     &llama_architecture,   &qwen2_architecture, &qwen3_architecture,
-    &chatglm_architecture, &glm4_architecture,  NULL,
+    &chatglm_architecture, &glm4_architecture, &qwen3moe_architecture, &gpt_oss_architecture, NULL,
 };
 
 tamis_status architecture_find(struct error *error, struct gguf_string name,

@@ -1,127 +1,165 @@
 #include "model/shape.h"
 
-#include <stdio.h>
 #include <string.h>
 
-#include "io/gguf.h"
-#include "io/model_limits.h"
+#include "model/keys.h"
+#include "model/tensors.h"
 #include "ops/attention/attention.h"
 
-// Reads keys under the architecture's prefix. After a failure it reads nothing more.
-struct reader {
-    struct error *error;
-    const tamis_gguf *file;
-    const char *prefix;
-    int layers; // 0 until they are read
-    tamis_status status;
-    char key[96];
-};
-
-static const char *key_for(struct reader *reader, const char *name) {
-    (void)snprintf(reader->key, sizeof reader->key, "%s.%s", reader->prefix, name);
-    return reader->key;
+void shape_window_in_periods(struct shape *shape, int period) {
+    for (int layer = 0; layer < shape->layers; layer++)
+        if (!period || (layer + 1) % period)
+            shape_add_windowed(shape, layer);
 }
 
-enum { REQUIRED = -1 };
-
-static int read_size(struct reader *reader, const char *name, int minimum, int maximum, int otherwise) {
-    int64_t value = otherwise;
-    if (reader->status == TAMIS_OK)
-        reader->status = gguf_get_layer_integer(reader->error, reader->file, key_for(reader, name),
-                                                otherwise == REQUIRED ? GGUF_REQUIRED : GGUF_OPTIONAL,
-                                                reader->layers, minimum, maximum, &value);
-    return (int)value;
+struct layer_spec layer_spec_of(const struct shape *shape, int layer) {
+    const bool routed = shape->experts.count && layer >= shape->experts.dense_layers;
+    return (struct layer_spec){.attention = {.heads = shape->heads,
+                                             .kv_heads = shape->kv_heads,
+                                             .head_size = shape->head_size,
+                                             .rotary_size = shape->rotary_size,
+                                             .window = shape_is_windowed(shape, layer) ? shape->window : 0},
+                               .hidden_width = routed ? shape->experts.shared_width : shape->feed_forward_width,
+                               .routed = routed};
 }
 
-static double read_real(struct reader *reader, const char *name, double otherwise) {
-    double value = otherwise;
-    if (reader->status == TAMIS_OK)
-        reader->status = gguf_get_real(reader->error, reader->file, key_for(reader, name),
-                                       otherwise == REQUIRED ? GGUF_REQUIRED : GGUF_OPTIONAL, &value);
-    if (reader->status == TAMIS_OK && value < 0)
-        reader->status =
-            FAIL(reader->error, TAMIS_BAD_FILE, "%s is negative; download the file again", reader->key);
-    return value;
+static tamis_status read_sizes(struct keys *keys, struct shape *shape) {
+    keys->blocks = keys_size(keys, "block_count", 1, MODEL_MAX_LAYERS, KEY_REQUIRED);
+    shape->draft_layers = keys_size(keys, "nextn_predict_layers", 0, keys->blocks - 1, 0);
+    shape->layers = keys->blocks - shape->draft_layers;
+    shape->width = keys_size(keys, "embedding_length", 1, MODEL_MAX_WIDTH, KEY_REQUIRED);
+    shape->context_length = keys_size(keys, "context_length", 1, INT32_MAX, KEY_REQUIRED);
+    shape->norm_epsilon = (float)keys_real(keys, "attention.layer_norm_rms_epsilon", KEY_REQUIRED);
+    return keys->status;
 }
 
-static tamis_status read_sizes(struct reader *reader, struct shape *shape) {
-    shape->layers = reader->layers = read_size(reader, "block_count", 1, MODEL_MAX_LAYERS, REQUIRED);
-    shape->width = read_size(reader, "embedding_length", 1, MODEL_MAX_WIDTH, REQUIRED);
-    shape->feed_forward_width = read_size(reader, "feed_forward_length", 1, MODEL_MAX_WIDTH, REQUIRED);
-    shape->context_length = read_size(reader, "context_length", 1, INT32_MAX, REQUIRED);
-    shape->heads = read_size(reader, "attention.head_count", 1, MODEL_MAX_HEADS, REQUIRED);
-    shape->kv_heads = read_size(reader, "attention.head_count_kv", 1, MODEL_MAX_HEADS, shape->heads);
-    TRY(reader->status);
+static tamis_status read_heads(struct keys *keys, struct shape *shape) {
+    shape->heads = keys_size(keys, "attention.head_count", 1, MODEL_MAX_HEADS, KEY_REQUIRED);
+    shape->kv_heads = keys_size(keys, "attention.head_count_kv", 1, MODEL_MAX_HEADS, shape->heads);
+    TRY(keys->status);
     shape->head_size =
-        read_size(reader, "attention.key_length", 1, MODEL_MAX_WIDTH, shape->width / shape->heads);
-    const int value_size = read_size(reader, "attention.value_length", 1, MODEL_MAX_WIDTH, shape->head_size);
-    shape->rotary_size = read_size(reader, "rope.dimension_count", 0, shape->head_size, shape->head_size);
-    shape->norm_epsilon = (float)read_real(reader, "attention.layer_norm_rms_epsilon", REQUIRED);
-    TRY(reader->status);
+        keys_size(keys, "attention.key_length", 1, MODEL_MAX_WIDTH, shape->width / shape->heads);
+    const int value_size = keys_size(keys, "attention.value_length", 1, MODEL_MAX_WIDTH, shape->head_size);
+    shape->rotary_size = keys_size(keys, "rope.dimension_count", 0, shape->head_size, shape->head_size);
+    TRY(keys->status);
     if (shape->heads % shape->kv_heads || shape->rotary_size % 2 || shape->head_size == 0)
         return FAIL(
-            reader->error, TAMIS_BAD_FILE,
+            keys->error, TAMIS_BAD_FILE,
             "%d heads of size %d, %d of them rotary, over %d key-value heads make no model; download the "
             "file again",
             shape->heads, shape->head_size, shape->rotary_size, shape->kv_heads);
     if (shape->head_size > ATTENTION_MAX_HEAD_SIZE || value_size != shape->head_size)
-        return FAIL(reader->error, TAMIS_UNSUPPORTED,
+        return FAIL(keys->error, TAMIS_UNSUPPORTED,
                     "keys of size %d with values of size %d are not supported; use a model where both are "
                     "equal and at most %d",
                     shape->head_size, value_size, ATTENTION_MAX_HEAD_SIZE);
     return TAMIS_OK;
 }
 
-static tamis_status read_rope(struct reader *reader, struct shape *shape) {
-    struct gguf_string scaling = {"linear", strlen("linear")};
-    TRY(gguf_get_string(reader->error, reader->file, key_for(reader, "rope.scaling.type"), GGUF_OPTIONAL,
+static tamis_status read_experts(struct keys *keys, struct shape *shape) {
+    struct experts_shape *experts = &shape->experts;
+    experts->chosen = keys_size(keys, "expert_used_count", 1, experts->count, KEY_REQUIRED);
+    experts->hidden_width = keys_size(keys, "expert_feed_forward_length", 1, MODEL_MAX_WIDTH,
+                                      shape->feed_forward_width ? shape->feed_forward_width : KEY_REQUIRED);
+    const int shared = keys_size(keys, "expert_shared_count", 0, MAX_CHOSEN_EXPERTS, 0);
+    experts->shared_width = keys_size(keys, "expert_shared_feed_forward_length", 0, MODEL_MAX_WIDTH,
+                                      shared * experts->hidden_width);
+    experts->dense_layers = keys_size(keys, "leading_dense_block_count", 0, keys->blocks, 0);
+    experts->rule = ROUTER_SOFTMAX, experts->normalize = true, experts->scale = 1;
+    keys_refuse(keys, experts->shared_width && !tensor_of_role(shape->architecture, TENSOR_SHARED_DOWN),
+                "a shared expert in this architecture");
+    TRY(keys->status);
+    if (experts->count > MAX_EXPERTS || experts->chosen > MAX_CHOSEN_EXPERTS)
+        return FAIL(keys->error, TAMIS_UNSUPPORTED,
+                    "a choice of %d among %d experts is not supported; use a model with at most %d among %d",
+                    experts->chosen, experts->count, MAX_CHOSEN_EXPERTS, MAX_EXPERTS);
+    return TAMIS_OK;
+}
+
+static tamis_status read_feed_forward(struct keys *keys, struct shape *shape) {
+    const struct architecture *architecture = shape->architecture;
+    const bool has_dense = tensor_of_role(architecture, TENSOR_DOWN);
+    shape->experts.count = keys_size(keys, "expert_count", !has_dense, INT32_MAX, has_dense ? 0 : KEY_REQUIRED);
+    keys_refuse(keys, shape->experts.count && !tensor_of_role(architecture, TENSOR_ROUTER),
+                "a mixture of experts in this architecture");
+    const bool needs_width = !shape->experts.count || keys_size(keys, "leading_dense_block_count", 0,
+                                                                has_dense ? keys->blocks : 0, 0);
+    shape->feed_forward_width =
+        keys_size(keys, "feed_forward_length", needs_width, MODEL_MAX_WIDTH, needs_width ? KEY_REQUIRED : 0);
+    TRY(keys->status);
+    return shape->experts.count ? read_experts(keys, shape) : TAMIS_OK;
+}
+
+static tamis_status read_rope(struct keys *keys, struct shape *shape) {
+    struct rope *rope = &shape->rope;
+    struct gguf_string scaling = gguf_string_of("linear");
+    TRY(gguf_get_string(keys->error, keys->file, keys_name(keys, "rope.scaling.type"), GGUF_OPTIONAL,
                         &scaling));
-    const bool linear = gguf_string_equals(scaling, "linear");
-    if (!linear && !gguf_string_equals(scaling, "none"))
-        return FAIL(reader->error, TAMIS_UNSUPPORTED,
-                    "the RoPE scaling \"%.*s\" is not supported; use a model with none, linear or Llama 3's",
-                    GGUF_PRINT(scaling));
-    shape->rope_base = read_real(reader, "rope.freq_base", 10000);
-    const double by_older_keys = read_real(reader, "rope.scale_linear", read_real(reader, "rope.scale", 1));
-    const double factor = read_real(reader, "rope.scaling.factor", by_older_keys);
-    shape->rope_stretch = linear && factor > 0 ? factor : 1;
-    return reader->status;
+    rope->scaling = gguf_string_equals(scaling, "linear") ? ROPE_LINEAR
+                    : gguf_string_equals(scaling, "yarn") ? ROPE_YARN
+                                                          : ROPE_PLAIN;
+    if (rope->scaling == ROPE_PLAIN && !gguf_string_equals(scaling, "none"))
+        return FAIL(
+            keys->error, TAMIS_UNSUPPORTED,
+            "the RoPE scaling \"%.*s\" is not supported; use a model with none, linear, YaRN or Llama 3's",
+            GGUF_PRINT(scaling));
+    rope->base = keys_real(keys, "rope.freq_base", 10000);
+    const double by_older_keys = keys_real(keys, "rope.scale_linear", keys_real(keys, "rope.scale", 1));
+    rope->factor = keys_real(keys, "rope.scaling.factor", by_older_keys);
+    if (rope->factor == 0 || rope->factor == 1)
+        rope->scaling = ROPE_PLAIN;
+    rope->magnitude = keys_real(keys, "rope.scaling.attn_factor", 0);
+    rope->original_context =
+        keys_size(keys, "rope.scaling.original_context_length", 1, INT32_MAX, (int)shape->context_length);
+    rope->beta_fast = keys_real(keys, "rope.scaling.yarn_beta_fast", YARN_BETA_FAST);
+    rope->beta_slow = keys_real(keys, "rope.scaling.yarn_beta_slow", YARN_BETA_SLOW);
+    if (rope->scaling == ROPE_YARN && keys_have(keys, "rope.scaling.yarn_attn_factor"))
+        rope->magnitude =
+            keys_real(keys, "rope.scaling.yarn_attn_factor", 0) / yarn_magnitude(rope->factor, 1);
+    return keys->status;
 }
 
-static bool read_flag(struct reader *reader, const char *name, bool otherwise) {
-    bool value = otherwise;
-    if (reader->status == TAMIS_OK)
-        reader->status =
-            gguf_get_bool(reader->error, reader->file, key_for(reader, name), GGUF_OPTIONAL, &value);
-    return value;
+// The pattern is a period, or a flag for each layer.
+static tamis_status read_window(struct keys *keys, struct shape *shape) {
+    shape->window = keys_size(keys, "attention.sliding_window", 0, INT32_MAX, 0);
+    TRY(keys->status);
+    const char *pattern = "attention.sliding_window_pattern";
+    const struct gguf_entry *entry = gguf_find_entry(keys->file, keys_name(keys, pattern));
+    if (!entry || entry->kind != GGUF_ARRAY) {
+        shape_window_in_periods(
+            shape, keys_size(keys, pattern, 0, MODEL_MAX_LAYERS, shape->architecture->window_period));
+        return keys->status;
+    }
+    int32_t windowed[MODEL_MAX_LAYERS];
+    TRY(gguf_get_layer_integers(keys->error, keys->file, keys->key, keys->blocks, 0, 1, windowed));
+    for (int layer = 0; layer < shape->layers; layer++)
+        if (windowed[layer])
+            shape_add_windowed(shape, layer);
+    return TAMIS_OK;
 }
 
-static void refuse_if(struct reader *reader, bool present, const char *feature) {
-    if (present && reader->status == TAMIS_OK)
-        reader->status =
-            FAIL(reader->error, TAMIS_UNSUPPORTED, "%s is not supported; use a model without it", feature);
-}
-
-static tamis_status refuse_features(struct reader *reader, const struct shape *shape) {
-    refuse_if(reader, read_size(reader, "expert_count", 0, INT32_MAX, 0), "a mixture of experts");
-    refuse_if(reader, read_flag(reader, "use_parallel_residual", false), "a parallel residual");
-    refuse_if(reader, gguf_has_key(reader->file, key_for(reader, "rope.dimension_sections")),
-              "RoPE in sections for images (rope.dimension_sections)");
-    refuse_if(reader, read_real(reader, "rope.scaling.attn_factor", 1) != 1, "a RoPE attention factor");
-    const int window = read_size(reader, "attention.sliding_window", 0, INT32_MAX, 0);
-    refuse_if(reader, window && window < shape->context_length, "a sliding window shorter than the context");
-    refuse_if(reader, !read_flag(reader, "attention.causal", true), "attention that is not causal");
-    refuse_if(reader, read_real(reader, "attention.max_alibi_bias", 0) != 0, "ALiBi");
-    refuse_if(reader, read_real(reader, "attention.clamp_kqv", 0) != 0, "clamping Q, K and V");
-    return reader->status;
+static void refuse_features(struct keys *keys) {
+    keys_refuse(keys, keys_flag(keys, "use_parallel_residual", false), "a parallel residual");
+    keys_refuse(keys, keys_have(keys, "rope.dimension_sections"),
+                "RoPE in sections for images (rope.dimension_sections)");
+    keys_refuse(keys, !keys_flag(keys, "attention.causal", true), "attention that is not causal");
+    keys_refuse(keys, keys_real(keys, "attention.max_alibi_bias", 0) != 0, "ALiBi");
+    keys_refuse(keys, keys_real(keys, "attention.clamp_kqv", 0) != 0, "clamping Q, K and V");
 }
 
 tamis_status shape_read(struct error *error, const tamis_gguf *file, struct shape *shape) {
+    *shape = (struct shape){0};
     struct gguf_string name;
     TRY(gguf_get_string(error, file, "general.architecture", GGUF_REQUIRED, &name));
     TRY(architecture_find(error, name, &shape->architecture));
-    struct reader reader = {.error = error, .file = file, .prefix = shape->architecture->name};
-    TRY(read_sizes(&reader, shape));
-    TRY(read_rope(&reader, shape));
-    return refuse_features(&reader, shape);
+    struct keys keys = {.error = error, .file = file, .prefix = shape->architecture->name};
+    TRY(read_sizes(&keys, shape));
+    TRY(read_heads(&keys, shape));
+    TRY(read_feed_forward(&keys, shape));
+    TRY(read_rope(&keys, shape));
+    TRY(read_window(&keys, shape));
+    refuse_features(&keys);
+    if (shape->architecture->read && keys.status == TAMIS_OK)
+        shape->architecture->read(&keys, shape);
+    return keys.status;
 }

@@ -1,27 +1,77 @@
-// The sizes that a GGUF file's metadata gives its architecture.
+// All that a GGUF file's metadata says of a model, and the spec of each layer that follows from it.
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"
+#include "io/gguf_writer.h"
+#include "io/model_limits.h"
 #include "model/architecture.h"
-#include "tamis/gguf.h"
+#include "model/rope.h"
+#include "ops/experts/experts.h"
 
+struct experts_shape {
+    int count, chosen; // 0 in a dense model
+    int hidden_width;
+    int shared_width; // of the expert that every token takes; 0 if there is none
+    int dense_layers; // the first so many have no experts
+    enum router_rule rule;
+    bool normalize; // see struct routing
+    float scale;
+};
+
+// A scale of 0 stands for none.
 struct shape {
     const struct architecture *architecture;
     int layers;
     int width;
-    int feed_forward_width;
+    int feed_forward_width; // of a layer without experts
     int heads;
     int kv_heads;
     int head_size;
     int rotary_size;
     int64_t context_length;
     float norm_epsilon;
-    double rope_base;
-    double rope_stretch; // divides every position
+    struct rope rope;
+    int window;                                      // of the layers that have one
+    uint64_t windowed_layers[MODEL_MAX_LAYERS / 64]; // a bit for each
+    struct experts_shape experts;
+    int draft_layers;      // blocks after the last layer that only predict further tokens, and are skipped
+    float embedding_scale; // multiplies a token's row
+    float score_scale;     // of attention, in place of 1 / sqrt(head_size)
+    float branch_scale;    // multiplies all that a layer adds to the residual
+    float logit_divisor;
+};
+
+struct attention_spec {
+    int heads, kv_heads, head_size;
+    int rotary_size; // 0 in a layer without RoPE
+    int window;      // 0 if the layer sees the whole context
+};
+
+// A layer is a mixer and then a feed-forward part. Its architecture's table of tensors says which norms it has.
+struct layer_spec {
+    struct attention_spec attention;
+    int hidden_width; // of the dense feed-forward part or the shared expert; 0 if there is neither
+    bool routed;      // it has experts
 };
 
 // Refuses, by name, whatever would change the result and is not supported.
 tamis_status shape_read(struct error *error, const tamis_gguf *file, struct shape *shape);
+
+// Adds the keys that start with the name of the architecture, as llama.cpp expects them.
+void shape_write(const struct shape *shape, int64_t vocabulary_size, struct gguf_writer *writer);
+
+struct layer_spec layer_spec_of(const struct shape *shape, int layer);
+
+static inline bool shape_is_windowed(const struct shape *shape, int layer) {
+    return shape->windowed_layers[layer / 64] >> layer % 64 & 1;
+}
+
+static inline void shape_add_windowed(struct shape *shape, int layer) {
+    shape->windowed_layers[layer / 64] |= UINT64_C(1) << layer % 64;
+}
+
+// Gives the window to all but the last layer of each period, or for 0 to all.
+void shape_window_in_periods(struct shape *shape, int period);

@@ -16,15 +16,38 @@ const struct tensor_spec *tensor_of_role(const struct architecture *architecture
     return spec->name ? spec : NULL;
 }
 
-struct extents extents_of(const struct shape *shape, int64_t vocabulary_size) {
-    const int64_t queries = (int64_t)shape->heads * shape->head_size;
-    const int64_t keys = (int64_t)shape->kv_heads * shape->head_size;
+bool layer_takes(const struct layer_spec *spec, enum tensor_role role) {
+    if (role >= TENSOR_GATE_AND_UP && role <= TENSOR_DOWN)
+        return !spec->routed;
+    if (role >= TENSOR_ROUTER && role <= TENSOR_EXPERTS_DOWN)
+        return spec->routed;
+    if (role >= TENSOR_SHARED_GATE && role <= TENSOR_SHARED_DOWN)
+        return spec->routed && spec->hidden_width;
+    return true;
+}
+
+unsigned bias_of_role(enum tensor_role role) {
+    if (role >= TENSOR_QKV && role <= TENSOR_VALUE)
+        return QKV_BIAS;
+    if (role >= TENSOR_GATE_AND_UP && role <= TENSOR_SHARED_DOWN && role != TENSOR_CHOICE_BIAS)
+        return FEED_FORWARD_BIAS;
+    return role == TENSOR_ATTENTION_OUTPUT ? OUTPUT_BIAS : 0;
+}
+
+struct extents extents_of(const struct shape *shape, int layer, int64_t vocabulary_size) {
+    const struct layer_spec spec = layer_spec_of(shape, (int)larger(layer, 0));
+    const int64_t queries = (int64_t)spec.attention.heads * spec.attention.head_size;
+    const int64_t keys = (int64_t)spec.attention.kv_heads * spec.attention.head_size;
     return (struct extents){{
         [VOCABULARY] = vocabulary_size,
         [WIDTH] = shape->width,
-        [HIDDEN_WIDTH] = shape->feed_forward_width,
-        [TWO_HIDDEN_WIDTHS] = 2 * (int64_t)shape->feed_forward_width,
-        [HEAD_SIZE] = shape->head_size,
+        [HIDDEN_WIDTH] = spec.hidden_width,
+        [TWO_HIDDEN_WIDTHS] = 2 * (int64_t)spec.hidden_width,
+        [EXPERTS] = shape->experts.count,
+        [EXPERT_WIDTH] = shape->experts.hidden_width,
+        [TWO_EXPERT_WIDTHS] = 2 * (int64_t)shape->experts.hidden_width,
+        [HEADS] = spec.attention.heads,
+        [HEAD_SIZE] = spec.attention.head_size,
         [QUERY_WIDTH] = queries,
         [KEY_WIDTH] = keys,
         [QKV_WIDTH] = queries + 2 * keys,

@@ -19,6 +19,7 @@ enum tensor_role {
     TENSOR_VALUE,
     TENSOR_QUERY_NORM, // of each head, before it rotates
     TENSOR_KEY_NORM,
+    TENSOR_SINKS,
     TENSOR_ATTENTION_OUTPUT,
     TENSOR_POST_ATTENTION_NORM,
     TENSOR_FEED_FORWARD_NORM,
@@ -26,17 +27,30 @@ enum tensor_role {
     TENSOR_GATE,
     TENSOR_UP,
     TENSOR_DOWN,
+    TENSOR_ROUTER,
+    TENSOR_CHOICE_BIAS,
+    TENSOR_EXPERTS_GATE_AND_UP, // in place of the next two
+    TENSOR_EXPERTS_GATE,
+    TENSOR_EXPERTS_UP,
+    TENSOR_EXPERTS_DOWN,
+    TENSOR_SHARED_GATE,
+    TENSOR_SHARED_UP,
+    TENSOR_SHARED_DOWN,
     TENSOR_POST_FEED_FORWARD_NORM,
     TENSOR_ROLES
 };
 
-// The length of a side, in terms of the model's sizes.
+// The length of a side, in terms of a layer's sizes.
 enum extent {
     NO_EXTENT, // a vector's columns
     VOCABULARY,
     WIDTH,
     HIDDEN_WIDTH,
     TWO_HIDDEN_WIDTHS,
+    EXPERTS,
+    EXPERT_WIDTH,
+    TWO_EXPERT_WIDTHS,
+    HEADS,
     HEAD_SIZE,
     QUERY_WIDTH,
     KEY_WIDTH,
@@ -44,11 +58,12 @@ enum extent {
     EXTENTS
 };
 
-// A weight. A matrix may also have a bias for each of its rows.
+// A weight. A matrix may also have a bias for each of its rows, and a scale.
 struct tensor_spec {
     const char *name; // in GGUF, without the layer's prefix and ".weight"
     enum tensor_role role;
     enum extent rows, columns;
+    enum extent matrices; // in a stack of them
 };
 
 // Rows that most architectures share.
@@ -61,6 +76,10 @@ struct tensor_spec {
     {"attn_v",      TENSOR_VALUE,            KEY_WIDTH,   WIDTH}, \
     {"attn_output", TENSOR_ATTENTION_OUTPUT, WIDTH,       QUERY_WIDTH}
 
+#define HEAD_NORM_TENSORS \
+    {"attn_q_norm", TENSOR_QUERY_NORM, HEAD_SIZE, NO_EXTENT}, \
+    {"attn_k_norm", TENSOR_KEY_NORM,   HEAD_SIZE, NO_EXTENT}
+
 #define FEED_FORWARD_TENSORS \
     {"ffn_norm", TENSOR_FEED_FORWARD_NORM, WIDTH,        NO_EXTENT}, \
     {"ffn_gate", TENSOR_GATE,              HIDDEN_WIDTH, WIDTH}, \
@@ -71,16 +90,38 @@ struct tensor_spec {
     {"ffn_norm", TENSOR_FEED_FORWARD_NORM, WIDTH,             NO_EXTENT}, \
     {"ffn_up",   TENSOR_GATE_AND_UP,       TWO_HIDDEN_WIDTHS, WIDTH}, \
     {"ffn_down", TENSOR_DOWN,              WIDTH,             HIDDEN_WIDTH}
+
+#define EXPERT_TENSORS \
+    {"ffn_gate_inp",     TENSOR_ROUTER,              EXPERTS,           WIDTH}, \
+    {"ffn_gate_up_exps", TENSOR_EXPERTS_GATE_AND_UP, TWO_EXPERT_WIDTHS, WIDTH,        EXPERTS}, \
+    {"ffn_gate_exps",    TENSOR_EXPERTS_GATE,        EXPERT_WIDTH,      WIDTH,        EXPERTS}, \
+    {"ffn_up_exps",      TENSOR_EXPERTS_UP,          EXPERT_WIDTH,      WIDTH,        EXPERTS}, \
+    {"ffn_down_exps",    TENSOR_EXPERTS_DOWN,        WIDTH,             EXPERT_WIDTH, EXPERTS}
+
+#define SHARED_EXPERT_TENSORS \
+    {"ffn_gate_shexp", TENSOR_SHARED_GATE, HIDDEN_WIDTH, WIDTH}, \
+    {"ffn_up_shexp",   TENSOR_SHARED_UP,   HIDDEN_WIDTH, WIDTH}, \
+    {"ffn_down_shexp", TENSOR_SHARED_DOWN, WIDTH,        HIDDEN_WIDTH}
 // clang-format on
 
 // NULL if the architecture has no tensor of that role.
 const struct tensor_spec *tensor_of_role(const struct architecture *architecture, enum tensor_role role);
 
+// Whether a layer of that spec has a place for a tensor of its architecture.
+bool layer_takes(const struct layer_spec *spec, enum tensor_role role);
+
+// The groups of matrices that a family gives biases. A GGUF file needs no such word: it has the tensors or not.
+enum bias { QKV_BIAS = 1 << 0, OUTPUT_BIAS = 1 << 1, FEED_FORWARD_BIAS = 1 << 2 };
+
+// 0 for a role that has none.
+unsigned bias_of_role(enum tensor_role role);
+
 struct extents {
     int64_t length[EXTENTS];
 };
 
-struct extents extents_of(const struct shape *shape, int64_t vocabulary_size);
+// Outside the layers, any layer serves.
+struct extents extents_of(const struct shape *shape, int layer, int64_t vocabulary_size);
 
 enum { NO_LAYER = -1, TENSOR_NAME_BYTES = 64 };
 

@@ -17,7 +17,7 @@ struct binder {
     uint8_t *const *addresses;
     bool *taken;
     int layer;
-    struct layer *layers;
+    struct weights *weights;
     tamis_status status;
     char name[TENSOR_NAME_BYTES];
 };
@@ -36,25 +36,25 @@ static const struct gguf_tensor *find_weight(struct binder *binder, enum tensor_
     return spec ? find(binder, spec->name, "weight") : NULL;
 }
 
-static tamis_status check_tensor(struct binder *binder, const struct gguf_tensor *tensor, int64_t rows,
-                                 int64_t columns) {
+static tamis_status check_tensor(struct binder *binder, const struct gguf_tensor *tensor, int64_t matrices,
+                                 int64_t rows, int64_t columns) {
     if (!tensor)
         return FAIL(binder->error, TAMIS_BAD_FILE, "the tensor %s is missing; download the whole model again",
                     binder->name);
     TRY(gguf_check_type(binder->error, tensor));
-    if (tensor->dimensions[0] != columns || tensor->dimensions[1] != rows || tensor->rows != rows)
+    if (tensor->dimensions[0] != columns || tensor->dimensions[1] != rows || tensor->rows != matrices * rows)
         return FAIL(binder->error, TAMIS_BAD_FILE,
                     "the tensor %s has the shape %" PRId64 " x %" PRId64 ", but the model needs %" PRId64
                     " x %" PRId64 "; download or convert the file again",
-                    binder->name, tensor->rows, tensor->dimensions[0], rows, columns);
+                    binder->name, tensor->rows, tensor->dimensions[0], matrices * rows, columns);
     return TAMIS_OK;
 }
 
 // The tensor's address on the device, or NULL after a failure.
-static const uint8_t *take(struct binder *binder, const struct gguf_tensor *tensor, int64_t rows,
-                           int64_t columns) {
+static const uint8_t *take(struct binder *binder, const struct gguf_tensor *tensor, int64_t matrices,
+                           int64_t rows, int64_t columns) {
     if (binder->status == TAMIS_OK)
-        binder->status = check_tensor(binder, tensor, rows, columns);
+        binder->status = check_tensor(binder, tensor, matrices, rows, columns);
     if (binder->status != TAMIS_OK)
         return NULL;
     const ptrdiff_t index = tensor - gguf_tensors(binder->file);
@@ -62,9 +62,10 @@ static const uint8_t *take(struct binder *binder, const struct gguf_tensor *tens
     return binder->addresses ? binder->addresses[index] : tensor->data;
 }
 
-static const float *take_vector(struct binder *binder, const char *name, const char *suffix, int64_t length) {
+static const float *take_vectors(struct binder *binder, const char *name, const char *suffix, int64_t count,
+                                 int64_t length) {
     const struct gguf_tensor *tensor = find(binder, name, suffix);
-    const uint8_t *data = take(binder, tensor, 1, length);
+    const uint8_t *data = take(binder, tensor, 1, count, length);
     if (data && tensor->type != TAMIS_F32)
         binder->status =
             FAIL(binder->error, TAMIS_UNSUPPORTED,
@@ -74,41 +75,58 @@ static const float *take_vector(struct binder *binder, const char *name, const c
 }
 
 static void list_tensor(struct binder *binder, const struct gguf_tensor *tensor) {
-    struct layer *layer = &binder->layers[binder->layer];
+    struct layer *layer = &binder->weights->layers[binder->layer];
     layer->tensors[layer->tensor_count++] =
         (struct layer_tensor){tensor - gguf_tensors(binder->file), tensor->data, tensor->bytes, layer->bytes};
     layer->bytes += round_up(tensor->bytes, CARVE_ALIGNMENT);
 }
 
 // NULL if the architecture has none.
-static const float *take_norm(struct binder *binder, enum tensor_role role) {
+static const float *take_vector(struct binder *binder, enum tensor_role role) {
     const struct tensor_spec *spec = spec_of(binder, role);
-    return spec ? take_vector(binder, spec->name, "weight", binder->extents.length[spec->rows]) : NULL;
+    return spec ? take_vectors(binder, spec->name, "weight", 1, binder->extents.length[spec->rows]) : NULL;
 }
 
 static struct linear start_step(const struct binder *binder, const float *norm, enum linear_finish finish) {
     return (struct linear){.finish = finish,
+                           .activation = binder->shape->architecture->activation,
+                           .factor = finish == LINEAR_ADD ? binder->shape->branch_scale : 0,
                            .tokens = 1,
                            .norm = norm,
                            .norm_epsilon = binder->shape->norm_epsilon,
                            .weights_settled = true};
 }
 
+// NULL if the file has none.
+static const float *take_sibling(struct binder *binder, const char *name, const char *suffix, int64_t count,
+                                 int64_t length) {
+    return find(binder, name, suffix) ? take_vectors(binder, name, suffix, count, length) : NULL;
+}
+
 static void add_matrix(struct binder *binder, struct linear *step, enum tensor_role role) {
     const struct tensor_spec *spec = spec_of(binder, role);
     const int64_t rows = binder->extents.length[spec->rows];
+    const int64_t stacked = spec->matrices ? binder->extents.length[spec->matrices] : 1;
     step->columns = binder->extents.length[spec->columns];
     const struct gguf_tensor *tensor = find(binder, spec->name, "weight");
     struct matrix *matrix = &step->matrices[step->matrix_count++];
-    *matrix = (struct matrix){.data = take(binder, tensor, rows, step->columns), .rows = rows};
+    *matrix = (struct matrix){.data = take(binder, tensor, stacked, rows, step->columns),
+                              .rows = rows,
+                              .expert_rows = spec->matrices ? rows : 0};
     if (!matrix->data)
         return;
     if (binder->layer != NO_LAYER)
         list_tensor(binder, tensor);
     matrix->type = tensor->type;
     matrix->row_stride = tamis_row_bytes(tensor->type, step->columns);
-    if (find(binder, spec->name, "bias"))
-        matrix->bias = take_vector(binder, spec->name, "bias", rows);
+    matrix->bias = take_sibling(binder, spec->name, "bias", stacked, rows);
+    if (role != TENSOR_EMBEDDINGS) // whose rows would be looked up without it
+        matrix->scale = take_sibling(binder, spec->name, "scale", 1, stacked);
+    // It serves to round the input to four bits, which tamis does not do.
+    (void)take_sibling(binder, spec->name, "input_scale", 1, stacked);
+    if (spec->matrices == EXPERTS)
+        binder->weights->unchosen_bytes += (stacked - binder->shape->experts.chosen) * rows *
+                                           (matrix->row_stride + (matrix->bias ? (int64_t)sizeof(float) : 0));
 }
 
 static void split_in_halves(struct linear *step) {
@@ -121,9 +139,8 @@ static void split_in_halves(struct linear *step) {
         second->bias += first->rows;
 }
 
-static void bind_layer(struct binder *binder, struct layer *layer) {
-    *layer = (struct layer){0};
-    layer->qkv = start_step(binder, take_norm(binder, TENSOR_ATTENTION_NORM), LINEAR_STORE);
+static void bind_attention(struct binder *binder, struct layer *layer) {
+    layer->qkv = start_step(binder, take_vector(binder, TENSOR_ATTENTION_NORM), LINEAR_STORE);
     if (find_weight(binder, TENSOR_QKV)) {
         add_matrix(binder, &layer->qkv, TENSOR_QKV);
     } else {
@@ -133,42 +150,81 @@ static void bind_layer(struct binder *binder, struct layer *layer) {
     }
     layer->attention_output = start_step(binder, NULL, LINEAR_ADD);
     add_matrix(binder, &layer->attention_output, TENSOR_ATTENTION_OUTPUT);
+    layer->query_norm = take_vector(binder, TENSOR_QUERY_NORM);
+    layer->key_norm = take_vector(binder, TENSOR_KEY_NORM);
+    layer->sinks = take_vector(binder, TENSOR_SINKS);
+}
 
-    layer->gate_and_up = start_step(binder, take_norm(binder, TENSOR_FEED_FORWARD_NORM), LINEAR_GATE);
-    if (spec_of(binder, TENSOR_GATE_AND_UP)) {
-        add_matrix(binder, &layer->gate_and_up, TENSOR_GATE_AND_UP);
-        split_in_halves(&layer->gate_and_up);
+// The roles of the fused matrix, the gate, the up and the down matrix follow one another.
+static void bind_gated(struct binder *binder, enum tensor_role gate, bool fused, const float *norm,
+                       struct linear *gate_and_up, struct linear *down) {
+    *gate_and_up = start_step(binder, norm, LINEAR_GATE);
+    if (fused) {
+        add_matrix(binder, gate_and_up, gate - 1);
+        split_in_halves(gate_and_up);
     } else {
-        add_matrix(binder, &layer->gate_and_up, TENSOR_GATE);
-        add_matrix(binder, &layer->gate_and_up, TENSOR_UP);
+        add_matrix(binder, gate_and_up, gate);
+        add_matrix(binder, gate_and_up, gate + 1);
     }
-    layer->down = start_step(binder, NULL, LINEAR_ADD);
-    add_matrix(binder, &layer->down, TENSOR_DOWN);
+    *down = start_step(binder, NULL, LINEAR_ADD);
+    add_matrix(binder, down, gate + 2);
+}
 
-    layer->query_norm = take_norm(binder, TENSOR_QUERY_NORM);
-    layer->key_norm = take_norm(binder, TENSOR_KEY_NORM);
-    layer->post_attention_norm = take_norm(binder, TENSOR_POST_ATTENTION_NORM);
-    layer->post_feed_forward_norm = take_norm(binder, TENSOR_POST_FEED_FORWARD_NORM);
+static void bind_experts(struct binder *binder, const float *norm, struct layer *layer) {
+    const struct experts_shape *shape = &binder->shape->experts;
+    const struct tensor_spec *bias = spec_of(binder, TENSOR_CHOICE_BIAS);
+    layer->router = start_step(binder, norm, LINEAR_STORE);
+    add_matrix(binder, &layer->router, TENSOR_ROUTER);
+    layer->experts.routing =
+        (struct routing){.choice_bias = bias ? take_sibling(binder, bias->name, "bias", 1, shape->count) : NULL,
+                         .experts = shape->count,
+                         .chosen = shape->chosen,
+                         .rule = shape->rule,
+                         .normalize = shape->normalize,
+                         .scale = shape->scale};
+    if (binder->status == TAMIS_OK && find(binder, "ffn_gate.0", "weight"))
+        binder->status = FAIL(binder->error, TAMIS_UNSUPPORTED,
+                              "a tensor for each expert, such as %s, is not supported; stack them by converting "
+                              "the file with tamis quantize",
+                              binder->name);
+    bind_gated(binder, TENSOR_EXPERTS_GATE, find_weight(binder, TENSOR_EXPERTS_GATE_AND_UP), norm,
+               &layer->experts.gate_and_up, &layer->experts.down);
+}
+
+static void bind_layer(struct binder *binder, struct layer *layer) {
+    const struct layer_spec spec = layer_spec_of(binder->shape, binder->layer);
+    binder->extents = extents_of(binder->shape, binder->layer, binder->extents.length[VOCABULARY]);
+    *layer = (struct layer){0};
+    bind_attention(binder, layer);
+    const float *norm = take_vector(binder, TENSOR_FEED_FORWARD_NORM);
+    if (spec.hidden_width)
+        bind_gated(binder, spec.routed ? TENSOR_SHARED_GATE : TENSOR_GATE,
+                   !spec.routed && spec_of(binder, TENSOR_GATE_AND_UP), norm, &layer->gate_and_up, &layer->down);
+    if (spec.routed)
+        bind_experts(binder, norm, layer);
+    layer->post_attention_norm = take_vector(binder, TENSOR_POST_ATTENTION_NORM);
+    layer->post_feed_forward_norm = take_vector(binder, TENSOR_POST_FEED_FORWARD_NORM);
 }
 
 static void bind_vocabulary(struct binder *binder, struct weights *weights) {
     const int width = binder->shape->width;
     const struct gguf_tensor *table = find_weight(binder, TENSOR_EMBEDDINGS);
     const int64_t size = table ? larger(table->rows, 1) : 1;
-    binder->extents = extents_of(binder->shape, size);
+    binder->extents = extents_of(binder->shape, NO_LAYER, size);
     if (binder->status == TAMIS_OK && size > TAMIS_MAX_VOCABULARY)
         binder->status =
             FAIL(binder->error, TAMIS_UNSUPPORTED,
                  "a vocabulary of %" PRId64 " tokens is not supported; use a model with at most %d", size,
                  TAMIS_MAX_VOCABULARY);
-    const uint8_t *data = take(binder, table, size, width);
+    const uint8_t *data = take(binder, table, 1, size, width);
     if (!data)
         return;
     weights->embeddings = (tamis_array)TAMIS_ARRAY(data, table->type, size, width);
     weights->embeddings.row_stride = tamis_row_bytes(table->type, width);
-    weights->head = start_step(binder, take_norm(binder, TENSOR_OUTPUT_NORM), LINEAR_STORE);
+    weights->head = start_step(binder, take_vector(binder, TENSOR_OUTPUT_NORM), LINEAR_STORE);
     add_matrix(binder, &weights->head,
                find_weight(binder, TENSOR_OUTPUT) ? TENSOR_OUTPUT : TENSOR_EMBEDDINGS);
+    weights->head.factor = binder->shape->logit_divisor ? 1 / binder->shape->logit_divisor : 0;
 }
 
 static tamis_status bind_rotation(struct binder *binder, double *rope_frequencies) {
@@ -176,11 +232,11 @@ static tamis_status bind_rotation(struct binder *binder, double *rope_frequencie
     const int pairs = shape->rotary_size / 2;
     const struct gguf_tensor *divisors = find(binder, "rope_freqs", "weight");
     if (divisors)
-        (void)take_vector(binder, "rope_freqs", "weight", pairs);
+        (void)take_vectors(binder, "rope_freqs", "weight", 1, pairs);
     TRY(binder->status);
     for (int pair = 0; pair < pairs; pair++) {
-        const double divisor = shape->rope_stretch * (divisors ? ((const float *)divisors->data)[pair] : 1);
-        rope_frequencies[pair] = pow(shape->rope_base, -(double)pair / pairs) / (2 * M_PI * divisor);
+        const double divisor = divisors ? ((const float *)divisors->data)[pair] : 1;
+        rope_frequencies[pair] = rope_frequency(&shape->rope, pair, pairs) / divisor;
         if (!isfinite(rope_frequencies[pair]))
             return FAIL(binder->error, TAMIS_BAD_FILE,
                         "rope.freq_base or rope_freqs.weight gives no finite angle; download the file again");
@@ -189,6 +245,7 @@ static tamis_status bind_rotation(struct binder *binder, double *rope_frequencie
 }
 
 static tamis_status bind_all(struct binder *binder, struct weights *weights) {
+    weights->unchosen_bytes = 0;
     bind_vocabulary(binder, weights);
     TRY(bind_rotation(binder, weights->rope_frequencies));
     for (binder->layer = 0; binder->layer < binder->shape->layers; binder->layer++) {
@@ -216,7 +273,7 @@ tamis_status weights_bind(struct error *error, const tamis_gguf *file, const str
                             .addresses = addresses,
                             .taken = calloc((size_t)count, sizeof(bool)),
                             .layer = NO_LAYER,
-                            .layers = weights->layers};
+                            .weights = weights};
     if (!binder.taken)
         return FAIL_NO_MEMORY(error);
     const tamis_status status = bind_all(&binder, weights);

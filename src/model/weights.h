@@ -7,9 +7,9 @@
 #include "ops/attention/attention.h"
 #include "ops/matmul/linear.h"
 
-enum { LAYER_MAX_TENSORS = 7 };
+enum { LAYER_MAX_TENSORS = 12 };
 
-// A tensor that holds one of a layer's matrices, or two.
+// A tensor that holds one of a layer's matrices, or two, or those of all its experts.
 struct layer_tensor {
     int64_t index;       // among the file's
     const uint8_t *data; // in the file's mapping, while that is open
@@ -19,9 +19,13 @@ struct layer_tensor {
 
 // The steps lack only their inputs and outputs, which belong to a sequence.
 struct layer {
-    struct linear qkv, attention_output, gate_and_up, down;
+    struct linear qkv, attention_output;
+    struct linear gate_and_up, down; // dense, or of the shared expert; without matrices if there is neither
+    struct linear router;            // the same in a layer without experts
+    struct experts experts;
     // Each is NULL unless the architecture has it.
     const float *query_norm, *key_norm;                        // [head_size]
+    const float *sinks; // [heads]
     const float *post_attention_norm, *post_feed_forward_norm; // [width]
     struct layer_tensor tensors[LAYER_MAX_TENSORS];
     int tensor_count;
@@ -32,6 +36,7 @@ struct weights {
     tamis_array embeddings;
     struct layer *layers; // [shape.layers], which the caller provides
     struct linear head;
+    int64_t unchosen_bytes; // of the experts that one token does not take
     double rope_frequencies[ATTENTION_MAX_HEAD_SIZE / 2]; // see struct attention
 };
 

@@ -41,9 +41,9 @@ static void test_unsupported_features_are_named(void **state) {
     assert_refused(*state, builder, TAMIS_UNSUPPORTED, "Q8_1");
 
     builder = builder_new(shape);
-    builder_text(builder, "llama.rope.scaling.type", "yarn");
+    builder_text(builder, "llama.rope.scaling.type", "dynamic");
     builder_real(builder, "llama.rope.scaling.factor", 4);
-    assert_refused(*state, builder, TAMIS_UNSUPPORTED, "yarn");
+    assert_refused(*state, builder, TAMIS_UNSUPPORTED, "dynamic");
 
     builder = builder_new(shape);
     builder_matrix(builder, "output_norm.weight", TAMIS_F16, shape.width, 1);
@@ -102,9 +102,7 @@ static void test_unsupported_and_impossible_settings_are_named(void **state) {
         const char *culprit;
     } settings[] = {
         {"general.quantization_version", 3, TAMIS_UNSUPPORTED, "quantization_version"},
-        {"llama.expert_count", 8, TAMIS_UNSUPPORTED, "experts"},
-        {"llama.attention.sliding_window", BUILDER_CONTEXT_LENGTH - 1, TAMIS_UNSUPPORTED, "sliding window"},
-        {"llama.rope.scaling.attn_factor", 2, TAMIS_UNSUPPORTED, "attention factor"},
+        {"llama.expert_count", 8, TAMIS_BAD_FILE, "expert_used_count"},
         {"llama.rope.dimension_sections", 8, TAMIS_UNSUPPORTED, "dimension_sections"},
         {"llama.attention.max_alibi_bias", 8, TAMIS_UNSUPPORTED, "ALiBi"},
         {"llama.attention.clamp_kqv", 8, TAMIS_UNSUPPORTED, "clamping"},

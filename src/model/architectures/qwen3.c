@@ -3,8 +3,7 @@
 
 static const struct tensor_spec tensors[] = {
     ATTENTION_TENSORS,
-    {"attn_q_norm", TENSOR_QUERY_NORM, HEAD_SIZE, NO_EXTENT},
-    {"attn_k_norm", TENSOR_KEY_NORM, HEAD_SIZE, NO_EXTENT},
+    HEAD_NORM_TENSORS,
     FEED_FORWARD_TENSORS,
     {NULL},
 };

@@ -13,9 +13,12 @@ static void *row_of(const tamis_array *array, int64_t row) {
 
 void embed_cpu(const struct embed *step) {
     const struct type_info *type = type_find(step->table.type);
-    for (int row = 0; row < step->segments.rows; row++)
-        type->to_floats(row_of(&step->table, *embed_token(step, row)),
-                        step->output + row * step->table.columns, step->table.columns);
+    for (int row = 0; row < step->segments.rows; row++) {
+        float *output = step->output + row * step->table.columns;
+        type->to_floats(row_of(&step->table, *embed_token(step, row)), output, step->table.columns);
+        for (int64_t i = 0; step->scale && i < step->table.columns; i++)
+            output[i] *= step->scale;
+    }
 }
 
 struct dequantizing {

@@ -16,6 +16,7 @@ struct embed {
     const int32_t *tokens; // [slots][capacity]
     int32_t capacity;
     float *output; // [rows][width]
+    float scale;   // multiplies each row; 0 stands for 1
 };
 
 PORTABLE const int32_t *embed_token(const struct embed *step, int row) {

@@ -58,4 +58,9 @@ DEVICE void embed_row(const struct embed &step, int row) {
     const int32_t token = __ldcg(embed_token(&step, row));
     for (int64_t first = 0; first < step.table.columns; first += DEQUANTIZE_TILE_COLUMNS)
         convert_tile(step.table, token, first, output);
+    if (step.scale) {
+        __syncthreads();
+        for (int i = threadIdx.x; i < step.table.columns; i += blockDim.x)
+            output[i] *= step.scale;
+    }
 }

@@ -1,0 +1,23 @@
+// gpt-oss: experts with a clamped activation, attention with sinks, and a window in every other layer.
+#include "model/tensors.h"
+
+static const struct tensor_spec tensors[] = {
+    ATTENTION_TENSORS,
+    {"attn_sinks", TENSOR_SINKS, HEADS, NO_EXTENT},
+    {"post_attention_norm", TENSOR_FEED_FORWARD_NORM, WIDTH, NO_EXTENT},
+    EXPERT_TENSORS,
+    {NULL},
+};
+
+// As in its makers' code. llama.cpp widens the ramp.
+static void read_keys(struct keys *keys, struct shape *shape) {
+    (void)keys;
+    shape->rope.exact_ramp = true;
+}
+
+const struct architecture gpt_oss_architecture = {.name = "gpt-oss",
+                                                  .tensors = tensors,
+                                                  .rotary_halves = true,
+                                                  .activation = ACTIVATION_CLAMPED_SILU,
+                                                  .window_period = 2,
+                                                  .read = read_keys};

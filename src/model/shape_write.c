@@ -1,0 +1,80 @@
+// A shape as the metadata that shape_read takes.
+#include <stdio.h>
+
+#include "model/keys.h"
+#include "model/shape.h"
+
+struct output {
+    struct gguf_writer *writer;
+    const char *prefix;
+    char key[KEY_BYTES];
+};
+
+static const char *key_of(struct output *output, const char *name) {
+    (void)snprintf(output->key, sizeof output->key, "%s.%s", output->prefix, name);
+    return output->key;
+}
+
+// Neither writes a 0.
+static void put_size(struct output *output, const char *name, int64_t value) {
+    if (value)
+        gguf_add_uint32(output->writer, key_of(output, name), (uint32_t)value);
+}
+
+static void put_real(struct output *output, const char *name, double value) {
+    if (value != 0)
+        gguf_add_float(output->writer, key_of(output, name), (float)value);
+}
+
+static void put_rope(struct output *output, const struct rope *rope) {
+    put_real(output, "rope.freq_base", rope->base);
+    put_real(output, "rope.scaling.attn_factor", rope->magnitude);
+    put_size(output, "rope.scaling.original_context_length", rope->original_context);
+    if (rope->scaling == ROPE_PLAIN)
+        return;
+    gguf_add_string(output->writer, key_of(output, "rope.scaling.type"),
+                    rope->scaling == ROPE_YARN ? "yarn" : "linear");
+    put_real(output, "rope.scaling.factor", rope->factor);
+    put_real(output, "rope.scaling.yarn_beta_fast", rope->beta_fast);
+    put_real(output, "rope.scaling.yarn_beta_slow", rope->beta_slow);
+}
+
+// The pattern is left out where it is the architecture's own.
+static void put_window(struct output *output, const struct shape *shape) {
+    put_size(output, "attention.sliding_window", shape->window);
+    struct shape usual = {.layers = shape->layers};
+    shape_window_in_periods(&usual, shape->architecture->window_period);
+    bool windowed[MODEL_MAX_LAYERS] = {0}, is_usual = true;
+    for (int layer = 0; layer < shape->layers; layer++) {
+        windowed[layer] = shape_is_windowed(shape, layer);
+        is_usual &= windowed[layer] == shape_is_windowed(&usual, layer);
+    }
+    if (shape->window && !is_usual)
+        gguf_add_bools(output->writer, key_of(output, "attention.sliding_window_pattern"), windowed,
+                       shape->layers + shape->draft_layers);
+}
+
+static void put_experts(struct output *output, const struct experts_shape *experts) {
+    put_size(output, "expert_count", experts->count);
+    put_size(output, "expert_used_count", experts->chosen);
+    put_size(output, "expert_feed_forward_length", experts->hidden_width);
+    put_size(output, "expert_shared_feed_forward_length", experts->shared_width);
+}
+
+void shape_write(const struct shape *shape, int64_t vocabulary_size, struct gguf_writer *writer) {
+    struct output output = {writer, shape->architecture->name};
+    put_size(&output, "vocab_size", vocabulary_size);
+    put_size(&output, "context_length", shape->context_length);
+    put_size(&output, "embedding_length", shape->width);
+    put_size(&output, "feed_forward_length", shape->feed_forward_width);
+    put_size(&output, "block_count", shape->layers + shape->draft_layers);
+    put_size(&output, "attention.head_count", shape->heads);
+    put_size(&output, "attention.head_count_kv", shape->kv_heads);
+    put_size(&output, "attention.key_length", shape->head_size);
+    put_size(&output, "attention.value_length", shape->head_size);
+    put_size(&output, "rope.dimension_count", shape->rotary_size);
+    put_real(&output, "attention.layer_norm_rms_epsilon", shape->norm_epsilon);
+    put_rope(&output, &shape->rope);
+    put_window(&output, shape);
+    put_experts(&output, &shape->experts);
+}
