@@ -13,8 +13,10 @@
 
 static tamis_type type_of(const struct synthetic_plan *plan, const struct synthetic_tensor *tensor) {
     const struct shape *shape = &plan->shape.shape;
-    const struct mix_model model = {shape->layers, !plan->shape.tied, shape->experts.count, .older_qkv_rule = true};
-    const bool released_as_mxfp4 = shape->architecture == &gpt_oss_architecture && tensor->dimension_count == 3;
+    const struct mix_model model = {shape->layers, !plan->shape.tied, shape->experts.count,
+                                    .older_qkv_rule = true};
+    const bool released_as_mxfp4 =
+        shape->architecture == &gpt_oss_architecture && tensor->dimension_count == 3;
     return mix_choose(plan->mix, &model,
                       &(struct gguf_tensor){.name = tensor->name,
                                             .type = released_as_mxfp4 ? MIX_MXFP4 : TAMIS_F32,
@@ -40,7 +42,8 @@ static float gain_of(const struct synthetic_plan *plan, const struct tensor_spec
 static void add_tensor(struct synthetic_plan *plan, int layer, const struct tensor_spec *spec,
                        const char *suffix, struct synthetic_tensor tensor) {
     const struct extents extents = extents_of(&plan->shape.shape, layer, plan->shape.vocabulary_size);
-    const enum extent sides[] = {strcmp(suffix, "weight") ? NO_EXTENT : spec->columns, spec->rows, spec->matrices};
+    const enum extent sides[] = {strcmp(suffix, "weight") ? NO_EXTENT : spec->columns, spec->rows,
+                                 stack_of_role(spec->role)};
     for (size_t i = 0; i < COUNT_OF(sides); i++) {
         tensor.dimensions[i] = 1;
         if (sides[i] != NO_EXTENT)

@@ -42,5 +42,6 @@ tamis_status synthetic_plan_make(struct error *error, const char *name, int laye
                                  struct synthetic_plan *plan);
 
 static inline int64_t synthetic_tensor_bytes(const struct synthetic_tensor *tensor) {
-    return tensor->dimensions[2] * tensor->dimensions[1] * tamis_row_bytes(tensor->type, tensor->dimensions[0]);
+    return tensor->dimensions[2] * tensor->dimensions[1] *
+           tamis_row_bytes(tensor->type, tensor->dimensions[0]);
 }

@@ -1,5 +1,5 @@
-// The shapes of real models, and small ones for tests. Those of the latter whose widths are no multiples of 256
-// get the types that such rows fall back to.
+// The shapes of real models, and small ones for tests. Those of the latter whose widths are no multiples of
+// 256 get the types that such rows fall back to.
 #include "convert/synthetic_plan.h"
 
 // clang-format off
@@ -13,26 +13,26 @@
 enum { ALL_BIASES = QKV_BIAS | OUTPUT_BIAS | FEED_FORWARD_BIAS };
 
 const struct synthetic_shape synthetic_shapes[] = {
-    {"tiny",      1024,   {SIZES(llama,   4,  256,  768,   4,  2,  64,  64),  .rope = {1e4}}},
-    {"tiny-glm",  1024,   {SIZES(chatglm, 4,  512,  672,   4,  2,  128, 64),  .rope = {5e6}},
+    {"tiny",      1024,   .shape = {SIZES(llama,   4,  256,  768,   4,  2,  64,  64),  .rope = {1e4}}},
+    {"tiny-glm",  1024,   .shape = {SIZES(chatglm, 4,  512,  672,   4,  2,  128, 64),  .rope = {5e6}},
      .fused = true, .biases = QKV_BIAS},
-    {"small",     1001,   {SIZES(llama,   4,  576,  1536,  9,  3,  64,  64),  .rope = {1e5}}, .tied = true},
-    {"llama-1b",  128256, {SIZES(llama,   16, 2048, 8192,  32, 8,  64,  64),  .rope = {5e5}}, .tied = true},
-    {"llama-7b",  32000,  {SIZES(llama,   32, 4096, 11008, 32, 32, 128, 128), .rope = {1e4}}},
-    {"llama-8b",  128256, {SIZES(llama,   32, 4096, 14336, 32, 8,  128, 128), .rope = {5e5}}},
-    {"llama-13b", 32000,  {SIZES(llama,   40, 5120, 13824, 40, 40, 128, 128), .rope = {1e4}}},
-    {"llama-65b", 32000,  {SIZES(llama,   80, 8192, 22016, 64, 64, 128, 128), .rope = {1e4}}},
-    {"glm4-9b",   151552, {SIZES(chatglm, 40, 4096, 13696, 32, 2,  128, 64),  .rope = {5e6}},
+    {"small",     1001,   .shape = {SIZES(llama,   4,  576,  1536,  9,  3,  64,  64),  .rope = {1e5}}, .tied = true},
+    {"llama-1b",  128256, .shape = {SIZES(llama,   16, 2048, 8192,  32, 8,  64,  64),  .rope = {5e5}}, .tied = true},
+    {"llama-7b",  32000,  .shape = {SIZES(llama,   32, 4096, 11008, 32, 32, 128, 128), .rope = {1e4}}},
+    {"llama-8b",  128256, .shape = {SIZES(llama,   32, 4096, 14336, 32, 8,  128, 128), .rope = {5e5}}},
+    {"llama-13b", 32000,  .shape = {SIZES(llama,   40, 5120, 13824, 40, 40, 128, 128), .rope = {1e4}}},
+    {"llama-65b", 32000,  .shape = {SIZES(llama,   80, 8192, 22016, 64, 64, 128, 128), .rope = {1e4}}},
+    {"glm4-9b",   151552, .shape = {SIZES(chatglm, 40, 4096, 13696, 32, 2,  128, 64),  .rope = {5e6}},
      .fused = true, .biases = QKV_BIAS},
 
     {"tiny-qwen3moe", 1024,
-     {SIZES(qwen3moe, 4, 256, 512, 4, 2, 128, 128), .rope = {1e6}, .experts = {16, 4, 256}}},
+     .shape = {SIZES(qwen3moe, 4, 256, 512, 4, 2, 128, 128), .rope = {1e6}, .experts = {16, 4, 256}}},
     {"qwen3-30b-a3b", 151936,
-     {SIZES(qwen3moe, 48, 2048, 6144, 32, 4, 128, 128), .rope = {1e6}, .experts = {128, 8, 768}}},
+     .shape = {SIZES(qwen3moe, 48, 2048, 6144, 32, 4, 128, 128), .rope = {1e6}, .experts = {128, 8, 768}}},
     {"tiny-gpt-oss", 1024,
-     {SIZES(gpt_oss, 4, 320, 320, 8, 2, 64, 64), GPT_OSS, .experts = {16, 4, 320}}, .biases = ALL_BIASES},
+     .shape = {SIZES(gpt_oss, 4, 320, 320, 8, 2, 64, 64), GPT_OSS, .experts = {16, 4, 320}}, .biases = ALL_BIASES},
     {"gpt-oss-20b", 201088,
-     {SIZES(gpt_oss, 24, 2880, 2880, 64, 8, 64, 64), GPT_OSS, .experts = {32, 4, 2880}}, .biases = ALL_BIASES},
+     .shape = {SIZES(gpt_oss, 24, 2880, 2880, 64, 8, 64, 64), GPT_OSS, .experts = {32, 4, 2880}}, .biases = ALL_BIASES},
     {NULL},
 };
 // clang-format on

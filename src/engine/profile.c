@@ -12,8 +12,8 @@ static const char *const role_names[] = {[ROLE_EMBED] = "embed",
                                          [ROLE_ATTENTION_OUTPUT] = "attention output",
                                          [ROLE_GATE_AND_UP] = "gate and up",
                                          [ROLE_ROUTER] = "router",
-[ROLE_EXPERTS] = "experts",
-[ROLE_DOWN] = "down",
+                                         [ROLE_EXPERTS] = "experts",
+                                         [ROLE_DOWN] = "down",
                                          [ROLE_BRANCH_NORM] = "branch norm",
                                          [ROLE_HEAD] = "head"};
 
@@ -31,7 +31,8 @@ static int64_t linear_bytes(const struct linear *step) {
 // Of those that one token takes.
 static int64_t experts_bytes(const struct experts *step) {
     const int64_t norm = vector_bytes(step->gate_and_up.norm, step->gate_and_up.columns);
-    return norm + step->routing.chosen * (linear_bytes(&step->gate_and_up) - norm + linear_bytes(&step->down));
+    return norm +
+           step->routing.chosen * (linear_bytes(&step->gate_and_up) - norm + linear_bytes(&step->down));
 }
 
 static int64_t attention_bytes(const struct attention *step, const struct pass_times *times) {

@@ -15,7 +15,8 @@ static void carve_activations(struct carver *carver, const struct shape *shape, 
         hidden_width = larger(hidden_width, layer_spec_of(shape, layer).hidden_width);
     buffers->hidden = carve(&feed_forward, rows * hidden_width, sizeof(float));
     buffers->router_logits = carve(&feed_forward, rows * experts->count, sizeof(float));
-    buffers->expert_hidden = carve(&feed_forward, rows * experts->chosen * experts->hidden_width, sizeof(float));
+    buffers->expert_hidden =
+        carve(&feed_forward, rows * experts->chosen * experts->hidden_width, sizeof(float));
     *carver = attention.used > feed_forward.used ? attention : feed_forward;
 }
 

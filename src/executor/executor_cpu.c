@@ -38,6 +38,7 @@ static void run_step(struct cpu_executor *executor, int index, struct pass_count
     case STEP_FETCH:
         layer_gather(step.transfer.layer, 0, step.transfer.layer->bytes, step.transfer.memory, cpu);
         break;
+    case STEP_EXPERTS: // refused when the executor is made
     case STEP_RELEASE:
         break;
     }
@@ -126,6 +127,8 @@ tamis_status cpu_executor_create(tamis_context *context, const tamis_model *mode
     if (size.decoder == TAMIS_DECODER_PERSISTENT)
         return FAIL(&context->error, TAMIS_UNSUPPORTED,
                     "the persistent decoder needs a GPU, and this is the CPU; leave the decoder on auto");
+    if (model->shape.experts.count)
+        return FAIL(&context->error, TAMIS_UNSUPPORTED, "a mixture of experts is not supported on the CPU");
     struct cpu_executor *made = malloc(sizeof *made);
     if (!made)
         return FAIL_NO_MEMORY(&context->error);

@@ -47,7 +47,10 @@ static struct step attention_step(const struct shape *shape, const struct layer 
                                        .query_norm = layer->query_norm,
                                        .key_norm = layer->key_norm,
                                        .norm_epsilon = shape->norm_epsilon,
- .window = spec.window, .sinks = layer->sinks, .scale = shape->score_scale, .rope_magnitude = magnitude == 1 ? 0 : magnitude}};
+                                       .window = spec.window,
+                                       .sinks = layer->sinks,
+                                       .scale = shape->score_scale,
+                                       .rope_magnitude = magnitude == 1 ? 0 : magnitude}};
 }
 
 static void add(struct step_list *list, struct step step) {
@@ -75,7 +78,8 @@ static void add_join(struct step_list *list, enum step_role role, struct linear 
 }
 
 // The experts add to the residual in place, so whatever else reads it comes before them.
-static void add_feed_forward(struct step_list *list, const struct layer *layer, const struct buffers *buffers) {
+static void add_feed_forward(struct step_list *list, const struct layer *layer,
+                             const struct buffers *buffers) {
     const bool dense = layer->down.matrix_count;
     if (dense)
         add(list, linear_step(ROLE_GATE_AND_UP, layer->gate_and_up, buffers->residual, buffers->hidden));
@@ -134,10 +138,11 @@ tamis_status steps_make(struct error *error, const tamis_model *model, const str
         .size = buffers->size};
     if (!list->steps)
         return FAIL_NO_MEMORY(error);
-    add(list, (struct step){.kind = STEP_EMBED,
-                            .role = ROLE_EMBED,
-                            .embed = {weights->embeddings, one_decoding_row(buffers), buffers->tokens,
-                                      buffers->size.capacity, buffers->residual, model->shape.embedding_scale}});
+    add(list,
+        (struct step){.kind = STEP_EMBED,
+                      .role = ROLE_EMBED,
+                      .embed = {weights->embeddings, one_decoding_row(buffers), buffers->tokens,
+                                buffers->size.capacity, buffers->residual, model->shape.embedding_scale}});
     add_layers(list, model, buffers);
     add(list, linear_step(ROLE_HEAD, weights->head, buffers->head_input, buffers->logits));
     return TAMIS_OK;

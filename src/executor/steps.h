@@ -17,7 +17,15 @@ struct transfer {
     int slot;
 };
 
-enum step_kind { STEP_EMBED, STEP_LINEAR, STEP_ATTENTION, STEP_EXPERTS, STEP_BRANCH_NORM, STEP_FETCH, STEP_RELEASE };
+enum step_kind {
+    STEP_EMBED,
+    STEP_LINEAR,
+    STEP_ATTENTION,
+    STEP_EXPERTS,
+    STEP_BRANCH_NORM,
+    STEP_FETCH,
+    STEP_RELEASE
+};
 
 // What a step does for the model, by which a profile groups it. A release counts with its fetch.
 enum step_role {

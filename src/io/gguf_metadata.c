@@ -160,7 +160,8 @@ tamis_status gguf_get_layer_integers(struct error *error, const tamis_gguf *file
     if (!entry)
         return absent(error, key, GGUF_REQUIRED);
     const bool is_array = entry->kind == GGUF_ARRAY;
-    const struct array array = is_array ? load_array(entry) : (struct array){entry->kind, layers, entry->value};
+    const struct array array =
+        is_array ? load_array(entry) : (struct array){entry->kind, layers, entry->value};
     if (array.count != layers)
         return wrong_kind(error, key, "an integer, or an array with one for each layer");
     const int stride = is_array ? gguf_kind_bytes(array.kind) : 0;

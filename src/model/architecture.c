@@ -3,8 +3,8 @@
 #include "base/name_list.h"
 
 static const struct architecture *const architectures[] = {
-    &llama_architecture,   &qwen2_architecture, &qwen3_architecture,
-    &chatglm_architecture, &glm4_architecture, &qwen3moe_architecture, &gpt_oss_architecture, NULL,
+    &llama_architecture, &qwen2_architecture,    &qwen3_architecture,   &chatglm_architecture,
+    &glm4_architecture,  &qwen3moe_architecture, &gpt_oss_architecture, NULL,
 };
 
 tamis_status architecture_find(struct error *error, struct gguf_string name,

@@ -26,7 +26,8 @@ double keys_real(struct keys *keys, const char *name, double otherwise) {
         keys->status = gguf_get_real(keys->error, keys->file, keys_name(keys, name),
                                      otherwise == KEY_REQUIRED ? GGUF_REQUIRED : GGUF_OPTIONAL, &value);
     if (keys->status == TAMIS_OK && value < 0)
-        keys->status = FAIL(keys->error, TAMIS_BAD_FILE, "%s is negative; download the file again", keys->key);
+        keys->status =
+            FAIL(keys->error, TAMIS_BAD_FILE, "%s is negative; download the file again", keys->key);
     return value;
 }
 

@@ -19,7 +19,8 @@ struct layer_spec layer_spec_of(const struct shape *shape, int layer) {
                                              .head_size = shape->head_size,
                                              .rotary_size = shape->rotary_size,
                                              .window = shape_is_windowed(shape, layer) ? shape->window : 0},
-                               .hidden_width = routed ? shape->experts.shared_width : shape->feed_forward_width,
+                               .hidden_width =
+                                   routed ? shape->experts.shared_width : shape->feed_forward_width,
                                .routed = routed};
 }
 
@@ -79,11 +80,12 @@ static tamis_status read_experts(struct keys *keys, struct shape *shape) {
 static tamis_status read_feed_forward(struct keys *keys, struct shape *shape) {
     const struct architecture *architecture = shape->architecture;
     const bool has_dense = tensor_of_role(architecture, TENSOR_DOWN);
-    shape->experts.count = keys_size(keys, "expert_count", !has_dense, INT32_MAX, has_dense ? 0 : KEY_REQUIRED);
+    shape->experts.count =
+        keys_size(keys, "expert_count", !has_dense, INT32_MAX, has_dense ? 0 : KEY_REQUIRED);
     keys_refuse(keys, shape->experts.count && !tensor_of_role(architecture, TENSOR_ROUTER),
                 "a mixture of experts in this architecture");
-    const bool needs_width = !shape->experts.count || keys_size(keys, "leading_dense_block_count", 0,
-                                                                has_dense ? keys->blocks : 0, 0);
+    const bool needs_width = !shape->experts.count ||
+                             keys_size(keys, "leading_dense_block_count", 0, has_dense ? keys->blocks : 0, 0);
     shape->feed_forward_width =
         keys_size(keys, "feed_forward_length", needs_width, MODEL_MAX_WIDTH, needs_width ? KEY_REQUIRED : 0);
     TRY(keys->status);

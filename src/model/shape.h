@@ -50,7 +50,8 @@ struct attention_spec {
     int window;      // 0 if the layer sees the whole context
 };
 
-// A layer is a mixer and then a feed-forward part. Its architecture's table of tensors says which norms it has.
+// A layer is a mixer and then a feed-forward part. Its architecture's table of tensors says which norms it
+// has.
 struct layer_spec {
     struct attention_spec attention;
     int hidden_width; // of the dense feed-forward part or the shared expert; 0 if there is neither

@@ -62,7 +62,7 @@ static void put_experts(struct output *output, const struct experts_shape *exper
 }
 
 void shape_write(const struct shape *shape, int64_t vocabulary_size, struct gguf_writer *writer) {
-    struct output output = {writer, shape->architecture->name};
+    struct output output = {.writer = writer, .prefix = shape->architecture->name};
     put_size(&output, "vocab_size", vocabulary_size);
     put_size(&output, "context_length", shape->context_length);
     put_size(&output, "embedding_length", shape->width);

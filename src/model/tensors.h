@@ -63,7 +63,6 @@ struct tensor_spec {
     const char *name; // in GGUF, without the layer's prefix and ".weight"
     enum tensor_role role;
     enum extent rows, columns;
-    enum extent matrices; // in a stack of them
 };
 
 // Rows that most architectures share.
@@ -93,10 +92,10 @@ struct tensor_spec {
 
 #define EXPERT_TENSORS \
     {"ffn_gate_inp",     TENSOR_ROUTER,              EXPERTS,           WIDTH}, \
-    {"ffn_gate_up_exps", TENSOR_EXPERTS_GATE_AND_UP, TWO_EXPERT_WIDTHS, WIDTH,        EXPERTS}, \
-    {"ffn_gate_exps",    TENSOR_EXPERTS_GATE,        EXPERT_WIDTH,      WIDTH,        EXPERTS}, \
-    {"ffn_up_exps",      TENSOR_EXPERTS_UP,          EXPERT_WIDTH,      WIDTH,        EXPERTS}, \
-    {"ffn_down_exps",    TENSOR_EXPERTS_DOWN,        WIDTH,             EXPERT_WIDTH, EXPERTS}
+    {"ffn_gate_up_exps", TENSOR_EXPERTS_GATE_AND_UP, TWO_EXPERT_WIDTHS, WIDTH}, \
+    {"ffn_gate_exps",    TENSOR_EXPERTS_GATE,        EXPERT_WIDTH,      WIDTH}, \
+    {"ffn_up_exps",      TENSOR_EXPERTS_UP,          EXPERT_WIDTH,      WIDTH}, \
+    {"ffn_down_exps",    TENSOR_EXPERTS_DOWN,        WIDTH,             EXPERT_WIDTH}
 
 #define SHARED_EXPERT_TENSORS \
     {"ffn_gate_shexp", TENSOR_SHARED_GATE, HIDDEN_WIDTH, WIDTH}, \
@@ -110,7 +109,13 @@ const struct tensor_spec *tensor_of_role(const struct architecture *architecture
 // Whether a layer of that spec has a place for a tensor of its architecture.
 bool layer_takes(const struct layer_spec *spec, enum tensor_role role);
 
-// The groups of matrices that a family gives biases. A GGUF file needs no such word: it has the tensors or not.
+// What counts the matrices that a tensor stacks; NO_EXTENT if it is a single one.
+static inline enum extent stack_of_role(enum tensor_role role) {
+    return role >= TENSOR_EXPERTS_GATE_AND_UP && role <= TENSOR_EXPERTS_DOWN ? EXPERTS : NO_EXTENT;
+}
+
+// The groups of matrices that a family gives biases. A GGUF file needs no such word: it has the tensors or
+// not.
 enum bias { QKV_BIAS = 1 << 0, OUTPUT_BIAS = 1 << 1, FEED_FORWARD_BIAS = 1 << 2 };
 
 // 0 for a role that has none.

@@ -106,13 +106,14 @@ static const float *take_sibling(struct binder *binder, const char *name, const 
 static void add_matrix(struct binder *binder, struct linear *step, enum tensor_role role) {
     const struct tensor_spec *spec = spec_of(binder, role);
     const int64_t rows = binder->extents.length[spec->rows];
-    const int64_t stacked = spec->matrices ? binder->extents.length[spec->matrices] : 1;
+    const enum extent stack = stack_of_role(role);
+    const int64_t stacked = stack ? binder->extents.length[stack] : 1;
     step->columns = binder->extents.length[spec->columns];
     const struct gguf_tensor *tensor = find(binder, spec->name, "weight");
     struct matrix *matrix = &step->matrices[step->matrix_count++];
     *matrix = (struct matrix){.data = take(binder, tensor, stacked, rows, step->columns),
                               .rows = rows,
-                              .expert_rows = spec->matrices ? rows : 0};
+                              .expert_rows = stack ? rows : 0};
     if (!matrix->data)
         return;
     if (binder->layer != NO_LAYER)
@@ -124,7 +125,7 @@ static void add_matrix(struct binder *binder, struct linear *step, enum tensor_r
         matrix->scale = take_sibling(binder, spec->name, "scale", 1, stacked);
     // It serves to round the input to four bits, which tamis does not do.
     (void)take_sibling(binder, spec->name, "input_scale", 1, stacked);
-    if (spec->matrices == EXPERTS)
+    if (stack == EXPERTS)
         binder->weights->unchosen_bytes += (stacked - binder->shape->experts.chosen) * rows *
                                            (matrix->row_stride + (matrix->bias ? (int64_t)sizeof(float) : 0));
 }
@@ -175,18 +176,19 @@ static void bind_experts(struct binder *binder, const float *norm, struct layer 
     const struct tensor_spec *bias = spec_of(binder, TENSOR_CHOICE_BIAS);
     layer->router = start_step(binder, norm, LINEAR_STORE);
     add_matrix(binder, &layer->router, TENSOR_ROUTER);
-    layer->experts.routing =
-        (struct routing){.choice_bias = bias ? take_sibling(binder, bias->name, "bias", 1, shape->count) : NULL,
-                         .experts = shape->count,
-                         .chosen = shape->chosen,
-                         .rule = shape->rule,
-                         .normalize = shape->normalize,
-                         .scale = shape->scale};
+    layer->experts.routing = (struct routing){
+        .choice_bias = bias ? take_sibling(binder, bias->name, "bias", 1, shape->count) : NULL,
+        .experts = shape->count,
+        .chosen = shape->chosen,
+        .rule = shape->rule,
+        .normalize = shape->normalize,
+        .scale = shape->scale};
     if (binder->status == TAMIS_OK && find(binder, "ffn_gate.0", "weight"))
-        binder->status = FAIL(binder->error, TAMIS_UNSUPPORTED,
-                              "a tensor for each expert, such as %s, is not supported; stack them by converting "
-                              "the file with tamis quantize",
-                              binder->name);
+        binder->status =
+            FAIL(binder->error, TAMIS_UNSUPPORTED,
+                 "a tensor for each expert, such as %s, is not supported; stack them by converting "
+                 "the file with tamis quantize",
+                 binder->name);
     bind_gated(binder, TENSOR_EXPERTS_GATE, find_weight(binder, TENSOR_EXPERTS_GATE_AND_UP), norm,
                &layer->experts.gate_and_up, &layer->experts.down);
 }
@@ -199,7 +201,8 @@ static void bind_layer(struct binder *binder, struct layer *layer) {
     const float *norm = take_vector(binder, TENSOR_FEED_FORWARD_NORM);
     if (spec.hidden_width)
         bind_gated(binder, spec.routed ? TENSOR_SHARED_GATE : TENSOR_GATE,
-                   !spec.routed && spec_of(binder, TENSOR_GATE_AND_UP), norm, &layer->gate_and_up, &layer->down);
+                   !spec.routed && spec_of(binder, TENSOR_GATE_AND_UP), norm, &layer->gate_and_up,
+                   &layer->down);
     if (spec.routed)
         bind_experts(binder, norm, layer);
     layer->post_attention_norm = take_vector(binder, TENSOR_POST_ATTENTION_NORM);

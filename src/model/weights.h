@@ -25,7 +25,7 @@ struct layer {
     struct experts experts;
     // Each is NULL unless the architecture has it.
     const float *query_norm, *key_norm;                        // [head_size]
-    const float *sinks; // [heads]
+    const float *sinks;                                        // [heads]
     const float *post_attention_norm, *post_feed_forward_norm; // [width]
     struct layer_tensor tensors[LAYER_MAX_TENSORS];
     int tensor_count;
@@ -36,7 +36,7 @@ struct weights {
     tamis_array embeddings;
     struct layer *layers; // [shape.layers], which the caller provides
     struct linear head;
-    int64_t unchosen_bytes; // of the experts that one token does not take
+    int64_t unchosen_bytes;                               // of the experts that one token does not take
     double rope_frequencies[ATTENTION_MAX_HEAD_SIZE / 2]; // see struct attention
 };
 

@@ -73,7 +73,7 @@ static void make_subject(const struct sizes *sizes, struct subject *subject) {
         subject->layers[i] = layer_of(memory, sizes);
     subject->model =
         (tamis_model){.shape = {&subject->architecture, LAYERS, sizes->width, sizes->hidden, sizes->heads,
-                                sizes->kv_heads, sizes->head_size, sizes->head_size},
+                                sizes->kv_heads, sizes->head_size, .rotary_size = sizes->head_size},
                       .weights = {.embeddings = {.rows = sizes->vocabulary, .columns = sizes->width},
                                   .layers = subject->layers,
                                   .head = linear_of(memory, sizes->other_type, sizes->vocabulary,

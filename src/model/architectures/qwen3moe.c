@@ -9,4 +9,5 @@ static const struct tensor_spec tensors[] = {
     {NULL},
 };
 
-const struct architecture qwen3moe_architecture = {.name = "qwen3moe", .tensors = tensors, .rotary_halves = true};
+const struct architecture qwen3moe_architecture = {
+    .name = "qwen3moe", .tensors = tensors, .rotary_halves = true};
