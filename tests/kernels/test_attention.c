@@ -276,6 +276,88 @@ static void pages_that_held_nan(void **state) {
     attending_destroy(&fixture);
 }
 
+// Positions ascend, since each run spoils the cache before its window.
+static void check_window(tamis_context *context, struct head_shape shape, unsigned features, int depth) {
+    static const int batches[] = {1, 1, 70, 1, 3, 1};
+    for (int large = context_on_gpu(context) && shape.head_size <= 128; large >= 0; large--) {
+        context->forced.large_attention_blocks = large;
+        struct attending fixture = one_sequence(context, shape, depth + 77);
+        attending_add_features(&fixture, features);
+        for (int i = 0, position = depth; i < (int)COUNT_OF(batches); position += batches[i++]) {
+            plan_tokens(&fixture, position, batches[i]);
+            run_and_check(&fixture);
+        }
+        attending_destroy(&fixture);
+    }
+}
+
+static void small_windows_sinks_and_scales(void **state) {
+    check_window(*state, (struct head_shape){6, 1, 64, 64}, WINDOW(20) | SINKS | ROTARY_HALVES, 130);
+    check_window(*state, (struct head_shape){2, 1, 100, 64}, WINDOW(70) | SINKS | SCALES, 30);
+    check_window(*state, (struct head_shape){1, 1, 256, 0}, WINDOW(5) | SCALES | HEAD_NORMS, 0);
+}
+
+// Each is entered from a depth at which it is not yet full, and from one far beyond it.
+static void windows_around_a_tile_a_page_and_a_split(void **state) {
+    static const int windows[] = {1, 2, 15, 16, 17, 32, 63, 64, 65, 127, 128, 129, 384, 385, 577, 1024};
+    static const struct head_shape shapes[] = {
+        {2, 1, 64, 64}, {1, 1, 128, 128}, {5, 1, 24, 8}, {1, 1, 256, 64}};
+    for (size_t i = 0; i < COUNT_OF(windows); i++) {
+        const struct head_shape shape = shapes[i % COUNT_OF(shapes)];
+        check_window(*state, shape, WINDOW(windows[i]), windows[i] - 1);
+        check_window(*state, shape, WINDOW(windows[i]) | SINKS, windows[i] + 254);
+    }
+}
+
+static void the_layers_of_gpt_oss_and_qwen3_30b(void **state) {
+    static const struct chunk chunks[] = {{0, 900, 1}, {1, 127, 1}, {2, 128, 1}, {3, 250, 9}};
+    check_pass(*state, (struct head_shape){64, 8, 64, 64}, WINDOW(128) | SINKS | SCALES | ROTARY_HALVES,
+               chunks, 4, 3);
+    check_pass(*state, (struct head_shape){64, 8, 64, 64}, SINKS | SCALES | ROTARY_HALVES, chunks, 4, 3);
+    check_pass(*state, (struct head_shape){32, 4, 128, 128}, HEAD_NORMS | ROTARY_HALVES, chunks, 4, 3);
+}
+
+// Every score is 0 and every value 1, and the sink weighs as much as all the positions, so the output is 1/2.
+static void check_sink_counts_once(tamis_context *context, int position, int window, int tokens) {
+    enum { SIZE = 64 };
+    struct attending fixture = one_sequence(context, (struct head_shape){1, 1, SIZE, 0}, position + 1);
+    attending_add_features(&fixture, WINDOW(window));
+    attending_set_sinks(&fixture, logf((float)(window ? window : position + 1)));
+    plan_tokens(&fixture, position + 1 - tokens, tokens);
+    for (int i = 0; i < SIZE; i++) {
+        for (int earlier = 0; earlier < position; earlier++)
+            cached_head(&fixture, VALUES, 0, 0, earlier)[i] = f16_from_float(1);
+        for (int row = 0; row < tokens; row++)
+            input_head(&fixture, row, 0)[i] = 0, input_head(&fixture, row, 2)[i] = 1;
+    }
+    attending_run(&fixture);
+    for (int i = 0; i < SIZE; i++)
+        assert_true(is_within(output_row(&fixture, tokens - 1)[i], (struct expected){0.5, 1e-5}));
+    attending_destroy(&fixture);
+}
+
+// A GPU splits the keys of the deep rows, and most chains of the shallow ones are empty.
+static void a_sink_is_in_the_denominator_once(void **state) {
+    static const int cases[][2] = {{1, 0}, {16, 0}, {384, 0}, {4100, 0}, {4100, 3}, {4100, 400}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        for (int tokens = 1; tokens <= 2; tokens++)
+            check_sink_counts_once(*state, cases[i][0], cases[i][1], tokens);
+}
+
+static void sinks_far_from_every_score(void **state) {
+    struct attending fixture = one_sequence(*state, (struct head_shape){2, 1, 64, 64}, 500);
+    for (int tokens = 1; tokens <= 2; tokens++) {
+        plan_tokens(&fixture, 500 - tokens, tokens);
+        attending_set_sinks(&fixture, -INFINITY);
+        run_and_check(&fixture);
+        attending_set_sinks(&fixture, 1000);
+        attending_run(&fixture);
+        for (int i = 0; i < 2 * 64; i++)
+            assert_true(output_row(&fixture, 0)[i] == 0);
+    }
+    attending_destroy(&fixture);
+}
+
 enum row_kind { DECODING, PROMPT, EITHER };
 
 // How some positions of sequence 0 are run.
@@ -390,7 +472,9 @@ static void check_schedules(tamis_context *context, struct trial trial, const st
 static const struct trial prompt_trials[] = {{{4, 2, 64, 64}, 0, 0, 290},
                                              {{3, 1, 128, 128}, HEAD_NORMS | ROTARY_HALVES, 1000, 1160},
                                              {{1, 1, 40, 16}, 0, 0, 200},
-                                             {{2, 1, 256, 256}, 0, 90, 170}};
+                                             {{2, 1, 256, 256}, 0, 90, 170},
+                                             {{8, 1, 64, 64}, WINDOW(128) | SINKS | SCALES, 100, 290},
+                                             {{1, 1, 128, 128}, WINDOW(21) | SINKS, 0, 170}};
 
 static void prompt_rows_have_the_same_bits_in_any_chunks_and_company(void **state) {
     static const struct schedule schedules[] = {
@@ -405,7 +489,9 @@ static void decoding_rows_have_the_same_bits_in_any_company(void **state) {
                                           {{9, 3, 64, 64}, HEAD_NORMS, 126, 130},
                                           {{4, 1, 64, 64}, ROTARY_HALVES, 1022, 1026},
                                           {{1, 1, 256, 64}, 0, 510, 514},
-                                          {{16, 1, 24, 24}, 0, 700, 703}};
+                                          {{16, 1, 24, 24}, 0, 700, 703},
+                                          {{8, 1, 64, 64}, WINDOW(128) | SINKS | SCALES, 1021, 1025},
+                                          {{4, 1, 128, 128}, WINDOW(600) | SINKS, 1000, 1003}};
     static const struct schedule schedules[] = {{DECODING, 0, 0, 0},
                                                 {DECODING, 0, 0, 1},
                                                 {DECODING, 0, 2, 2},
@@ -461,6 +547,11 @@ int main(int argc, char **argv) {
         RECORDED_TEST(many_sequences_of_mixed_lengths),
         RECORDED_TEST(sequences_that_share_a_prefix),
         RECORDED_TEST(pages_that_held_nan),
+        RECORDED_TEST(small_windows_sinks_and_scales),
+        RECORDED_TEST(windows_around_a_tile_a_page_and_a_split),
+        RECORDED_TEST(the_layers_of_gpt_oss_and_qwen3_30b),
+        RECORDED_TEST(a_sink_is_in_the_denominator_once),
+        RECORDED_TEST(sinks_far_from_every_score),
         RECORDED_TEST(prompt_rows_have_the_same_bits_in_any_chunks_and_company),
         RECORDED_TEST(decoding_rows_have_the_same_bits_in_any_company),
         RECORDED_TEST(on_the_cpu_decoding_rows_equal_prompt_rows),

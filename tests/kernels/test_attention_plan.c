@@ -8,19 +8,20 @@ static void check_decoding_rows(const struct gpu_limits *card, struct attention 
     step.segments = (struct segments){.count = rows, .rows = rows, .decoding_rows = rows};
     struct carver measured = {0};
     const struct attention_plan plan = attention_plan(card, &step, &measured);
-    assert_in_range(plan.padded_size, step.head_size, ATTENTION_MAX_HEAD_SIZE);
-    assert_launchable(card, &plan.launch, plan.padded_size,
-                      WARP_THREADS * ATTENTION_CHAINS(plan.padded_size));
-    assert_int_equal(ATTENTION_CHAINS(plan.padded_size) * WARP_THREADS % plan.launch.threads, 0);
+    assert_in_range(plan.items.padded_size, step.head_size, ATTENTION_MAX_HEAD_SIZE);
+    assert_launchable(card, &plan.launch, plan.items.padded_size,
+                      WARP_THREADS * ATTENTION_CHAINS(plan.items.padded_size));
+    assert_int_equal(ATTENTION_CHAINS(plan.items.padded_size) * WARP_THREADS % plan.launch.threads, 0);
     assert_true(plan.launch.shared_bytes >=
-                ATTENTION_SHARED_BYTES(plan.padded_size) + ATTENTION_ITEMS_BYTES + 4 * rows);
-    assert_true(plan.group_blocks * BLOCK_HEADS * step.kv_heads >= step.heads);
-    assert_int_equal(plan.head_blocks, plan.group_blocks * step.kv_heads);
+                ATTENTION_SHARED_BYTES(plan.items.padded_size) + ATTENTION_ITEMS_BYTES + 4 * rows);
+    assert_true(plan.items.group_blocks * BLOCK_HEADS * step.kv_heads >= step.heads);
+    assert_int_equal(plan.items.head_blocks, plan.items.group_blocks * step.kv_heads);
     assert_true(plan.launch.blocks_x > 0);
-    assert_int_equal(plan.max_splits, alone.max_splits); // a row's sums depend on it
+    assert_int_equal(plan.items.max_splits, alone.items.max_splits); // a row's sums depend on it
     assert_true((int64_t)measured.used >=
                 4 * (int64_t)rows *
-                    (plan.head_blocks + (int64_t)step.heads * plan.max_splits * (plan.padded_size + 2)));
+                    (plan.items.head_blocks +
+                     (int64_t)step.heads * plan.items.max_splits * (plan.items.padded_size + 2)));
 }
 
 static void check_several_tokens(const struct gpu_limits *card, const struct attention *step, bool large) {

@@ -95,7 +95,7 @@ static void check_launch(const struct gpu_limits *gpu, const struct persistent_p
     assert_true((PERSISTENT_HEADER_BYTES | plan->scratch_bytes | plan->ring_bytes) % 128 == 0);
     assert_true(PERSISTENT_HEADER_BYTES + plan->scratch_bytes + PERSISTENT_LOADERS * plan->ring_bytes <=
                 plan->launch.shared_bytes);
-    assert_true(plan->scratch_bytes >= ATTENTION_SHARED_BYTES(plan->attention.padded_size));
+    assert_true(plan->scratch_bytes >= ATTENTION_SHARED_BYTES(plan->items[0].padded_size));
 }
 
 static void check_linear(const struct gpu_limits *gpu, const struct persistent_plan *plan,

@@ -107,7 +107,32 @@ static void *random_norm(const struct attending *fixture, float *weights, uint64
     return device_copy_of(fixture->context, weights, (size_t)fixture->step.head_size * sizeof *weights);
 }
 
+static void upload_sinks(struct attending *fixture) {
+    assert_in_range(fixture->step.heads, 1, MAX_SINKS);
+    tamis_free(fixture->context, fixture->device_sinks);
+    fixture->step.sinks = fixture->device_sinks =
+        device_copy_of(fixture->context, fixture->sinks, (size_t)fixture->step.heads * sizeof(float));
+}
+
+void attending_set_sinks(struct attending *fixture, float sink) {
+    for (int head = 0; head < MAX_SINKS; head++)
+        fixture->sinks[head] = sink;
+    upload_sinks(fixture);
+}
+
 void attending_add_features(struct attending *fixture, unsigned features) {
+    if (features & SINKS) {
+        for (int head = 0; head < MAX_SINKS; head++) // from negligible to more than thousands of positions
+            fixture->sinks[head] = 8 - (float)(head * 5 % 12);
+        upload_sinks(fixture);
+    }
+    if (features & SCALES) {
+        fixture->step.scale = 0.6F / sqrtf((float)fixture->step.head_size);
+        fixture->step.rope_magnitude = 1.25F;
+        fixture->step.query_growth = 0.1F;
+        fixture->step.query_growth_positions = 10;
+    }
+    fixture->step.window = (int)(features >> WINDOW_SHIFT);
     fixture->step.rotary_halves = features & ROTARY_HALVES;
     if (!(features & HEAD_NORMS))
         return;
@@ -134,13 +159,18 @@ void attending_destroy(struct attending *fixture) {
     forget_pass(fixture);
     mirror_destroy(&fixture->pool);
     free(fixture->places);
+    tamis_free(fixture->context, fixture->device_sinks);
     tamis_free(fixture->context, fixture->device_query_norm);
     tamis_free(fixture->context, fixture->device_key_norm);
     tamis_free(fixture->context, fixture->device_frequencies);
     tamis_free(fixture->context, fixture->scratch);
 }
 
-// The table lists no page beyond a segment's last row.
+static int first_seen(const struct attending *fixture, int position) {
+    return fixture->step.window ? (int)larger(position + 1 - fixture->step.window, 0) : 0;
+}
+
+// The table lists no page beyond a segment's last row, and has NULL for those before its window.
 static struct segments upload_segments(const struct attending *fixture, int count, int decoding_rows) {
     struct segment list[MAX_SEQUENCES];
     f16_element **pages = zeroed((size_t)fixture->pool.array.rows, sizeof *pages);
@@ -150,10 +180,11 @@ static struct segments upload_segments(const struct attending *fixture, int coun
         const int needed = (int)divide_up(chunk.position + chunk.rows, PAGE_POSITIONS);
         assert_true(needed <= page_count(fixture, chunk.sequence) && (i >= decoding_rows || chunk.rows == 1));
         list[i] = (struct segment){chunk.sequence, rows, chunk.rows, chunk.position, listed};
-        for (int page = 0; page < needed; page++)
-            pages[listed++] =
+        for (int page = first_seen(fixture, chunk.position) / PAGE_POSITIONS; page < needed; page++)
+            pages[listed + page] =
                 (f16_element *)fixture->pool.array.data +
                 fixture->places[fixture->first_pages[chunk.sequence] + page] * fixture->pool.array.columns;
+        listed += needed;
         rows += chunk.rows;
     }
     const struct segments segments = {device_copy_of(fixture->context, list, (size_t)count * sizeof *list),
@@ -199,12 +230,16 @@ void attending_plan(struct attending *fixture, const struct chunk *chunks, int c
         reserve_scratch(fixture);
 }
 
-static void poison_from(const struct attending *fixture, struct chunk chunk) {
+static void poison(const struct attending *fixture, int sequence, int first, int end) {
     for (int plane = 0; plane < 2 * fixture->step.kv_heads; plane++)
-        for (int position = chunk.position; position < page_count(fixture, chunk.sequence) * PAGE_POSITIONS;
-             position++)
-            memset(cached_head(fixture, plane % 2, chunk.sequence, plane / 2, position), POISON,
+        for (int position = first; position < end; position++)
+            memset(cached_head(fixture, plane % 2, sequence, plane / 2, position), POISON,
                    (size_t)cached_size(fixture) * sizeof(uint16_t));
+}
+
+static void poison_unseen(const struct attending *fixture, struct chunk chunk) {
+    poison(fixture, chunk.sequence, 0, first_seen(fixture, chunk.position));
+    poison(fixture, chunk.sequence, chunk.position, page_count(fixture, chunk.sequence) * PAGE_POSITIONS);
 }
 
 static void download_pool(const struct attending *fixture) {
@@ -229,12 +264,14 @@ static void download_pool(const struct attending *fixture) {
 static const char *describe(const struct attending *fixture) {
     static char text[240];
     const struct attention *step = &fixture->step;
-    (void)snprintf(
-        text, sizeof text,
-        "%d/%d heads of %d, %d rotated%s%s; %d rows in %d segments, %d decoding, the first from %d",
-        step->heads, step->kv_heads, step->head_size, step->rotary_size,
-        step->rotary_halves ? " in halves" : "", step->query_norm ? ", with norms" : "", step->segments.rows,
-        step->segments.count, step->segments.decoding_rows, fixture->chunks[0].position);
+    (void)snprintf(text, sizeof text,
+                   "%d/%d heads of %d, %d rotated%s%s%s%s, window %d; %d rows in %d segments, %d decoding, "
+                   "the first from %d",
+                   step->heads, step->kv_heads, step->head_size, step->rotary_size,
+                   step->rotary_halves ? " in halves" : "", step->query_norm ? ", with norms" : "",
+                   step->sinks ? ", with sinks" : "", step->scale != 0 ? ", with scales" : "", step->window,
+                   step->segments.rows, step->segments.count, step->segments.decoding_rows,
+                   fixture->chunks[0].position);
     return text;
 }
 
@@ -242,7 +279,7 @@ void attending_run(struct attending *fixture) {
     tamis_context *context = fixture->context;
     note_call(describe(fixture));
     for (int i = 0; i < fixture->step.segments.count; i++)
-        poison_from(fixture, fixture->chunks[i]);
+        poison_unseen(fixture, fixture->chunks[i]);
     mirror_upload(&fixture->pool);
     mirror_upload(&fixture->qkv);
     mirror_poison(&fixture->output);
@@ -293,7 +330,8 @@ static void prepare(const struct attending *fixture, struct token token, int hea
     for (int pair = 0; pair < rotary_size / 2; pair++) {
         const bool halves = fixture->step.rotary_halves;
         const int first = halves ? pair : 2 * pair, second = halves ? pair + rotary_size / 2 : first + 1;
-        const double x = prepared[first], y = prepared[second];
+        const double magnitude = fixture->step.scale != 0 ? fixture->step.rope_magnitude : 1;
+        const double x = prepared[first] * magnitude, y = prepared[second] * magnitude;
         const double angle = 2 * M_PI * fixture->rope_frequencies[pair] * token.position;
         prepared[first] = x * cos(angle) - y * sin(angle);
         prepared[second] = x * sin(angle) + y * cos(angle);
@@ -338,9 +376,10 @@ static float *decode_cache(const struct attending *fixture, enum cache_part part
     return floats;
 }
 
-// Fills in weights relative to the largest. Returns the most that a score's terms sum to in magnitude.
+// Fills in weights relative to the largest, and turns the sink into one too. Returns the most that a score's
+// terms sum to in magnitude.
 static double reference_weights(const double *query, const float *keys, int64_t size, int64_t count,
-                                double *weights) {
+                                double *weights, double *sink) {
     double largest = -INFINITY, most_magnitude = 0;
     for (int64_t position = 0; position < count; position++) {
         double score = 0, magnitude = 0;
@@ -355,6 +394,7 @@ static double reference_weights(const double *query, const float *keys, int64_t 
     }
     for (int64_t position = 0; position < count; position++)
         weights[position] = exp(weights[position] - largest);
+    *sink = exp(*sink - largest);
     return most_magnitude;
 }
 
@@ -362,20 +402,28 @@ static double reference_weights(const double *query, const float *keys, int64_t 
 static double reference_head(const struct attending *fixture, const struct decoded_caches *caches,
                              struct token token, int head, struct expected *means) {
     const struct attention *step = &fixture->step;
-    const int64_t size = step->head_size, count = token.position + 1;
-    const int64_t start = head * step->kv_heads / step->heads * caches->positions * size;
+    const int64_t size = step->head_size, first = first_seen(fixture, token.position),
+                  count = token.position + 1 - first;
+    const int64_t start = (head * step->kv_heads / step->heads * caches->positions + first) * size;
     double query[ATTENTION_MAX_HEAD_SIZE] = {0};
     prepare(fixture, token, head, step->rotary_size, query);
+    const double scale =
+        step->scale == 0
+            ? 1 / sqrt((double)size)
+            : step->scale * (1 + step->query_growth *
+                                     log1p(floor((double)token.position / step->query_growth_positions)));
     for (int i = 0; i < size; i++)
-        query[i] /= sqrt((double)size);
+        query[i] *= scale;
+    double total = step->sinks ? fixture->sinks[head] : -INFINITY;
     double *weights = zeroed((size_t)count, sizeof *weights);
-    const double score_magnitude = reference_weights(query, caches->keys + start, size, count, weights);
+    const double score_magnitude =
+        reference_weights(query, caches->keys + start, size, count, weights, &total);
 
     // Tensor cores take queries and weights in f16. Both move a weight and the total that divides it.
     const bool in_f16 = context_on_gpu(fixture->context) && token.row >= step->segments.decoding_rows;
     const double relative = softmax_error + (in_f16 ? expm1(2 * f16_error * (score_magnitude + 1)) : 0);
     const double absolute = in_f16 ? subnormal_error : 0;
-    double sums[ATTENTION_MAX_HEAD_SIZE] = {0}, errors[ATTENTION_MAX_HEAD_SIZE] = {0}, total = 0, squares = 0;
+    double sums[ATTENTION_MAX_HEAD_SIZE] = {0}, errors[ATTENTION_MAX_HEAD_SIZE] = {0}, squares = 0;
     for (int64_t position = 0; position < count; position++) {
         const float *value = caches->values + start + position * size;
         const double weight = weights[position], weight_error = relative * weight + absolute;

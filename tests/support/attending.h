@@ -9,12 +9,15 @@ struct head_shape {
     int heads, kv_heads, head_size, rotary_size;
 };
 
-// How queries and keys are prepared, beyond a rotation of adjacent pairs.
-enum head_features { ROTARY_HALVES = 1, HEAD_NORMS = 2 };
+// Beyond plain attention with a rotation of adjacent pairs. SCALES are all three: of the scores, of RoPE's
+// cosines and sines, and of the queries by position.
+enum head_features { ROTARY_HALVES = 1, HEAD_NORMS = 2, SINKS = 4, SCALES = 8 };
+enum { WINDOW_SHIFT = 12 };
+#define WINDOW(positions) ((unsigned)(positions) << WINDOW_SHIFT) // another feature
 
 enum cache_part { KEYS, VALUES };
 
-enum { MAX_SEQUENCES = 160 };
+enum { MAX_SEQUENCES = 160, MAX_SINKS = 64 };
 
 // Consecutive rows of a sequence.
 struct chunk {
@@ -32,7 +35,8 @@ struct attending {
     struct chunk chunks[MAX_SEQUENCES];
     double rope_frequencies[ATTENTION_MAX_HEAD_SIZE / 2];
     float query_norm[ATTENTION_MAX_HEAD_SIZE], key_norm[ATTENTION_MAX_HEAD_SIZE];
-    void *device_query_norm, *device_key_norm, *device_frequencies;
+    float sinks[MAX_SINKS];
+    void *device_sinks, *device_query_norm, *device_key_norm, *device_frequencies;
     void *scratch; // serves every run, unless one asks for more
     size_t scratch_bytes;
 };
@@ -44,6 +48,9 @@ void attending_destroy(struct attending *fixture);
 
 // Called at most once. The norms' weights are random, and their epsilon is large enough to matter.
 void attending_add_features(struct attending *fixture, unsigned features);
+
+// Gives every head this sink.
+void attending_set_sinks(struct attending *fixture, float sink);
 
 // The sequence's first pages become those of another, as when they share a prefix.
 void attending_share(struct attending *fixture, int sequence, int owner, int pages);
@@ -57,8 +64,8 @@ uint16_t *cached_head(const struct attending *fixture, enum cache_part part, int
 float *input_head(const struct attending *fixture, int row, int head);
 const float *output_row(const struct attending *fixture, int row);
 
-// Fills each chunk's sequence with NaN from its position on, runs the pass, and downloads everything. Fails
-// if the pool has changed anywhere but at the pass's positions.
+// Fills each chunk's sequence with NaN from its position on and before its window, runs the pass, and
+// downloads everything. Fails if the pool has changed anywhere but at the pass's positions.
 void attending_run(struct attending *fixture);
 
 // Records a failure for the first wrong element that each chunk has appended, and for the first in its

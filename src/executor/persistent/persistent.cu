@@ -39,10 +39,10 @@ struct persistent_header {
     persistent_step loaders_steps[PERSISTENT_LOADERS][2];
     struct persistent_plan plan;
     warp_progress progress[PERSISTENT_WARPS];
-    // Attention's items are the same in every layer.
+    // Attention's items are the same in every layer of a kind.
     struct segment segments[PERSISTENT_MAX_ROWS];
-    int split_ends[PERSISTENT_MAX_ROWS];
-    attention_item first_item, later_item;
+    int split_ends[PERSISTENT_ITEM_KINDS][PERSISTENT_MAX_ROWS];
+    attention_item first_items[PERSISTENT_ITEM_KINDS], later_item;
 };
 static_assert(sizeof(persistent_header) <= PERSISTENT_HEADER_BYTES);
 static_assert(sizeof(struct persistent_plan) / sizeof(int) <= STEP_THREADS &&
@@ -72,11 +72,15 @@ DEVICE void set_up_block(const struct persistent_plan &plan) {
     if (warp_index_anew() != FETCHING_WARP)
         return;
     if (lane_index() < plan.rows)
-        mine.segments[lane_index()] = plan.attention.step.segments.list[lane_index()];
-    count_splits(plan.attention, mine.segments, mine.split_ends);
-    __syncwarp();
-    if (lane_index() == 0 && blockIdx.x < item_count(plan.attention, mine.split_ends))
-        mine.first_item = item_at(plan.attention, mine.segments, mine.split_ends, blockIdx.x);
+        mine.segments[lane_index()] = plan.segments[lane_index()];
+#pragma unroll 1
+    for (int kind = 0; kind < plan.item_kinds; kind++) {
+        count_splits(plan.items[kind], mine.segments, mine.split_ends[kind]);
+        __syncwarp();
+        if (lane_index() == 0 && blockIdx.x < item_count(plan.items[kind], mine.split_ends[kind]))
+            mine.first_items[kind] =
+                item_at(plan.items[kind], mine.segments, mine.split_ends[kind], blockIdx.x);
+    }
 }
 
 // By one warp.
@@ -186,23 +190,24 @@ DEVICE void run_linear(const struct skinny_plan &plan) {
         progress().unit = unit, progress().entry = source.entry;
 }
 
-template <int SIZE> DEVICE void run_attention(const struct attention_plan &plan) {
+template <int SIZE> DEVICE void run_attention(const persistent_step &step) {
+    const struct attention_plan &plan = step.attention;
     persistent_header &mine = header();
-    if (blockIdx.x >= item_count(plan, mine.split_ends))
+    if (blockIdx.x >= item_count(plan.items, mine.split_ends[step.item_kind]))
         return await_earlier_steps();
 #pragma unroll 1
     for (unsigned item = blockIdx.x;;) {
         const bool first = item == blockIdx.x;
-        attend_item<SIZE, STEP_THREADS>(plan, first ? mine.first_item : mine.later_item,
+        attend_item<SIZE, STEP_THREADS>(plan, first ? mine.first_items[step.item_kind] : mine.later_item,
                                         *(attention_shared<SIZE> *)(shared + PERSISTENT_HEADER_BYTES), [&] {
                                             if (first)
                                                 await_earlier_steps();
                                         });
-        if ((item += gridDim.x) >= item_count(plan, mine.split_ends))
+        if ((item += gridDim.x) >= item_count(plan.items, mine.split_ends[step.item_kind]))
             return;
         sync_first(STEP_THREADS);
         if (threadIdx.x == 0)
-            mine.later_item = item_at(plan, mine.segments, mine.split_ends, item);
+            mine.later_item = item_at(plan.items, mine.segments, mine.split_ends[step.item_kind], item);
         sync_first(STEP_THREADS);
     }
 }
@@ -218,8 +223,7 @@ DEVICE bool run_next_step() {
     if (step.kind == PERSISTENT_LINEAR) {
         run_linear(step.linear);
     } else if (step.kind == PERSISTENT_ATTENTION) {
-        step.attention.padded_size == 64 ? run_attention<64>(step.attention)
-                                         : run_attention<128>(step.attention);
+        step.attention.items.padded_size == 64 ? run_attention<64>(step) : run_attention<128>(step);
     } else {
         await_earlier_steps();
         for (int row = blockIdx.x; row < step.branch_norm.tokens; row += gridDim.x)

@@ -1,5 +1,7 @@
 #include "executor/persistent/persistent_plan.h"
 
+#include <string.h>
+
 #include "executor/steps.h"
 #include "ops/matmul/gemm/gemm_plan.h"
 
@@ -49,6 +51,20 @@ static void hand_on_halves(struct persistent_step *step, struct skinny_plan *nex
         next->input_halves = step->linear.output_halves = halves;
 }
 
+static struct attention_plan lay_out_attention(const struct gpu_limits *gpu,
+                                               const struct persistent_plan *plan,
+                                               const struct attention *step) {
+    return attention_plan(gpu, step, &(struct carver){.base = plan->attention_scratch});
+}
+
+// Their place among the plan's kinds of items, or the number of those if they are new.
+static int item_kind(const struct persistent_plan *plan, const struct attention_items *items) {
+    int kind = 0;
+    while (kind < plan->item_kinds && memcmp(&plan->items[kind], items, sizeof *items) != 0)
+        kind++;
+    return kind;
+}
+
 // The rings keep at least half of the shared memory.
 static int scratch_limit(const struct gpu_limits *gpu, int rows) {
     return (int)smaller(skinny_ample_scratch(rows), (gpu->shared_bytes - PERSISTENT_HEADER_BYTES) / 2);
@@ -61,8 +77,10 @@ const char *persistent_plan(const struct gpu_limits *gpu, const struct forced_va
         return "it needs sm_90 or later, and kernels built for that";
     if (list->slot_bytes)
         return "some layers are streamed";
-    *plan =
-        (struct persistent_plan){.rows = rows, .step_count = list->count - 1, .in_flight = UNITS_IN_FLIGHT};
+    *plan = (struct persistent_plan){.rows = rows,
+                                     .step_count = list->count - 1,
+                                     .in_flight = UNITS_IN_FLIGHT,
+                                     .attention_scratch = attention_scratch};
     int64_t scratch = 0, unit_bytes = 0;
     for (int i = 1; i < list->count; i++) {
         const struct step step = step_in_decoding_pass(list, i, rows);
@@ -70,11 +88,16 @@ const char *persistent_plan(const struct gpu_limits *gpu, const struct forced_va
         if (!is_layer_step(step.kind))
             return "the model has a kind of step that it cannot run";
         if (step.kind == STEP_ATTENTION) {
-            plan->attention =
-                attention_plan(gpu, &step.attention, &(struct carver){.base = attention_scratch});
-            if (plan->attention.padded_size > PERSISTENT_MAX_HEAD_SIZE)
+            const struct attention_items items = lay_out_attention(gpu, plan, &step.attention).items;
+            const int kind = item_kind(plan, &items);
+            if (kind == PERSISTENT_ITEM_KINDS)
+                return "the model has more than two kinds of attention";
+            plan->item_kinds += kind == plan->item_kinds;
+            plan->items[kind] = items;
+            plan->segments = step.attention.segments.list;
+            if (items.padded_size > PERSISTENT_MAX_HEAD_SIZE)
                 return "the model's heads are longer than 128";
-            scratch = larger(scratch, ATTENTION_SHARED_BYTES(plan->attention.padded_size));
+            scratch = larger(scratch, ATTENTION_SHARED_BYTES(items.padded_size));
         } else if (step.kind == STEP_LINEAR) {
             if (!lay_out_linear(gpu, forced, &step.linear, scratch_limit(gpu, rows), &linear) ||
                 !can_map(&linear))
@@ -111,8 +134,8 @@ void persistent_describe(const struct gpu_limits *gpu, const struct forced_varia
             next_linear = i;
         } else if (step.kind == STEP_ATTENTION) {
             steps[i].kind = PERSISTENT_ATTENTION;
-            steps[i].attention = plan->attention;
-            steps[i].attention.step = step.attention;
+            steps[i].attention = lay_out_attention(gpu, plan, &step.attention);
+            steps[i].item_kind = item_kind(plan, &steps[i].attention.items);
         } else {
             steps[i].kind = PERSISTENT_BRANCH_NORM;
             steps[i].branch_norm = step.branch_norm;

@@ -14,6 +14,7 @@ enum {
     PERSISTENT_LOADERS = 4, // one warp cannot start copies as fast as memory delivers them
     PERSISTENT_THREADS = STEP_THREADS + PERSISTENT_LOADERS * WARP_THREADS,
     PERSISTENT_MAX_HEAD_SIZE = 128, // longer heads need more registers than so many threads have
+    PERSISTENT_ITEM_KINDS = 2,      // attention's items differ between layers with a window and those without
     PERSISTENT_HEADER_BYTES = 7680, // of shared memory, before the steps' scratch and the rings
 };
 
@@ -26,7 +27,10 @@ struct __attribute__((aligned(16))) persistent_step {
     const struct tma_descriptor *maps; // of a linear step's matrices; the next one's follow
     union {
         struct skinny_plan linear;
-        struct attention_plan attention;
+        struct {
+            struct attention_plan attention;
+            int item_kind;
+        };
         struct branch_norm branch_norm;
     };
 };
@@ -37,10 +41,13 @@ struct persistent_plan {
     int rows, step_count, map_count;
     int scratch_bytes, ring_bytes; // a loader has a ring of its own
     int in_flight;
-    int64_t half_count;              // the most that one step hands to the next
-    struct attention_plan attention; // any layer's: they differ only in addresses
+    int64_t half_count; // the most that one step hands to the next
+    int item_kinds;
+    struct attention_items items[PERSISTENT_ITEM_KINDS];
 
     // On the device.
+    const struct segment *segments;
+    void *attention_scratch;
     struct persistent_step *steps;
     const struct tma_descriptor *maps;
     uint16_t *halves;   // [half_count]

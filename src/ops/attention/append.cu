@@ -19,6 +19,7 @@ static __global__ void __launch_bounds__(APPEND_THREADS)
     const int rotated_heads = step.heads + step.kv_heads, all_heads = rotated_heads + step.kv_heads;
     const float *qkv = step.qkv + (int64_t)token * all_heads * step.head_size;
     const rotation turn = rotation_of(step, element, position), still = {element, element, 1, 0};
+    const float growth = attention_query_growth(&step, position);
     const int together = APPEND_THREADS / plan.padded_size;
     for (int first = threadIdx.x / plan.padded_size; first < all_heads; first += ITEMS * together) {
         float values[ITEMS];
@@ -40,7 +41,7 @@ static __global__ void __launch_bounds__(APPEND_THREADS)
                                       ? plan.queries + ((int64_t)token * step.heads + head) * cached_size
                                       : first_key + (head - step.heads) * PAGE_POSITIONS * cached_size;
             if (head < all_heads && element < cached_size)
-                target[element] = f16_from_float(values[i]);
+                target[element] = f16_from_float(head < step.heads ? values[i] * growth : values[i]);
         });
     }
 }

@@ -18,11 +18,11 @@ static __global__ void __launch_bounds__(THREADS, THREADS == NARROW_THREADS ? NA
     int *ends = (int *)(&queue + 1);
     const struct segment *segments = plan.step.segments.list;
     const auto choose = [&](int turn, unsigned item) {
-        if ((queue.has_item[turn] = item < item_count(plan, ends)))
-            queue.items[turn] = item_at(plan, segments, ends, item);
+        if ((queue.has_item[turn] = item < item_count(plan.items, ends)))
+            queue.items[turn] = item_at(plan.items, segments, ends, item);
     };
     if (warp_index() == 0) {
-        count_splits(plan, segments, ends);
+        count_splits(plan.items, segments, ends);
         __syncwarp();
         if (lane_index() == 0)
             choose(0, blockIdx.x);
@@ -34,7 +34,7 @@ static __global__ void __launch_bounds__(THREADS, THREADS == NARROW_THREADS ? NA
         attend_item<SIZE, THREADS>(plan, queue.items[turn], *(attention_shared<SIZE> *)shared, [&] {
             await_previous_kernel();
             // A ticket is taken for each item, so the last leaves the counter at 0.
-            if (const unsigned count = item_count(plan, ends);
+            if (const unsigned count = item_count(plan.items, ends);
                 threadIdx.x == THREADS - 1 && count > gridDim.x)
                 ticket = atomicInc(plan.tickets, count - 1);
         });
@@ -50,6 +50,7 @@ int attention_launch(const struct attention_plan *plan, void *stream) {
                                                    attention_kernel<256, ATTENTION_CHAINS(256) * WARP_LANES>};
     void (*const narrow[])(struct attention_plan) = {attention_kernel<64, NARROW_THREADS>,
                                                      attention_kernel<128, NARROW_THREADS>};
-    return launch_kernel((plan->launch.threads == NARROW_THREADS ? narrow : wide)[plan->padded_size / 128],
-                         &plan->launch, stream, *plan);
+    return launch_kernel(
+        (plan->launch.threads == NARROW_THREADS ? narrow : wide)[plan->items.padded_size / 128],
+        &plan->launch, stream, *plan);
 }

@@ -5,6 +5,7 @@
 // It never depends on the other segments, on where its own begins, or on where the pages lie.
 #pragma once
 
+#include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -46,9 +47,25 @@ struct attention {
     int query_growth_positions;
 };
 
+// The most positions that a row sees.
+PORTABLE int attention_reach(const struct attention *step) {
+    return step->window ? step->window : 1 << 30;
+}
+
 // The first position that a row sees.
 PORTABLE int attention_window_start(int window, int position) {
     return window && position >= window ? position - window + 1 : 0;
+}
+
+PORTABLE float attention_query_growth(const struct attention *step, int position) {
+    if (!step->query_growth_positions)
+        return 1;
+    const int periods = position / step->query_growth_positions;
+    return 1 + step->query_growth * logf((float)(1 + periods));
+}
+
+PORTABLE float attention_rope_magnitude(const struct attention *step) {
+    return step->rope_magnitude != 0 ? step->rope_magnitude : 1;
 }
 
 // The halves from a key to its value. A layer takes twice as many of a page.

@@ -1,8 +1,8 @@
 // First every row's key and value join the cache, and its queries, rotated and scaled, wait in the output.
 // Then a thread takes a block of queries that share keys and values, and walks the cache in tiles with an
 // online softmax: a running maximum, and sums that are rescaled when it grows. Tiles lie at absolute
-// positions and a query never meets a position after its own, so its arithmetic is the same in any block.
-// Decoding rows are only small blocks.
+// positions and a query never meets a position that it does not see, so its arithmetic is the same in any
+// block. A sink is where its softmax starts. Decoding rows are only small blocks.
 #include "ops/attention/attention_cpu.h"
 
 #include <math.h>
@@ -35,8 +35,8 @@ static void find_rotation(const struct attention *step, int64_t position, struct
     for (int64_t pair = 0; pair < rotation->pairs; pair++) {
         const double turns = (double)position * step->rope_frequencies[pair];
         const double angle = 2 * M_PI * (turns - floor(turns));
-        rotation->cosines[pair] = (float)cos(angle);
-        rotation->sines[pair] = (float)sin(angle);
+        rotation->cosines[pair] = (float)cos(angle) * attention_rope_magnitude(step);
+        rotation->sines[pair] = (float)sin(angle) * attention_rope_magnitude(step);
     }
 }
 
@@ -106,7 +106,8 @@ static void prepare_row(void *job, int64_t row, int thread) {
         load_head(step, values + i * size, NULL, head);
         store_head(step, head, cached + attention_value_offset(step->kv_heads, step->head_size));
     }
-    const float scale = 1 / sqrtf((float)size);
+    const float scale =
+        (step->scale != 0 ? step->scale : 1 / sqrtf((float)size)) * attention_query_growth(step, position);
     for (int i = 0; i < step->heads; i++) {
         load_head(step, queries + i * size, step->query_norm, head);
         rotate(&rotation, head);
@@ -122,7 +123,7 @@ struct block {
     float sums[BLOCK_FLOATS];
     float scores[BLOCK_QUERIES][TILE_POSITIONS];
     struct softmax softmax[BLOCK_QUERIES];
-    int ends[BLOCK_QUERIES]; // one past each query's position; ascending
+    int starts[BLOCK_QUERIES], ends[BLOCK_QUERIES]; // of the positions that each sees; both ascend
     int count, size, stride;
     int first_page, kv_head;
 };
@@ -133,41 +134,79 @@ static struct query_rows rows_of(struct block *block, int first, int end) {
                                end - first,         block->size,      block->stride};
 }
 
-// The first query that attends to the position, or the block's count.
-static int first_to_see(const struct block *block, int position, int from) {
-    while (from < block->count && block->ends[from] <= position)
+// The first query from `from` on whose bound is above the position, or the block's count.
+static int first_above(const struct block *block, const int *bounds, int position, int from) {
+    while (from < block->count && bounds[from] <= position)
         from++;
     return from;
 }
 
-static void add_tile(const struct attention_job *job, struct block *block, int start) {
+// A tile, and the queries from `first` to below `end`, which see some of it.
+struct tile {
+    int start, first, end;
+    const f16_element *values;
+};
+
+// A query's start or end, within the tile.
+static int within(struct tile tile, int position) {
+    return (int)smaller(larger(position - tile.start, 0), TILE_POSITIONS);
+}
+
+static void score_tile(const struct attention_job *job, struct block *block, struct tile tile) {
     const struct attention *step = job->step;
-    const int64_t value_offset = attention_value_offset(step->kv_heads, step->head_size);
-    const int last_end = block->ends[block->count - 1], first = first_to_see(block, start, 0);
-    for (int at = start; at < smaller(start + TILE_POSITIONS, last_end); at += PANEL_POSITIONS) {
+    const int last_end = block->ends[block->count - 1];
+    const int skipped = within(tile, block->starts[tile.first]) / PANEL_POSITIONS * PANEL_POSITIONS;
+    for (int at = tile.start + skipped; at < smaller(tile.start + TILE_POSITIONS, block->ends[tile.end - 1]);
+         at += PANEL_POSITIONS) {
         const f16_element *keys = attention_key(step, block->first_page, block->kv_head, at);
         const int next = last_end - at > PANEL_POSITIONS ? at + PANEL_POSITIONS : at;
         const struct key_panel panel = {keys, (int)smaller(PANEL_POSITIONS, last_end - at),
-                                        keys + value_offset,
+                                        keys + attention_value_offset(step->kv_heads, step->head_size),
                                         attention_key(step, block->first_page, block->kv_head, next)};
-        const struct query_rows rows = rows_of(block, first_to_see(block, at, first), block->count);
-        job->kernels->score(&rows, &panel, at - start);
+        const struct query_rows rows =
+            rows_of(block, first_above(block, block->ends, at, tile.first), tile.end);
+        job->kernels->score(&rows, &panel, at - tile.start);
     }
-    for (int q = first; q < block->count; q++)
-        job->kernels->weigh(block->scores[q], (int)smaller(TILE_POSITIONS, block->ends[q] - start),
-                            &block->softmax[q], block->sums + (int64_t)q * block->stride, block->size);
+}
 
-    // All take the positions that the first sees. Then each later row takes the rest of its own.
-    const f16_element *values = attention_key(step, block->first_page, block->kv_head, start) + value_offset;
-    const int common = (int)smaller(TILE_POSITIONS, block->ends[first] - start);
-    const struct query_rows all = rows_of(block, first, block->count);
-    job->kernels->accumulate(&all, values, 0, common);
-    for (int q = first_to_see(block, start + common, first); common < TILE_POSITIONS && q < block->count;) {
-        const int end = first_to_see(block, block->ends[q], q);
-        const struct query_rows row = rows_of(block, q, end);
-        job->kernels->accumulate(&row, values, common, (int)smaller(TILE_POSITIONS, block->ends[q] - start));
-        q = end;
+// Each row adds those of the tile's positions from `from` to below `to` that it sees.
+static void accumulate_by_row(const struct attention_job *job, struct block *block, struct tile tile,
+                              int from, int to) {
+    for (int q = tile.first, next; q < tile.end; q = next) {
+        next = first_above(block, block->ends, block->ends[q], q);
+        const int first = (int)larger(from, within(tile, block->starts[q]));
+        const int end = (int)smaller(to, within(tile, block->ends[q]));
+        const struct query_rows row = rows_of(block, q, next);
+        if (first < end)
+            job->kernels->accumulate(&row, tile.values, first, end);
     }
+}
+
+static void add_tile(const struct attention_job *job, struct block *block, int start) {
+    const struct attention *step = job->step;
+    const int first = first_above(block, block->ends, start, 0);
+    const struct tile tile = {start, first,
+                              first_above(block, block->starts, start + TILE_POSITIONS - 1, first),
+                              attention_key(step, block->first_page, block->kv_head, start) +
+                                  attention_value_offset(step->kv_heads, step->head_size)};
+    score_tile(job, block, tile);
+    for (int q = tile.first; q < tile.end; q++) {
+        for (int p = 0; p < block->starts[q] - start; p++)
+            block->scores[q][p] = -INFINITY;
+        job->kernels->weigh(block->scores[q], within(tile, block->ends[q]), &block->softmax[q],
+                            block->sums + (int64_t)q * block->stride, block->size);
+    }
+
+    // The positions that all of them see are added for all at once.
+    const int common = within(tile, block->starts[tile.end - 1]);
+    const int common_end = (int)larger(common, within(tile, block->ends[tile.first]));
+    const struct query_rows all = rows_of(block, tile.first, tile.end);
+    if (common > 0)
+        accumulate_by_row(job, block, tile, 0, common);
+    if (common < common_end)
+        job->kernels->accumulate(&all, tile.values, common, common_end);
+    if (common_end < TILE_POSITIONS)
+        accumulate_by_row(job, block, tile, common_end, TILE_POSITIONS);
 }
 
 static int head_stride(const struct attention *step) {
@@ -190,12 +229,18 @@ static void attend_block(const struct attention_job *job, const struct segment *
     int last_end = 0;
     for (int64_t q = 0; q < count; q++) {
         const int64_t row = (first_query + q) / job->group;
-        heads[q] = head_output(step, row, (int64_t)kv_head * job->group + (first_query + q) % job->group);
+        const int64_t head = (int64_t)kv_head * job->group + (first_query + q) % job->group;
+        heads[q] = head_output(step, row, head);
         memcpy(block.queries + q * block.stride, heads[q], (size_t)step->head_size * sizeof(float));
         block.ends[q] = last_end = segment->position + (int)row - segment->first_row + 1;
-        block.softmax[q] = (struct softmax){-INFINITY, 0};
+        block.starts[q] = attention_window_start(step->window, last_end - 1);
+        block.softmax[q] =
+            step->sinks ? (struct softmax){step->sinks[head], 1} : (struct softmax){-INFINITY, 0};
     }
-    for (int64_t start = 0; start < last_end; start += TILE_POSITIONS)
+    const int first_start = attention_window_start(
+        step->window, segment->position + (int)(first_query / job->group) - segment->first_row);
+    for (int64_t start = first_start - first_start % TILE_POSITIONS; start < last_end;
+         start += TILE_POSITIONS)
         add_tile(job, &block, (int)start);
     for (int64_t q = 0; q < count; q++)
         for (int i = 0; i < step->head_size; i++)
@@ -230,7 +275,9 @@ void attention_cpu(const struct cpu_settings *cpu, const struct attention *step)
     const struct segments *segments = &step->segments;
     double positions = 0;
     for (int i = 0; i < segments->count; i++)
-        positions += (double)segments->list[i].rows * (segments->list[i].position + segments->list[i].rows);
+        positions +=
+            (double)segments->list[i].rows *
+            (double)smaller(segments->list[i].position + segments->list[i].rows, attention_reach(step));
     const int threads = positions * step->heads * step->head_size >= MIN_PARALLEL_WORK ? cpu->threads : 1;
     struct attention_job job = {step,
                                 USES_VNNI(cpu)   ? &tile_kernels_vnni

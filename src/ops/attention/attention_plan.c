@@ -5,7 +5,7 @@
 enum { MIN_QUERIES_FOR_LARGE_BLOCKS = 256 }; // for each multiprocessor
 
 static float score_scale(const struct attention *step) {
-    return (float)(M_LOG2E / sqrt(step->head_size));
+    return (float)(step->scale != 0 ? M_LOG2E * step->scale : M_LOG2E / sqrt(step->head_size));
 }
 
 static int padded_size(const struct attention *step) {
@@ -24,26 +24,28 @@ static unsigned *carve_counters(const struct attention *step, struct carver *scr
 struct attention_plan attention_plan(const struct gpu_limits *gpu, const struct attention *step,
                                      struct carver *scratch) {
     struct attention_plan plan = {.step = *step,
-                                  .group = step->heads / step->kv_heads,
-                                  .head_blocks = head_blocks(step),
-                                  .padded_size = padded_size(step),
+                                  .items = {.rows = step->segments.decoding_rows,
+                                            .group = step->heads / step->kv_heads,
+                                            .head_blocks = head_blocks(step),
+                                            .padded_size = padded_size(step),
+                                            .reach = attention_reach(step)},
                                   .score_scale = score_scale(step)};
-    plan.group_blocks = plan.head_blocks / step->kv_heads;
+    plan.items.group_blocks = plan.items.head_blocks / step->kv_heads;
     // As many as let a lone row fill the card. The sums depend on it, so it ignores the number of rows.
-    plan.max_splits = (int)larger(gpu->multiprocessors / plan.head_blocks, 1);
-    const int64_t rows = step->segments.decoding_rows, least_items = rows * plan.head_blocks;
-    const bool narrow = plan.padded_size <= NARROW_THREADS && least_items > gpu->multiprocessors / 2;
+    plan.items.max_splits = (int)larger(gpu->multiprocessors / plan.items.head_blocks, 1);
+    const int64_t rows = step->segments.decoding_rows, least_items = rows * plan.items.head_blocks;
+    const bool narrow = plan.items.padded_size <= NARROW_THREADS && least_items > gpu->multiprocessors / 2;
     // A graph fixes the grid, so it is made for the longest contexts, and spare blocks leave at once.
-    const int64_t blocks =
-        smaller(least_items * plan.max_splits, (int64_t)gpu->multiprocessors * (narrow ? NARROW_BLOCKS : 1));
-    plan.launch =
-        launch_of(gpu, blocks, narrow ? NARROW_THREADS : ATTENTION_CHAINS(plan.padded_size) * WARP_THREADS,
-                  ATTENTION_SHARED_BYTES(plan.padded_size) + ATTENTION_ITEMS_BYTES +
-                      (int)(rows * (int64_t)sizeof(int)));
+    const int64_t blocks = smaller(least_items * plan.items.max_splits,
+                                   (int64_t)gpu->multiprocessors * (narrow ? NARROW_BLOCKS : 1));
+    plan.launch = launch_of(gpu, blocks,
+                            narrow ? NARROW_THREADS : ATTENTION_CHAINS(plan.items.padded_size) * WARP_THREADS,
+                            ATTENTION_SHARED_BYTES(plan.items.padded_size) + ATTENTION_ITEMS_BYTES +
+                                (int)(rows * (int64_t)sizeof(int)));
     plan.tickets = carve_counters(step, scratch);
     plan.arrivals = plan.tickets ? plan.tickets + 1 : NULL;
-    plan.parts =
-        carve(scratch, rows * step->heads * plan.max_splits, (size_t)(plan.padded_size + 2) * sizeof(float));
+    plan.parts = carve(scratch, rows * step->heads * plan.items.max_splits,
+                       (size_t)(plan.items.padded_size + 2) * sizeof(float));
     return plan;
 }
 
@@ -54,6 +56,7 @@ struct flash_plan flash_plan(const struct gpu_limits *gpu, const struct attentio
     struct flash_plan plan = {.append_launch = launch_of(gpu, rows, APPEND_THREADS, 0),
                               .step = *step,
                               .padded_size = padded_size(step),
+                              .reach = attention_reach(step),
                               .score_scale = score_scale(step)};
     const int64_t group_queries = rows * (step->heads / step->kv_heads);
     // Large blocks read less, but only many of them keep the card busy while the longest ones end.

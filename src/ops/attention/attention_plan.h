@@ -25,14 +25,21 @@ enum {
 #define ATTENTION_SHARED_BYTES(padded_size)                                                                  \
     ((ATTENTION_CHAINS(padded_size) * BLOCK_HEADS + 16) * ((padded_size) + 2) * 4 + 512)
 
-// An *item* is up to four heads of one decoding row, over one split of its cache.
-struct attention_plan {
-    struct launch launch;
-    struct attention step;
+// An *item* is up to four heads of one decoding row, over one split of its cache. Layers for which this is
+// equal have the same items.
+struct attention_items {
+    int rows;
     int max_splits;
     int group, group_blocks; // the heads that share a key head, and the items that they take
     int head_blocks;         // the items of one split
     int padded_size;         // of a head in the kernel: 64, 128 or 256
+    int reach;               // the most positions that a row sees
+};
+
+struct attention_plan {
+    struct launch launch;
+    struct attention step;
+    struct attention_items items;
     float score_scale;       // for a softmax in powers of two
     uint16_t *output_halves; // NULL, or where the output also goes as crossed halves
     unsigned *tickets;       // counts the items that blocks have claimed
@@ -54,6 +61,7 @@ struct flash_plan {
     f16_element *queries; // [rows][heads][cached size], rotated
     int padded_size;      // of a head in the kernels: 64, 128 or 256
     int block_queries;    // 64, or 128 with heads up to 128
+    int reach;
     float score_scale;
 };
 

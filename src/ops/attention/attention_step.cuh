@@ -1,7 +1,8 @@
 // Attention for decoding rows, an item at a time: up to four heads that share keys and values, over one split
-// of a row's positions. A fixed number of chains take the split's tiles in turn, each with a running softmax.
-// The block merges the chains, and the last block of a row's heads to finish merges the splits, both in
-// order. So the sums depend on the row's position alone, however many warps run the chains.
+// of the positions that a row sees. A fixed number of chains take the split's tiles in turn, each with a
+// running softmax. The block merges the chains, and the last block of a row's heads to finish merges the
+// splits, both in order. So the sums depend on the row's position alone, however many warps run the chains. A
+// sink joins the total once, after the last merge.
 //
 //   1. gather_token   barrier: the item's queries, and the new key and value, are in shared memory
 //   2. prepare_token  barrier: they are rotated
@@ -20,6 +21,7 @@ template <int SIZE> struct attention_shared {
     new_token<SIZE> token;
     rotation rotations[SIZE];
     float gathered[TOKEN_SLOTS][SIZE];
+    float sinks[BLOCK_HEADS], query_scale; // for a softmax in powers of two
     softmax_part<SIZE> parts[ATTENTION_CHAINS(SIZE)][BLOCK_HEADS];
 };
 
@@ -32,35 +34,36 @@ struct attention_item {
 };
 
 // Until there are as many as the plan allows, a split has a tile for each chain.
-DEVICE int splits_of(const struct attention_plan &plan, const struct segment &segment) {
-    if (segment.position < ATTENTION_FIRST_SPLIT)
+DEVICE int splits_of(const attention_items &items, const struct segment &segment) {
+    const int earlier = min(segment.position, items.reach - 1);
+    if (earlier < ATTENTION_FIRST_SPLIT)
         return segment.rows;
-    return min(segment.position / (ATTENTION_CHAINS(plan.padded_size) * TILE_POSITIONS) + 1, plan.max_splits);
+    return min(earlier / (ATTENTION_CHAINS(items.padded_size) * TILE_POSITIONS) + 1, items.max_splits);
 }
 
 // Items are numbered by row, then by split, then by heads. One warp writes where each row's splits end.
-DEVICE void count_splits(const struct attention_plan &plan, const struct segment *segments, int *ends) {
-    const int rows = plan.step.segments.decoding_rows;
+DEVICE void count_splits(const attention_items &items, const struct segment *segments, int *ends) {
+    const int rows = items.rows;
     int earlier = 0;
 #pragma unroll 4
     for (int first = 0; first < rows; first += WARP_LANES) {
         const int row = first + lane_index();
-        const int end = earlier + warp_running_sum(row < rows ? splits_of(plan, segments[row]) : 0);
+        const int end = earlier + warp_running_sum(row < rows ? splits_of(items, segments[row]) : 0);
         if (row < rows)
             ends[row] = end;
         earlier = __shfl_sync(ALL_LANES, end, WARP_LANES - 1);
     }
 }
 
-DEVICE int item_count(const struct attention_plan &plan, const int *ends) {
-    return ends[plan.step.segments.decoding_rows - 1] * plan.head_blocks;
+DEVICE int item_count(const attention_items &items, const int *ends) {
+    return ends[items.rows - 1] * items.head_blocks;
 }
 
-DEVICE attention_item item_at(const struct attention_plan &plan, const struct segment *segments,
-                              const int *ends, unsigned item) {
-    const int place = item / plan.head_blocks, head_block = item - place * plan.head_blocks;
+DEVICE attention_item item_at(const attention_items &items, const struct segment *segments, const int *ends,
+                              unsigned item) {
+    const int place = item / items.head_blocks, head_block = item - place * items.head_blocks;
     int row = 0;
-    for (int last = plan.step.segments.decoding_rows - 1; row < last;) {
+    for (int last = items.rows - 1; row < last;) {
         const int middle = (row + last) / 2;
         if (ends[middle] > place)
             last = middle;
@@ -68,21 +71,23 @@ DEVICE attention_item item_at(const struct attention_plan &plan, const struct se
             row = middle + 1;
     }
     const int first = row ? ends[row - 1] : 0, position = segments[row].position;
-    const unsigned split = place - first, splits = ends[row] - first, tiles = position / TILE_POSITIONS + 1;
-    const int kv_head = (unsigned)head_block / plan.group_blocks;
-    const int in_group = (head_block - kv_head * plan.group_blocks) * BLOCK_HEADS;
+    const unsigned split = place - first, splits = ends[row] - first;
+    const unsigned skipped = (unsigned)attention_window_start(items.reach, position) / TILE_POSITIONS;
+    const unsigned tiles = position / TILE_POSITIONS + 1 - skipped;
+    const int kv_head = (unsigned)head_block / items.group_blocks;
+    const int in_group = (head_block - kv_head * items.group_blocks) * BLOCK_HEADS;
     return {row,
             position,
             segments[row].first_page,
             head_block,
             kv_head,
-            kv_head * plan.group + in_group,
-            min(plan.group - in_group, BLOCK_HEADS),
+            kv_head * items.group + in_group,
+            min(items.group - in_group, BLOCK_HEADS),
             split == 0 && in_group == 0,
             (int)split,
             (int)splits,
-            (int)(tiles * split / splits),
-            (int)(tiles * (split + 1) / splits)};
+            (int)(skipped + tiles * split / splits),
+            (int)(skipped + tiles * (split + 1) / splits)};
 }
 
 // A thread keeps to one element of the vectors that it takes. Whole warps may be left over.
@@ -128,7 +133,7 @@ DEVICE void prepare_token(const struct attention_plan &plan, attention_shared<SI
         const float value = rotated(step, shared.gathered[slot], norm,
                                     slot == VALUE_SLOT ? rotation{element, element, 1, 0} : turn);
         if (slot < KEY_SLOT) {
-            const __half2 both = half_and_rest(value * plan.score_scale);
+            const __half2 both = half_and_rest(value * shared.query_scale);
             token.queries[2 * slot][element] = __low2half(both);
             token.queries[2 * slot + 1][element] = __high2half(both);
             return;
@@ -190,10 +195,12 @@ DEVICE void finish_heads(const struct attention_plan &plan, const attention_item
         for (unsigned at = 2 * thread_index_anew(); at < mine.heads * SIZE; at += 2 * THREADS)
             if (at % SIZE < size)
                 action(at / SIZE, at % SIZE,
-                       (softmax_part<SIZE> *)plan.parts + (first_head + at / SIZE) * plan.max_splits);
+                       (softmax_part<SIZE> *)plan.parts + (first_head + at / SIZE) * plan.items.max_splits);
     };
     const auto deliver = [&](int head, int element, merged all) {
         const int at = (int)(first_head + head) * size + element;
+        if (plan.step.sinks)
+            all.total = fmaf(exp2f(shared.sinks[head] - all.largest), WEIGHT_GAIN, all.total);
         const float values[] = {all.values.x / all.total, all.values.y / all.total};
         for (int i = 0; i < 2 && element + i < size; i++) {
             plan.step.output[at + i] = values[i];
@@ -210,8 +217,8 @@ DEVICE void finish_heads(const struct attention_plan &plan, const attention_item
         if (element == 0)
             parts[mine.split].largest = all.largest, parts[mine.split].total = all.total;
     });
-    if (mine.splits > 1 &&
-        arrive_last(&plan.arrivals[mine.row * plan.head_blocks + mine.head_block], mine.splits, THREADS))
+    if (mine.splits > 1 && arrive_last(&plan.arrivals[mine.row * plan.items.head_blocks + mine.head_block],
+                                       mine.splits, THREADS))
         for_pairs([&](int head, int element, const softmax_part<SIZE> *parts) {
             deliver(head, element,
                     merge_parts<16>(
@@ -219,8 +226,19 @@ DEVICE void finish_heads(const struct attention_plan &plan, const attention_item
         });
 }
 
-// For a block's first THREADS. `await_input` returns once the row's queries, key and value may be read. The
-// block may go straight on to another item.
+// By one warp. None of this depends on the row's input.
+template <int SIZE>
+DEVICE void find_scales(const struct attention_plan &plan, const attention_item &mine,
+                        attention_shared<SIZE> &shared) {
+    const int lane = thread_index_anew() % WARP_LANES;
+    if (lane == 0)
+        shared.query_scale = plan.score_scale * attention_query_growth(&plan.step, mine.position);
+    if (plan.step.sinks && lane < mine.heads)
+        shared.sinks[lane] = plan.step.sinks[mine.first_head + lane] * (float)M_LOG2E;
+}
+
+// For a block's first THREADS. `await_input` returns once the row's queries, key and value may be read. A
+// barrier must come before the block's next item.
 template <int SIZE, int THREADS, typename Await>
 DEVICE void attend_item(const struct attention_plan &plan, const attention_item &mine,
                         attention_shared<SIZE> &shared, Await await_input) {
@@ -232,24 +250,29 @@ DEVICE void attend_item(const struct attention_plan &plan, const attention_item 
     };
 
     cache_tile<SIZE> cached;
-    const auto load = [&](int tile) {
+    // A window can start within only the item's first tile.
+    const auto load = [&](int tile, bool may_be_first = false) {
         int size = attention_cached_size(step.head_size);
         asm volatile("" : "+r"(size)); // or every word's offset would keep a register from tile to tile
         const int64_t values = attention_value_offset(step.kv_heads, step.head_size);
         const f16_element *keys = keys_at(min(tile, mine.end_tile - 1) * TILE_POSITIONS);
         const int rows = tile < mine.end_tile ? mine.position - tile * TILE_POSITIONS : 0;
-        if (size == SIZE && rows >= TILE_POSITIONS) // the usual tile has constant offsets and no bounds
-            cached.load(keys, keys + values, SIZE, TILE_POSITIONS);
+        const int unseen = may_be_first ? rows + 1 - plan.items.reach : 0;
+        // The usual tile has constant offsets and no bounds.
+        if (size == SIZE && rows >= TILE_POSITIONS && unseen <= 0)
+            cached.load(keys, keys + values, SIZE, 0, TILE_POSITIONS);
         else
-            cached.load(keys, keys + values, size, rows);
+            cached.load(keys, keys + values, size, unseen, rows);
         // A wide block is alone on its multiprocessor, so nothing else keeps memory busy while it computes.
         if (WARPS == CHAINS && tile + CHAINS < mine.end_tile && lane_index() < 2)
             prefetch_to_l2(keys_at((tile + CHAINS) * TILE_POSITIONS) + lane_index() * values,
                            TILE_POSITIONS * size * (int)sizeof(f16_element));
     };
-    if (threadIdx.x < SIZE)
-        shared.rotations[threadIdx.x] = rotation_of(step, threadIdx.x, mine.position);
-    load(mine.first_tile + warp_index_anew());
+    if (const unsigned element = thread_index_anew(); element < SIZE)
+        shared.rotations[element] = rotation_of(step, element, mine.position);
+    if (warp_index_anew() == WARPS - 1)
+        find_scales(plan, mine, shared);
+    load(mine.first_tile + warp_index_anew(), true);
     await_input();
     gather_token<SIZE, THREADS>(step, mine, shared.gathered);
     sync_first(THREADS);
@@ -263,7 +286,7 @@ DEVICE void attend_item(const struct attention_plan &plan, const attention_item 
             const int earlier = mine.position - tile * TILE_POSITIONS;
             if (earlier < TILE_POSITIONS)
                 cached.insert(shared.token, earlier);
-            softmax.absorb(cached, shared.token, earlier + 1);
+            softmax.absorb(cached, shared.token, earlier, plan.items.reach);
             if ((tile += CHAINS) >= mine.end_tile)
                 break;
         }

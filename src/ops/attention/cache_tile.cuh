@@ -62,14 +62,14 @@ template <int SIZE> struct cache_tile {
                    i / 4 * 8 * LANE_GROUPS);
     }
 
-    // So many rows of `size` halves. The rest become zeros, since garbage would make a NaN even of a weight
-    // of 0.
+    // The rows of `size` halves from `first` to below `end`. The rest become zeros, since garbage would make
+    // a NaN even of a weight of 0.
     __device__ __forceinline__ void load(const f16_element *first_key, const f16_element *first_value,
-                                         int size, int rows) {
+                                         int size, int first, int end) {
         for_words([&](uint4 &word, bool is_key, int row, int element, int down, int across) {
             const f16_element *own = (is_key ? first_key : first_value) + (row * size + element);
             word = make_uint4(0, 0, 0, 0);
-            if (row + down < rows && element + across < size)
+            if (row + down >= first && row + down < end && element + across < size)
                 word = __ldcg((const uint4 *)(own + down * size + across));
         });
     }
@@ -98,7 +98,9 @@ template <int SIZE> struct running_softmax {
     // Not -inf, which would make a NaN of an empty part.
     __device__ __forceinline__ running_softmax() : largest(-FLT_MAX), total(0), sums{} {}
 
-    __device__ __forceinline__ void absorb(const tile &cached, const new_token<SIZE> &token, int rows) {
+    // The tile starts `earlier` positions before the token, which sees `reach` positions.
+    __device__ __forceinline__ void absorb(const tile &cached, const new_token<SIZE> &token, int earlier,
+                                           unsigned reach) {
         float dots[2][4] = {}; // two chains, to halve the wait
         UNROLL
         for (int i = 0; i < tile::KEY_WORDS; i++) {
@@ -108,9 +110,10 @@ template <int SIZE> struct running_softmax {
             multiply_fragments(dots[1], {u.z, l.z, u.w, l.w}, query.z, query.w);
         }
         float scores[2];
+        const unsigned back = earlier - thread_index_anew() % WARP_LANES / BLOCK_HEADS;
         for_items<2>(2, [&](int i) {
             const float score = (dots[0][2 * i] + dots[1][2 * i]) + (dots[0][2 * i + 1] + dots[1][2 * i + 1]);
-            scores[i] = lane_group() + 8 * i < rows ? score : -INFINITY;
+            scores[i] = back - 8 * i < reach ? score : -INFINITY;
         });
         const float top = across_groups(fmaxf(largest, fmaxf(scores[0], scores[1])),
                                         [](float a, float b) { return fmaxf(a, b); });

@@ -2,7 +2,8 @@
 //
 // A segment's queries that share a key head are numbered by row, then by head, so a block reads each key and
 // value once for a whole group. Tiles of keys lie at fixed positions, and a masked key changes no bit of the
-// sums. A warp owns a run of the block's queries. For each tile of keys:
+// sums. A block starts at the tile in which its first query's window does. A warp owns a run of the block's
+// queries. For each tile of keys:
 //
 //   1. barrier: the keys have landed, and the last values are used up. Fetch the values, and score.
 //   2. barrier: the values have landed, and the keys are used up. Fetch the next keys, weigh, and add.
@@ -25,10 +26,10 @@ template <int SIZE, int ROWS> struct head_tile {
     static constexpr int WORDS = SIZE / 8;
     uint4 *words;
 
-    // The first `count` rows are heads of `size` halves, offset_of(row) from `heads`. The others become
-    // zeros.
+    // The rows from `skipped` to below `count` are heads of `size` halves, offset_of(row) from `heads`. The
+    // others become zeros.
     template <typename OffsetOf>
-    __device__ __forceinline__ void fetch(const f16_element *heads, int size, int count,
+    __device__ __forceinline__ void fetch(const f16_element *heads, int size, int skipped, int count,
                                           OffsetOf offset_of) const {
         const int word = threadIdx.x % WORDS, own_row = threadIdx.x / WORDS;
         const int real_rows = 8 * word < size ? count - own_row : 0;
@@ -36,7 +37,8 @@ template <int SIZE, int ROWS> struct head_tile {
         UNROLL
         for (int first = 0; first < ROWS; first += FLASH_THREADS / WORDS) {
             const int row = first + own_row;
-            copy_word(words + row * WORDS + (word ^ row % 8), heads + offset_of(row), first < real_rows);
+            copy_word(words + row * WORDS + (word ^ row % 8), heads + offset_of(row),
+                      first < real_rows && row >= skipped);
         }
         end_copy_group();
     }
@@ -137,9 +139,13 @@ template <int SIZE, int QUERIES> struct flash_warp {
         }
     }
 
-    // `output` is NULL for a query past the last.
-    __device__ __forceinline__ void write(int row, float *output, int head_size) {
-        const float inverse = 1 / lanes_sum(totals[row], ROW_LANES);
+    // `output` is NULL for a query past the last, and `sink` for a head without one.
+    __device__ __forceinline__ void write(int row, float *output, int head_size, const float *sink,
+                                          float scale) {
+        float total = lanes_sum(totals[row], ROW_LANES);
+        if (sink)
+            total += exp2f(*sink * (float)M_LOG2E - largest[row] * scale);
+        const float inverse = 1 / total;
         const bool in_pairs = head_size == SIZE && (uintptr_t)output % sizeof(float2) == 0;
         if (output && in_pairs) {
             UNROLL
@@ -200,24 +206,26 @@ static __global__ void __launch_bounds__(FLASH_THREADS, 2)
     };
 
     const auto position_of = [&](unsigned query) { return segment.position + (int)(query / group); };
-    const int seen_by_all = position_of(first_query) + 1, end = position_of(last_query) + 1;
-    // Beyond the end lies garbage, and even a weight of 0 would make a NaN of some.
+    const int first_end = position_of(first_query) + 1, end = position_of(last_query) + 1;
+    // Outside what the block's queries see lies garbage, and even a weight of 0 would make a NaN of some.
     const auto fetch = [&](head_tile<SIZE, warp::KEYS> tile, const f16_element *rows, int first) {
         int stride = size;
         asm volatile("" : "+r"(stride)); // or every row's offset would keep a register from tile to tile
-        tile.fetch(rows, size, end - first, [&](int row) { return row * stride; });
+        tile.fetch(rows, size, first_end - plan.reach - first, end - first,
+                   [&](int row) { return row * stride; });
     };
     const auto keys_at = [&](int first) {
         return attention_key(&step, segment.first_page, kv_head, min(first, end - 1));
     };
-    const f16_element *cached_keys = keys_at(0);
+    const int start = max(first_end - plan.reach, 0) / warp::KEYS * warp::KEYS;
+    const f16_element *cached_keys = keys_at(start);
     await_previous_kernel();
-    queries.fetch(plan.queries, size, QUERIES,
+    queries.fetch(plan.queries, size, 0, QUERIES,
                   [&](int row) { return head_of(min(first_query + row, last_query)) * size; });
-    fetch(keys, cached_keys, 0);
+    fetch(keys, cached_keys, start);
 
     warp mine;
-    for (int first = 0; first < end; first += warp::KEYS) {
+    for (int first = start; first < end; first += warp::KEYS) {
         await_copies<0>();
         fetch(values, cached_keys + attention_value_offset(step.kv_heads, step.head_size), first);
         cached_keys = keys_at(first + warp::KEYS);
@@ -226,11 +234,12 @@ static __global__ void __launch_bounds__(FLASH_THREADS, 2)
         await_copies<0>();
         if (first + warp::KEYS < end)
             fetch(keys, cached_keys, first + warp::KEYS);
-        if (first + warp::KEYS > seen_by_all)
+        if (first + warp::KEYS > first_end || first < end - plan.reach)
             for_items<warp::ROWS>(warp::ROWS, [&](int row) {
                 const int last = position_of(first_query + warp::query_of(row)) - first;
-                warp::for_row(scores, row,
-                              [&](float &score, int key) { score = key > last ? -INFINITY : score; });
+                warp::for_row(scores, row, [&](float &score, int key) {
+                    score = (unsigned)(last - key) < (unsigned)plan.reach ? score : -INFINITY;
+                });
             });
         mine.weigh(scores, plan.score_scale);
         mine.add_values(scores, values);
@@ -238,7 +247,8 @@ static __global__ void __launch_bounds__(FLASH_THREADS, 2)
     for_items<warp::ROWS>(warp::ROWS, [&](int row) {
         const unsigned query = first_query + warp::query_of(row);
         mine.write(row, query <= last_query ? step.output + head_of(query) * step.head_size : NULL,
-                   step.head_size);
+                   step.head_size, step.sinks ? step.sinks + kv_head * group + query % group : NULL,
+                   plan.score_scale);
     });
 }
 

@@ -22,7 +22,9 @@ DEVICE rotation rotation_of(const struct attention &step, int element, int posit
     const double turns =
         position * step.rope_frequencies[step.rotary_halves ? min(element, turn.partner) : element / 2];
     sincospif(2 * (float)(turns - floor(turns)), &turn.sine, &turn.cosine);
-    turn.sine = is_second ? turn.sine : -turn.sine;
+    const float magnitude = attention_rope_magnitude(&step);
+    turn.cosine *= magnitude;
+    turn.sine *= is_second ? magnitude : -magnitude;
     return turn;
 }
 
