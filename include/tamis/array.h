@@ -26,9 +26,20 @@ enum {
     TAMIS_Q4_K = 12,
     TAMIS_Q5_K = 13,
     TAMIS_Q6_K = 14,
+    TAMIS_IQ2_XXS = 16,
+    TAMIS_IQ2_XS = 17,
+    TAMIS_IQ3_XXS = 18,
+    TAMIS_IQ1_S = 19,
     TAMIS_IQ4_NL = 20,
+    TAMIS_IQ3_S = 21,
+    TAMIS_IQ2_S = 22,
     TAMIS_IQ4_XS = 23,
+    TAMIS_IQ1_M = 29,
     TAMIS_BF16 = 30,
+    TAMIS_TQ1_0 = 34,
+    TAMIS_TQ2_0 = 35,
+    TAMIS_MXFP4 = 39,
+    TAMIS_NVFP4 = 40,
     /* Those above are weight types. These are only for keys, values and indices. */
     TAMIS_I8 = 24,
     TAMIS_I16 = 25,
@@ -44,8 +55,8 @@ enum {
 /* A view of rows in the memory of the context's device. It owns nothing.
  *
  * columns is a whole number of the type's blocks. data and row_stride are multiples of the type's
- * alignment: that of a float or integer type is its size; that of a block type is 2 on the CPU, and on a GPU
- * the largest power of two, up to 16, that divides the size of a block. Any run of rows in a tensor that
+ * alignment: that of a float or integer type is its size; that of a block type is the largest power of two
+ * that divides the size of a block, up to 2 on the CPU and 16 on a GPU. Any run of rows in a tensor that
  * starts on a multiple of 16 qualifies.
  *
  * Until a call's work has ended, no other thread or stream may write its inputs, or use its outputs or its

@@ -19,8 +19,8 @@ typedef struct tamis_quantize_options {
     { sizeof(tamis_quantize_options) }
 
 /* Writes an F32 array to weights of the same shape that do not overlap it, of the type F32, F16, BF16, Q8_0,
- * Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K or Q6_K. It needs no workspace. Any other weight type, or a context on
- * a GPU, gives TAMIS_UNSUPPORTED.
+ * Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K or MXFP4. It needs no workspace. Any other weight type, or a
+ * context on a GPU, gives TAMIS_UNSUPPORTED.
  *
  * A block's bytes depend only on its own floats, not on the threads or the instruction set. They may differ
  * between releases.

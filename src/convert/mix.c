@@ -23,6 +23,7 @@ const struct mix mixes[] = {
     {"Q5_K_S", 16, TAMIS_Q5_K, MIX_OUTPUT},
     {"Q5_K_M", 17, TAMIS_Q5_K, MIX_HALF},
     {"Q6_K", 18, TAMIS_Q6_K, MIX_UNIFORM},
+    {"MXFP4", 38, TAMIS_MXFP4, MIX_OUTPUT},
     // These have no encoder.
     {"Q4_2", 5, TAMIS_Q4_2, MIX_OUTPUT},
     {"Q2_K", 10, TAMIS_Q2_K, MIX_BRANCH_ENDS},
@@ -33,9 +34,11 @@ const struct mix mixes[] = {
 };
 const int mix_count = COUNT_OF(mixes);
 
-enum { WRITABLE_MIXES = 13 };
+enum { WRITABLE_MIXES = 14 };
 
-static const struct { const char *name, *meaning; } aliases[] = {{"Q4_K", "Q4_K_M"}, {"Q5_K", "Q5_K_M"}};
+static const struct {
+    const char *name, *meaning;
+} aliases[] = {{"Q4_K", "Q4_K_M"}, {"Q5_K", "Q5_K_M"}, {"MXFP4_MOE", "MXFP4"}};
 
 // Tensors of several rows that stay F32: not operands of a product, or too sensitive for their size. Only a
 // GGUF source has these.
@@ -123,10 +126,10 @@ static tamis_type preferred_type(const struct mix *mix, const struct mix_model *
         if (is_named(tensor, kept_tensors[i]))
             return TAMIS_F32;
     // gpt-oss was released with such experts, so more bits would gain nothing.
-    if (is_stack_of_experts(tensor) && tensor->type == MIX_MXFP4 && mix->matrices != TAMIS_F32)
-        return MIX_MXFP4;
-    if (mix->matrices == MIX_MXFP4 && model->experts)
-        return is_stack_of_experts(tensor) ? MIX_MXFP4 : TAMIS_Q8_0;
+    if (is_stack_of_experts(tensor) && tensor->type == TAMIS_MXFP4 && mix->matrices != TAMIS_F32)
+        return TAMIS_MXFP4;
+    if (mix->matrices == TAMIS_MXFP4 && model->experts)
+        return is_stack_of_experts(tensor) ? TAMIS_MXFP4 : TAMIS_Q8_0;
     if (mix->upgrades != MIX_UNIFORM &&
         is_named(tensor, model->has_output ? "output.weight" : "token_embd.weight"))
         return TAMIS_Q6_K;

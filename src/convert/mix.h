@@ -27,8 +27,6 @@ struct mix {
 extern const struct mix mixes[];
 extern const int mix_count;
 
-enum { MIX_MXFP4 = 39 };
-
 // What a mix must know of the whole model. It starts zeroed, and notes every tensor.
 struct mix_model {
     int64_t layers;

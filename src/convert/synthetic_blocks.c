@@ -30,6 +30,7 @@ static const struct recipe recipes[] = {
     {TAMIS_Q6_K, offsetof(struct q6_k_block, scale_unit), 74 * 18.5F, 0},
     {TAMIS_IQ4_NL, 0, 67, 0},
     {TAMIS_IQ4_XS, 0, 18.5F * 67, 0},
+    {TAMIS_MXFP4, 0, 2.9F, 0},
 };
 
 #define COUNT_FORMAT(name, NAME) 0,
@@ -79,8 +80,14 @@ static void centre_short_slices(uint8_t scales[16]) {
 }
 
 static void finish_block(uint64_t bits, const struct recipe *recipe, float deviation, void *block) {
-    f16_element *scales = (f16_element *)block + recipe->scale_at / sizeof *scales;
     const float scale = deviation / recipe->spread * (0.75F + (float)(bits >> 48) * 0x1p-17F);
+    if (recipe->type == TAMIS_MXFP4) { // the power of two below or above, so that the mean square is right
+        const float excess = float_from_bits((float_to_bits(scale) & 0x7fffff) | float_to_bits(1));
+        const bool above = (float)(bits & 0xffff) * 0x1p-16F < (excess * excess - 1) / 3;
+        ((struct mxfp4_block *)block)->exponent = (uint8_t)((float_to_bits(scale) >> 23) + above);
+        return;
+    }
+    f16_element *scales = (f16_element *)block + recipe->scale_at / sizeof *scales;
     if (recipe->offset == 0) { // the integers' mean is below 0, which scales of either sign cancel
         scales[0] = f16_from_float(bits & 1 ? -scale : scale);
         return;

@@ -19,7 +19,7 @@ static tamis_type type_of(const struct synthetic_plan *plan, const struct synthe
         shape->architecture == &gpt_oss_architecture && tensor->dimension_count == 3;
     return mix_choose(plan->mix, &model,
                       &(struct gguf_tensor){.name = tensor->name,
-                                            .type = released_as_mxfp4 ? MIX_MXFP4 : TAMIS_F32,
+                                            .type = released_as_mxfp4 ? TAMIS_MXFP4 : TAMIS_F32,
                                             .dimension_count = tensor->dimension_count,
                                             .dimensions = {tensor->dimensions[0]},
                                             .rows = tensor->dimensions[1] * tensor->dimensions[2]});

@@ -31,7 +31,8 @@ struct unpacked {
     float offsets[MAX_PART_WEIGHTS / MIN_SLICE_WEIGHTS];
 };
 
-// Copies `count` words from an address that is a multiple of `alignment` (2, 4, 8 or 16), a constant.
+// Copies `count` words from an address that is a multiple of `alignment` (1, 2, 4, 8 or 16), a constant.
+// With 1, a GPU reads on to the end of the aligned word that holds the last byte.
 PORTABLE void load_words(uint32_t *words, const void *source, int count, int alignment) {
 #ifdef __CUDA_ARCH__
     if (alignment == 16) {
@@ -50,13 +51,16 @@ PORTABLE void load_words(uint32_t *words, const void *source, int count, int ali
         }
         return;
     }
-    // Load aligned words and shift them into place. The last load is a half, so none passes the end.
-    const uint32_t skew = alignment == 4 ? 0 : (uint32_t)(uintptr_t)source & 2;
+    // Load aligned words and shift them into place. With 2, the last load is a half, so none passes the end.
+    const uint32_t skew = (uint32_t)(uintptr_t)source & 3 & -alignment;
     const uint32_t *aligned = (const uint32_t *)((const uint8_t *)source - skew);
     uint32_t low = aligned[0];
     UNROLL
     for (int i = 0; i < count; i++) {
-        const uint32_t high = i + 1 < count ? aligned[i + 1] : ((const uint16_t *)source)[2 * count - 1];
+        const uint32_t high = i + 1 < count   ? aligned[i + 1]
+                              : alignment > 1 ? ((const uint16_t *)source)[2 * count - 1]
+                              : skew          ? aligned[count]
+                                              : 0;
         words[i] = __funnelshift_r(low, high, 8 * skew);
         low = high;
     }
@@ -84,7 +88,8 @@ PORTABLE uint32_t repeat_byte(uint32_t word, int index) {
 }
 
 #ifdef __CUDA_ARCH__
-// __byte_perm without its masking: only the low four nibbles of `choices` count, and they must be below 8.
+// __byte_perm without its masking: only the low four nibbles of `choices` count. One of 8 or more fills its
+// byte with the sign bit of the byte that it names.
 PORTABLE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t choices) {
     asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(choices));
     return low;

@@ -7,9 +7,8 @@
 
 static int required_alignment(const tamis_context *context, tamis_type type) {
     const struct type_info *info = type_find_any(type);
-    if (info_has_blocks(info) && !context_on_gpu(context))
-        return 2;
-    return (int)smaller(info->block_bytes & -info->block_bytes, 16);
+    const int most = info_has_blocks(info) && !context_on_gpu(context) ? 2 : 16;
+    return (int)smaller(info->block_bytes & -info->block_bytes, most);
 }
 
 tamis_status array_read(tamis_context *context, const char *what, const tamis_array *theirs,

@@ -35,9 +35,10 @@ static void around_a_tile_and_a_batch(void **state) {
 
 // A block of one repeated byte has the same integer throughout, or two in turn. These bytes give every
 // format's least and greatest, except that f16 scales must stay as they were, finite and not 0.
+// So does MXFP4's exponent, its odd byte.
 static void repeat_in_integers(const struct type_info *type, uint8_t *block, uint8_t byte) {
     const uint16_t not_a_number = 0xffff;
-    for (int at = 0; at < type->block_bytes; at += sizeof not_a_number) {
+    for (int at = type->block_bytes % 2; at < type->block_bytes; at += sizeof not_a_number) {
         uint8_t before[sizeof not_a_number];
         memcpy(before, block + at, sizeof before);
         memcpy(block + at, &not_a_number, sizeof not_a_number);

@@ -144,6 +144,27 @@ static void a_run_sum_beyond_f16(void **state) {
     }
 }
 
+// Weights that f16 holds are exact on every route. Larger ones are exact too, or else not finite.
+static void mxfp4_scales_far_from_one(void **state) {
+    static const int powers[] = {-25, -20, -15, -14, 0, 2, 9, 13, 14, 16, 40};
+    for (size_t i = 0; i < 2 * COUNT_OF(powers); i++) {
+        const int power = powers[i / 2];
+        struct operands operands = plain_operands(*state, TAMIS_MXFP4, i % 2 ? 40 : 1, 256, 1);
+        for (size_t at = 0; at < operands.weights.bytes; at++) // 6 and -2 in each byte
+            operands.weights.host[at] = (uint8_t)(at % 17 ? 0xc7 : 127 + power);
+        mirror_upload(&operands.weights);
+        mirror_upload(&operands.input);
+        FOR_EACH_ROUTE(route, *state, ALL_ROUTES) {
+            multiply(route, &operands);
+            const float output = *(const float *)mirror_row(&operands.output, 0);
+            if (!(fabsf(ldexpf(output, -power) / 512 - 1) < f32_error) &&
+                (power <= 13 || !context_on_gpu(*state) || isfinite(output)))
+                record_failure("%s: a scale of 2^%d gives %a", route->name, power, output);
+        }
+        operands_destroy(&operands);
+    }
+}
+
 // Beside a 127 the step is 1, and a row of ones sums the rounded inputs. Float weights leave them as they
 // are.
 static void activations_round_to_the_nearest_even(void **state) {
@@ -170,7 +191,9 @@ static void check_extreme_integers(tamis_context *context, tamis_type type, int6
             memcpy(operands.weights.host + at, &patterns[i / 2], sizeof *patterns);
         mirror_upload(&operands.weights);
         mirror_upload(&operands.input);
-        check_routes(ONLY_MATVEC, &operands, DATA_ON_GRID); // such weights are beyond f16
+        // Where a scale is no plain f16, the last pattern makes it a NaN or too large for any sum.
+        if (i < 4 || fabsf(decode_weight(type, operands.weights.host, 0)) < 1e20F)
+            check_routes(ONLY_MATVEC, &operands, DATA_ON_GRID); // such weights are beyond f16
         operands_destroy(&operands);
     }
 }
@@ -265,6 +288,7 @@ int main(int argc, char **argv) {
         RECORDED_TEST(sums_beyond_f16_at_any_batch_size),
         RECORDED_TEST(activations_far_from_one),
         RECORDED_TEST(a_run_sum_beyond_f16),
+        RECORDED_TEST(mxfp4_scales_far_from_one),
         RECORDED_TEST(activations_round_to_the_nearest_even),
         RECORDED_TEST(extreme_integers),
         RECORDED_TEST(a_non_finite_input_spoils_only_its_token),

@@ -99,6 +99,21 @@ static void a_lone_weight_is_not_clipped(void **state) {
         assert_error_within(context, format->type, 0.004, 0);
 }
 
+// Its scales are powers of two, so it has no limit, and holds few constants closely.
+static void mxfp4_is_close_at_any_size_and_keeps_its_own_values(void **state) {
+    tamis_context *context = on_cpu(state);
+    for (int exponent = -120; exponent <= 125; exponent += 35) {
+        fill_normal(0, ldexp(1, exponent));
+        assert_error_within(context, TAMIS_MXFP4, 0.114, 0);
+    }
+    uint64_t seed = 4;
+    for (int i = 0; i < WEIGHTS / 32 * 17; i++) // every exponent that cannot overflow, and few large codes
+        blocks[i] = (uint8_t)(i % 17 ? random_bits(&seed) & (0x88 | 0x11 * (i / 17 % 8)) : i / 17 % 253U);
+    for (int i = 0; i < WEIGHTS; i++)
+        floats[i] = decode_weight(TAMIS_MXFP4, blocks, i);
+    assert_error_within(context, TAMIS_MXFP4, 0, 0);
+}
+
 static void the_limit_is_sharp(void **state) {
     tamis_context *context = on_cpu(state);
     for (const struct format *format = formats; format->limit > 0; format++) {
@@ -188,6 +203,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(zeros_and_constants_come_back),
         cmocka_unit_test(weights_of_one_sign_come_back_close),
         cmocka_unit_test(a_lone_weight_is_not_clipped),
+        cmocka_unit_test(mxfp4_is_close_at_any_size_and_keeps_its_own_values),
         cmocka_unit_test(the_limit_is_sharp),
         cmocka_unit_test(a_value_that_is_not_finite_is_named),
         cmocka_unit_test(a_block_depends_only_on_its_floats),

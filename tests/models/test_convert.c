@@ -69,14 +69,23 @@ static void each_tensor_gets_a_type_that_suits_it(void **state) {
         int file_type;
         tamis_type matrix, narrow;
     } mixes[] = {
-        {"F32", "F32", 0, TAMIS_F32, TAMIS_F32},         {"F16", "f16", 1, TAMIS_F16, TAMIS_F16},
-        {"BF16", "Bf16", 32, TAMIS_BF16, TAMIS_BF16},    {"Q8_0", "q8_0", 7, TAMIS_Q8_0, TAMIS_F16},
-        {"Q4_0", "q4_0", 2, TAMIS_Q4_0, TAMIS_F16},      {"Q4_1", "q4_1", 3, TAMIS_Q4_1, TAMIS_F16},
-        {"Q5_0", "q5_0", 8, TAMIS_Q5_0, TAMIS_F16},      {"Q5_1", "q5_1", 9, TAMIS_Q5_1, TAMIS_F16},
-        {"Q4_K_S", "q4_k_s", 14, TAMIS_Q5_0, TAMIS_F16}, {"Q4_K_M", "q4_k_m", 15, TAMIS_Q5_0, TAMIS_F16},
-        {"Q5_K_S", "q5_k_s", 16, TAMIS_Q5_1, TAMIS_F16}, {"Q5_K_M", "q5_k_m", 17, TAMIS_Q5_1, TAMIS_F16},
-        {"Q6_K", "q6_k", 18, TAMIS_Q8_0, TAMIS_F16},     {"Q4_K", "q4_k", 15, TAMIS_Q5_0, TAMIS_F16},
+        {"F32", "F32", 0, TAMIS_F32, TAMIS_F32},
+        {"F16", "f16", 1, TAMIS_F16, TAMIS_F16},
+        {"BF16", "Bf16", 32, TAMIS_BF16, TAMIS_BF16},
+        {"Q8_0", "q8_0", 7, TAMIS_Q8_0, TAMIS_F16},
+        {"Q4_0", "q4_0", 2, TAMIS_Q4_0, TAMIS_F16},
+        {"Q4_1", "q4_1", 3, TAMIS_Q4_1, TAMIS_F16},
+        {"Q5_0", "q5_0", 8, TAMIS_Q5_0, TAMIS_F16},
+        {"Q5_1", "q5_1", 9, TAMIS_Q5_1, TAMIS_F16},
+        {"Q4_K_S", "q4_k_s", 14, TAMIS_Q5_0, TAMIS_F16},
+        {"Q4_K_M", "q4_k_m", 15, TAMIS_Q5_0, TAMIS_F16},
+        {"Q5_K_S", "q5_k_s", 16, TAMIS_Q5_1, TAMIS_F16},
+        {"Q5_K_M", "q5_k_m", 17, TAMIS_Q5_1, TAMIS_F16},
+        {"Q6_K", "q6_k", 18, TAMIS_Q8_0, TAMIS_F16},
+        {"MXFP4", "mxfp4", 38, TAMIS_MXFP4, TAMIS_F16},
+        {"Q4_K", "q4_k", 15, TAMIS_Q5_0, TAMIS_F16},
         {"Q5_K", "q5_k", 17, TAMIS_Q5_1, TAMIS_F16},
+        {"MXFP4_MOE", "mxfp4_moe", 38, TAMIS_MXFP4, TAMIS_F16},
     };
     for (int i = 0; i < (int)COUNT_OF(mixes); i++) {
         assert_string_equal(tamis_convert_type_name(i), mixes[i].listed);

@@ -49,9 +49,7 @@ static size_t least_alignment(const tamis_context *context, tamis_type type) {
     int64_t block_weights = 1;
     while (tamis_row_bytes(type, block_weights) < 0)
         block_weights *= 2;
-    if (block_weights > 1 && !context_on_gpu(context))
-        return 2;
-    int64_t alignment = 16;
+    int64_t alignment = block_weights > 1 && !context_on_gpu(context) ? 2 : 16;
     while (tamis_row_bytes(type, block_weights) % alignment)
         alignment /= 2;
     return (size_t)alignment;

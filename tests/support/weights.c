@@ -86,6 +86,12 @@ static float q6_k_weight(const uint8_t *block, int i) {
     return half_at(block + 208) * (float)(int8_t)block[192 + i / 16] * (float)(16 * high + low - 32);
 }
 
+// Minus zero decodes as zero.
+static float e2m1(int code) {
+    static const float values[] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
+    return code < 8 ? values[code] : 0 - values[code - 8];
+}
+
 static float block_weight(tamis_type type, const uint8_t *block, int i) {
     float value = NAN;
     switch (type) {
@@ -123,6 +129,8 @@ static float block_weight(tamis_type type, const uint8_t *block, int i) {
         return half_at(block) * level(block + 2, i);
     case TAMIS_IQ4_XS:
         return iq4_xs_weight(block, i);
+    case TAMIS_MXFP4:
+        return ldexpf(e2m1(nibble(block + 1, 16, i)), block[0] - 127);
     default:
         return value;
     }
@@ -172,6 +180,7 @@ static const struct format {
     [TAMIS_IQ4_NL] = {5, 18, 0, -11, 0, 0, {{0, 2, HALF_ONE}, {2, 16, 0x8888}}},
     [TAMIS_IQ4_XS] =
         {8, 136, 0, -15, 0, 0, {{0, 2, HALF_ONE}, {2, 2, 0xaaaa}, {4, 4, 0x1111}, {8, 128, 0x8888}}},
+    [TAMIS_MXFP4] = {5, 17, 0, -7, 0, 0, {{0, 1, 127}, {1, 16, 0x2222}}},
 };
 
 static const struct format *format_of(tamis_type type) {
@@ -202,9 +211,14 @@ float decode_offset(tamis_type type, const void *row, int64_t column) {
     return format_of(type)->offset_ratio ? half_at(block + 2) : 0;
 }
 
-static void random_block(const struct format *format, uint8_t *block, uint64_t *state) {
-    for (int64_t at = 0; at < format->bytes; at += 2)
+static void random_block(tamis_type type, uint8_t *block, uint64_t *state) {
+    const struct format *format = format_of(type);
+    for (int64_t at = format->bytes % 2; at < format->bytes; at += 2)
         put_half(block + at, (uint16_t)random_bits(state));
+    if (type == TAMIS_MXFP4) {
+        block[0] = (uint8_t)(127 + format->scale_exponent + (int)(random_bits(state) % 3) - 1);
+        return;
+    }
     const int scale = random_half(state, format->scale_exponent);
     put_half(block + format->scale_at, scale);
     if (format->offset_ratio) {
@@ -221,7 +235,7 @@ void random_weights(tamis_type type, void *row, int64_t columns, uint64_t *state
             const float value = (float)(random_uniform(state) - 0.5) / 8;
             memcpy(block, (const uint8_t *)&value + sizeof value - format->bytes, (size_t)format->bytes);
         } else {
-            random_block(format, block, state);
+            random_block(type, block, state);
         }
     }
 }
@@ -241,6 +255,8 @@ static void shorten_half(uint8_t *bytes, int kept) {
 void shorten_scales(tamis_type type, void *row, int64_t columns) {
     const struct format *format = format_of(type);
     const int kept = format->log_weights == 8 ? 1 : 4;
+    if (type == TAMIS_MXFP4)
+        return;
     for (int64_t index = 0; format->log_weights && index < columns >> format->log_weights; index++) {
         uint8_t *block = (uint8_t *)row + index * format->bytes;
         shorten_half(block + format->scale_at, kept);
@@ -258,7 +274,7 @@ void unit_weights(tamis_type type, void *row, int64_t columns) {
     for (int64_t index = 0; index < columns >> format->log_weights; index++) {
         uint8_t *block = memset((uint8_t *)row + index * format->bytes, 0, (size_t)format->bytes);
         for (const struct fill *fill = format->ones; fill < format->ones + COUNT_OF(format->ones); fill++)
-            for (int at = 0; at < fill->count; at += 2)
-                put_half(block + fill->start + at, fill->pattern);
+            for (int at = 0; at < fill->count; at++)
+                block[fill->start + at] = (uint8_t)(fill->pattern >> at % 2 * 8);
     }
 }

@@ -15,7 +15,13 @@ DEVICE void convert_blocks(const typename Format::block *blocks, float *floats, 
     float *offsets = scales + DEQUANTIZE_TILE_COLUMNS / MIN_SLICE_WEIGHTS;
     if (threadIdx.x * Format::PART < columns) {
         unpacked part;
-        Format::unpack(blocks + threadIdx.x / PARTS, threadIdx.x % PARTS, &part);
+        const typename Format::block *block = blocks + threadIdx.x / PARTS;
+        struct alignas(4) {
+            typename Format::block block;
+        } padded; // unpacking an odd number of bytes may read to the end of a word, and so of the array
+        if constexpr (sizeof *block % 2)
+            padded.block = *block, block = &padded.block;
+        Format::unpack(block, threadIdx.x % PARTS, &part);
         UNROLL
         for (int word = 0; word < WORDS; word++)
             shared[threadIdx.x * WORDS + word] = part.integers[word];

@@ -7,6 +7,7 @@
 
 #include "format/q8_0.h"
 #include "ops/quantize/long_blocks_cpu.h"
+#include "ops/quantize/mxfp4_cpu.h"
 #include "ops/quantize/quantize.h"
 #include "ops/quantize/short_blocks_cpu.h"
 
@@ -64,5 +65,6 @@ const struct encoder ENCODERS[] = {
     {TAMIS_Q4_K, (F16_LIMIT) * (K_HIGHEST_MULTIPLE), q4_k_from_floats},
     {TAMIS_Q5_K, (F16_LIMIT) * (K_HIGHEST_MULTIPLE), q5_k_from_floats},
     {TAMIS_Q6_K, (F16_LIMIT) * (Q6_K_HIGHEST_MULTIPLE) * (Q6_K_ZERO), q6_k_from_floats},
+    {TAMIS_MXFP4, INFINITY, mxfp4_from_floats},
     {0},
 };

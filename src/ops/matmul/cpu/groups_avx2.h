@@ -223,6 +223,40 @@ PORTABLE __m256 iq4_nl_group(const struct iq4_nl_block *blocks, int count,
                          field_floats(FIELD(blocks, count, scale), 0, 1));
 }
 
+// As mxfp4_scale, for eight blocks.
+PORTABLE __m256 mxfp4_scales(struct field exponents) {
+    uint64_t bytes = 0;
+    UNROLL
+    for (int run = 0; run < GROUP_RUNS; run++)
+        bytes |= (uint64_t)*field_of(exponents, run) << 8 * run;
+    __m128i eight = _mm_cvtsi64_si128((int64_t)bytes);
+    if (exponents.count == GROUP_RUNS) { // the exponent of block i is byte i of the i-th 16 bytes
+        eight = _mm_setzero_si128();
+        UNROLL
+        for (int64_t run = 0; run < GROUP_RUNS; run++)
+            eight = _mm_or_si128(eight, _mm_and_si128(load_128(exponents.first + 16 * run),
+                                                      _mm_set_epi64x(0, (int64_t)(0xffULL << 8 * run))));
+    }
+    const __m256i wide = _mm256_cvtepu8_epi32(eight), one = _mm256_set1_epi32(1);
+    const __m256i subnormal = _mm256_slli_epi32(_mm256_add_epi32(_mm256_min_epi32(wide, one), one), 21);
+    return _mm256_castsi256_ps(
+        _mm256_max_epi32(subnormal, _mm256_slli_epi32(_mm256_sub_epi32(wide, one), 23)));
+}
+
+PORTABLE __m256 mxfp4_group(const struct mxfp4_block *blocks, int count, const struct rounded_group *group) {
+    static const int8_t table[] = E2M1_INTEGERS;
+    const __m256i levels = _mm256_broadcastsi128_si256(load_128(table));
+    __m256i dots[HALF_RUNS];
+    UNROLL
+    for (int run = 0; run < HALF_RUNS; run++) {
+        const __m256i bytes = field_bytes(FIELD(blocks, count, nibbles), run);
+        dots[run] = run_dots(_mm256_shuffle_epi8(levels, nibbles_of(bytes, 0)),
+                             _mm256_shuffle_epi8(levels, nibbles_of(bytes, 1)), group, run);
+    }
+    return _mm256_mul_ps(centre_run(sum_dots(dots, _mm256_set1_epi16(1), false), MXFP4_ZERO, group),
+                         mxfp4_scales(FIELD(blocks, count, exponent)));
+}
+
 // Lane i is bits [i * width, (i + 1) * width) of the four bytes.
 PORTABLE __m256i spread_fields(const void *bytes, int width) {
     const __m256i shifts =

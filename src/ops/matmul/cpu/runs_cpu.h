@@ -32,7 +32,7 @@ PORTABLE word_lanes half_at(const struct packed_group *packed, size_t offset) {
 }
 
 PORTABLE word_lanes word_at(const struct packed_group *packed, size_t offset) {
-    return offset % 4 ? half_at(packed, offset) | packed->words[offset / 4 + 1] << 16
+    return offset % 4 ? half_at(packed, offset) | packed->words[offset / 4 + 1] << (32 - 8 * (offset % 4))
                       : packed->words[offset / 4];
 }
 
@@ -72,8 +72,9 @@ PORTABLE void add_fifth_bits_at(const struct packed_group *packed, size_t offset
     }
 }
 
-PORTABLE void look_up_levels(struct unpacked_run *out) {
-    static const int8_t levels[] = IQ4_LEVELS;
+static const int8_t iq4_levels[] = IQ4_LEVELS, e2m1_integers[] = E2M1_INTEGERS;
+
+PORTABLE void look_up_levels(const int8_t levels[16], struct unpacked_run *out) {
     UNROLL
     for (int i = 0; i < RUN_STEPS; i++)
         out->integers[i] = look_up(levels, out->integers[i]);
@@ -135,8 +136,17 @@ PORTABLE void q8_0_run(struct packed_group *packed, int run, struct unpacked_run
 
 PORTABLE void iq4_nl_run(struct packed_group *packed, int run, struct unpacked_run *out) {
     split_nibbles_at(packed, SHORT_FIELD(iq4_nl, run, nibbles), out);
-    look_up_levels(out);
+    look_up_levels(iq4_levels, out);
     out->scales[0] = halves_to_floats(half_at(packed, SHORT_FIELD(iq4_nl, run, scale)));
+}
+
+PORTABLE void mxfp4_run(struct packed_group *packed, int run, struct unpacked_run *out) {
+    split_nibbles_at(packed, SHORT_FIELD(mxfp4, run, nibbles), out);
+    look_up_levels(e2m1_integers, out);
+    const int_lanes exponent = (int_lanes)bits_at(packed, SHORT_FIELD(mxfp4, run, exponent), 0, 8);
+    const int_lanes is_subnormal = exponent < 2;
+    out->scales[0] = (float_lanes)((((exponent + 1) << 21) & is_subnormal) |
+                                   ((int_lanes)((word_lanes)(exponent - 1) << 23) & ~is_subnormal));
 }
 
 // A long block's first run converts its units, of which there are one or two.
@@ -151,7 +161,7 @@ PORTABLE void convert_units(struct packed_group *packed, int run, size_t offset,
 PORTABLE void iq4_xs_run(struct packed_group *packed, int run, struct unpacked_run *out) {
     convert_units(packed, run, LONG_FIELD(iq4_xs, scale_unit), 1);
     split_nibbles_at(packed, LONG_FIELD(iq4_xs, nibbles) + (size_t)run * 16, out);
-    look_up_levels(out);
+    look_up_levels(iq4_levels, out);
     const word_lanes low = bits_at(packed, LONG_FIELD(iq4_xs, scale_nibbles), 4 * run, 4);
     const word_lanes top = bits_at(packed, LONG_FIELD(iq4_xs, scale_tops), 2 * run, 2);
     out->scales[0] = scaled(packed->units[0], low | top << 4, 32);

@@ -43,7 +43,7 @@ enum {
 // Shared memory for a row of a tile: the whole 16-byte words under it, wherever it starts. Blocks that are
 // read four bytes at a time need an odd number of words, or rows would share banks.
 #define TILE_SLOT_BYTES(tile_bytes, block_bytes)                                                             \
-    ((block_bytes) % 16 ? (((tile_bytes) + 14 + 15) / 16 | 1) * 16 : (tile_bytes))
+    ((block_bytes) % 16 ? (((tile_bytes) + 15 + 15) / 16 | 1) * 16 : (tile_bytes))
 
 // A stage of the warpgroups' input: a tile's columns, or as many of them as make 32 KiB.
 #define WARPGROUP_STAGE_BYTES(tokens) (((tokens) < 32 ? (tokens) : 32) * TILE_COLUMNS * 2)

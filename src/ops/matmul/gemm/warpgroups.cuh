@@ -65,8 +65,8 @@ DEVICE void copy_row(const tiled_matrix &matrix, int64_t row, int tile, uint8_t 
     const int whole = (skew + bytes + 15) & ~15;
     if (start - skew >= matrix.data && start - skew + whole <= matrix.end)
         return filled.arrive_with_copy(slot, start - skew, whole);
-    for (int i = 0; i < bytes; i += 2)
-        *(uint16_t *)(slot + skew + i) = *(const uint16_t *)(start + i);
+    for (int i = 0; i < bytes; i++)
+        slot[skew + i] = start[i];
     filled.arrive();
 }
 

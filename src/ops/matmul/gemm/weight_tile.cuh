@@ -154,6 +154,49 @@ template <typename Format> struct unpacked_span {
     }
 };
 
+// MXFP4's nibbles stay packed too. A code's sign in a half's top bit, and its other three bits at the foot of
+// the exponent, make its value times 2^-14, subnormal codes included. No one half could undo that and hold
+// every scale, so two products do. A weight is exact wherever f16 holds it, and a scale above 2^13 is
+// infinite.
+template <> struct unpacked_span<mxfp4_format> {
+    static constexpr int BLOCKS = TILE_SPAN_COLUMNS / MXFP4_WEIGHTS, LIFT = 12;
+
+    uint32_t nibbles[BLOCKS][4];
+    __half2 scales[BLOCKS / 2]; // times 2^(14 - LIFT)
+
+    __device__ __forceinline__ unpacked_span(const void *blocks, unsigned span, int columns) {
+        const mxfp4_block *first = (const mxfp4_block *)blocks + span * BLOCKS;
+        float floats[BLOCKS];
+        for_items<BLOCKS>(BLOCKS, [&](int b) {
+            load_words(nibbles[b], first[b].nibbles, 4, 1);
+            const uint32_t exponent = b * MXFP4_WEIGHTS < columns ? first[b].exponent : 0;
+            floats[b] = float_from_bits(exponent << 23) * (1 << (14 - LIFT));
+        });
+        for_items<BLOCKS / 2>(
+            BLOCKS / 2, [&](int i) { scales[i] = __floats2half2_rn(floats[2 * i], floats[2 * i + 1]); });
+    }
+
+    // Each byte has a code's sign in bit 7, its other bits in bits 1 to 3, and rubbish in the rest.
+    DEVICE uint32_t place_codes(uint32_t word, bool high) {
+        uint32_t placed; // the compiler would mask both words
+        asm("lop3.b32 %0, %1, %2, 0x80808080, 0xe4;"
+            : "=r"(placed)
+            : "r"(high ? word : word << 4), "r"(high ? word >> 3 : word << 1));
+        return placed;
+    }
+
+    __device__ __forceinline__ uint4 eight(int word) const {
+        const int block = word / 4;
+        const __half2 scale = block % 2 ? __high2half2(scales[block / 2]) : __low2half2(scales[block / 2]);
+        const auto pair = [&](int four, int odd) {
+            const uint32_t placed = place_codes(nibbles[block][four % 4], four % 8 >= 4);
+            const __half2 tiny = halves_of((odd ? placed : placed << 8) & 0x8e008e00);
+            return bits_of(__hmul2(__hmul2(tiny, halves_of(((15 + LIFT) << 10) * 0x10001)), scale));
+        };
+        return {pair(2 * word, 0), pair(2 * word, 1), pair(2 * word + 1, 0), pair(2 * word + 1, 1)};
+    }
+};
+
 // Adds the products of eight columns from each of four lanes, in an upper and a lower row.
 DEVICE void multiply_eights(float (&sums)[4], uint4 upper, uint4 lower, uint4 input) {
     multiply_fragments(sums, {upper.x, lower.x, upper.y, lower.y}, input.x, input.y);
@@ -215,10 +258,10 @@ template <typename Format> struct weight_tile {
     __device__ __forceinline__ void copy_edge(int tile, uint8_t *slots) const {
         UNROLL
         for (int half = 0; half < LANE_ROWS; half++) {
-            uint16_t *start = (uint16_t *)((uint8_t *)slot_of(half, slots) + skew_of(half, tile));
+            uint8_t *start = (uint8_t *)slot_of(half, slots) + skew_of(half, tile);
 #pragma unroll 1
-            for (int i = lane_span(); i < bytes_of(tile) >> 1; i += TILE_SPANS)
-                start[i] = ((const uint16_t *)(rows[half] + tile * BYTES))[i];
+            for (int i = lane_span(); i < bytes_of(tile); i += TILE_SPANS)
+                start[i] = rows[half][tile * BYTES + i];
         }
     }
 

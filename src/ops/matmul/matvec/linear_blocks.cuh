@@ -52,7 +52,7 @@ DEVICE float span_product(const void *blocks, unsigned index, int columns, const
 
 // The words that each lane carries of a segment that may start anywhere in a word.
 constexpr __host__ __device__ int lane_words(size_t segment_bytes) {
-    return (int)(segment_bytes + 14 + 16 * OCTET_LANES - 1) / (16 * OCTET_LANES);
+    return (int)(segment_bytes + 15 + 16 * OCTET_LANES - 1) / (16 * OCTET_LANES);
 }
 
 #define SEGMENT_OF_FORMAT(name, NAME) name##_block name[SEGMENT_COLUMNS / NAME##_WEIGHTS];
@@ -118,8 +118,8 @@ template <typename Format> DEVICE const uint8_t *store(const octet_stream &strea
     uint8_t *start = slot + (uintptr_t)stream.source % 16;
     if (stream.word_count == 0) {
 #pragma unroll 1
-        for (int half = stream.lane; half < stream.bytes >> 1; half += OCTET_LANES)
-            ((uint16_t *)start)[half] = ((const uint16_t *)stream.source)[half];
+        for (int at = stream.lane; at < stream.bytes; at += OCTET_LANES)
+            start[at] = stream.source[at];
     }
     return start;
 }

@@ -23,7 +23,7 @@ static int slot_bytes(const struct linear *step) {
     int64_t widest = 0;
     for (int m = 0; m < step->matrix_count; m++)
         widest = larger(widest, segment_bytes(step->matrices[m].type));
-    return widest ? (int)round_up(widest + 14, 16) : 0;
+    return widest ? (int)round_up(widest + 15, 16) : 0;
 }
 
 // As many octets as have room for their slots beside the rounded input, in whole warps.

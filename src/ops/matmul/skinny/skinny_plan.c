@@ -37,7 +37,7 @@ static bool fits_int(const struct linear *step) {
     bool fits = linear_rows(step) <= INT_MAX / 2 && step->columns <= INT_MAX / 8 &&
                 larger(step->input_stride, step->output_stride) <= INT_MAX / SKINNY_MAX_TOKENS;
     for (int m = 0; m < step->matrix_count; m++)
-        fits &= step->matrices[m].row_stride <= INT_MAX / (8 * TILE_ROWS);
+        fits &= step->matrices[m].row_stride <= INT_MAX / (16 * TILE_ROWS);
     return fits;
 }
 
