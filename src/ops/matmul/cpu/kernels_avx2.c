@@ -44,15 +44,30 @@ void round_group_avx2(const float *values, struct rounded_run *runs, int64_t str
     }
 }
 
-// With e = exp(-|x|), the logistic function is 1 / (1 + e) above 0 and e / (1 + e) below.
-void gate_avx2(struct strip_sums *firsts, const struct strip_sums *seconds) {
+// `activation` is a constant, so that the first loop is vectorised.
+PORTABLE void gate_with(enum activation activation, struct strip_sums *firsts,
+                        const struct strip_sums *seconds) {
+    float gates[STRIP_ROWS], slopes[STRIP_ROWS], values[STRIP_ROWS];
+    for (int row = 0; row < STRIP_ROWS; row++) {
+        const struct gate_terms terms = gate_terms(activation, firsts->at[row], seconds->at[row]);
+        gates[row] = terms.gate, slopes[row] = terms.slope, values[row] = terms.value;
+    }
+    // With e = exp(-|x|), the logistic function is 1 / (1 + e) above 0 and e / (1 + e) below.
     for (int row = 0; row < STRIP_ROWS; row += FLOAT_LANES) {
-        const __m256 x = f32_load(firsts->at + row), one = _mm256_set1_ps(1);
+        const __m256 x = f32_load(slopes + row), one = _mm256_set1_ps(1);
         const __m256 e = exponential(_mm256_or_ps(x, _mm256_set1_ps(-0.0F)));
         const __m256 logistic = _mm256_div_ps(_mm256_blendv_ps(one, e, x), _mm256_add_ps(one, e));
-        _mm256_storeu_ps(firsts->at + row,
-                         _mm256_mul_ps(_mm256_mul_ps(x, logistic), f32_load(seconds->at + row)));
+        _mm256_storeu_ps(firsts->at + row, f32_load(gates + row) * logistic * f32_load(values + row));
     }
+}
+
+void gate_avx2(enum activation activation, struct strip_sums *firsts, const struct strip_sums *seconds) {
+    if (activation == ACTIVATION_GELU)
+        gate_with(ACTIVATION_GELU, firsts, seconds);
+    else if (activation == ACTIVATION_CLAMPED_SILU)
+        gate_with(ACTIVATION_CLAMPED_SILU, firsts, seconds);
+    else
+        gate_with(ACTIVATION_SILU, firsts, seconds);
 }
 
 static strip_function *const strips[] = {FLOAT_FORMATS(STRIP_ENTRY) BLOCK_FORMATS(STRIP_ENTRY)};

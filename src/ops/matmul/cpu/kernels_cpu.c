@@ -36,9 +36,11 @@ static void round_group(const float *values, struct rounded_run *runs, int64_t s
     }
 }
 
-static void gate(struct strip_sums *firsts, const struct strip_sums *seconds) {
-    for (int row = 0; row < STRIP_ROWS; row++)
-        firsts->at[row] = gated(firsts->at[row], seconds->at[row]);
+static void gate(enum activation activation, struct strip_sums *firsts, const struct strip_sums *seconds) {
+    for (int row = 0; row < STRIP_ROWS; row++) {
+        const struct gate_terms terms = gate_terms(activation, firsts->at[row], seconds->at[row]);
+        firsts->at[row] = terms.gate / (1 + expf(-terms.slope)) * terms.value;
+    }
 }
 
 // Converting f16 costs more than multiplying, so a panel of a few rows is converted once for all tokens. As

@@ -13,7 +13,7 @@
 #include <stdint.h>
 
 #include "format/activations.h"
-#include "tamis/array.h"
+#include "ops/matmul/linear.h"
 
 enum {
     STRIP_ROWS = 32,
@@ -81,8 +81,8 @@ struct linear_kernels {
     // Rounds GROUP_WEIGHTS activations, to runs that are `stride` apart. Every instruction set gives the same
     // result for finite ones.
     void (*round)(const float *values, struct rounded_run *runs, int64_t stride);
-    // firsts = silu(firsts) * seconds
-    void (*gate)(struct strip_sums *firsts, const struct strip_sums *seconds);
+    // Leaves in `firsts` what the activation makes of both.
+    void (*gate)(enum activation activation, struct strip_sums *firsts, const struct strip_sums *seconds);
     strip_function *const *strips;   // by type
     stream_function *const *streams; // the same, or NULL
 };
@@ -95,7 +95,7 @@ extern stream_function *const streams_avx2[], *const streams_vnni[];
 
 // VNNI uses these too.
 void round_group_avx2(const float *values, struct rounded_run *runs, int64_t stride);
-void gate_avx2(struct strip_sums *firsts, const struct strip_sums *seconds);
+void gate_avx2(enum activation activation, struct strip_sums *firsts, const struct strip_sums *seconds);
 
 // For tables of the name_strip and name_stream functions.
 #define STRIP_ENTRY(name, NAME) [TAMIS_##NAME] = name##_strip,

@@ -9,22 +9,18 @@
 #include "cpu/host.h"
 #include "cpu/workers.h"
 #include "format/types.h"
-#include "ops/matmul/cpu/kernels_cpu.h"
+#include "ops/matmul/cpu/batch_cpu.h"
 
-// In weights times tokens, and in activations. Less is done before another thread wakes.
-enum { MIN_PARALLEL_WORK = 1 << 16, MIN_PARALLEL_INPUT = 1 << 14 };
+// In weights times tokens. Less is done before another thread wakes.
+enum { MIN_PARALLEL_WORK = 1 << 16 };
 
 enum { PAGE_BYTES = 4096 };
 
-struct batch {
-    const struct linear *step;
-    const struct linear_kernels *kernels;
-    void *rounded; // runs, or groups for streams; NULL if no matrix has a block format
-    float *floats; // NULL if none has a float format
-    int64_t first_token;
-    int tokens;
-    bool streams; // whether it takes the stream kernels
-};
+// For a group of one token, in either form, and in whole cache lines.
+enum { ROUNDED_GROUP_BYTES = 512 };
+_Static_assert(sizeof(struct rounded_group) <= ROUNDED_GROUP_BYTES &&
+                   GROUP_RUNS * sizeof(struct rounded_run) <= ROUNDED_GROUP_BYTES,
+               "a rounded group has too little room");
 
 static int64_t column_groups(const struct linear *step) {
     return step->columns / GROUP_WEIGHTS + (step->columns % GROUP_WEIGHTS != 0);
@@ -37,22 +33,33 @@ static bool has_matrix(const struct linear *step, bool quantized) {
     return false;
 }
 
-static struct batch carve_batch(const struct linear *step, struct carver *carver) {
-    struct batch batch = {.step = step};
-    const size_t tokens = (size_t)smaller(step->tokens, BATCH_TOKENS);
+struct prepared prepared_carve(struct carver *carver, const struct linear *step, int64_t tokens) {
+    struct prepared room = {0};
     if (has_matrix(step, true))
-        batch.rounded = carve(carver, column_groups(step),
-                              tokens == 1 ? sizeof(struct rounded_group)
-                                          : tokens * GROUP_RUNS * sizeof(struct rounded_run));
+        room.rounded = carve(carver, column_groups(step), (size_t)tokens * ROUNDED_GROUP_BYTES);
     if (has_matrix(step, false))
-        batch.floats = carve(carver, column_groups(step), tokens * GROUP_WEIGHTS * sizeof *batch.floats);
-    return batch;
+        room.floats = carve(carver, column_groups(step), (size_t)tokens * GROUP_WEIGHTS * sizeof(float));
+    return room;
 }
 
-size_t linear_cpu_scratch_bytes(const struct linear *step) {
-    struct carver carver = {0};
-    carve_batch(step, &carver);
-    return carver.used;
+struct prepared prepared_after(struct prepared room, const struct linear *step, int64_t tokens) {
+    if (room.rounded)
+        room.rounded += tokens * column_groups(step) * ROUNDED_GROUP_BYTES;
+    if (room.floats)
+        room.floats += tokens * column_groups(step) * GROUP_WEIGHTS;
+    return room;
+}
+
+struct batch batch_create(const struct cpu_settings *cpu, const struct linear *step, int tokens,
+                          struct prepared room) {
+    const struct linear_kernels *kernels = USES_VNNI(cpu)   ? &linear_kernels_vnni
+                                           : USES_AVX2(cpu) ? &linear_kernels_avx2
+                                                            : &linear_kernels_portable;
+    return (struct batch){.step = step,
+                          .kernels = kernels,
+                          .tokens = tokens,
+                          .streams = tokens == 1 && step->columns && kernels->streams,
+                          .inputs = room};
 }
 
 static float sum_of_squares(const float *values, int64_t count) {
@@ -87,15 +94,16 @@ static void place_floats(const struct batch *batch, int64_t token, int64_t group
     const int64_t first = token / TILE_TOKENS * TILE_TOKENS,
                   tile_tokens = smaller(TILE_TOKENS, batch->tokens - first);
     const int64_t columns = batch->step->columns;
-    float *tile = batch->floats + first * round_up(columns, STEP_FLOATS) + (token - first) * STEP_FLOATS;
+    float *tile =
+        batch->inputs.floats + first * round_up(columns, STEP_FLOATS) + (token - first) * STEP_FLOATS;
     for (int64_t at = 0, column = group * GROUP_WEIGHTS; at < smaller(GROUP_WEIGHTS, columns - column);
          at += STEP_FLOATS)
         memcpy(tile + (column + at) * tile_tokens, values + at, STEP_FLOATS * sizeof *values);
 }
 
-static void round_for_streams(const struct batch *batch, const float *values, struct rounded_group *group) {
-    struct rounded_run runs[GROUP_RUNS];
-    batch->kernels->round(values, runs, 1);
+static void place_for_streams(const struct batch *batch, int64_t index,
+                              const struct rounded_run runs[GROUP_RUNS]) {
+    struct rounded_group *group = (struct rounded_group *)batch->inputs.rounded + index;
     for (int run = 0; run < GROUP_RUNS; run++) {
         for (int64_t piece = 0; piece < 2; piece++)
             memcpy(group->integers[2 * (run % HALF_RUNS) + piece][run / HALF_RUNS],
@@ -109,11 +117,13 @@ static void round_for_streams(const struct batch *batch, const float *values, st
     }
 }
 
-static void prepare_token(void *job, int64_t token, int thread) {
-    (void)thread;
-    const struct batch *batch = job;
+// The token's first run of that group. Its others are `batch->tokens` apart.
+static struct rounded_run *runs_of(const struct batch *batch, int token, int64_t group) {
+    return (struct rounded_run *)batch->inputs.rounded + group * GROUP_RUNS * batch->tokens + token;
+}
+
+void batch_prepare(const struct batch *batch, int token, const float *input) {
     const struct linear *step = batch->step;
-    const float *input = step->input + (batch->first_token + token) * step->input_stride;
     const float inverse_rms =
         step->norm
             ? 1 / sqrtf(sum_of_squares(input, step->columns) / (float)step->columns + step->norm_epsilon)
@@ -121,37 +131,63 @@ static void prepare_token(void *job, int64_t token, int thread) {
     for (int64_t group = 0; group < column_groups(step); group++) {
         float room[GROUP_WEIGHTS];
         const float *values = input_group(step, input, inverse_rms, group, room);
-        if (batch->rounded && batch->streams)
-            round_for_streams(batch, values, (struct rounded_group *)batch->rounded + group);
-        else if (batch->rounded)
-            batch->kernels->round(
-                values, (struct rounded_run *)batch->rounded + group * GROUP_RUNS * batch->tokens + token,
-                batch->tokens);
-        if (batch->floats)
+        if (batch->inputs.rounded && batch->streams) {
+            struct rounded_run runs[GROUP_RUNS];
+            batch->kernels->round(values, runs, 1);
+            place_for_streams(batch, group, runs);
+        } else if (batch->inputs.rounded) {
+            batch->kernels->round(values, runs_of(batch, token, group), batch->tokens);
+        }
+        if (batch->inputs.floats)
             place_floats(batch, token, group, values);
     }
 }
 
-static const void *inputs_for(const struct batch *batch, const struct matrix *matrix) {
-    return type_has_blocks(matrix->type) ? batch->rounded : batch->floats;
+void batch_copy(const struct batch *batch, int token, const struct batch *source) {
+    for (int64_t group = 0; group < column_groups(batch->step); group++) {
+        if (batch->inputs.rounded && batch->streams)
+            place_for_streams(batch, group, runs_of(source, 0, group));
+        else if (batch->inputs.rounded)
+            for (int64_t run = 0; run < GROUP_RUNS; run++)
+                runs_of(batch, token, group)[run * batch->tokens] = runs_of(source, 0, group)[run];
+        if (batch->inputs.floats)
+            place_floats(batch, token, group, source->inputs.floats + group * GROUP_WEIGHTS);
+    }
 }
 
-static void add_bias(const struct matrix *matrix, int64_t first_row, int64_t rows, float *sums) {
+static const void *inputs_for(const struct batch *batch, const struct matrix *matrix) {
+    return type_has_blocks(matrix->type) ? (const void *)batch->inputs.rounded : batch->inputs.floats;
+}
+
+static const uint8_t *row_at(const struct batch *batch, const struct matrix *matrix, int64_t row) {
+    return matrix->data + (batch->expert * matrix->expert_rows + row) * matrix->row_stride;
+}
+
+static void scale_and_bias(const struct batch *batch, const struct matrix *matrix, int64_t first_row,
+                           int64_t rows, float *restrict sums) {
+    for (int64_t row = 0; matrix->scale && row < rows; row++)
+        sums[row] *= matrix->scale[batch->expert];
     for (int64_t row = 0; matrix->bias && row < rows; row++)
-        sums[row] += matrix->bias[first_row + row];
+        sums[row] += matrix->bias[batch->expert * matrix->expert_rows + first_row + row];
 }
 
 // `first` counts through all the step's matrices.
 static void write_outputs(const struct batch *batch, int token, int64_t first, int64_t rows,
                           const float *sums) {
     const struct linear *step = batch->step;
-    float *output = step->output + (batch->first_token + token) * step->output_stride + first;
-    for (int64_t row = 0; row < rows; row++)
-        output[row] = step->finish == LINEAR_ADD ? output[row] + sums[row] : sums[row];
+    const int64_t row = batch->output_rows ? batch->output_rows[token] : token;
+    linear_finish_cpu(step, sums, rows, batch->output + row * step->output_stride + first);
 }
+
+// Every batch has the same number of tasks, and they are numbered through the batches in turn.
+struct job {
+    const struct batch *batches;
+    int64_t batch_tasks;
+};
 
 // Some rows of a matrix, and where their outputs start in a token's.
 struct place {
+    const struct batch *batch;
     const struct matrix *matrix;
     int64_t first_row, output;
     int rows;
@@ -162,8 +198,10 @@ static int64_t matrix_strips(const struct matrix *matrix) {
 }
 
 // Strips are numbered through the matrices in turn.
-static struct place find_strip(const struct linear *step, int64_t strip) {
-    struct place place = {.matrix = step->matrices};
+static struct place find_strip(const struct job *job, int64_t task) {
+    struct place place = {.batch = &job->batches[task / job->batch_tasks]};
+    place.matrix = place.batch->step->matrices;
+    int64_t strip = task % job->batch_tasks;
     for (; strip >= matrix_strips(place.matrix); place.matrix++) {
         strip -= matrix_strips(place.matrix);
         place.output += place.matrix->rows;
@@ -174,8 +212,8 @@ static struct place find_strip(const struct linear *step, int64_t strip) {
     return place;
 }
 
-static const uint8_t *row_at(const struct place *place, int64_t row) {
-    return place->matrix->data + (place->first_row + row) * place->matrix->row_stride;
+static const uint8_t *place_row(const struct place *place, int64_t row) {
+    return row_at(place->batch, place->matrix, place->first_row + row);
 }
 
 static int64_t row_bytes(const struct batch *batch, const struct place *place) {
@@ -190,51 +228,52 @@ static void prefetch_pages(const uint8_t *first, int64_t bytes) {
 }
 
 // The biased products with every token. `next` is the strip that follows on this thread, or NULL.
-static void multiply_rows(const struct batch *batch, const struct place *place, bool expected,
-                          const struct place *next, struct strip_sums *sums) {
+static void multiply_rows(const struct place *place, bool expected, const struct place *next,
+                          struct strip_sums *sums) {
+    const struct batch *batch = place->batch;
     const struct matrix *matrix = place->matrix;
     if (batch->step->columns) {
         const int64_t bytes = row_bytes(batch, place),
                       rows_after = matrix->rows - place->first_row - place->rows;
         const bool is_dense = matrix->row_stride == bytes;
-        struct strip strip = {row_at(place, 0),   row_at(place, 0),
-                              matrix->row_stride, batch->step->columns,
-                              place->rows,        is_dense && rows_after * bytes >= OVERREAD_BYTES};
+        struct strip strip = {place_row(place, 0), place_row(place, 0),
+                              matrix->row_stride,  batch->step->columns,
+                              place->rows,         is_dense && rows_after * bytes >= OVERREAD_BYTES};
         if (is_dense && !expected)
             prefetch_pages(strip.first, place->rows * bytes);
         if (is_dense && next) {
-            strip.ahead = row_at(next, 0);
+            strip.ahead = place_row(next, 0);
             prefetch_pages(strip.ahead, place->rows * bytes);
         }
         for (int row = 0; !(is_dense && expected) && row < place->rows; row++)
             for (int64_t at = 0; at < bytes; at += LINE_BYTES)
-                __builtin_prefetch(row_at(place, row) + at);
+                __builtin_prefetch(place_row(place, row) + at);
         batch->kernels->strips[matrix->type](&strip, inputs_for(batch, matrix), batch->tokens, sums);
     } else { // empty rows may have no address
         memset(sums, 0, (size_t)batch->tokens * sizeof *sums);
     }
     for (int token = 0; token < batch->tokens; token++)
-        add_bias(matrix, place->first_row, place->rows, sums[token].at);
+        scale_and_bias(batch, matrix, place->first_row, place->rows, sums[token].at);
 }
 
 // A gate's second matrix goes with its first.
 static void compute_strip(void *job, int64_t strip, int64_t next_strip, bool expected) {
-    const struct batch *batch = job;
+    const struct place place = find_strip(job, strip), following = find_strip(job, larger(next_strip, 0));
+    const struct batch *batch = place.batch;
     const struct linear *step = batch->step;
-    const struct place place = find_strip(step, strip), following = find_strip(step, larger(next_strip, 0));
     const struct place *next = next_strip < 0 ? NULL : &following;
     struct strip_sums sums[BATCH_TOKENS], seconds[BATCH_TOKENS];
     if (step->finish == LINEAR_GATE) {
         struct place second = place;
         second.matrix++;
-        multiply_rows(batch, &place, expected, &second, sums);
-        multiply_rows(batch, &second, true, next, seconds);
+        multiply_rows(&place, expected, &second, sums);
+        multiply_rows(&second, true, next, seconds);
     } else {
-        multiply_rows(batch, &place, expected, next, sums);
+        multiply_rows(&place, expected, next, sums);
     }
     for (int token = 0; token < batch->tokens; token++) {
         if (step->finish == LINEAR_GATE)
-            batch->kernels->gate(&sums[token], &seconds[token]);
+            batch->kernels->gate(step->activation, &sums[token], &seconds[token]);
         write_outputs(batch, token, place.output, place.rows, sums[token].at);
     }
 }
@@ -266,20 +305,22 @@ static void stream_rows(const struct batch *batch, const struct matrix *matrix, 
     for (int64_t row = 0; row < chunk->counts[0]; row++) {
         const uint8_t *rows[STREAMS];
         for (int i = 0; i < STREAMS; i++)
-            rows[i] = matrix->data + smaller(chunk->firsts[i] + row, matrix->rows - 1) * matrix->row_stride;
+            rows[i] = row_at(batch, matrix, smaller(chunk->firsts[i] + row, matrix->rows - 1));
         stream(rows, input, batch->step->columns, products[row]);
     }
     for (int64_t i = 0; i < STREAMS; i++) {
         for (int row = 0; row < CHUNK_ROWS; row++)
             sums->at[i * CHUNK_ROWS + row] = products[row][i];
-        add_bias(matrix, chunk->firsts[i], chunk->counts[i], &sums->at[i * CHUNK_ROWS]);
+        scale_and_bias(batch, matrix, chunk->firsts[i], chunk->counts[i], &sums->at[i * CHUNK_ROWS]);
     }
 }
 
 // Chunks are numbered through the matrices in turn. A gate's second matrix goes with its first.
-static void compute_chunk(void *job, int64_t index, int thread) {
+static void compute_chunk(void *argument, int64_t task, int thread) {
     (void)thread;
-    const struct batch *batch = job;
+    const struct job *job = argument;
+    const struct batch *batch = &job->batches[task / job->batch_tasks];
+    int64_t index = task % job->batch_tasks;
     const struct matrix *matrix = batch->step->matrices;
     int64_t output = 0;
     for (; index >= matrix_chunks(matrix); matrix++) {
@@ -295,35 +336,52 @@ static void compute_chunk(void *job, int64_t index, int thread) {
     stream_rows(batch, matrix, &chunk, &sums);
     if (batch->step->finish == LINEAR_GATE) {
         stream_rows(batch, matrix + 1, &chunk, &seconds);
-        batch->kernels->gate(&sums, &seconds);
+        batch->kernels->gate(batch->step->activation, &sums, &seconds);
     }
     for (int64_t i = 0; i < STREAMS; i++)
         write_outputs(batch, 0, output + chunk.firsts[i], chunk.counts[i], &sums.at[i * CHUNK_ROWS]);
 }
 
-static void run_batch(const struct cpu_settings *cpu, struct batch *batch) {
-    const struct linear *step = batch->step;
-    int64_t tasks = 0;
+void batches_multiply(const struct cpu_settings *cpu, const struct batch *batches, int count) {
+    if (!count)
+        return;
+    const struct linear *step = batches->step;
+    struct job job = {.batches = batches};
     for (int i = 0; i < (step->finish == LINEAR_GATE ? 1 : step->matrix_count); i++)
-        tasks += batch->streams ? matrix_chunks(&step->matrices[i]) : matrix_strips(&step->matrices[i]);
-    const double inputs = (double)step->columns * batch->tokens;
-    const int threads = inputs * (double)tasks * STRIP_ROWS >= MIN_PARALLEL_WORK ? cpu->threads : 1;
-    if (step->columns) // an empty input may have no address
-        parallel_for(cpu, inputs >= MIN_PARALLEL_INPUT ? threads : 1, batch->tokens, prepare_token, batch);
-    if (batch->streams)
-        parallel_for(cpu, threads, tasks, compute_chunk, batch);
+        job.batch_tasks +=
+            batches->streams ? matrix_chunks(&step->matrices[i]) : matrix_strips(&step->matrices[i]);
+    double work = 0;
+    for (int i = 0; i < count; i++)
+        work += (double)step->columns * batches[i].tokens * (double)job.batch_tasks * STRIP_ROWS;
+    const int threads = work >= MIN_PARALLEL_WORK ? cpu->threads : 1;
+    if (batches->streams)
+        parallel_for(cpu, threads, count * job.batch_tasks, compute_chunk, &job);
     else
-        parallel_stream(cpu, threads, tasks, compute_strip, batch);
+        parallel_stream(cpu, threads, count * job.batch_tasks, compute_strip, &job);
+}
+
+static void prepare_token(void *job, int64_t token, int thread) {
+    (void)thread;
+    const struct batch *batch = job;
+    batch_prepare(batch, (int)token, batch->step->input + token * batch->step->input_stride);
+}
+
+size_t linear_cpu_scratch_bytes(const struct linear *step) {
+    struct carver carver = {0};
+    prepared_carve(&carver, step, smaller(step->tokens, BATCH_TOKENS));
+    return carver.used;
 }
 
 void linear_cpu(const struct cpu_settings *cpu, const struct linear *step, void *scratch) {
-    struct batch batch = carve_batch(step, &(struct carver){.base = scratch});
-    batch.kernels = USES_VNNI(cpu)   ? &linear_kernels_vnni
-                    : USES_AVX2(cpu) ? &linear_kernels_avx2
-                                     : &linear_kernels_portable;
-    for (; batch.first_token < step->tokens; batch.first_token += BATCH_TOKENS) {
-        batch.tokens = (int)smaller(BATCH_TOKENS, step->tokens - batch.first_token);
-        batch.streams = batch.tokens == 1 && step->columns && batch.kernels->streams;
-        run_batch(cpu, &batch);
+    const struct prepared room =
+        prepared_carve(&(struct carver){.base = scratch}, step, smaller(step->tokens, BATCH_TOKENS));
+    for (int64_t first = 0; first < step->tokens; first += BATCH_TOKENS) {
+        const struct linear part = linear_tokens(step, first, BATCH_TOKENS);
+        struct batch batch = batch_create(cpu, &part, (int)part.tokens, room);
+        batch.output = part.output;
+        const int threads = part.tokens * part.columns >= MIN_PARALLEL_INPUT ? cpu->threads : 1;
+        if (part.columns) // an empty input may have no address
+            parallel_for(cpu, threads, part.tokens, prepare_token, &batch);
+        batches_multiply(cpu, &batch, 1);
     }
 }
