@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "device/memory.h"
 #include "ops/attention/attention_cpu.h"
+#include "ops/experts/experts_cpu.h"
 #include "ops/matmul/linear_cpu.h"
 
 struct cpu_executor {
@@ -32,13 +33,15 @@ static void run_step(struct cpu_executor *executor, int index, struct pass_count
     case STEP_ATTENTION:
         attention_cpu(cpu, &step.attention);
         break;
+    case STEP_EXPERTS:
+        experts_cpu(cpu, &step.experts, executor->scratch);
+        break;
     case STEP_BRANCH_NORM:
         branch_norm_cpu(cpu, &step.branch_norm);
         break;
     case STEP_FETCH:
         layer_gather(step.transfer.layer, 0, step.transfer.layer->bytes, step.transfer.memory, cpu);
         break;
-    case STEP_EXPERTS: // refused when the executor is made
     case STEP_RELEASE:
         break;
     }
@@ -111,6 +114,8 @@ static size_t scratch_bytes(const struct cpu_executor *executor) {
         const struct step step = step_at_largest(list, i);
         if (step.kind == STEP_LINEAR)
             bytes = larger(bytes, (int64_t)linear_cpu_scratch_bytes(&step.linear));
+        else if (step.kind == STEP_EXPERTS)
+            bytes = larger(bytes, (int64_t)experts_cpu_scratch_bytes(&step.experts));
     }
     return (size_t)bytes;
 }
@@ -127,8 +132,6 @@ tamis_status cpu_executor_create(tamis_context *context, const tamis_model *mode
     if (size.decoder == TAMIS_DECODER_PERSISTENT)
         return FAIL(&context->error, TAMIS_UNSUPPORTED,
                     "the persistent decoder needs a GPU, and this is the CPU; leave the decoder on auto");
-    if (model->shape.experts.count)
-        return FAIL(&context->error, TAMIS_UNSUPPORTED, "a mixture of experts is not supported on the CPU");
     struct cpu_executor *made = malloc(sizeof *made);
     if (!made)
         return FAIL_NO_MEMORY(&context->error);

@@ -46,6 +46,21 @@ static void small_steps_of_several_tokens(void **state) {
         check_linear(*state, FUSED_ROUTES | SPLIT_FUSED_ROUTES | 1 << ROUTE_BLAS, &cases[i]);
 }
 
+static void activations_scales_and_factors(void **state) {
+    static const struct linear_case cases[] = {
+        {LINEAR_GATE, GELU | NORM, 512, 0, {{TAMIS_Q4_K, 35}, {TAMIS_Q4_K, 35}}},
+        {LINEAR_GATE, CLAMPED | BIAS, 576, 0, {{TAMIS_Q5_0, 69}, {TAMIS_F16, 69}}},
+        {LINEAR_GATE, GELU | SCALED | BIAS, 256, 0, {{TAMIS_Q4_0, 17}, {TAMIS_Q4_0, 17}}},
+        {LINEAR_STORE, SCALED | NORM | BIAS, 512, 0, {{TAMIS_Q4_K, 19}, {TAMIS_F32, 3}, {TAMIS_Q6_K, 17}}},
+        {LINEAR_ADD, SCALED | BIAS | PADDED, 1024, 0, {{TAMIS_Q8_0, 133}}},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        for (struct linear_case test = cases[i]; test.tokens < 100;) {
+            test.tokens = 11 * test.tokens + 1;
+            check_linear(*state, ALL_ROUTES, &test);
+        }
+}
+
 static void many_tokens_of_every_format(void **state) {
     static const int64_t counts[] = {2, 8, 13, 31, 47, 70, 131, 260};
     size_t turn = 0;
@@ -144,7 +159,7 @@ int main(int argc, char **argv) {
         RECORDED_TEST(small_steps_of_several_tokens), RECORDED_TEST(many_tokens_of_every_format),
         RECORDED_TEST(many_tokens_of_mixed_formats),  RECORDED_TEST(any_scratch_works),
         RECORDED_TEST(steps_the_size_of_real_models), RECORDED_TEST(a_norm_over_very_long_rows),
-        RECORDED_TEST(the_same_bits_on_any_threads),
+        RECORDED_TEST(the_same_bits_on_any_threads),  RECORDED_TEST(activations_scales_and_factors),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);
 }

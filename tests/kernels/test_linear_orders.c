@@ -8,12 +8,6 @@
 #include "support/linears.h"
 #include "support/weights.h"
 
-// Small launches split the columns in another way, so each of these sets agrees only within itself.
-enum {
-    USUAL_ROUTES = ONLY_PLANNED | FUSED_ROUTES,
-    SMALL_ROUTES = 1 << ROUTE_PLANNED_SPLIT | SPLIT_FUSED_ROUTES,
-};
-
 static void require_gpu(const tamis_context *context) {
     if (!context_on_gpu(context))
         skip(); // the CPU has one order, which test_cpu_linear checks
@@ -119,6 +113,19 @@ static void steps_of_mixed_formats_and_odd_shapes(void **state) {
         check_both_orders(*state, cases[i], true);
 }
 
+static void activations_scales_and_factors(void **state) {
+    require_gpu(*state);
+    static const struct linear_case cases[] = {
+        {LINEAR_GATE, GELU | NORM, 1024, 131, {{TAMIS_Q4_K, 135}, {TAMIS_Q4_K, 135}}},
+        {LINEAR_GATE, CLAMPED | BIAS, 576, 20, {{TAMIS_Q5_0, 69}, {TAMIS_F16, 69}}},
+        {LINEAR_GATE, GELU | SCALED | NORM | BIAS, 2048, 20, {{TAMIS_Q4_0, 17}, {TAMIS_Q4_0, 17}}},
+        {LINEAR_STORE, SCALED | NORM | BIAS, 1024, 131, {{TAMIS_Q4_K, 19}, {TAMIS_F32, 3}, {TAMIS_Q6_K, 17}}},
+        {LINEAR_ADD, SCALED | BIAS | PADDED, 4096, 20, {{TAMIS_Q8_0, 133}}},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        check_both_orders(*state, cases[i], true);
+}
+
 static void steps_the_size_of_real_models(void **state) {
     require_gpu(*state);
     static const struct linear_case cases[] = {
@@ -155,11 +162,9 @@ static void input_beyond_f16_is_scaled(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        RECORDED_TEST(small_steps_reach_every_kernel),
-        RECORDED_TEST(steps_of_every_format),
-        RECORDED_TEST(steps_of_mixed_formats_and_odd_shapes),
-        RECORDED_TEST(steps_the_size_of_real_models),
-        RECORDED_TEST(input_beyond_f16_is_scaled),
+        RECORDED_TEST(small_steps_reach_every_kernel),        RECORDED_TEST(steps_of_every_format),
+        RECORDED_TEST(steps_of_mixed_formats_and_odd_shapes), RECORDED_TEST(activations_scales_and_factors),
+        RECORDED_TEST(steps_the_size_of_real_models),         RECORDED_TEST(input_beyond_f16_is_scaled),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);
 }

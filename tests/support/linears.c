@@ -28,8 +28,9 @@ static enum sum_order order_of(const struct linear_case *test) {
                                              : SUMS_FASTEST;
 }
 
-static enum data_kind kind_of(const struct linear_case *test) {
-    return test->tokens > 1 || order_of(test) != SUMS_FASTEST ? DATA_EXACT : DATA_ON_GRID;
+static enum data_kind kind_of(const struct linear *step) {
+    return step->tokens > 1 || step->order != SUMS_FASTEST || step->matrices[0].expert_rows ? DATA_EXACT
+                                                                                            : DATA_ON_GRID;
 }
 
 // Chooses an input that the norm takes to the values times a power of two, which rounding leaves alone. Its
@@ -68,8 +69,8 @@ static void create_input(tamis_context *context, const struct linear_case *test,
                          struct linear_fixture *fixture) {
     fixture->input = mirror_create(context, TAMIS_F32, test->tokens, test->columns, layout);
     fixture->values = mirror_create(context, TAMIS_F32, test->tokens, test->columns, layout);
-    fill_input(&fixture->input, kind_of(test), &(uint64_t){1});
-    fill_input(&fixture->values, kind_of(test), &(uint64_t){1});
+    fill_input(&fixture->input, kind_of(&fixture->step), &(uint64_t){1});
+    fill_input(&fixture->values, kind_of(&fixture->step), &(uint64_t){1});
     fixture->step.input = fixture->input.array.data;
     fixture->step.input_stride = fixture->input.array.row_stride / (int64_t)sizeof(float);
 
@@ -102,39 +103,79 @@ static void fit_floats_to_halves(const struct mirror *weights) {
     mirror_upload(weights);
 }
 
-struct linear_fixture linear_fixture_create(tamis_context *context, const struct linear_case *test) {
+static void multiply_floats(const struct mirror *floats, float factor, float addend) {
+    float *values = mirror_row(floats, 0);
+    for (int64_t i = 0; i < floats->array.columns; i++)
+        values[i] = values[i] * factor + addend;
+    mirror_upload(floats);
+}
+
+// A plain matrix has no experts.
+static void create_matrix(tamis_context *context, const struct linear_case *test, enum layout layout,
+                          int experts, uint64_t *seed, struct linear_fixture *fixture) {
+    const int i = fixture->step.matrix_count++, stack = fixture->is_fused ? 0 : i;
+    const int64_t rows = test->matrices[i].rows, expert_rows = fixture->is_fused ? 2 * rows : rows;
+    if (stack == i) {
+        const int64_t all_rows = expert_rows * larger(experts, 1);
+        fixture->weights[i] = mirror_create(context, test->matrices[i].type, all_rows, test->columns, layout);
+        fill_weights(&fixture->weights[i], kind_of(&fixture->step), seed);
+        if (order_of(test) != SUMS_FASTEST || experts)
+            fit_floats_to_halves(&fixture->weights[i]);
+        fixture->biases[i] = random_floats(context, 1, all_rows, layout, *seed);
+        if (test->features & CLAMPED)
+            multiply_floats(&fixture->biases[i], 5, 0);
+    }
+    fixture->scales[i] = random_floats(context, 1, larger(experts, 1), layout, *seed + 1 + (uint64_t)i);
+    multiply_floats(&fixture->scales[i], 0.3F, 1.7F);
+    const tamis_array *weights = &fixture->weights[stack].array;
+    const int64_t first = (i - stack) * rows;
+    fixture->step.matrices[i] = (struct matrix){
+        .data = (const uint8_t *)weights->data + first * weights->row_stride,
+        .rows = rows,
+        .row_stride = weights->row_stride,
+        .bias = test->features & BIAS ? (const float *)fixture->biases[stack].array.data + first : NULL,
+        .type = weights->type,
+        .scale = test->features & SCALED ? fixture->scales[i].array.data : NULL,
+        .expert_rows = experts ? expert_rows : 0};
+}
+
+struct linear_fixture stacked_fixture_create(tamis_context *context, const struct linear_case *test,
+                                             int experts, int64_t output_rows) {
     const enum layout layout = test->features & PADDED ? LAYOUT_PADDED : LAYOUT_EXACT;
-    struct linear_fixture fixture = {.step = {.finish = test->finish,
-                                              .order = order_of(test),
-                                              .columns = test->columns,
-                                              .tokens = test->tokens}};
+    struct linear_fixture fixture = {
+        .step = {.matrices = {{.expert_rows = experts ? test->matrices[0].rows : 0}},
+                 .finish = test->finish,
+                 .activation = test->features & GELU      ? ACTIVATION_GELU
+                               : test->features & CLAMPED ? ACTIVATION_CLAMPED_SILU
+                                                          : ACTIVATION_SILU,
+                 .factor = test->features & SCALED ? 0.22F : 0,
+                 .order = order_of(test),
+                 .columns = test->columns,
+                 .tokens = test->tokens},
+        .is_fused = test->features & FUSED};
     create_input(context, test, layout, &fixture);
     uint64_t seed = 3;
     int64_t outputs = 0;
     for (int i = 0; i < LINEAR_MAX_MATRICES && test->matrices[i].rows; i++) {
-        const int64_t rows = test->matrices[i].rows;
-        fixture.weights[i] = mirror_create(context, test->matrices[i].type, rows, test->columns, layout);
-        fill_weights(&fixture.weights[i], kind_of(test), &seed);
-        if (order_of(test) != SUMS_FASTEST)
-            fit_floats_to_halves(&fixture.weights[i]);
-        fixture.biases[i] = random_floats(context, 1, rows, layout, seed);
-        fixture.step.matrices[fixture.step.matrix_count++] =
-            (struct matrix){.data = fixture.weights[i].array.data,
-                            .rows = rows,
-                            .row_stride = fixture.weights[i].array.row_stride,
-                            .bias = test->features & BIAS ? fixture.biases[i].array.data : NULL,
-                            .type = test->matrices[i].type};
-        outputs = test->finish == LINEAR_GATE ? rows : outputs + rows;
+        create_matrix(context, test, layout, experts, &seed, &fixture);
+        outputs = test->matrices[i].rows + (test->finish == LINEAR_GATE ? 0 : outputs);
     }
-    fixture.residual = random_floats(context, test->tokens, outputs, layout, 4);
-    fixture.output = mirror_create(context, TAMIS_F32, test->tokens, outputs, layout);
+    fixture.residual = random_floats(context, output_rows, outputs, layout, 4);
+    fixture.output = mirror_create(context, TAMIS_F32, output_rows, outputs, layout);
     fixture.step.output = fixture.output.array.data;
     fixture.step.output_stride = fixture.output.array.row_stride / (int64_t)sizeof(float);
     return fixture;
 }
 
+struct linear_fixture linear_fixture_create(tamis_context *context, const struct linear_case *test) {
+    return stacked_fixture_create(context, test, 0, test->tokens);
+}
+
 void linear_fixture_destroy(struct linear_fixture *fixture) {
     for (int i = 0; i < fixture->step.matrix_count; i++) {
+        mirror_destroy(&fixture->scales[i]);
+        if (fixture->is_fused && i > 0)
+            continue;
         mirror_destroy(&fixture->weights[i]);
         mirror_destroy(&fixture->biases[i]);
     }
@@ -145,13 +186,14 @@ void linear_fixture_destroy(struct linear_fixture *fixture) {
     mirror_destroy(&fixture->residual);
 }
 
-// Valid until the next call.
-static const char *describe(const struct route *route, const struct linear *step) {
+const char *describe_linear(const struct route *route, const struct linear *step) {
     static char text[300];
     int length = snprintf(text, sizeof text,
-                          "%s (limit %zu): %" PRId64 " tokens of %" PRId64 ", order %d, finish %d%s%s",
+                          "%s (limit %zu): %" PRId64 " tokens of %" PRId64
+                          ", order %d, finish %d, activation %d%s%s%s",
                           route->name, route->scratch_limit, step->tokens, step->columns, step->order,
-                          step->finish, step->norm ? ", norm" : "", step->matrices[0].bias ? ", bias" : "");
+                          step->finish, step->activation, step->norm ? ", norm" : "",
+                          step->matrices[0].bias ? ", bias" : "", step->matrices[0].scale ? ", scaled" : "");
     for (int i = 0; i < step->matrix_count; i++)
         length += snprintf(text + length, sizeof text - (size_t)length, ", %" PRId64 " of %s",
                            step->matrices[i].rows, tamis_type_name(step->matrices[i].type));
@@ -181,7 +223,7 @@ void linear_fixture_run(const struct route *route, const struct linear_fixture *
         assert_ok(context, tamis_copy(context, output->device, fixture->residual.device, output->bytes));
     else
         mirror_poison(output);
-    note_call(describe(route, &fixture->step));
+    note_call(describe_linear(route, &fixture->step));
     if (ON_GPU(context)) {
         run_on_gpu(context, route, &fixture->step, output->before);
     } else {
@@ -198,42 +240,90 @@ static struct expected plus(struct expected sum, double term) {
                              sum.tolerance + finishing_error * (fabs(sum.value) + fabs(term))};
 }
 
-static struct expected biased_product(const struct linear_fixture *fixture, struct expected *const *products,
-                                      int matrix, int64_t token, int64_t row) {
-    const float *bias = mirror_row(&fixture->biases[matrix], 0);
-    return plus(products[matrix][token * DISTINCT_ROWS + row % DISTINCT_ROWS],
-                fixture->step.matrices[matrix].bias ? bias[row] : 0);
+static struct expected times(struct expected product, double factor) {
+    return (struct expected){product.value * factor, product.tolerance * fabs(factor)};
 }
 
-static struct expected expected_output(const struct linear_fixture *fixture, struct expected *const *products,
-                                       int64_t token, int64_t index) {
+struct linear_reference linear_reference_create(const struct linear_fixture *fixture) {
+    const struct linear *step = &fixture->step;
+    const bool halves = step->order != SUMS_FASTEST ||
+                        (step->matrices[0].expert_rows && context_on_gpu(fixture->values.context));
+    struct linear_reference reference = {0};
+    for (int i = 0; i < (fixture->is_fused ? 1 : step->matrix_count); i++)
+        reference.products[i] =
+            reference_products(&fixture->weights[i], &fixture->values,
+                               allowed_rounding(&fixture->weights[i], &fixture->values, kind_of(step)) |
+                                   (halves ? TRUNCATES_SUMS : 0));
+    return reference;
+}
+
+void linear_reference_destroy(struct linear_reference *reference) {
+    for (int i = 0; i < LINEAR_MAX_MATRICES; i++)
+        free(reference->products[i]);
+}
+
+static struct expected biased_product(const struct linear_fixture *fixture,
+                                      const struct linear_reference *reference, int matrix, int64_t input_row,
+                                      int64_t expert, int64_t row) {
+    const struct matrix *described = &fixture->step.matrices[matrix];
+    const int stack = fixture->is_fused ? 0 : matrix;
+    const float *bias = mirror_row(&fixture->biases[stack], 0),
+                *scale = mirror_row(&fixture->scales[matrix], 0);
+    row += expert * described->expert_rows + (matrix - stack) * described->rows;
+    return plus(times(reference->products[stack][input_row * DISTINCT_ROWS + row % DISTINCT_ROWS],
+                      described->scale ? scale[expert] : 1),
+                described->bias ? bias[row] : 0);
+}
+
+static double activated(enum activation activation, double x) {
+    if (activation == ACTIVATION_GELU)
+        return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    if (activation == ACTIVATION_CLAMPED_SILU)
+        return fmin(x, 7) / (1 + exp(-1.702 * fmin(x, 7)));
+    return x / (1 + exp(-x));
+}
+
+struct expected expected_result(const struct linear_fixture *fixture,
+                                const struct linear_reference *reference, int64_t input_row, int64_t expert,
+                                int64_t index) {
+    const struct linear *step = &fixture->step;
     int matrix = 0;
     int64_t row = index;
-    while (matrix + 1 < LINEAR_MAX_MATRICES && row >= fixture->step.matrices[matrix].rows)
-        row -= fixture->step.matrices[matrix++].rows;
-    const struct expected first = biased_product(fixture, products, matrix, token, row);
-    if (fixture->step.finish == LINEAR_STORE)
+    while (matrix + 1 < LINEAR_MAX_MATRICES && row >= step->matrices[matrix].rows)
+        row -= step->matrices[matrix++].rows;
+    const struct expected first = biased_product(fixture, reference, matrix, input_row, expert, row);
+    if (step->finish != LINEAR_GATE)
         return first;
-    if (fixture->step.finish == LINEAR_ADD)
-        return plus(first, ((const float *)mirror_row(&fixture->residual, token))[index]);
-    const struct expected second = biased_product(fixture, products, 1, token, row);
-    const double silu = first.value / (1 + exp(-first.value)), steepest_slope = 1.1;
-    return (struct expected){silu * second.value,
+    struct expected second = biased_product(fixture, reference, 1, input_row, expert, row);
+    if (step->activation == ACTIVATION_CLAMPED_SILU)
+        second.value = 1 + fmax(-7, fmin(second.value, 7));
+    const double gate = activated(step->activation, first.value), steepest_slope = 1.13;
+    return (struct expected){gate * second.value,
                              steepest_slope * first.tolerance * (fabs(second.value) + second.tolerance) +
-                                 fabs(silu) * second.tolerance};
+                                 fabs(gate) * second.tolerance};
+}
+
+struct expected expected_finish(const struct linear_fixture *fixture, struct expected result,
+                                int64_t output_row, int64_t index) {
+    if (fixture->step.factor)
+        result = times(result, fixture->step.factor);
+    if (fixture->step.finish != LINEAR_ADD)
+        return result;
+    return plus(result, ((const float *)mirror_row(&fixture->residual, output_row))[index]);
 }
 
 static void check_route(const struct route *route, const struct linear_fixture *fixture,
-                        struct expected *const *products) {
+                        const struct linear_reference *reference) {
     linear_fixture_run(route, fixture);
     for (int64_t token = 0; token < fixture->step.tokens; token++) {
         const float *output = mirror_row(&fixture->output, token);
         for (int64_t index = 0; index < fixture->output.array.columns; index++) {
-            const struct expected expected = expected_output(fixture, products, token, index);
+            const struct expected expected =
+                expected_finish(fixture, expected_result(fixture, reference, token, 0, index), token, index);
             if (!is_within(output[index], expected)) {
                 record_failure("%s: token %" PRId64 ", output %" PRId64 " is %.9g, not %.9g within %.3g",
-                               describe(route, &fixture->step), token, index, output[index], expected.value,
-                               expected.tolerance);
+                               describe_linear(route, &fixture->step), token, index, output[index],
+                               expected.value, expected.tolerance);
                 return;
             }
         }
@@ -243,19 +333,13 @@ static void check_route(const struct route *route, const struct linear_fixture *
 void check_linear_limits(tamis_context *context, unsigned set, const size_t *limits,
                          const struct linear_case *test) {
     struct linear_fixture fixture = linear_fixture_create(context, test);
-    struct expected *products[LINEAR_MAX_MATRICES]; // an unused matrix has no rows
-    for (int i = 0; i < LINEAR_MAX_MATRICES; i++)
-        products[i] =
-            reference_products(&fixture.weights[i], &fixture.values,
-                               allowed_rounding(&fixture.weights[i], &fixture.values, kind_of(test)) |
-                                   (order_of(test) != SUMS_FASTEST ? TRUNCATES_SUMS : 0));
+    struct linear_reference reference = linear_reference_create(&fixture);
     FOR_EACH_ROUTE(route, context, set) {
-        check_route(route, &fixture, products);
+        check_route(route, &fixture, &reference);
     }
     for (; context_on_gpu(context) && *limits; limits++)
-        check_route(&(struct route){.name = "planned", .scratch_limit = *limits}, &fixture, products);
-    for (int i = 0; i < LINEAR_MAX_MATRICES; i++)
-        free(products[i]);
+        check_route(&(struct route){.name = "planned", .scratch_limit = *limits}, &fixture, &reference);
+    linear_reference_destroy(&reference);
     linear_fixture_destroy(&fixture);
 }
 

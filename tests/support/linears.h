@@ -6,6 +6,12 @@
 
 enum { NORM = 1, BIAS = 2, PADDED = 4, ALL_FEATURES = 7 };
 enum { PROMPT_ORDER = 8, DECODING_ORDER = 16 }; // features too, of which a case has at most one
+enum {
+    SCALED = 32, // a scale for each matrix and expert, and a factor
+    GELU = 64,
+    CLAMPED = 128, // ACTIVATION_CLAMPED_SILU, with biases that often pass its limit
+    FUSED = 256,   // one stack holds each expert's gate rows and then its up rows
+};
 
 struct linear_case {
     enum linear_finish finish;
@@ -19,7 +25,8 @@ struct linear_case {
 
 struct linear_fixture {
     struct linear step;
-    struct mirror weights[LINEAR_MAX_MATRICES], biases[LINEAR_MAX_MATRICES];
+    bool is_fused;
+    struct mirror weights[LINEAR_MAX_MATRICES], biases[LINEAR_MAX_MATRICES], scales[LINEAR_MAX_MATRICES];
     struct mirror input, norm, output;
     struct mirror values;   // what the matrices should multiply
     struct mirror residual; // what the output held
@@ -27,6 +34,30 @@ struct linear_fixture {
 
 struct linear_fixture linear_fixture_create(tamis_context *context, const struct linear_case *test);
 void linear_fixture_destroy(struct linear_fixture *fixture);
+
+// The same with stacks of experts for matrices. The case's tokens are the input's rows.
+struct linear_fixture stacked_fixture_create(tamis_context *context, const struct linear_case *test,
+                                             int experts, int64_t output_rows);
+
+// The f64 products of the values with each matrix. The caller frees them.
+struct linear_reference {
+    struct expected *products[LINEAR_MAX_MATRICES];
+};
+
+struct linear_reference linear_reference_create(const struct linear_fixture *fixture);
+void linear_reference_destroy(struct linear_reference *reference);
+
+// An output for a row of the input, before the factor and the residual.
+struct expected expected_result(const struct linear_fixture *fixture,
+                                const struct linear_reference *reference, int64_t input_row, int64_t expert,
+                                int64_t index);
+
+// What that becomes in a row of the output.
+struct expected expected_finish(const struct linear_fixture *fixture, struct expected result,
+                                int64_t output_row, int64_t index);
+
+// Names the route, shapes, types and features. Valid until the next call.
+const char *describe_linear(const struct route *route, const struct linear *step);
 
 // Runs the step with scratch that is poison, and downloads the output.
 void linear_fixture_run(const struct route *route, const struct linear_fixture *fixture);

@@ -35,6 +35,10 @@ enum {
     SPLIT_FUSED_ROUTES = 1 << ROUTE_FUSED_SPLIT | 1 << ROUTE_WARPGROUPS_SPLIT,
     UNSPLIT_ROUTES = (1 << ROUTE_FUSED_SPLIT) - 1,
     ALL_ROUTES = (1 << ROUTE_PLANNED_SPLIT) - 1, // of SUMS_FASTEST
+    // Of the other orders. Small launches split the columns in another way, so each set agrees only within
+    // itself.
+    USUAL_ROUTES = ONLY_PLANNED | FUSED_ROUTES,
+    SMALL_ROUTES = 1 << ROUTE_PLANNED_SPLIT | SPLIT_FUSED_ROUTES,
 };
 
 // The route of the set that follows `route`, or the first if that is NULL; NULL after the last. On the CPU
