@@ -20,11 +20,11 @@ const struct llama_flag llama_flags[] = {
      "--cpu-mask-batch, -Crb, --cpu-range-batch, --cpu-strict-batch, --prio-batch, --poll-batch, --numa",
      .value = ONE_VALUE},
     {"--mlock, --mmap, --no-mmap, -dio, --direct-io, --repack, -nr, --no-repack, --no-host, -kvo, "
-     "--kv-offload, -nkvo, --no-kv-offload, --op-offload, --no-op-offload, -cmoe, --cpu-moe, --swa-full, "
+     "--kv-offload, -nkvo, --no-kv-offload, --op-offload, --no-op-offload, --swa-full, "
      "-kvu, "
      "--kv-unified, -cb, --cont-batching, --check-tensors, --warmup, --no-warmup, -bs, --backend-sampling",
      .value = NO_VALUE},
-    {"-lm, --load-mode, -mmp, -ot, --override-tensor, -ncmoe, --n-cpu-moe, -sm, --split-mode, -ts, "
+    {"-lm, --load-mode, -mmp, -ot, --override-tensor, -sm, --split-mode, -ts, "
      "--tensor-split, -fitt, --fit-target, -fitc, --fit-ctx, -np, --parallel, -ctk, --cache-type-k, -ctv, "
      "--cache-type-v, -dt, --defrag-thold, -cram, --cache-ram, --cache-reuse, --ctx-checkpoints, "
      "--swa-checkpoints",

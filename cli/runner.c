@@ -19,6 +19,14 @@ static int64_t read_gpu_layers(const char *command, const char *text) {
     return layers;
 }
 
+static int64_t read_host_expert_layers(const char *command, const struct runner_choice *choice) {
+    int64_t layers = AUTOMATIC_LAYERS;
+    const char *text = choice->host_expert_layers;
+    if (text && !parse_integer(text, '\0', 0, INT64_MAX, &layers))
+        usage_error(command, "--n-cpu-moe takes a number of layers, not \"%s\"", text);
+    return choice->all_host_experts ? INT64_MAX : layers;
+}
+
 static const char *const decoder_names[] = {[TAMIS_DECODER_AUTO] = "auto",
                                             [TAMIS_DECODER_STEPS] = "graph",
                                             [TAMIS_DECODER_PERSISTENT] = "persistent"};
@@ -41,6 +49,7 @@ struct runner_settings runner_read(const char *command, const struct runner_choi
     struct runner_settings settings = {.device = device_options(command, &choice->device),
                                        .batch = choice->batch,
                                        .gpu_layers = read_gpu_layers(command, choice->gpu_layers),
+                                       .host_expert_layers = read_host_expert_layers(command, choice),
                                        .decoder = read_decoder(command, choice->decoder),
                                        .length_flags = length_flags};
     if (choice->vram && !parse_size(choice->vram, &settings.device.memory_limit))
@@ -113,6 +122,10 @@ bool runner_load(struct runner *runner, model_maker *make, const char *name,
         options.flags = TAMIS_MODEL_SET_RESIDENT_LAYERS;
         options.resident_layers = runner->settings->gpu_layers;
     }
+    if (runner->settings->host_expert_layers != AUTOMATIC_LAYERS) {
+        options.flags |= TAMIS_MODEL_SET_HOST_EXPERT_LAYERS;
+        options.host_expert_layers = runner->settings->host_expert_layers;
+    }
     const tamis_status status = make(runner->context, name, &options, &runner->model);
     progress_end(&progress);
     return fitted(runner, status) &&
@@ -124,11 +137,16 @@ static void announce_layers(const tamis_model_info *info) {
         format_text(", and %s streamed to it in each pass", format_bytes((double)info->streamed_bytes).text);
     note("layers: %" PRId64 " of %d on the GPU%s", info->resident_layers, info->layers,
          info->streamed_bytes ? streamed.text : "");
+    if (info->host_expert_layers)
+        note("experts: in host memory for %d layers, with %d of each layer's cached on the GPU",
+             info->host_expert_layers, info->cached_experts);
 }
 
 static void announce_ignored(const struct runner_settings *settings) {
     if (settings->gpu_layers != AUTOMATIC_LAYERS)
         note("-ngl is ignored on the CPU");
+    if (settings->host_expert_layers != AUTOMATIC_LAYERS)
+        note("--n-cpu-moe is ignored on the CPU");
     if (settings->device.memory_limit)
         note("--vram is ignored on the CPU");
     if (settings->decoder == TAMIS_DECODER_STEPS)

@@ -1,5 +1,5 @@
-// A model on a device and a sequence or an engine over it, as the commands make them: -b, -ngl, --vram and
-// --decoder.
+// A model on a device and a sequence or an engine over it, as the commands make them: -b, -ngl, --n-cpu-moe,
+// --vram and --decoder.
 #pragma once
 
 #include "device.h"
@@ -10,6 +10,8 @@ struct runner_choice {
     struct device_choice device;
     int64_t batch;
     const char *gpu_layers;
+    const char *host_expert_layers;
+    bool all_host_experts;
     const char *vram;
     const char *decoder;
 };
@@ -20,6 +22,9 @@ struct runner_choice {
      .integer = &(choice)->batch, .minimum = 1, .maximum = MAX_BATCH}, \
     {"-ngl, --n-gpu-layers, --gpu-layers", "N|all|auto", \
      "layers to keep on the GPU; the rest stream to it (default: as many as fit)", .text = &(choice)->gpu_layers}, \
+    {"-ncmoe, --n-cpu-moe", "N", "keep the experts of the first N layers in host memory (default: as needed)", \
+     .text = &(choice)->host_expert_layers}, \
+    {"-cmoe, --cpu-moe", NULL, "keep all experts in host memory", .flag = &(choice)->all_host_experts}, \
     {"--vram", "SIZE", "the most GPU memory to allocate, such as 8GiB (default: what is free)", .text = &(choice)->vram}, \
     {"--decoder", "auto|graph|persistent", "how a GPU runs one token (default: persistent where it can be had)", \
      .text = &(choice)->decoder}, \
@@ -28,8 +33,9 @@ struct runner_choice {
 
 struct runner_settings {
     tamis_context_options device;
-    int64_t batch;      // 0 for what suits the device
-    int64_t gpu_layers; // or AUTOMATIC_LAYERS
+    int64_t batch;              // 0 for what suits the device
+    int64_t gpu_layers;         // or AUTOMATIC_LAYERS
+    int64_t host_expert_layers; // the same
     tamis_decoder decoder;
     const char *length_flags; // those that set a sequence's capacity, for advice when memory runs out
 };

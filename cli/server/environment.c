@@ -28,6 +28,7 @@ static const struct variable {
     {"N_PREDICT", "--n-predict", false},
     {"N_PARALLEL", "--parallel", false},
     {"N_GPU_LAYERS", "--n-gpu-layers", false},
+    {"N_CPU_MOE", "--n-cpu-moe", false},
     {"THREADS", "--threads", false},
     {"BATCH", "--batch-size", false},
     {"CHAT_TEMPLATE", "--chat-template", false},

@@ -38,11 +38,14 @@ typedef struct tamis_sequence_options {
     { sizeof(tamis_sequence_options), 0, 0, TAMIS_DECODER_AUTO, 0 }
 
 enum {
-    TAMIS_MODEL_SET_RESIDENT_LAYERS = 1 /* obey resident_layers, in place of keeping as many as fit */
+    TAMIS_MODEL_SET_RESIDENT_LAYERS = 1,   /* obey resident_layers, in place of keeping as many as fit */
+    TAMIS_MODEL_SET_HOST_EXPERT_LAYERS = 2 /* obey host_expert_layers, in place of moving experts as needed */
 };
 
 /* A GPU keeps the embeddings, the output matrix and some of the layers. The others stay in the mapped file
- * and cross the bus in every pass, which gives the same results more slowly. */
+ * and cross the bus in every pass, which gives the same results more slowly. Before any layer is left out, a
+ * mixture's experts move to pinned host memory, and each sequence or engine caches some of them on the GPU.
+ * That gives the same results too. */
 typedef struct tamis_model_options {
     uint32_t struct_size;
     uint32_t flags;                   /* TAMIS_MODEL_ bits */
@@ -53,10 +56,11 @@ typedef struct tamis_model_options {
     /* An engine to leave room for in place of a sequence, or NULL. Its cache gets the size that is set, or
      * else room for one request of context_length tokens, or of at most 8192 if that is 0 too. */
     const struct tamis_engine_options *engine;
+    int64_t host_expert_layers; /* the experts of the first so many stay on the host; the CPU ignores it */
 } tamis_model_options;
 
 #define TAMIS_MODEL_OPTIONS                                                                                  \
-    { sizeof(tamis_model_options), 0, NULL, NULL, NULL, 0, NULL }
+    { sizeof(tamis_model_options), 0, NULL, NULL, NULL, 0, NULL, 0 }
 
 /* Loads a GGUF file onto the context's device. The CPU reads the weights in place from the mapped file, so
  * loading there is quick and takes no memory. Whatever would change the result and is not supported is
@@ -98,10 +102,12 @@ typedef struct tamis_model_info {
     int64_t cache_bytes_per_token;  /* what a sequence needs for each token of its capacity */
     int64_t resident_layers;        /* on the device; the others are streamed to it. On the CPU, all */
     int64_t streamed_bytes;         /* that cross the bus in each pass */
+    int32_t host_expert_layers;     /* resident layers whose experts are on the host */
+    int32_t cached_experts;         /* of each such layer, on the GPU */
 } tamis_model_info;
 
 #define TAMIS_MODEL_INFO                                                                                     \
-    { sizeof(tamis_model_info), 0, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+    { sizeof(tamis_model_info), 0, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
 
 /* Fills info, which starts as TAMIS_MODEL_INFO. The context is any, and only takes the error. */
 TAMIS_API tamis_status tamis_model_describe(tamis_context *context, const tamis_model *model,

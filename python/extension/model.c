@@ -31,7 +31,8 @@ static int check_signals(void *thread, int64_t done, int64_t total) {
     return raised;
 }
 
-static tamis_status load(struct model *model, const char *path, int64_t gpu_layers, PyThreadState *thread) {
+static tamis_status load(struct model *model, const char *path, int64_t gpu_layers,
+                         int64_t host_expert_layers, PyThreadState *thread) {
     tamis_model_options options = TAMIS_MODEL_OPTIONS;
     options.progress = check_signals;
     options.progress_user = thread;
@@ -39,6 +40,10 @@ static tamis_status load(struct model *model, const char *path, int64_t gpu_laye
     if (gpu_layers >= 0) {
         options.flags = TAMIS_MODEL_SET_RESIDENT_LAYERS;
         options.resident_layers = gpu_layers;
+    }
+    if (host_expert_layers >= 0) {
+        options.flags |= TAMIS_MODEL_SET_HOST_EXPERT_LAYERS;
+        options.host_expert_layers = host_expert_layers;
     }
     tamis_device_info device = TAMIS_DEVICE_INFO;
     model->device.threads = contexts_threads(model->device.threads);
@@ -58,11 +63,11 @@ static tamis_status load(struct model *model, const char *path, int64_t gpu_laye
 static PyObject *model_load(PyObject *module, PyObject *arguments) {
     (void)module;
     const char *path;
-    long long capacity, gpu_layers, cache_bytes;
+    long long capacity, gpu_layers, host_expert_layers, cache_bytes;
     int max_sequences;
     tamis_context_options device = TAMIS_CONTEXT_OPTIONS;
-    if (!PyArg_ParseTuple(arguments, "yiiiLLiL", &path, &device.backend, &device.device, &device.threads,
-                          &capacity, &gpu_layers, &max_sequences, &cache_bytes))
+    if (!PyArg_ParseTuple(arguments, "yiiiLLLiL", &path, &device.backend, &device.device, &device.threads,
+                          &capacity, &gpu_layers, &host_expert_layers, &max_sequences, &cache_bytes))
         return NULL;
     struct model *model = malloc(sizeof *model);
     if (!model)
@@ -74,7 +79,7 @@ static PyObject *model_load(PyObject *module, PyObject *arguments) {
 
     PyThreadState *thread = PyEval_SaveThread();
     tamis_model_info info = TAMIS_MODEL_INFO;
-    tamis_status status = load(model, path, gpu_layers, thread);
+    tamis_status status = load(model, path, gpu_layers, host_expert_layers, thread);
     if (status == TAMIS_OK)
         status = tamis_model_describe(model->context, model->weights, &info);
     PyEval_RestoreThread(thread);

@@ -50,6 +50,7 @@ class Model:
     device is "cpu", "cuda" or "cuda:N", by default the GPU if there is one. context_length is the most tokens
     in a prompt and its answer, by default the model's. threads is by default one a core.
     gpu_layers stay on the GPU, by default as many as fit, and the others are streamed to it.
+    The experts of the first host_expert_layers stay in host memory, by default only if they do not fit.
     max_sequences is the most answers that are generated at once, and cache_bytes the most memory for their
     attention cache, which grows as it is used.
     """
@@ -62,6 +63,7 @@ class Model:
         context_length: int | None = None,
         threads: int | None = None,
         gpu_layers: int | None = None,
+        host_expert_layers: int | None = None,
         max_sequences: int | None = None,
         cache_bytes: int | None = None,
     ) -> None:
@@ -75,6 +77,7 @@ class Model:
             threads,
             0 if context_length is None else whole_number("context_length", context_length, 1, 2**24),
             -1 if gpu_layers is None else whole_number("gpu_layers", gpu_layers, 0),
+            -1 if host_expert_layers is None else whole_number("host_expert_layers", host_expert_layers, 0),
             0 if max_sequences is None else whole_number("max_sequences", max_sequences, 1, 1024),
             0 if cache_bytes is None else whole_number("cache_bytes", cache_bytes, 1, 2**63 - 1),
         )

@@ -28,6 +28,7 @@ def model_load(
     threads: int,
     context_length: int,
     gpu_layers: int,
+    host_expert_layers: int,
     max_sequences: int,
     cache_bytes: int,
     /,

@@ -79,10 +79,13 @@ static tamis_status read_request(tamis_context *context, const char *source,
         return FAIL(&context->error, TAMIS_INVALID_ARGUMENT, "the model's source, or its result, is NULL");
     TRY(versioned_read(&context->error, "model options", theirs, options, sizeof *options));
     TRY(versioned_check_flags(&context->error, "model options", options->flags,
-                              TAMIS_MODEL_SET_RESIDENT_LAYERS));
+                              TAMIS_MODEL_SET_RESIDENT_LAYERS | TAMIS_MODEL_SET_HOST_EXPERT_LAYERS));
     if (options->resident_layers < 0)
         return FAIL(&context->error, TAMIS_INVALID_ARGUMENT,
                     "resident_layers must be at least 0, not %" PRId64, options->resident_layers);
+    if (options->host_expert_layers < 0)
+        return FAIL(&context->error, TAMIS_INVALID_ARGUMENT,
+                    "host_expert_layers must be at least 0, not %" PRId64, options->host_expert_layers);
     return plan_check(&context->error, options);
 }
 
@@ -150,6 +153,8 @@ void tamis_model_destroy(tamis_model *model) {
     if (!model)
         return;
     tamis_free(model->context, model->memory);
+    if (ON_GPU(model->context))
+        model_unpin(model);
     tamis_gguf_close(model->file);
     free(model->weights.layers);
     free(model->name);
@@ -161,6 +166,9 @@ tamis_status tamis_model_describe(tamis_context *context, const tamis_model *mod
     if (!model)
         return FAIL(&context->error, TAMIS_INVALID_ARGUMENT, "the model is NULL");
     const struct shape *shape = &model->shape;
+    int host_expert_layers = 0;
+    for (int i = 0; i < shape->layers; i++)
+        host_expert_layers += residency_caches_experts(model, i);
     const tamis_model_info ours = {
         .vocabulary_size = (int32_t)model->weights.embeddings.rows,
         .architecture = shape->architecture->name,
@@ -179,6 +187,8 @@ tamis_status tamis_model_describe(tamis_context *context, const tamis_model *mod
             cache_halves_per_token(shape) * shape->layers * 2 * (int64_t)sizeof(f16_element),
         .resident_layers = model->resident_layers,
         .streamed_bytes = residency_streamed_bytes(model),
+        .host_expert_layers = host_expert_layers,
+        .cached_experts = host_expert_layers ? model->cached_experts : 0,
     };
     return versioned_write(&context->error, "model info", info, &ours, sizeof ours);
 }

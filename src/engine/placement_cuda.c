@@ -1,7 +1,10 @@
 #include "engine/placement.h"
 
+#include <cuda_runtime_api.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
+#include "cpu/host.h"
 #include "cuda/device.h"
 #include "device/memory.h"
 #include "engine/plan.h"
@@ -40,6 +43,7 @@ static tamis_status measure_fixed_need(tamis_model *model, const tamis_model_opt
                                        int resident_layers, int64_t *bytes) {
     struct error *error = &model->context->error;
     model->resident_layers = resident_layers;
+    model->host_expert_layers = 0;
     struct engine_plan plan;
     TRY(plan_to_fit(error, model, options, &plan));
     struct carver measured = {0};
@@ -56,20 +60,94 @@ static tamis_status measure_fixed_need(tamis_model *model, const tamis_model_opt
 static tamis_status measure_room(tamis_context *context, struct room *room) {
     uint64_t total, available;
     TRY(memory_measure(context, &total, &available));
-    *room = (struct room){larger((int64_t)available - DRIVER_MARGIN_BYTES, 0), "can be spared there"};
+    *room = (struct room){larger((int64_t)available - DRIVER_MARGIN_BYTES, 0), "can be spared there", 0};
     const uint64_t allowance = context->memory_limit - context->memory_allocated;
     if (context->memory_limit && allowance < (uint64_t)room->bytes)
-        *room = (struct room){(int64_t)allowance, "of the memory limit is left"};
+        *room = (struct room){(int64_t)allowance, "of the memory limit is left", 0};
+    // Pinned memory cannot be swapped out. An integrated GPU would gain no room by it.
+    host_memory(&total, &available);
+    room->host_bytes = context->gpu.integrated ? 0 : (int64_t)(available / 8 * 7);
     return TAMIS_OK;
 }
 
+static tamis_status check_host_room(const tamis_model *model, struct room room) {
+    const int64_t bytes = residency_expert_bytes(model).host;
+    if (bytes <= room.host_bytes)
+        return TAMIS_OK;
+    const double mebibyte = 1 << 20;
+    return FAIL(&model->context->error, TAMIS_OUT_OF_MEMORY,
+                "out of memory: the experts of %d layers need %.1f MiB of the host's own memory, but %.1f "
+                "MiB can be spared; leave their placement to tamis",
+                model->host_expert_layers, (double)bytes / mebibyte, (double)room.host_bytes / mebibyte);
+}
+
+// Experts go to the host before any layer is streamed, since a token needs only a few of them.
 tamis_status model_fit(tamis_model *model, const tamis_model_options *options) {
+    const int layers = model->shape.layers;
+    const bool layers_set = options->flags & TAMIS_MODEL_SET_RESIDENT_LAYERS;
     struct fixed_needs fixed;
-    TRY(measure_fixed_need(model, options, model->shape.layers, &fixed.resident));
+    TRY(measure_fixed_need(model, options, layers, &fixed.resident));
     TRY(measure_fixed_need(model, options, 0, &fixed.streaming));
     struct room room;
     TRY(measure_room(model->context, &room));
-    return residency_fit(&model->context->error, model, fixed, room);
+    model->resident_layers = layers_set ? (int)smaller(options->resident_layers, layers) : layers;
+    model->cached_experts = 0;
+    if (options->flags & TAMIS_MODEL_SET_HOST_EXPERT_LAYERS)
+        model->host_expert_layers = (int)smaller(options->host_expert_layers, layers);
+    else if (residency_fit_experts(model, fixed, room))
+        return TAMIS_OK;
+    if (!layers_set)
+        TRY(residency_fit(&model->context->error, model, fixed, room));
+    residency_fit_cache(model, fixed, room);
+    return check_host_room(model, room);
+}
+
+// Each is copied from the mapping, whose pages the system may drop or replace. Huge pages are pinned several
+// times as fast as cudaMallocHost's.
+static tamis_status pin_experts(tamis_model *model, const tamis_model_options *options, uint8_t **addresses,
+                                int64_t *done) {
+    const size_t bytes = (size_t)residency_expert_bytes(model).host;
+    if (!bytes)
+        return TAMIS_OK;
+    struct carver carver = {
+        .base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)};
+    if (carver.base == MAP_FAILED)
+        return FAIL_NO_MEMORY(&model->context->error);
+    model->host_experts = carver.base;
+    model->host_expert_bytes = bytes;
+    (void)madvise(carver.base, bytes, MADV_HUGEPAGE);
+    for (int i = 0; i < model->host_expert_layers; i++) {
+        const struct layer *layer = &model->weights.layers[i];
+        for (const struct layer_tensor *tensor = layer->tensors;
+             tensor < layer->tensors + layer->tensor_count; tensor++) {
+            if (!residency_caches_experts(model, i) || !layer_tensor_holds_experts(layer, tensor))
+                continue;
+            TRY(model_report(model, options, *done));
+            addresses[tensor->index] = carve(&carver, tensor->bytes, 1);
+            layer_gather(layer, tensor->offset, tensor->bytes, addresses[tensor->index],
+                         &model->context->cpu);
+            mapping_release_pages(&gguf_tensors(model->file)[tensor->index].mapping, tensor->data,
+                                  tensor->bytes);
+            *done += tensor->bytes;
+        }
+    }
+    return gpu_check(model->context,
+                     cudaHostRegister(carver.base, bytes, cudaHostRegisterMapped | cudaHostRegisterPortable),
+                     "pinning the experts");
+}
+
+void model_unpin(tamis_model *model) {
+    if (!model->host_experts)
+        return;
+    const struct error earlier = model->context->error;
+    void *previous;
+    if (gpu_enter(model->context, &previous) == TAMIS_OK) {
+        if (cudaHostUnregister(model->host_experts) != cudaSuccess) // loading failed before it was pinned
+            (void)cudaGetLastError();
+        gpu_leave(model->context, previous);
+    }
+    model->context->error = earlier;
+    (void)munmap(model->host_experts, model->host_expert_bytes);
 }
 
 // A streamed tensor's address stays the one in the mapping.
@@ -81,11 +159,11 @@ static void address_streamed_tensors(const tamis_model *model, uint8_t **address
     }
 }
 
-static size_t address_resident_tensors(const tamis_gguf *file, void *memory, uint8_t **addresses) {
-    struct carver carver = {.base = memory};
+// Those that have an address stay on the host.
+static size_t resident_bytes(const tamis_gguf *file, uint8_t *const *addresses) {
+    struct carver carver = {0};
     for (int64_t i = 0; i < tamis_gguf_tensor_count(file); i++)
-        if (addresses[i] != gguf_tensors(file)[i].data)
-            addresses[i] = carve(&carver, gguf_tensors(file)[i].bytes, 1);
+        (void)carve(&carver, addresses[i] ? 0 : gguf_tensors(file)[i].bytes, 1);
     return carver.used + (size_t)overrun_bytes(file);
 }
 
@@ -107,45 +185,54 @@ static tamis_status upload_tensor(tamis_model *model, const tamis_model_options 
 
 // Many threads and pinned buffers are several times as quick as a copy straight from the mapping.
 static tamis_status upload_tensors(tamis_model *model, const tamis_model_options *options,
-                                   uint8_t *const *addresses) {
+                                   uint8_t **addresses, int64_t done) {
     const struct gguf_tensor *tensors = gguf_tensors(model->file);
     const int64_t count = tamis_gguf_tensor_count(model->file);
-    int64_t largest = 0, done = 0;
+    int64_t largest = 0;
     for (int64_t i = 0; i < count; i++)
         largest = larger(largest, round_up(tensors[i].bytes, CARVE_ALIGNMENT));
-    void *previous;
-    TRY(gpu_enter(model->context, &previous));
+    struct carver carver = {.base = model->memory};
     struct streamer *streamer;
     tamis_status status = streamer_create(model->context, NULL, largest, &streamer);
-    for (int64_t i = 0; i < count && status == TAMIS_OK; done += tensors[i++].bytes)
-        if (addresses[i] != tensors[i].data)
-            status = upload_tensor(model, options, streamer, &tensors[i], addresses[i], done);
+    for (int64_t i = 0; i < count && status == TAMIS_OK; i++) {
+        if (addresses[i])
+            continue;
+        addresses[i] = carve(&carver, tensors[i].bytes, 1);
+        status = upload_tensor(model, options, streamer, &tensors[i], addresses[i], done);
+        done += tensors[i].bytes;
+    }
     if (status == TAMIS_OK)
         status = gpu_finish(model->context, NULL);
     streamer_destroy(streamer);
-    gpu_leave(model->context, previous);
     return status;
 }
 
 static tamis_status upload(tamis_model *model, const tamis_model_options *options, uint8_t **addresses) {
+    int64_t done = 0;
     address_streamed_tensors(model, addresses);
-    TRY(memory_allocate(model->context, address_resident_tensors(model->file, NULL, addresses), "the model",
+    TRY(pin_experts(model, options, addresses, &done));
+    TRY(memory_allocate(model->context, resident_bytes(model->file, addresses), "the model",
                         "keep fewer layers on the GPU, or use a smaller model or the CPU", &model->memory));
-    address_resident_tensors(model->file, model->memory, addresses);
-    TRY(upload_tensors(model, options, addresses));
+    TRY(upload_tensors(model, options, addresses, done));
     return weights_bind(&model->context->error, model->file, &model->shape, addresses, &model->weights);
 }
 
+static tamis_status upload_on_device(tamis_model *model, const tamis_model_options *options,
+                                     uint8_t **addresses) {
+    void *previous;
+    TRY(gpu_enter(model->context, &previous));
+    const tamis_status status = upload(model, options, addresses);
+    gpu_leave(model->context, previous);
+    return status;
+}
+
 tamis_status model_place(tamis_model *model, const tamis_model_options *options) {
-    if (options->flags & TAMIS_MODEL_SET_RESIDENT_LAYERS)
-        model->resident_layers = (int)smaller(options->resident_layers, model->shape.layers);
-    else
-        TRY(model_fit(model, options));
+    TRY(model_fit(model, options));
     uint8_t **addresses = calloc((size_t)tamis_gguf_tensor_count(model->file), sizeof *addresses);
     if (!addresses)
         return FAIL_NO_MEMORY(&model->context->error);
-    const tamis_status status =
-        gguf_check_unchanged(&model->context->error, model->file, upload(model, options, addresses));
+    const tamis_status status = gguf_check_unchanged(&model->context->error, model->file,
+                                                     upload_on_device(model, options, addresses));
     free(addresses);
     if (!model_streams(model)) {
         tamis_gguf_close(model->file);

@@ -72,7 +72,7 @@ static tamis_status read_engine_options(struct error *error, const tamis_engine_
 
 static int32_t choose_batch(const tamis_model *model, int32_t asked, int64_t most) {
     const int32_t usual = !context_on_gpu(model->context) ? CPU_BATCH
-                          : model_streams(model)          ? STREAMED_BATCH
+                          : model_uses_bus(model)         ? STREAMED_BATCH
                                                           : GPU_BATCH;
     return (int32_t)smaller(asked ? asked : usual, most);
 }

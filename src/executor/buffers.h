@@ -33,18 +33,19 @@ struct buffers {
     float *residual;          // [rows][width]
     float *branch;            // the same, if the architecture has branch norms
     // Attention and the feed-forward steps take turns with one region.
-    float *qkv;                  // [rows][heads + 2 * kv_heads][head_size]
-    float *attended;             // [rows][heads][head_size]
-    float *hidden;               // [rows][hidden width]
-    float *router_logits;        // [rows][experts]
-    float *expert_hidden;        // [rows][chosen][an expert's hidden width]
-    float *head_input;           // [head_rows][width]
-    float *logits;               // [head_rows][vocabulary]
-    float *logprobs;             // [rows]: for scoring
-    int32_t *bias_tokens;        // [slots][TAMIS_MAX_BIASES]
-    float *bias_values;          // the same
-    uint32_t *masks;             // [slots + 1][mask_words]
-    uint8_t *layer_slots[SLOTS]; // each for a streamed layer's matrices
+    float *qkv;                              // [rows][heads + 2 * kv_heads][head_size]
+    float *attended;                         // [rows][heads][head_size]
+    float *hidden;                           // [rows][hidden width]
+    float *router_logits;                    // [rows][experts]
+    float *expert_hidden;                    // [rows][chosen][an expert's hidden width]
+    float *head_input;                       // [head_rows][width]
+    float *logits;                           // [head_rows][vocabulary]
+    float *logprobs;                         // [rows]: for scoring
+    int32_t *bias_tokens;                    // [slots][TAMIS_MAX_BIASES]
+    float *bias_values;                      // the same
+    uint32_t *masks;                         // [slots + 1][mask_words]
+    uint8_t *layer_slots[SLOTS];             // each for a streamed layer's matrices
+    uint8_t *expert_caches, *expert_staging; // for experts on the host
     // The pass, in one stretch of memory and in this order.
     int32_t *head_rows;       // [head_rows]
     struct segment *segments; // [slots]

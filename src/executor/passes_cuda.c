@@ -4,6 +4,7 @@
 #include "cuda/device.h"
 #include "cuda/stamp.h"
 #include "ops/attention/attention_gpu.h"
+#include "ops/experts/experts_gpu.h"
 
 // With whole tiles of tokens, so that any fewer fit too.
 static int64_t linear_scratch_bytes(const tamis_context *context, struct linear step, enum sum_order order,
@@ -11,6 +12,19 @@ static int64_t linear_scratch_bytes(const tamis_context *context, struct linear 
     step.order = order;
     step.tokens = round_up(tokens, order == SUMS_PROMPT ? WARPGROUP_MAX_TOKENS : DECODING_MIN_TOKENS);
     return (int64_t)linear_gpu_scratch_bytes(context, &step, SIZE_MAX);
+}
+
+static struct experts experts_rows(const struct experts *step, enum sum_order order, int64_t first,
+                                   int64_t count) {
+    struct experts part = experts_tokens(step, first, count);
+    part.gate_and_up.order = part.down.order = order;
+    return part;
+}
+
+static int64_t experts_scratch_bytes(const tamis_context *context, const struct experts *step,
+                                     enum sum_order order, int64_t tokens) {
+    const struct experts part = experts_rows(step, order, 0, tokens);
+    return (int64_t)experts_gpu_scratch_bytes(context, &part);
 }
 
 struct pass_scratch pass_scratch_carve(struct carver *carver, const tamis_context *context,
@@ -25,6 +39,11 @@ struct pass_scratch pass_scratch_carve(struct carver *carver, const tamis_contex
             if (!head)
                 linear = larger(linear,
                                 linear_scratch_bytes(context, step.linear, SUMS_PROMPT, step.linear.tokens));
+        } else if (step.kind == STEP_EXPERTS) {
+            linear = larger(linear,
+                            experts_scratch_bytes(context, &step.experts, SUMS_DECODING, list->size.slots));
+            linear =
+                larger(linear, experts_scratch_bytes(context, &step.experts, SUMS_PROMPT, list->size.rows));
         } else if (step.kind == STEP_ATTENTION) {
             attention =
                 larger(attention, (int64_t)attention_gpu_scratch_bytes(&context->gpu, &step.attention));
@@ -44,9 +63,10 @@ struct pass_scratch pass_scratch_carve(struct carver *carver, const tamis_contex
     return scratch;
 }
 
-// The linear step whose weights may be fetched while this one ends, unless they have yet to be streamed in.
+// The linear step whose weights may be fetched while this one ends, unless they have yet to be streamed in
+// or routed to.
 static const struct linear *next_linear(const struct step_list *list, int index) {
-    while (++index < list->count)
+    while (++index < list->count && list->steps[index].kind != STEP_EXPERTS)
         if (list->steps[index].kind == STEP_LINEAR)
             return list->steps[index].linear.weights_settled ? &list->steps[index].linear : NULL;
     return NULL;
@@ -65,6 +85,20 @@ static tamis_status queue_linear(struct passes *passes, int index, const struct 
                          : TAMIS_OK;
 }
 
+static tamis_status queue_experts(struct passes *passes, const struct step *step, int decoding_rows) {
+    struct experts experts = step->experts;
+    if (decoding_rows == experts.down.tokens)
+        experts.segments = passes->buffers->segments;
+    if (step->cache.stack_count) {
+        TRY(experts_gpu_fetch(passes->context, passes->stream, &experts, &step->cache));
+        experts = expert_cache_step(&step->cache, &experts);
+    }
+    const struct experts decoding = experts_rows(&experts, SUMS_DECODING, 0, decoding_rows);
+    const struct experts prompt = experts_rows(&experts, SUMS_PROMPT, decoding_rows, experts.down.tokens);
+    TRY(experts_gpu(passes->context, passes->stream, &decoding, passes->scratch.linear.memory));
+    return experts_gpu(passes->context, passes->stream, &prompt, passes->scratch.linear.memory);
+}
+
 static tamis_status queue_step(struct passes *passes, int index, const struct step *step, int decoding_rows) {
     tamis_context *context = passes->context;
     switch (step->kind) {
@@ -75,8 +109,7 @@ static tamis_status queue_step(struct passes *passes, int index, const struct st
     case STEP_ATTENTION:
         return attention_gpu(context, passes->stream, &step->attention, passes->scratch.attention);
     case STEP_EXPERTS:
-        return FAIL(&context->error, TAMIS_UNSUPPORTED,
-                    "a mixture of experts is not supported on a GPU; use the CPU");
+        return queue_experts(passes, step, decoding_rows);
     case STEP_BRANCH_NORM:
         return branch_norm_gpu(context, passes->stream, &step->branch_norm);
     case STEP_FETCH:

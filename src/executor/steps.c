@@ -117,8 +117,19 @@ static void add_streamed_layer(struct step_list *list, const struct layer *layer
     add(list, (struct step){.kind = STEP_RELEASE, .role = ROLE_FETCH, .transfer = transfer});
 }
 
+// For the last layer in the list.
+static void cache_experts(struct step_list *list, int slots, struct carver *caches,
+                          const struct buffers *buffers) {
+    struct step *step = &list->steps[list->count - 1];
+    while (step->kind != STEP_EXPERTS)
+        step--;
+    step->cache =
+        expert_cache_carve(caches, &(struct carver){.base = buffers->expert_staging}, &step->experts, slots);
+}
+
 static void add_layers(struct step_list *list, const tamis_model *model, const struct buffers *buffers) {
     const struct shape *shape = &model->shape;
+    struct carver caches = {.base = buffers->expert_caches};
     for (int i = 0, streamed = 0; i < shape->layers; i++) {
         const struct layer *layer = &model->weights.layers[i];
         const struct step attention = attention_step(shape, layer, buffers, i);
@@ -126,6 +137,8 @@ static void add_layers(struct step_list *list, const tamis_model *model, const s
             add_streamed_layer(list, layer, attention, buffers, streamed++ % SLOTS);
         else
             add_layer(list, layer, attention, buffers);
+        if (residency_caches_experts(model, i))
+            cache_experts(list, model->cached_experts, &caches, buffers);
     }
 }
 

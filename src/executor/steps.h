@@ -4,7 +4,7 @@
 #include "executor/buffers.h"
 #include "ops/attention/attention.h"
 #include "ops/dequantize/dequantize.h"
-#include "ops/experts/experts.h"
+#include "ops/experts/expert_cache.h"
 #include "ops/matmul/linear.h"
 #include "ops/norm/norm.h"
 #include "ops/sample/sample.h"
@@ -49,7 +49,10 @@ struct step {
         struct embed embed;
         struct linear linear;
         struct attention attention;
-        struct experts experts;
+        struct {
+            struct experts experts;
+            struct expert_cache cache;
+        };
         struct branch_norm branch_norm;
         struct transfer transfer;
     };

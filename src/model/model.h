@@ -9,7 +9,11 @@ struct tamis_model {
     tamis_context *context;
     struct shape shape;
     struct weights weights;
-    int resident_layers; // see residency.h
+    // See residency.h.
+    int resident_layers;
+    int host_expert_layers, cached_experts;
+    void *host_experts; // the pinned memory that holds them
+    size_t host_expert_bytes;
     tamis_gguf *file; // whose mapping holds the CPU's weights and streamed layers; closed if there are none
     void *memory;     // that holds a GPU's weights
     char *name;

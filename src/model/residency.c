@@ -4,6 +4,7 @@
 
 #include "base/sizes.h"
 #include "cpu/workers.h"
+#include "ops/experts/expert_cache.h"
 
 // Less than this is copied before another thread wakes.
 enum { MIN_THREAD_BYTES = 256 << 10, CACHE_LINE_BYTES = 64 };
@@ -29,12 +30,70 @@ int64_t residency_slot_bytes(const tamis_model *model) {
     return bytes;
 }
 
+bool residency_caches_experts(const tamis_model *model, int index) {
+    const struct layer *layer = &model->weights.layers[index];
+    return index < model->host_expert_layers && layer->router.matrix_count &&
+           !residency_streams(model, index) && expert_cache_suits(&layer->experts);
+}
+
+bool layer_tensor_holds_experts(const struct layer *layer, const struct layer_tensor *tensor) {
+    const struct matrix *gate = layer->experts.gate_and_up.matrices;
+    return tensor->data == gate[0].data || tensor->data == gate[1].data ||
+           tensor->data == layer->experts.down.matrices[0].data;
+}
+
+// A layer's experts take as much of the staging area as of the host.
+struct expert_bytes residency_expert_bytes(const tamis_model *model) {
+    struct expert_bytes bytes = {0};
+    struct carver caches = {0};
+    for (int i = 0; i < model->host_expert_layers; i++) {
+        struct carver staging = {0};
+        if (residency_caches_experts(model, i))
+            (void)expert_cache_carve(&caches, &staging, &model->weights.layers[i].experts,
+                                     model->cached_experts);
+        bytes.host += (int64_t)staging.used;
+        bytes.staging = larger(bytes.staging, (int64_t)staging.used);
+    }
+    bytes.caches = (int64_t)caches.used;
+    return bytes;
+}
+
 static int64_t bytes_needed(const tamis_model *model, struct fixed_needs fixed) {
-    int64_t bytes = model_streams(model) ? fixed.streaming : fixed.resident;
+    const struct expert_bytes experts = residency_expert_bytes(model);
+    int64_t bytes = model_uses_bus(model) ? fixed.streaming : fixed.resident;
     for (int i = 0; i < model->shape.layers; i++)
         if (!residency_streams(model, i))
             bytes += model->weights.layers[i].bytes;
-    return bytes + SLOTS * residency_slot_bytes(model);
+    return bytes + SLOTS * residency_slot_bytes(model) - experts.host + experts.caches + experts.staging;
+}
+
+// The largest cache that fits, up to `most`. False if not even an empty one does.
+static bool fit_cache(tamis_model *model, struct fixed_needs fixed, struct room room, int most) {
+    model->cached_experts = most;
+    while (model->cached_experts > 0 && bytes_needed(model, fixed) > room.bytes)
+        model->cached_experts--;
+    return bytes_needed(model, fixed) <= room.bytes;
+}
+
+void residency_fit_cache(tamis_model *model, struct fixed_needs fixed, struct room room) {
+    (void)fit_cache(model, fixed, room, model->shape.experts.count / 2);
+}
+
+// Some experts are chosen far more often than others, so large caches in many layers miss less than small
+// ones in a few. But each such layer pins host memory, and costs a pass two more kernels. So this takes the
+// fewest layers whose caches hold three quarters of their experts, or else as many as the host has room for.
+bool residency_fit_experts(tamis_model *model, struct fixed_needs fixed, struct room room) {
+    const int experts = model->shape.experts.count;
+    model->host_expert_layers = 0;
+    model->cached_experts = experts * 3 / 4;
+    while (bytes_needed(model, fixed) > room.bytes && model->host_expert_layers < model->shape.layers)
+        model->host_expert_layers++;
+    while (residency_expert_bytes(model).host > room.host_bytes)
+        model->host_expert_layers--;
+    const bool fits = fit_cache(model, fixed, room, (int)larger(experts - 1, 0));
+    if (!fits || !residency_expert_bytes(model).host)
+        model->host_expert_layers = model->cached_experts = 0;
+    return fits;
 }
 
 // Every number is tried, since fewer layers may need more: the slots and a larger batch come with streaming.

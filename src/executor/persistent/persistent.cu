@@ -6,6 +6,8 @@
 // The other warps run the steps, faster than memory feeds them, and so catch up after each wait for an input.
 // Loaders and those warps both take units in turn, so a warp reads from one loader's ring.
 //
+// Only experts break that rule: loaders wait until the block has found its routes.
+//
 // A step starts when every block has ended the one before. The launch is cooperative, so a block never waits
 // for one that has no room to run.
 #include "cuda/launch.cuh"
@@ -38,6 +40,7 @@ struct persistent_header {
     persistent_step steps[2]; // the current one, and the next on its way
     persistent_step loaders_steps[PERSISTENT_LOADERS][2];
     struct persistent_plan plan;
+    mbarrier routes_found, routes_read; // by the loaders, so that the next layer's may replace them
     warp_progress progress[PERSISTENT_WARPS];
     // Attention's items are the same in every layer of a kind.
     struct segment segments[PERSISTENT_MAX_ROWS];
@@ -67,6 +70,8 @@ DEVICE void set_up_block(const struct persistent_plan &plan) {
         mine.progress[threadIdx.x] = {0, (int)threadIdx.x, threadIdx.x / PERSISTENT_LOADERS};
     if (threadIdx.x < sizeof plan / sizeof(int))
         ((int *)&mine.plan)[threadIdx.x] = ((const int *)&plan)[threadIdx.x];
+    if (threadIdx.x == 0)
+        mine.routes_found.open(1), mine.routes_read.open(PERSISTENT_LOADERS * WARP_LANES);
     if (warp_index_anew() >= PERSISTENT_WARPS)
         mine.rings[warp_index_anew() - PERSISTENT_WARPS].open();
     if (warp_index_anew() != FETCHING_WARP)
@@ -97,14 +102,15 @@ DEVICE void load_units(const persistent_step &step, int first, int count, ring_w
     const skinny_matrix &matrix = step.linear.matrices[unit.tile.matrix];
     const int interleave = step.linear.interleave, phase = unit.tile.index & ((1 << interleave) - 1);
     const unsigned start = phase * matrix.row_stride + unit.chunk * matrix.chunk_bytes;
-    const int row = (unit.tile.index >> interleave) * TILE_ROWS, bytes = TILE_ROWS * matrix.slot_bytes;
+    const int row = (unit.stack_row >> interleave) + (unit.tile.index >> interleave) * TILE_ROWS,
+              bytes = TILE_ROWS * matrix.slot_bytes;
     const tma_descriptor &map = step.maps[unit.tile.matrix];
-    const staged_unit staged = {start % 16, (int16_t)unit.chunk_in_panel, (int16_t)matrix.type};
+    const staged_unit staged = unit.staged(step.linear, start % 16);
 #pragma unroll 1
     for (int lane = 0; lane < count; lane++)
         writer.write(__shfl_sync(ALL_LANES, bytes, lane), lane,
                      [&](mbarrier &filled, staged_unit &note, unsigned offset) {
-                         note = {offset + staged.offset, staged.chunk, staged.type};
+                         note = {offset + staged.offset, staged.chunk, staged.type, staged.columns};
                          if (bytes)
                              filled.arrive_with_last_box(shared + offset, map, start / 16 * 4, row, bytes);
                          else
@@ -133,6 +139,8 @@ DEVICE void stream_weights(const struct persistent_plan &plan, int loader) {
         fetch_step(plan, index, steps[turn ^ 1]);
         if (loader < LINEAR_MAX_MATRICES && index < plan.step_count && is_elected())
             prefetch_descriptor(step.maps[LINEAR_MAX_MATRICES + loader]);
+        if (step.linear.form == SKINNY_TALL_EXPERTS)
+            header().routes_found.await(step.routes_parity);
         const int units = unit_count(step.linear);
 #pragma unroll 1
         while (unit < units) {
@@ -141,11 +149,13 @@ DEVICE void stream_weights(const struct persistent_plan &plan, int loader) {
             unit += count * PERSISTENT_LOADERS;
         }
         unit -= units;
+        if (step.linear.form == SKINNY_WIDE_EXPERTS)
+            header().routes_read.arrive();
     }
 }
 
 // After a barrier, for the whole block.
-DEVICE void end_step(const struct persistent_plan &plan, int index) {
+DEVICE void end_step(const struct persistent_plan &plan, int index, int stamp) {
     if (threadIdx.x != SIGNALLING_THREAD)
         return;
     if (index + 1 < plan.step_count)
@@ -153,7 +163,7 @@ DEVICE void end_step(const struct persistent_plan &plan, int index) {
     else
         atomicInc(plan.arrivals, plan.step_count * gridDim.x - 1);
     if (plan.stamps)
-        stamp_time(&plan.stamps[index]);
+        stamp_time(&plan.stamps[stamp]);
 }
 
 DEVICE void await_earlier_steps() {
@@ -180,11 +190,21 @@ struct ring_source {
     }
 };
 
+DEVICE void route(const persistent_step &step) {
+    header().routes_read.await(step.routes_parity ^ 1);
+    await_earlier_steps();
+    find_routes(step.linear, PERSISTENT_WARPS, shared + PERSISTENT_HEADER_BYTES);
+    if (threadIdx.x == 0)
+        header().routes_found.arrive();
+}
+
 DEVICE void run_linear(const struct skinny_plan &plan) {
     ring_source source = {shared, header().rings[warp_index_anew() % PERSISTENT_LOADERS], progress().entry};
     int unit = progress().unit;
-    skinny_step<true>(plan, PERSISTENT_WARPS, unit, source, shared + PERSISTENT_HEADER_BYTES,
-                      [] { await_earlier_steps(); });
+    skinny_step<true>(plan, PERSISTENT_WARPS, unit, source, shared + PERSISTENT_HEADER_BYTES, [&] {
+        if (plan.form != SKINNY_TALL_EXPERTS)
+            await_earlier_steps();
+    });
     __syncwarp();
     if (lane_index() == 0)
         progress().unit = unit, progress().entry = source.entry;
@@ -221,6 +241,8 @@ DEVICE bool run_next_step() {
 
     const persistent_step &step = header().steps[index % 2];
     if (step.kind == PERSISTENT_LINEAR) {
+        if (step.linear.form == SKINNY_TALL_EXPERTS)
+            route(step);
         run_linear(step.linear);
     } else if (step.kind == PERSISTENT_ATTENTION) {
         step.attention.items.padded_size == 64 ? run_attention<64>(step) : run_attention<128>(step);
@@ -231,10 +253,10 @@ DEVICE bool run_next_step() {
                              (float *)(shared + PERSISTENT_HEADER_BYTES) + row * PERSISTENT_WARPS);
     }
 
-    const int ended = progress().step;
+    const int ended = progress().step, stamp = header().steps[ended % 2].stamp;
     await_own_copies<0>();
     sync_first(STEP_THREADS); // the outputs are written, and the next step has come
-    end_step(header().plan, ended);
+    end_step(header().plan, ended, stamp);
     if (lane_index() == 0)
         progress().step = ended + 1;
     __syncwarp();

@@ -53,7 +53,7 @@ static tamis_status upload_plan(tamis_context *context, void *stream, const stru
 
 tamis_status persistent_upload(tamis_context *context, void *stream, const struct step_list *list,
                                const struct persistent_decoder *decoder) {
-    struct persistent_step *steps = malloc((size_t)list->count * sizeof *steps);
+    struct persistent_step *steps = malloc(2 * (size_t)list->count * sizeof *steps); // experts are two
     if (!steps)
         return FAIL_NO_MEMORY(&context->error);
     tamis_status status = TAMIS_OK;

@@ -12,20 +12,37 @@ enum {
     RING_ALIGNMENT = 128, // what the copy engine writes to
 };
 
+static const char MISALIGNED[] = "the model's rows or matrices do not start on 16-byte words";
+
 static bool is_layer_step(enum step_kind kind) {
-    return kind == STEP_LINEAR || kind == STEP_ATTENTION || kind == STEP_BRANCH_NORM;
+    return kind == STEP_LINEAR || kind == STEP_EXPERTS || kind == STEP_ATTENTION || kind == STEP_BRANCH_NORM;
 }
 
-static bool lay_out_linear(const struct gpu_limits *gpu, const struct forced_variants *forced,
-                           const struct linear *step, int scratch_bytes, struct skinny_plan *linear) {
-    const struct skinny_blocks blocks = {gpu->multiprocessors, PERSISTENT_WARPS, scratch_bytes};
-    return skinny_lay_out(step, decoding_split_tiles(gpu, forced, step), blocks, linear);
+// The rings keep at least half of the shared memory.
+static int scratch_limit(const struct gpu_limits *gpu, int rows) {
+    return (int)smaller(skinny_ample_scratch(rows), (gpu->shared_bytes - PERSISTENT_HEADER_BYTES) / 2);
+}
+
+// Returns how many products the step has, or -1 if they do not fit.
+static int lay_out_products(const struct gpu_limits *gpu, const struct forced_variants *forced,
+                            const struct step *step, int rows, struct skinny_plan products[2]) {
+    const struct skinny_blocks blocks = {gpu->multiprocessors, PERSISTENT_WARPS, scratch_limit(gpu, rows)};
+    if (step->kind == STEP_EXPERTS)
+        return skinny_lay_out_experts(&step->experts, blocks, products) ? 2 : -1;
+    if (step->kind == STEP_LINEAR)
+        return skinny_lay_out(&step->linear, decoding_split_tiles(gpu, forced, &step->linear), blocks,
+                              products)
+                   ? 1
+                   : -1;
+    return 0;
 }
 
 struct tma_shape persistent_map_shape(const struct skinny_plan *linear, int matrix) {
     const struct skinny_matrix *rows = &linear->matrices[matrix];
     const int stride = rows->row_stride << linear->interleave;
-    return (struct tma_shape){rows->data, divide_up(rows->rows, 1 << linear->interleave),
+    const int64_t before_last =
+        linear->form == SKINNY_DENSE ? 0 : (int64_t)(linear->experts.stack - 1) * rows->expert_rows;
+    return (struct tma_shape){rows->data, divide_up(before_last + rows->rows, 1 << linear->interleave),
                               stride,     stride,
                               TILE_ROWS,  rows->slot_bytes};
 }
@@ -34,13 +51,16 @@ static bool can_map(const struct skinny_plan *linear) {
     bool can = true;
     for (const struct skinny_matrix *matrix = linear->matrices;
          matrix < linear->matrices + LINEAR_MAX_MATRICES; matrix++)
-        can &= !matrix->slot_bytes || on_words(matrix->data, 0);
+        can &= !matrix->slot_bytes ||
+               (on_words(matrix->data, 0) &&
+                (linear->form == SKINNY_DENSE || matrix->expert_rows % (1 << linear->interleave) == 0));
     return can;
 }
 
 // Every block reads all of a step's input, so it pays to have the step before round it.
 static bool takes_halves(const struct skinny_plan *linear) {
-    return !linear->norm && linear->columns % 8 == 0 && linear->input_stride == linear->columns;
+    return !linear->norm && linear->columns % 8 == 0 &&
+           (linear->input_stride == linear->columns || linear->form == SKINNY_WIDE_EXPERTS);
 }
 
 static void hand_on_halves(struct persistent_step *step, struct skinny_plan *next, uint16_t *halves) {
@@ -65,11 +85,6 @@ static int item_kind(const struct persistent_plan *plan, const struct attention_
     return kind;
 }
 
-// The rings keep at least half of the shared memory.
-static int scratch_limit(const struct gpu_limits *gpu, int rows) {
-    return (int)smaller(skinny_ample_scratch(rows), (gpu->shared_bytes - PERSISTENT_HEADER_BYTES) / 2);
-}
-
 const char *persistent_plan(const struct gpu_limits *gpu, const struct forced_variants *forced,
                             const struct step_list *list, int rows, void *attention_scratch,
                             struct persistent_plan *plan) {
@@ -77,14 +92,11 @@ const char *persistent_plan(const struct gpu_limits *gpu, const struct forced_va
         return "it needs sm_90 or later, and kernels built for that";
     if (list->slot_bytes)
         return "some layers are streamed";
-    *plan = (struct persistent_plan){.rows = rows,
-                                     .step_count = list->count - 1,
-                                     .in_flight = UNITS_IN_FLIGHT,
-                                     .attention_scratch = attention_scratch};
-    int64_t scratch = 0, unit_bytes = 0;
+    *plan = (struct persistent_plan){
+        .rows = rows, .in_flight = UNITS_IN_FLIGHT, .attention_scratch = attention_scratch};
+    int64_t scratch = 0, unit_bytes = 0, routes_bytes = 0;
     for (int i = 1; i < list->count; i++) {
         const struct step step = step_in_decoding_pass(list, i, rows);
-        struct skinny_plan linear;
         if (!is_layer_step(step.kind))
             return "the model has a kind of step that it cannot run";
         if (step.kind == STEP_ATTENTION) {
@@ -98,18 +110,26 @@ const char *persistent_plan(const struct gpu_limits *gpu, const struct forced_va
             if (items.padded_size > PERSISTENT_MAX_HEAD_SIZE)
                 return "the model's heads are longer than 128";
             scratch = larger(scratch, ATTENTION_SHARED_BYTES(items.padded_size));
-        } else if (step.kind == STEP_LINEAR) {
-            if (!lay_out_linear(gpu, forced, &step.linear, scratch_limit(gpu, rows), &linear) ||
-                !can_map(&linear))
-                return "the model's rows or matrices do not start on 16-byte words";
-            scratch = larger(scratch, linear.scratch_bytes);
-            unit_bytes = larger(unit_bytes, linear.slot_bytes);
-            if (takes_halves(&linear))
-                plan->half_count = larger(plan->half_count, (int64_t)rows * linear.columns);
+        }
+        if (step.kind == STEP_EXPERTS && step.cache.stack_count)
+            return "some experts are on the host";
+        struct skinny_plan products[2];
+        const int count = lay_out_products(gpu, forced, &step, rows, products);
+        if (count < 0)
+            return MISALIGNED;
+        for (const struct skinny_plan *linear = products; linear < products + count; linear++) {
+            if (!can_map(linear))
+                return MISALIGNED;
+            scratch = larger(scratch, linear->scratch_bytes);
+            unit_bytes = larger(unit_bytes, linear->slot_bytes);
+            routes_bytes = linear->form == SKINNY_DENSE ? routes_bytes : SKINNY_ROUTES_BYTES;
+            if (takes_halves(linear))
+                plan->half_count = larger(plan->half_count, (int64_t)rows * linear->input_stride);
             plan->map_count += LINEAR_MAX_MATRICES;
         }
+        plan->step_count += (int)larger(count, 1);
     }
-    plan->scratch_bytes = (int)round_up(scratch, RING_ALIGNMENT);
+    plan->scratch_bytes = (int)round_up(scratch + routes_bytes, RING_ALIGNMENT);
     const int rings_offset = PERSISTENT_HEADER_BYTES + plan->scratch_bytes;
     plan->ring_bytes =
         (gpu->shared_bytes - rings_offset) / PERSISTENT_LOADERS / RING_ALIGNMENT * RING_ALIGNMENT;
@@ -121,26 +141,45 @@ const char *persistent_plan(const struct gpu_limits *gpu, const struct forced_va
     return NULL;
 }
 
+// Returns how many steps it becomes.
+static int describe_step(const struct gpu_limits *gpu, const struct forced_variants *forced,
+                         const struct persistent_plan *plan, const struct step *step,
+                         struct persistent_step *steps) {
+    if (step->kind == STEP_ATTENTION) {
+        steps[0] = (struct persistent_step){PERSISTENT_ATTENTION,
+                                            .attention = lay_out_attention(gpu, plan, &step->attention)};
+        steps[0].item_kind = item_kind(plan, &steps[0].attention.items);
+    } else if (step->kind == STEP_BRANCH_NORM) {
+        steps[0] = (struct persistent_step){PERSISTENT_BRANCH_NORM, .branch_norm = step->branch_norm};
+    }
+    struct skinny_plan products[2];
+    const int count = lay_out_products(gpu, forced, step, plan->rows, products);
+    for (int i = 0; i < count; i++) {
+        products[i].experts.routes_offset =
+            PERSISTENT_HEADER_BYTES + plan->scratch_bytes - SKINNY_ROUTES_BYTES;
+        steps[i] = (struct persistent_step){PERSISTENT_LINEAR, .linear = products[i]};
+    }
+    return (int)larger(count, 1);
+}
+
 void persistent_describe(const struct gpu_limits *gpu, const struct forced_variants *forced,
                          const struct step_list *list, const struct persistent_plan *plan,
                          struct persistent_step *steps) {
+    unsigned parity = 0;
+    for (int i = 1, at = 0; i < list->count; i++) {
+        const struct step step = step_in_decoding_pass(list, i, plan->rows);
+        for (const int end = at + describe_step(gpu, forced, plan, &step, &steps[at]); at < end; at++)
+            steps[at].stamp = i - 1, steps[at].routes_parity = parity;
+        parity ^= step.kind == STEP_EXPERTS;
+    }
     for (int i = plan->step_count - 1, next_linear = plan->step_count, maps = plan->map_count; i >= 0; i--) {
-        const struct step step = step_in_decoding_pass(list, i + 1, plan->rows);
-        steps[i] = (struct persistent_step){.kind = PERSISTENT_LINEAR, .next_linear = next_linear};
-        if (step.kind == STEP_LINEAR) {
-            (void)lay_out_linear(gpu, forced, &step.linear, scratch_limit(gpu, plan->rows), &steps[i].linear);
-            maps -= LINEAR_MAX_MATRICES;
-            steps[i].maps = plan->maps ? plan->maps + maps : NULL;
-            next_linear = i;
-        } else if (step.kind == STEP_ATTENTION) {
-            steps[i].kind = PERSISTENT_ATTENTION;
-            steps[i].attention = lay_out_attention(gpu, plan, &step.attention);
-            steps[i].item_kind = item_kind(plan, &steps[i].attention.items);
-        } else {
-            steps[i].kind = PERSISTENT_BRANCH_NORM;
-            steps[i].branch_norm = step.branch_norm;
-        }
-        if (steps[i].next_linear == i + 1 && i + 1 < plan->step_count && takes_halves(&steps[i + 1].linear))
+        steps[i].next_linear = next_linear;
+        if (next_linear == i + 1 && next_linear < plan->step_count && takes_halves(&steps[i + 1].linear))
             hand_on_halves(&steps[i], &steps[i + 1].linear, plan->halves);
+        if (steps[i].kind != PERSISTENT_LINEAR)
+            continue;
+        maps -= LINEAR_MAX_MATRICES;
+        steps[i].maps = plan->maps ? plan->maps + maps : NULL;
+        next_linear = i;
     }
 }

@@ -15,7 +15,7 @@ enum {
     PERSISTENT_THREADS = STEP_THREADS + PERSISTENT_LOADERS * WARP_THREADS,
     PERSISTENT_MAX_HEAD_SIZE = 128, // longer heads need more registers than so many threads have
     PERSISTENT_ITEM_KINDS = 2,      // attention's items differ between layers with a window and those without
-    PERSISTENT_HEADER_BYTES = 7680, // of shared memory, before the steps' scratch and the rings
+    PERSISTENT_HEADER_BYTES = 8704, // of shared memory, before the steps' scratch and the rings
 };
 
 enum persistent_kind { PERSISTENT_LINEAR, PERSISTENT_ATTENTION, PERSISTENT_BRANCH_NORM };
@@ -24,6 +24,8 @@ enum persistent_kind { PERSISTENT_LINEAR, PERSISTENT_ATTENTION, PERSISTENT_BRANC
 struct __attribute__((aligned(16))) persistent_step {
     enum persistent_kind kind;
     int next_linear;                   // the index of that step, or the number of steps
+    int stamp;                         // which of the plan's it raises: experts are two steps with one
+    unsigned routes_parity;            // of the layers with experts before it
     const struct tma_descriptor *maps; // of a linear step's matrices; the next one's follow
     union {
         struct skinny_plan linear;
@@ -39,7 +41,7 @@ struct __attribute__((aligned(16))) persistent_step {
 struct persistent_plan {
     struct launch launch;
     int rows, step_count, map_count;
-    int scratch_bytes, ring_bytes; // a loader has a ring of its own
+    int scratch_bytes, ring_bytes; // a loader has a ring of its own; any routes end the scratch
     int in_flight;
     int64_t half_count; // the most that one step hands to the next
     int item_kinds;
@@ -52,7 +54,8 @@ struct persistent_plan {
     const struct tma_descriptor *maps;
     uint16_t *halves;   // [half_count]
     unsigned *arrivals; // counts the steps that blocks have ended; it starts at 0, and is left at 0
-    uint64_t *stamps;   // [step_count] or NULL: each is raised to the time at which a block ends that step
+    uint64_t *stamps; // NULL, or one for each of the list's steps but the embedding: it is raised to the time
+                      // at which a block ends that step
 };
 
 // For all steps but the embedding. It leaves the addresses on the device to the caller. Returns what prevents

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "ops/matmul/linear.h"
+#include "ops/segments.h"
 
 enum { MAX_EXPERTS = 1024, MAX_CHOSEN_EXPERTS = 32 };
 
@@ -26,6 +27,12 @@ struct routing {
     float scale;    // and then multiplied by this
 };
 
+// A GPU may hold only some of the experts, in any order. Biases and scales still go by id.
+struct expert_slots {
+    const int16_t *of_experts; // [experts]: the place of each chosen one in the stack; NULL for its id
+    int count;
+};
+
 // Both steps describe expert 0, and have the same tokens.
 struct experts {
     struct routing routing;
@@ -34,7 +41,31 @@ struct experts {
     // bias and times its weight, are added in the order of the experts' ids. The sum is then finished as a
     // plain step's product is.
     struct linear down;
+    struct expert_slots slots;
+    // One for each token, or NULL. A token whose segment has no rows only pads a GPU's pass: no expert is
+    // read for it, and its result may be anything.
+    const struct segment *segments;
 };
+
+static inline int experts_in_stack(const struct experts *step) {
+    return step->slots.count ? step->slots.count : step->routing.experts;
+}
+
+// The same step for at most `count` of its tokens, from `first` on.
+static inline struct experts experts_tokens(const struct experts *step, int64_t first, int64_t count) {
+    struct experts part = *step;
+    part.gate_and_up.tokens = part.down.tokens = smaller(count, step->down.tokens - first);
+    if (first) { // a step that is only measured has no addresses
+        const int64_t hidden = first * step->routing.chosen * step->down.columns;
+        part.segments = step->segments ? step->segments + first : NULL;
+        part.routing.logits += first * step->routing.experts;
+        part.gate_and_up.input += first * step->gate_and_up.input_stride;
+        part.gate_and_up.output += hidden;
+        part.down.input += hidden;
+        part.down.output += first * step->down.output_stride;
+    }
+    return part;
+}
 
 // A linear step that stores or gates, with the matrices of given experts. It has an output row for each
 // choice of each token, and those of an id that is out of range are zeros. A token may repeat an id.

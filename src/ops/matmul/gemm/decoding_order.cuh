@@ -1,12 +1,13 @@
 // The arithmetic of SUMS_DECODING, which the skinny, the fused and the warpgroup kernels follow to the bit.
 //
 //   1. A token is cut into chunks of TILE_COLUMNS. Each is multiplied by the norm's weights, scaled by a
-//   power
-//      of two if f16 needs that, and rounded.
+//      power of two if f16 needs that, and rounded.
 //   2. A chunk's product with a row is one chain of tensor-core products from zero, with that scale undone.
 //      `mma` and `wgmma` give the same bits for the same chain.
-//   3. The chunks of a split are added in order, and then the splits, whose length the matrices decide.
-//   4. The total is divided by the token's RMS, and gets its bias, and its gate or residual.
+//   3. The chunks of a split are added in order, and then the splits, whose length the matrices decide. An
+//      expert's row is one split.
+//   4. The total is multiplied by the matrix's scale over the token's RMS, and gets its bias, its gate, the
+//      step's factor and its residual.
 //
 // So any warp of any block can take any chunk, and no kernel needs to see a whole token before it starts.
 #pragma once
@@ -89,8 +90,9 @@ DEVICE float inverse_rms_of(const float *squares, int chunks, int columns, float
 }
 
 // Division's slow path would take longer than all the rest of a kernel's ending.
-DEVICE float apply_gate(float gate, float value) {
-    return __fdividef(gate, 1 + __expf(-gate)) * value;
+DEVICE float apply_gate(enum activation activation, float gate, float value) {
+    const struct gate_terms terms = gate_terms(activation, gate, value);
+    return __fdividef(terms.gate, 1 + __expf(-terms.slope)) * terms.value;
 }
 
 // It flushes subnormals, as the skinny kernel's addition in memory does.

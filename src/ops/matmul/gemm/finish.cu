@@ -2,12 +2,14 @@
 #include "cuda/launch.cuh"
 #include "ops/matmul/gemm/decoding_order.cuh"
 
-DEVICE float bias_of(const struct linear &step, int64_t row) {
+DEVICE float scale_and_bias(const struct linear &step, int64_t row, float product, float scale) {
     UNROLL
     for (int m = 0; m < LINEAR_MAX_MATRICES; m++) {
-        if (row < step.matrices[m].rows)
-            return step.matrices[m].bias ? step.matrices[m].bias[row] : 0;
-        row -= step.matrices[m].rows;
+        const struct matrix &matrix = step.matrices[m];
+        if (row < matrix.rows)
+            return fmaf(product, matrix.scale ? scale * *matrix.scale : scale,
+                        matrix.bias ? matrix.bias[row] : 0);
+        row -= matrix.rows;
     }
     return 0;
 }
@@ -23,14 +25,15 @@ DEVICE void load_products(const finish_job &job, const float *products, int64_t 
         for_items<FINISH_ITEMS>(FINISH_ITEMS, [&](int i) { values[i] += __ldcs(products + row(i)); });
     }
     for_items<FINISH_ITEMS>(FINISH_ITEMS, [&](int i) {
-        values[i] = fmaf(values[i], scale, job.biased ? bias_of(job.step, row(i)) : 0);
+        values[i] =
+            job.biased ? scale_and_bias(job.step, row(i), values[i], scale) : fmaf(values[i], scale, 0);
     });
 }
 
 static __global__ void __launch_bounds__(FINISH_THREADS)
     finish_kernel(const __grid_constant__ finish_job job) {
     await_previous_kernel();
-    const float scale = job.scales[blockIdx.x];
+    const float scale = job.scales ? job.scales[blockIdx.x] : 1, factor = linear_factor(&job.step);
     if (job.only_scales && scale == 1)
         return;
     const float *products = job.products + blockIdx.x * job.products_stride;
@@ -49,11 +52,12 @@ static __global__ void __launch_bounds__(FINISH_THREADS)
             });
         load_products(job, products, first, job.outputs, scale, values);
         for_items<FINISH_ITEMS>(FINISH_ITEMS, [&](int i) {
+            const float value = job.step.finish == LINEAR_GATE
+                                    ? apply_gate(job.step.activation, values[i], others[i]) * factor
+                                    : values[i] * factor;
             if (is_real(i))
                 output[first + i * FINISH_THREADS] =
-                    job.step.finish == LINEAR_GATE  ? apply_gate(values[i], others[i])
-                    : job.step.finish == LINEAR_ADD ? add_residual(values[i], others[i])
-                                                    : values[i];
+                    job.step.finish == LINEAR_ADD ? add_residual(value, others[i]) : value;
         });
     }
 }

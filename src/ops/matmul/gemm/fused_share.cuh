@@ -9,21 +9,30 @@ template <int TOKENS> using token_sums = float[TOKENS / FRAGMENT_TOKENS][4];
 
 struct fused_share {
     tile_rows rows;
+    expert_tile tokens; // dense weights are expert 0
     int token_tile, split;
     int first_tile, end_tile; // of columns
 };
 
-// Blocks that share weights are neighbours, so L2 serves all but the first. With a gate, a tile's upper half
-// is from the first matrix and its lower half the same rows of the second, so one block holds both products.
+// Blocks that share weights are neighbours, so L2 serves all but the first. An expert has few tiles of
+// tokens, so there the neighbours share the input instead. With a gate, a tile's upper half is from the first
+// matrix and its lower half the same rows of the second, so one block holds both products.
 DEVICE fused_share share_of(const fused_job &job, int warp) {
-    const unsigned rest = blockIdx.x / job.token_tiles, group = rest / job.splits;
+    const unsigned groups = (unsigned)job.weights.groups, rest = blockIdx.x / job.token_tiles;
+    const unsigned group = job.groups.tiles ? blockIdx.x % groups : rest / job.splits;
+    const int token_tile = job.groups.tiles ? blockIdx.x / groups : blockIdx.x % job.token_tiles;
     const int split = rest % job.splits, first_tile = split * job.split_tiles;
+    const expert_tile tokens =
+        job.groups.tiles ? job.groups.tiles[token_tile]
+                         : expert_tile{0, 0, min(job.tokens - token_tile * job.token_tile, job.token_tile)};
     const tiled_matrix *matrix = job.weights.matrices;
     const int64_t paired_row = ((int64_t)group * job.warps + warp) * HALF_TILE_ROWS;
-    return {job.finish == LINEAR_GATE ? tile_rows{{matrix, matrix + 1}, {paired_row, paired_row}}
-                                      : rows_of_group(job.weights, group, job.warps, warp),
-            (int)(blockIdx.x % job.token_tiles), split, first_tile,
-            min(first_tile + job.split_tiles, job.weights.column_tiles)};
+    tile_rows rows = job.finish == LINEAR_GATE ? tile_rows{{matrix, matrix + 1}, {paired_row, paired_row}}
+                                               : rows_of_group(job.weights, group, job.warps, warp);
+    for_items<LANE_ROWS>(
+        LANE_ROWS, [&](int half) { rows.first[half] += tokens.slot * rows.matrices[half]->expert_rows; });
+    return {rows,  tokens,     token_tile,
+            split, first_tile, min(first_tile + job.split_tiles, job.weights.column_tiles)};
 }
 
 // For SUMS_DECODING: the sum of a split's chains, each of which runs over one tile of columns.
@@ -35,7 +44,7 @@ template <int TOKENS> struct split_totals {
 
     __device__ __forceinline__ void start_chain(const fused_job &job, const fused_share &mine, int tile) {
         const int8_t *first = job.exponents + (mine.token_tile * job.weights.column_tiles + tile) * TOKENS;
-        if (4 * lane_index() < min(job.tokens - mine.token_tile * TOKENS, TOKENS))
+        if (4 * lane_index() < mine.tokens.tokens)
             exponents = __ldcg((const uint32_t *)first + lane_index());
     }
 
@@ -65,38 +74,67 @@ DEVICE void await_multiplying_warps(const fused_job &job) {
     asm volatile("bar.sync 1, %0;" ::"r"(job.warps * WARP_LANES) : "memory");
 }
 
+// What a row's products are multiplied by, beside their token's scale, and what is added.
+struct row_terms {
+    float scale, bias;
+
+    __device__ __forceinline__ row_terms(const fused_job &job, const tiled_matrix &matrix, int expert,
+                                         int64_t row)
+        : scale(job.scales && matrix.scale ? matrix.scale[expert] : 1),
+          bias(job.scales && matrix.bias ? matrix.bias[expert * matrix.expert_rows + row] : 0) {}
+
+    __device__ __forceinline__ float apply(float product, float token_scale) const {
+        return fmaf(product, token_scale * scale, bias);
+    }
+};
+
+struct alignas(8) staged_token {
+    float scale;
+    int output_row;
+};
+
 // A thread keeps to one row, and takes every second token; with a gate, every fourth.
 template <linear_finish FINISH, int TOKENS>
-DEVICE void write_row(const fused_job &job, const fused_share &mine, const float *staged) {
+DEVICE void write_row(const fused_job &job, const fused_share &mine, const float *staged,
+                      enum activation activation) {
     constexpr int WARP_ROWS = FINISH == LINEAR_GATE ? HALF_TILE_ROWS : TILE_ROWS,
                   STEP = WARP_LANES / WARP_ROWS;
     constexpr int MOST = FINISH == LINEAR_ADD ? 32 : 8; // whose loads go before any store
     constexpr int BATCH = TOKENS / STEP < MOST ? TOKENS / STEP : MOST;
     const unsigned rows = job.warps * WARP_ROWS, place = threadIdx.x % rows;
-    const tiled_matrix &matrix = *mine.rows.matrices[0], &second = *mine.rows.matrices[1];
-    const int64_t row = mine.rows.first[0] - warp_index() * HALF_TILE_ROWS + place;
-    if (row >= matrix.rows)
+    const tiled_matrix &matrix = *mine.rows.matrices[0];
+    const int64_t row =
+        mine.rows.first[0] - mine.tokens.slot * matrix.expert_rows - warp_index() * HALF_TILE_ROWS + place;
+    if (row >= matrix.own_rows)
         return;
-    const float bias = job.scales && matrix.bias ? matrix.bias[row] : 0;
-    const float second_bias = FINISH == LINEAR_GATE && second.bias ? second.bias[row] : 0;
-    const int first_token = mine.token_tile * TOKENS, tokens = min(job.tokens - first_token, TOKENS);
-    float *products = job.products + ((int64_t)mine.split * job.tokens + first_token) * job.products_stride +
-                      matrix.first_output + row;
+    const row_terms terms(job, matrix, mine.tokens.expert, row);
+    const row_terms second =
+        FINISH == LINEAR_GATE ? row_terms(job, *mine.rows.matrices[1], mine.tokens.expert, row) : terms;
+    const int tokens = mine.tokens.tokens;
+    float *products = job.products + matrix.first_output + row;
 #pragma unroll 1
     for (int first = threadIdx.x / rows; first < tokens; first += BATCH * STEP) {
-        float *target = products + first * job.products_stride, values[BATCH];
-        const int64_t stride = STEP * job.products_stride;
+        const auto sums = [&](int i) { return staged + (first + i * STEP) * STAGED_STRIDE; };
+        const auto token = [&](int i) { return *(const staged_token *)(sums(i) + STAGED_SCALE); };
+        const auto target = [&](int i) { // tokens that are added lie in order
+            return FINISH == LINEAR_ADD
+                       ? products + token(0).output_row * job.products_stride + i * STEP * job.products_stride
+                       : products + token(i).output_row * job.products_stride;
+        };
+        float values[BATCH], *targets[BATCH];
         for_items<BATCH>(BATCH, [&](int i) {
-            const float *sums = staged + (first + i * STEP) * STAGED_STRIDE, scale = sums[STAGED_SCALE];
-            values[i] = fmaf(sums[place], scale, bias);
+            targets[i] = target(i);
+            values[i] = terms.apply(sums(i)[place], token(i).scale);
             if (FINISH == LINEAR_GATE)
-                values[i] = apply_gate(values[i], fmaf(sums[rows + place], scale, second_bias));
+                values[i] =
+                    apply_gate(activation, values[i], second.apply(sums(i)[rows + place], token(i).scale));
+            values[i] *= job.factor;
             if (FINISH == LINEAR_ADD && i * STEP < tokens - first)
-                values[i] = add_residual(values[i], __ldcg(target + i * stride));
+                values[i] = add_residual(values[i], __ldcg(targets[i]));
         });
         for_items<BATCH>(BATCH, [&](int i) {
             if (i * STEP < tokens - first)
-                target[i * stride] = values[i];
+                *targets[i] = values[i];
         });
     }
 }
@@ -106,24 +144,27 @@ DEVICE void write_row(const fused_job &job, const fused_share &mine, const float
 template <int TOKENS>
 DEVICE void write_products(const fused_job &job, const fused_share &mine, const token_sums<TOKENS> &sums,
                            float *staged) {
-
     float *upper =
         staged + 2 * lane_span() * STAGED_STRIDE + warp_index() * HALF_TILE_ROWS + lane_index() / TILE_SPANS;
     float *lower = upper + job.warps * HALF_TILE_ROWS;
-    const int token = mine.token_tile * TOKENS + threadIdx.x;
-    const float scale =
-        job.scales && threadIdx.x < TOKENS && token < job.tokens ? __ldcg(job.scales + token) : 1;
+    const int place = mine.token_tile * TOKENS + threadIdx.x;
+    const bool real = threadIdx.x < mine.tokens.tokens;
+    const staged_token token = {job.scales && real ? __ldcg(job.scales + place) : 1,
+                                job.groups.tiles && real ? job.groups.pairs[place]
+                                                         : mine.split * job.tokens + place};
     await_multiplying_warps(job);
     UNROLL
     for (int i = 0; i < TOKENS / FRAGMENT_TOKENS * 4; i++)
         (i % 4 < 2 ? upper : lower)[(i / 4 * FRAGMENT_TOKENS + i % 2) * STAGED_STRIDE] = sums[i / 4][i % 4];
     if (threadIdx.x < TOKENS)
-        staged[threadIdx.x * STAGED_STRIDE + STAGED_SCALE] = scale;
+        *(staged_token *)(staged + threadIdx.x * STAGED_STRIDE + STAGED_SCALE) = token;
     await_multiplying_warps(job);
-    if (job.finish == LINEAR_GATE)
-        write_row<LINEAR_GATE, TOKENS>(job, mine, staged);
+    if (job.finish == LINEAR_GATE && job.activation == ACTIVATION_SILU) // the commonest has a loop of its own
+        write_row<LINEAR_GATE, TOKENS>(job, mine, staged, ACTIVATION_SILU);
+    else if (job.finish == LINEAR_GATE)
+        write_row<LINEAR_GATE, TOKENS>(job, mine, staged, job.activation);
     else if (job.finish == LINEAR_ADD)
-        write_row<LINEAR_ADD, TOKENS>(job, mine, staged);
+        write_row<LINEAR_ADD, TOKENS>(job, mine, staged, job.activation);
     else
-        write_row<LINEAR_STORE, TOKENS>(job, mine, staged);
+        write_row<LINEAR_STORE, TOKENS>(job, mine, staged, job.activation);
 }

@@ -18,6 +18,9 @@ struct row_chunk {
     float *products;
     int64_t products_stride;
     bool halves_kept; // the last chunk left all the weights there
+    // For experts: see gemm_groups_gpu. Dense weights have no groups, and one of each of the others.
+    struct token_groups groups;
+    int copies, slots;
 };
 
 static tamis_status started(const struct row_chunk *chunk, int code) {
@@ -47,14 +50,15 @@ static tamis_status round_input(const struct row_chunk *chunk, const struct matr
                                                                                 : ORDER_BY_EIGHTS,
                                   .aligned = linear_input_is_aligned(step),
                                   .token_tile = plan->token_tile,
+                                  .places = chunk->groups.places,
+                                  .copies = chunk->copies,
                                   .rounded = for_floats ? plan->rounded_for_floats : plan->rounded,
                                   .scales = plan->scales,
                                   .exponents = plan->exponents};
-    struct launch launch = launch_of(&chunk->context->gpu, step->tokens, ROUND_THREADS, 0);
-    if (plan->exponents) {
-        launch.threads = (int)smaller(plan->column_tiles * WARP_THREADS, ROUND_THREADS);
-        launch.shared_bytes = (int)plan->column_tiles * (int)sizeof(float);
-    }
+    const int64_t tile_threads = plan->exponents ? WARP_THREADS : TILE_COLUMNS / 8;
+    const struct launch launch = launch_of(
+        &chunk->context->gpu, step->tokens, (int)smaller(plan->column_tiles * tile_threads, ROUND_THREADS),
+        plan->exponents ? (int)plan->column_tiles * (int)sizeof(float) : 0);
     return started(chunk, round_launch(&launch, chunk->stream, &job));
 }
 
@@ -73,12 +77,16 @@ static struct tiled_matrices tile_rows(const struct row_chunk *chunk, int64_t fi
             continue;
         const uint8_t *data = matrix->data + (from - start) * matrix->row_stride;
         const int64_t row_bytes = tamis_row_bytes(matrix->type, step->columns);
-        const int64_t extent = (rows - 1) * matrix->row_stride + row_bytes;
+        const int64_t stack_rows = (chunk->slots - 1) * matrix->expert_rows + rows;
+        const int64_t extent = (stack_rows - 1) * matrix->row_stride + row_bytes;
         tiled.matrices[tiled.count++] = (struct tiled_matrix){
             .data = data,
             .end = data + extent,
             .bias = matrix->bias ? matrix->bias + (from - start) : NULL,
-            .rows = rows,
+            .scale = matrix->scale,
+            .rows = stack_rows,
+            .own_rows = rows,
+            .expert_rows = matrix->expert_rows,
             .row_stride = matrix->row_stride,
             .row_bytes = (int)row_bytes,
             .tile_bytes = (int)tamis_row_bytes(matrix->type, TILE_COLUMNS),
@@ -96,26 +104,33 @@ static struct tiled_matrices tile_rows(const struct row_chunk *chunk, int64_t fi
 static bool is_biased(const struct linear *step) {
     bool biased = false;
     for (int m = 0; m < step->matrix_count; m++)
-        biased |= step->matrices[m].bias != NULL;
+        biased |= step->matrices[m].bias || step->matrices[m].scale;
     return biased;
+}
+
+// Experts have one split, and their scales and biases go by the tile.
+static bool scaled_by_fused(const struct row_chunk *chunk) {
+    return chunk->plan->variant != LINEAR_BLAS && (chunk->plan->direct || chunk->groups.tiles);
 }
 
 static tamis_status finish(const struct row_chunk *chunk) {
     const struct gpu_limits *gpu = &chunk->context->gpu;
     const struct linear *step = &chunk->step;
+    const int64_t tokens = step->tokens * chunk->copies;
+    const bool biased = is_biased(step) && !scaled_by_fused(chunk);
     const struct finish_job job = {.step = *step,
                                    .products = chunk->products,
                                    .products_stride = chunk->products_stride,
-                                   .scales = chunk->plan->scales,
+                                   .scales = scaled_by_fused(chunk) ? NULL : chunk->plan->scales,
                                    .outputs = step->finish == LINEAR_GATE ? step->matrices[0].rows
                                                                           : chunk->plan->rows,
                                    .splits = chunk->plan->splits,
-                                   .biased = is_biased(step),
-                                   .only_scales = chunk->plan->direct && !is_biased(step)};
-    struct launch launch = launch_of(gpu, step->tokens, FINISH_THREADS, 0);
-    launch.blocks_y = (unsigned)smaller(
-        divide_up((int64_t)gpu->multiprocessors * FINISH_BLOCKS_PER_MULTIPROCESSOR, step->tokens),
-        divide_up(job.outputs, (int64_t)FINISH_THREADS * FINISH_ITEMS));
+                                   .biased = biased,
+                                   .only_scales = chunk->plan->direct && !biased && linear_factor(step) == 1};
+    struct launch launch = launch_of(gpu, tokens, FINISH_THREADS, 0);
+    launch.blocks_y =
+        (unsigned)smaller(divide_up((int64_t)gpu->multiprocessors * FINISH_BLOCKS_PER_MULTIPROCESSOR, tokens),
+                          divide_up(job.outputs, (int64_t)FINISH_THREADS * FINISH_ITEMS));
     return started(chunk, finish_launch(&launch, chunk->stream, &job));
 }
 
@@ -142,14 +157,19 @@ static tamis_status multiply_fused(const struct row_chunk *chunk) {
     struct fused_job job = {.weights = tile_rows(chunk, 0, plan->rows, plan->warps * TILE_ROWS),
                             .rounded = plan->rounded,
                             .rounded_for_floats = plan->rounded_for_floats,
-                            .scales = plan->direct ? plan->scales : NULL,
+                            .scales = scaled_by_fused(chunk) ? plan->scales : NULL,
                             .exponents = plan->exponents,
                             .finish = plan->direct ? chunk->step.finish : LINEAR_STORE,
+                            .activation = chunk->step.activation,
+                            .factor = plan->direct ? linear_factor(&chunk->step) : 1,
+                            .groups = chunk->groups,
                             .products = chunk->products,
                             .products_stride = chunk->products_stride,
                             .tokens = (int)chunk->step.tokens,
                             .token_tile = plan->token_tile,
-                            .token_tiles = (int)divide_up(chunk->step.tokens, plan->token_tile),
+                            .token_tiles = chunk->groups.tiles
+                                               ? chunk->groups.tile_count
+                                               : (int)divide_up(chunk->step.tokens, plan->token_tile),
                             .splits = plan->splits,
                             .split_tiles = (int)divide_up(plan->column_tiles, plan->splits),
                             .warps = plan->warps,
@@ -157,9 +177,10 @@ static tamis_status multiply_fused(const struct row_chunk *chunk) {
                             .slots = plan->slots,
                             .stagger = plan->token_tile == WARPGROUP_MAX_TOKENS ? STAGGER_NANOSECONDS : 0,
                             .signals_offset = plan->shared_bytes - WARPGROUP_SIGNAL_BYTES};
+    job.weights.groups = fused_groups(&chunk->step, plan);
     job.by_tma = plan->variant == LINEAR_WARPGROUPS && map_weights(chunk->context, &job);
     const struct launch launch =
-        launch_of(&chunk->context->gpu, fused_groups(&chunk->step, plan) * job.token_tiles * job.splits,
+        launch_of(&chunk->context->gpu, job.weights.groups * job.token_tiles * job.splits,
                   plan->warps * WARP_THREADS + (plan->variant == LINEAR_FUSED ? 0 : COPYING_THREADS),
                   plan->shared_bytes);
     int (*const launchers[2][2])(const struct launch *, void *, const struct fused_job *) = {
@@ -227,14 +248,24 @@ static tamis_status multiply_with_blas(const struct row_chunk *chunk) {
     return finish(chunk);
 }
 
+static tamis_status multiply(struct row_chunk chunk) {
+    const struct gemm_plan *plan = chunk.plan;
+    chunk.products = plan->direct ? chunk.step.output : plan->products;
+    chunk.products_stride = plan->direct ? chunk.step.output_stride : plan->rows;
+    return plan->variant == LINEAR_BLAS ? multiply_with_blas(&chunk) : multiply_fused(&chunk);
+}
+
 tamis_status gemm_gpu(tamis_context *context, void *stream, const struct linear *step,
                       const struct gemm_plan *plan) {
-    for (int64_t done = 0; done < step->tokens; done += plan->chunk_tokens) {
-        struct row_chunk chunk = {context, stream, plan, linear_tokens(step, done, plan->chunk_tokens),
-                                  .halves_kept = done > 0};
-        chunk.products = plan->direct ? chunk.step.output : plan->products;
-        chunk.products_stride = plan->direct ? step->output_stride : plan->rows;
-        TRY(plan->variant == LINEAR_BLAS ? multiply_with_blas(&chunk) : multiply_fused(&chunk));
-    }
+    for (int64_t done = 0; done < step->tokens; done += plan->chunk_tokens)
+        TRY(multiply((struct row_chunk){context, stream, plan, linear_tokens(step, done, plan->chunk_tokens),
+                                        .halves_kept = done > 0, .copies = 1, .slots = 1}));
     return TAMIS_OK;
+}
+
+tamis_status gemm_groups_gpu(tamis_context *context, void *stream, const struct linear *step,
+                             const struct gemm_plan *plan, const struct token_groups *groups, int copies,
+                             int slots) {
+    return multiply((struct row_chunk){context, stream, plan, *step, .groups = *groups, .copies = copies,
+                                       .slots = slots});
 }

@@ -30,7 +30,8 @@ enum {
     WARPGROUP_SIGNAL_BYTES = 192,
     COPYING_THREADS = FUSED_MAX_WARPS * TILE_ROWS, // beside the warps that multiply: one for each row
     TMA_ROWS = COPYING_THREADS / 2,                // the upper halves of a block's tiles, or the lower
-    // A token's sums on their way out, and its scale. The stride spreads a fragment over all banks.
+    // A token's sums on their way out, then its scale and its output row. The stride spreads a fragment over
+    // all banks.
     STAGED_SCALE = FUSED_MAX_WARPS * TILE_ROWS,
     STAGED_STRIDE = STAGED_SCALE + 4,
 
@@ -59,6 +60,21 @@ enum column_order {
     ORDER_BY_PAIRS,
 };
 
+// A *pair* is one choice of one token. Pairs are sorted into tiles of tokens that each go to one expert, and
+// a *place* counts the tokens of all tiles, the empty ones too.
+struct expert_tile {
+    int16_t expert;
+    int16_t slot;   // where its weights lie in the stack
+    int32_t tokens; // 0 for a tile that is not needed
+};
+
+struct token_groups {
+    struct expert_tile *tiles;
+    int32_t *places; // [pairs]; -1 for a pair whose expert is out of range
+    int32_t *pairs;  // [places]
+    int tile_count, token_tile;
+};
+
 // Norms each token, scales it by a power of two if its type's range needs that, and rounds it.
 struct round_job {
     const float *input;
@@ -70,6 +86,8 @@ struct round_job {
     enum column_order order;
     bool aligned; // the input and the norm can be read in 16-byte words
     int token_tile;
+    const int32_t *places; // [tokens][copies]: where each token goes, or NULL for its own place
+    int copies;
     void *rounded;
     float *scales;     // [tokens]: what their products must be multiplied by
     int8_t *exponents; // [token tiles][column_tiles][token_tile] for SUMS_DECODING, and else NULL
@@ -78,8 +96,9 @@ struct round_job {
 // Rows of weights, cut into groups of whole tiles.
 struct tiled_matrix {
     const uint8_t *data, *end;
-    const float *bias;
-    int64_t rows, row_stride;
+    const float *bias, *scale;
+    int64_t rows, row_stride;      // through a whole stack of experts
+    int64_t own_rows, expert_rows; // of one of those: see struct matrix
     int64_t first_group, first_output;
     int row_bytes, tile_bytes, slot_bytes; // of a row: all of it, a tile of it, and shared memory for that
     tamis_type type;
@@ -107,7 +126,10 @@ struct fused_job {
     const float *scales;     // NULL to leave them and the biases to the finish
     const int8_t *exponents; // as in round_job
     enum linear_finish finish;
-    float *products; // [splits][tokens][products_stride]
+    enum activation activation;
+    float factor;
+    struct token_groups groups; // without tiles, the tokens lie in order
+    float *products;            // [splits][tokens][products_stride]
     int64_t products_stride;
     int tokens, token_tile, token_tiles;
     int splits, split_tiles;
@@ -127,10 +149,10 @@ struct finish_job {
     struct linear step;
     const float *products; // may be the output
     int64_t products_stride;
-    const float *scales;
+    const float *scales; // NULL if they have been applied
     int64_t outputs;
     int splits;
-    bool biased;
+    bool biased;      // or a matrix has a scale
     bool only_scales; // so a token whose scale is 1 is finished already
 };
 

@@ -66,16 +66,19 @@ static size_t row_halves_bytes(const struct gemm_plan *plan) {
     return (size_t)plan->column_tiles * TILE_COLUMNS * sizeof(uint16_t);
 }
 
+static void carve_rounded(struct carver *carver, const struct linear *step, int64_t tokens,
+                          struct gemm_plan *plan) {
+    const bool blas = plan->variant == LINEAR_BLAS, has_floats = any_matrix(step, is_float);
+    plan->rounded = carve(carver, blas || plan->warp_bytes ? tokens : 0,
+                          row_halves_bytes(plan) * (any_matrix(step, is_f32) && blas ? 2 : 1));
+    plan->rounded_for_floats = carve(carver, has_floats && !blas ? tokens : 0, row_halves_bytes(plan));
+    plan->exponents = step->order == SUMS_DECODING ? carve(carver, tokens, (size_t)plan->column_tiles) : NULL;
+}
+
 static bool lay_out(const struct gemm_limits *limits, const struct linear *step, void *scratch,
                     struct gemm_plan *plan) {
     struct carver carver = {.base = scratch};
-    const int64_t tokens = round_up(plan->chunk_tokens, plan->token_tile);
-    const bool blas = plan->variant == LINEAR_BLAS, has_floats = any_matrix(step, is_float);
-    plan->rounded = carve(&carver, blas || plan->warp_bytes ? tokens : 0,
-                          row_halves_bytes(plan) * (any_matrix(step, is_f32) && blas ? 2 : 1));
-    plan->rounded_for_floats = carve(&carver, has_floats && !blas ? tokens : 0, row_halves_bytes(plan));
-    plan->exponents =
-        step->order == SUMS_DECODING ? carve(&carver, tokens, (size_t)plan->column_tiles) : NULL;
+    carve_rounded(&carver, step, round_up(plan->chunk_tokens, plan->token_tile), plan);
     plan->scales = carve(&carver, plan->chunk_tokens, sizeof(float));
     plan->products = carve(&carver, plan->direct ? 0 : plan->rows,
                            (size_t)(plan->splits * plan->chunk_tokens) * sizeof(float));
@@ -181,21 +184,29 @@ static struct split_range splits_allowed(const struct gemm_limits *limits, const
                                                                                                        : 1};
 }
 
+static int most_token_tile(const struct linear *step, const struct gemm_plan *plan) {
+    return step->order == SUMS_DECODING         ? DECODING_MAX_TOKENS
+           : plan->variant == LINEAR_WARPGROUPS ? WARPGROUP_MAX_TOKENS
+                                                : FUSED_MAX_TOKENS;
+}
+
+static int least_warps(const struct gemm_plan *plan) {
+    return plan->variant == LINEAR_WARPGROUPS ? FUSED_MAX_WARPS : FUSED_MIN_WARPS;
+}
+
 // Tries every tile of tokens, number of warps and number of splits.
 static struct gemm_plan cheapest_fused(const struct gemm_limits *limits, const struct linear *step,
                                        struct gemm_plan plan, struct split_range range) {
-    const bool grouped = plan.variant == LINEAR_WARPGROUPS, decoding = step->order == SUMS_DECODING;
-    const int least_tokens = decoding  ? DECODING_MIN_TOKENS
-                             : grouped ? WARPGROUP_MIN_TOKENS
-                                       : FUSED_MIN_TOKENS;
-    const int most_tokens = decoding  ? DECODING_MAX_TOKENS
-                            : grouped ? WARPGROUP_MAX_TOKENS
-                                      : FUSED_MAX_TOKENS;
+    const bool by_warpgroups = plan.variant == LINEAR_WARPGROUPS, decoding = step->order == SUMS_DECODING;
+    const int least_tokens = decoding        ? DECODING_MIN_TOKENS
+                             : by_warpgroups ? WARPGROUP_MIN_TOKENS
+                                             : FUSED_MIN_TOKENS;
+    const int most_tokens = most_token_tile(step, &plan);
     struct gemm_plan best = plan;
     double least = INFINITY;
 
     for (plan.token_tile = least_tokens; plan.token_tile <= most_tokens; plan.token_tile *= 2) {
-        for (plan.warps = grouped ? FUSED_MAX_WARPS : FUSED_MIN_WARPS;
+        for (plan.warps = least_warps(&plan);
              plan.warps <= FUSED_MAX_WARPS && share_memory(limits->gpu, &plan); plan.warps++) {
             for (int splits = range.least; splits <= range.most; splits++) {
                 split_columns(step, splits, &plan);
@@ -225,6 +236,47 @@ static bool plan_fused(const struct gemm_limits *limits, const struct linear *st
         else
             return false;
     }
+}
+
+static enum linear_variant fused_variant(const struct gpu_limits *gpu, const struct forced_variants *forced,
+                                         const struct linear *step) {
+    return gpu->warpgroups && forced->linear != LINEAR_FUSED && !any_matrix(step, is_float)
+               ? LINEAR_WARPGROUPS
+               : LINEAR_FUSED;
+}
+
+static struct gemm_plan begin_groups(const struct gpu_limits *gpu, const struct forced_variants *forced,
+                                     const struct linear *step) {
+    struct gemm_plan plan =
+        begin(&(struct gemm_limits){gpu, forced, false, 0}, step, fused_variant(gpu, forced, step));
+    split_columns(step, 1, &plan);
+    plan.warps = least_warps(&plan);
+    return plan;
+}
+
+int gemm_fitting_token_tile(const struct gpu_limits *gpu, const struct forced_variants *forced,
+                            const struct linear *step, int wanted) {
+    struct gemm_plan plan = begin_groups(gpu, forced, step);
+    plan.token_tile = (int)smaller(wanted, most_token_tile(step, &plan));
+    while (plan.token_tile > DECODING_MIN_TOKENS && !share_memory(gpu, &plan))
+        plan.token_tile /= 2;
+    return plan.token_tile;
+}
+
+struct gemm_plan gemm_plan_groups(const struct gpu_limits *gpu, const struct forced_variants *forced,
+                                  const struct linear *step, const struct token_groups *groups, int64_t pairs,
+                                  struct carver *scratch) {
+    struct gemm_plan plan = begin_groups(gpu, forced, step);
+    const int64_t places = (int64_t)groups->tile_count * groups->token_tile;
+    plan.chunk_tokens = pairs;
+    plan.token_tile = groups->token_tile;
+    plan.warps = FUSED_MAX_WARPS;
+    while (!share_memory(gpu, &plan) && plan.warps > least_warps(&plan))
+        plan.warps--;
+    carve_rounded(scratch, step, places, &plan);
+    plan.scales = carve(scratch, places, sizeof(float));
+    plan.products = carve(scratch, plan.direct ? 0 : plan.rows * pairs, sizeof(float));
+    return plan;
 }
 
 static bool fits_blas(const struct gemm_limits *limits, const struct linear *step) {
@@ -274,19 +326,20 @@ struct gemm_plan gemm_plan(const struct gemm_limits *limits, const struct linear
     const enum linear_variant forced = limits->forced->linear;
     struct gemm_plan plan;
     const bool can_fuse = !any_matrix(step, is_float); // the public product keeps floats as they are
-    const bool grouped = limits->gpu->warpgroups && forced != LINEAR_FUSED;
+    const bool by_warpgroups = limits->gpu->warpgroups && forced != LINEAR_FUSED;
     if (step->order != SUMS_FASTEST) {
-        if (plan_fused(limits, step, grouped && can_fuse ? LINEAR_WARPGROUPS : LINEAR_FUSED, scratch, &plan))
+        if (plan_fused(limits, step, fused_variant(limits->gpu, limits->forced, step), scratch, &plan))
             return plan;
     } else if (step->tokens > 1 && step->columns > 0 && linear_rows(step) > 0 && forced != LINEAR_MATVEC) {
         const bool bare = step->finish == LINEAR_STORE && !step->norm;
         const bool many =
-            grouped ? bare && step->tokens > MAX_WARPGROUP_TOKENS : step->tokens > MAX_FUSED_TOKENS;
+            by_warpgroups ? bare && step->tokens > MAX_WARPGROUP_TOKENS : step->tokens > MAX_FUSED_TOKENS;
         const bool prefers_blas = forced == LINEAR_ANY ? many : forced == LINEAR_BLAS;
         if ((prefers_blas || !can_fuse) && limits->has_blas && fits_blas(limits, step) &&
             plan_blas(limits, step, scratch, &plan))
             return plan;
-        if (can_fuse && plan_fused(limits, step, grouped ? LINEAR_WARPGROUPS : LINEAR_FUSED, scratch, &plan))
+        if (can_fuse &&
+            plan_fused(limits, step, fused_variant(limits->gpu, limits->forced, step), scratch, &plan))
             return plan;
     }
     return (struct gemm_plan){.variant = LINEAR_MATVEC};

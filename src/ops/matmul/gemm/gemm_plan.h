@@ -38,6 +38,15 @@ struct gemm_limits {
 // `scratch` may be NULL. Planning again with the plan's own scratch_bytes as the limit gives the same plan.
 struct gemm_plan gemm_plan(const struct gemm_limits *limits, const struct linear *step, void *scratch);
 
+// The most tokens in a tile, up to `wanted`, with which the kernels of the step's order fit the card.
+int gemm_fitting_token_tile(const struct gpu_limits *gpu, const struct forced_variants *forced,
+                            const struct linear *step, int wanted);
+
+// For a step whose tokens go to experts, in such tiles. It has `pairs` rows of output.
+struct gemm_plan gemm_plan_groups(const struct gpu_limits *gpu, const struct forced_variants *forced,
+                                  const struct linear *step, const struct token_groups *groups, int64_t pairs,
+                                  struct carver *scratch);
+
 // The groups of rows that a fused kernel's blocks own.
 int64_t fused_groups(const struct linear *step, const struct gemm_plan *plan);
 

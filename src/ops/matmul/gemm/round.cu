@@ -51,7 +51,7 @@ DEVICE measures measure_token(const round_job &job, const float *input, int word
     uint32_t largest = 0;
     float squares = 0;
 #pragma unroll 2
-    for (int word = threadIdx.x; word < words; word += ROUND_THREADS) {
+    for (int word = threadIdx.x; word < words; word += blockDim.x) {
         const int64_t column = 8 * (int64_t)word;
         const eight_floats raw = load_eight(job, input, column), normed = apply_norm(job, raw, column);
         UNROLL
@@ -64,7 +64,7 @@ DEVICE measures measure_token(const round_job &job, const float *input, int word
     if (lane_index() == 0)
         warp_largest[warp_index()] = largest, warp_squares[warp_index()] = squares;
     __syncthreads();
-    const bool has_warp = lane_index() < ROUND_THREADS / WARP_LANES;
+    const bool has_warp = lane_index() < blockDim.x / WARP_LANES;
     largest = warp_max(has_warp ? warp_largest[lane_index()] : 0U);
     squares = lanes_sum(has_warp ? warp_squares[lane_index()] : 0);
     return {float_from_bits(largest),
@@ -91,7 +91,7 @@ DEVICE uint4 transpose_words(uint4 words) {
 }
 
 // In words of eight elements.
-DEVICE int64_t place_of(const round_job &job, unsigned token, int word) {
+DEVICE int64_t word_at(const round_job &job, unsigned token, int word) {
     const unsigned in_tile = token % job.token_tile;
     const bool by_pairs = job.order == ORDER_BY_PAIRS;
     const int run = by_pairs ? SLAB_WORDS : TILE_SPANS, in_run = word & (run - 1);
@@ -99,34 +99,42 @@ DEVICE int64_t place_of(const round_job &job, unsigned token, int word) {
            in_tile * run + (by_pairs ? in_run ^ in_tile % 8 : in_run);
 }
 
+// Calls action(place) for each place of the block's token.
+template <typename Action> DEVICE void for_places(const round_job &job, Action action) {
+#pragma unroll 1
+    for (int copy = 0; copy < job.copies; copy++)
+        if (const int place = job.places ? job.places[blockIdx.x * job.copies + copy] : blockIdx.x;
+            place >= 0)
+            action((unsigned)place);
+}
+
 // One pass measures the token, and a second rounds it.
 static __global__ void __launch_bounds__(ROUND_THREADS) round_kernel(const __grid_constant__ round_job job) {
     await_previous_kernel();
-    const unsigned token = blockIdx.x;
-    const float *input = job.input + token * job.input_stride;
+    const float *input = job.input + blockIdx.x * job.input_stride;
     const int words = (int)job.column_tiles * TILE_WORDS;
     const measures measured = measure_token(job, input, words);
     const int exponent = exponent_for(measured.largest * measured.inverse_rms, -4);
     if (threadIdx.x == 0)
-        job.scales[token] = power_of_two(-exponent);
+        for_places(job, [&](unsigned place) { job.scales[place] = power_of_two(-exponent); });
 
 #pragma unroll 2
-    for (int word = threadIdx.x; word < words; word += ROUND_THREADS) {
+    for (int word = threadIdx.x; word < words; word += blockDim.x) {
         const int64_t column = column_of(job, word);
         eight_floats eight = apply_norm(job, load_eight(job, input, column), column);
         float(&values)[8] = eight.values;
         UNROLL
         for (int i = 0; i < 8; i++)
             values[i] = values[i] * measured.inverse_rms * power_of_two(exponent);
-        const int64_t at = place_of(job, token, word);
         if (job.type == TAMIS_F32) {
-            ((eight_floats *)job.rounded)[at] = eight;
+            ((eight_floats *)job.rounded)[word_at(job, blockIdx.x, word)] = eight;
             continue;
         }
         const auto pair = [&](int i) { return round_pair(job.type, values[i], values[i + 1]); };
         const uint4 pairs =
             job.order == ORDER_AS_IS ? uint4{pair(0), pair(2), pair(4), pair(6)} : crossed_eight(values);
-        ((uint4 *)job.rounded)[at] = job.order == ORDER_BY_PAIRS ? transpose_words(pairs) : pairs;
+        const uint4 ordered = job.order == ORDER_BY_PAIRS ? transpose_words(pairs) : pairs;
+        for_places(job, [&](unsigned place) { ((uint4 *)job.rounded)[word_at(job, place, word)] = ordered; });
     }
 }
 
@@ -135,14 +143,14 @@ DEVICE void store_chunk(const round_job &job, unsigned token, int chunk, const r
     const int first = chunk * TILE_WORDS, lane = lane_index();
     uint4 *words = (uint4 *)job.rounded;
     if (job.order == ORDER_BY_PAIRS) {
-        words[place_of(job, token, first + 2 * lane)] = {fours[0].x, fours[1].x, fours[2].x, fours[3].x};
-        words[place_of(job, token, first + 2 * lane + 1)] = {fours[0].y, fours[1].y, fours[2].y, fours[3].y};
+        words[word_at(job, token, first + 2 * lane)] = {fours[0].x, fours[1].x, fours[2].x, fours[3].x};
+        words[word_at(job, token, first + 2 * lane + 1)] = {fours[0].y, fours[1].y, fours[2].y, fours[3].y};
         return;
     }
     for_items<TILE_SPANS>(TILE_SPANS, [&](int span) {
         const int word =
             job.order == ORDER_CROSSED ? span * SPAN_WORDS + lane / 2 : lane / 2 * TILE_SPANS + span;
-        ((uint2 *)&words[place_of(job, token, first + word)])[lane % 2] = fours[span];
+        ((uint2 *)&words[word_at(job, token, first + word)])[lane % 2] = fours[span];
     });
 }
 
@@ -151,23 +159,28 @@ static __global__ void __launch_bounds__(ROUND_THREADS)
     round_chunks_kernel(const __grid_constant__ round_job job) {
     extern __shared__ float squares[]; // [column_tiles]
     await_previous_kernel();
-    const unsigned token = blockIdx.x, in_tile = token % job.token_tile;
     const int columns = (int)job.columns, chunks = (int)job.column_tiles;
     for (int chunk = warp_index(); chunk < chunks; chunk += blockDim.x / WARP_LANES) {
         input_chunk input, norm;
-        input.load(job.input + token * job.input_stride, chunk, columns, job.aligned);
+        input.load(job.input + blockIdx.x * job.input_stride, chunk, columns, job.aligned);
         if (job.norm)
             norm.load(job.norm, chunk, columns, job.aligned);
         const rounded_chunk rounded = round_chunk(input, norm, job.norm);
-        store_chunk(job, token, chunk, rounded);
-        if (lane_index() == 0) {
+        if (lane_index() == 0)
             squares[chunk] = rounded.squares;
-            job.exponents[(token - in_tile) * chunks + chunk * job.token_tile + in_tile] = rounded.exponent;
-        }
+        for_places(job, [&](unsigned place) {
+            const unsigned in_tile = place % job.token_tile;
+            store_chunk(job, place, chunk, rounded);
+            if (lane_index() == 0)
+                job.exponents[(place - in_tile) * chunks + chunk * job.token_tile + in_tile] =
+                    rounded.exponent;
+        });
     }
     __syncthreads();
-    if (threadIdx.x == 0)
-        job.scales[token] = job.norm ? inverse_rms_of(squares, chunks, columns, job.norm_epsilon) : 1;
+    if (threadIdx.x > 0)
+        return;
+    const float scale = job.norm ? inverse_rms_of(squares, chunks, columns, job.norm_epsilon) : 1;
+    for_places(job, [&](unsigned place) { job.scales[place] = scale; });
 }
 
 int round_launch(const struct launch *launch, void *stream, const struct round_job *job) {

@@ -19,14 +19,14 @@ DEVICE queued_unit queue_unit(const struct skinny_plan &plan, int number) {
     const skinny_unit unit = unit_at(plan, number);
     const skinny_matrix &matrix = plan.matrices[unit.tile.matrix];
     const int offset = unit.chunk * matrix.chunk_bytes, row = unit.tile.row(plan, 0);
-    const uint8_t *start = matrix.data + (int64_t)row * matrix.row_stride + offset;
+    const uint8_t *start = matrix.data + (int64_t)(unit.stack_row + row) * matrix.row_stride + offset;
     const int skew = (uintptr_t)start % 16;
     return {start - skew,
             matrix.row_stride << plan.interleave,
             (matrix.rows - row + (1 << plan.interleave) - 1) >> plan.interleave,
             skew + min(matrix.chunk_bytes, matrix.row_bytes - offset),
             matrix.slot_bytes,
-            {(unsigned)skew, (int16_t)unit.chunk_in_panel, (int16_t)matrix.type}};
+            unit.staged(plan, skew)};
 }
 
 struct copying_source {
@@ -93,13 +93,15 @@ struct copying_source {
 
 static __global__ void __launch_bounds__(SKINNY_MAX_WARPS *WARP_LANES, 1)
     skinny_kernel(const __grid_constant__ struct skinny_plan plan) {
-    extern __shared__ __align__(16) uint8_t shared[];
+    extern __shared__ __align__(128) uint8_t shared[];
     int index = warp_index();
     copying_source source = {
         plan, shared + plan.scratch_bytes + index * plan.slot_bytes + (index + 1) * SKINNY_QUEUE_BYTES, 0};
-    source.refill();
     if (!plan.weights_settled)
         await_previous_kernel();
+    if (plan.form != SKINNY_DENSE)
+        find_routes(plan, blockDim.x / WARP_LANES, shared);
+    source.refill();
     source.release();
     skinny_step<false>(plan, blockDim.x / WARP_LANES, index, source, shared, [] { await_previous_kernel(); });
 }

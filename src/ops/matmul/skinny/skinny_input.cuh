@@ -5,6 +5,22 @@
 #include "ops/matmul/gemm/decoding_order.cuh"
 #include "ops/matmul/skinny/skinny_units.cuh"
 
+// Where a piece lies in the input.
+struct piece_source {
+    int row; // its first element, or -1 if the token did not choose that expert
+    int chunk;
+
+    __device__ __forceinline__ piece_source(const struct skinny_plan &plan, int token, int of_step)
+        : row(token * plan.input_stride), chunk(of_step) {
+        if (plan.form != SKINNY_WIDE_EXPERTS)
+            return;
+        const chunk_origin origin(plan, of_step);
+        const int choice = routes_of(plan).choice_of[token][origin.used];
+        row = choice < 0 ? -1 : row + choice * plan.columns;
+        chunk = origin.chunk;
+    }
+};
+
 DEVICE void store_piece(const struct skinny_plan &plan, const skinny_patch &patch, int token, int chunk,
                         const rounded_chunk &rounded, uint8_t *scratch) {
     uint2 *fours = (uint2 *)scratch + (chunk * plan.tokens + token) * 2 * SKINNY_CHUNK_WORDS + lane_index();
@@ -34,13 +50,17 @@ DEVICE void round_panel(const struct skinny_plan &plan, const skinny_patch &patc
         input_chunk pieces[SKINNY_TASK_CHUNKS] = {}, norm = {};
         if (plan.norm)
             norm.load(plan.norm, patch.first_chunk + fixed, plan.columns, true);
+        unsigned real = 0;
         for_items<SKINNY_TASK_CHUNKS, 1>(count, [&](int i) {
-            pieces[i].load(plan.input + (shares ? first + i : fixed) * plan.input_stride,
-                           patch.first_chunk + (shares ? fixed : first + i), plan.columns, true);
+            const piece_source source(plan, shares ? first + i : fixed,
+                                      patch.first_chunk + (shares ? fixed : first + i));
+            real |= (source.row >= 0) << i;
+            pieces[i].load(plan.input + source.row, source.chunk, source.row < 0 ? 0 : plan.columns, true);
         });
         for_items<SKINNY_TASK_CHUNKS, 1>(count, [&](int i) {
-            store_piece(plan, patch, shares ? first + i : fixed, shares ? fixed : first + i,
-                        round_chunk(pieces[i], norm, plan.norm), scratch);
+            if (real >> i & 1)
+                store_piece(plan, patch, shares ? first + i : fixed, shares ? fixed : first + i,
+                            round_chunk(pieces[i], norm, plan.norm), scratch);
         });
     }
 }
@@ -65,18 +85,22 @@ DEVICE void copy_panel(const struct skinny_plan &plan, const skinny_patch &patch
 #pragma unroll 1
     for (int first = warp_index_anew(); first < pieces; first += TOGETHER * warps) {
         uint4 words[TOGETHER][2] = {};
-        for_items<TOGETHER>(TOGETHER, [&](int i) {
+        const int count = small_quotient(pieces - first + warps - 1, warps);
+        unsigned real = 0, scaled = 0;
+        for_items<TOGETHER, 1>(count, [&](int i) {
             const int piece = first + i * warps, chunk = small_quotient(piece, tokens);
-            const int column = (patch.first_chunk + chunk) * TILE_COLUMNS + 8 * lane;
-            const uint4 *source =
-                (const uint4 *)(plan.input_halves + ((piece - chunk * tokens) * plan.columns + column));
+            const piece_source source(plan, piece - chunk * tokens, patch.first_chunk + chunk);
+            const int column = source.chunk * TILE_COLUMNS + 8 * lane;
+            real |= (source.row >= 0) << i;
             for_items<2>(2, [&](int j) {
-                if (piece < pieces && column + j * 8 * WARP_LANES < plan.columns)
-                    words[i][j] = __ldcg(source + j * WARP_LANES);
+                if (source.row >= 0 && column + j * 8 * WARP_LANES < plan.columns)
+                    words[i][j] =
+                        __ldcg((const uint4 *)(plan.input_halves + (source.row + column)) + j * WARP_LANES);
             });
         });
-        unsigned scaled = 0;
-        for_items<TOGETHER, 1>(small_quotient(pieces - first + warps - 1, warps), [&](int i) {
+        for_items<TOGETHER, 1>(count, [&](int i) {
+            if (!(real >> i & 1))
+                return;
             const int piece = first + i * warps;
             uint4 *place = (uint4 *)scratch + piece * SKINNY_CHUNK_WORDS + lane + lane / SPAN_WORDS;
             place[0] = words[i][0], place[2 * SKINNY_SPAN_WORDS] = words[i][1];
@@ -89,7 +113,8 @@ DEVICE void copy_panel(const struct skinny_plan &plan, const skinny_patch &patch
             const int piece = first + (__ffs(scaled) - 1) * warps, chunk = small_quotient(piece, tokens);
             const int token = piece - chunk * tokens;
             input_chunk input;
-            input.load(plan.input + token * plan.input_stride, patch.first_chunk + chunk, plan.columns, true);
+            const piece_source source(plan, token, patch.first_chunk + chunk);
+            input.load(plan.input + source.row, source.chunk, plan.columns, true);
             __syncwarp();
             store_piece(plan, patch, token, chunk, round_chunk(input, input, false), scratch);
         }

@@ -37,7 +37,8 @@ static bool fits_int(const struct linear *step) {
     bool fits = linear_rows(step) <= INT_MAX / 2 && step->columns <= INT_MAX / 8 &&
                 larger(step->input_stride, step->output_stride) <= INT_MAX / SKINNY_MAX_TOKENS;
     for (int m = 0; m < step->matrix_count; m++)
-        fits &= step->matrices[m].row_stride <= INT_MAX / (16 * TILE_ROWS);
+        fits &= step->matrices[m].row_stride <= INT_MAX / (16 * TILE_ROWS) &&
+                step->matrices[m].expert_rows <= INT_MAX / 2 / MAX_EXPERTS;
     return fits;
 }
 
@@ -55,6 +56,8 @@ static int describe_matrices(const struct linear *step, struct skinny_plan *plan
         plan->matrices[m] =
             (struct skinny_matrix){.data = matrix->data,
                                    .bias = matrix->bias,
+                                   .scale = matrix->scale,
+                                   .expert_rows = (int)matrix->expert_rows,
                                    .rows = (int)matrix->rows,
                                    .row_stride = (int)matrix->row_stride,
                                    .first_group = groups,
@@ -66,6 +69,7 @@ static int describe_matrices(const struct linear *step, struct skinny_plan *plan
                                    .aligned = gemm_float_rows_aligned(matrix, step->columns)};
         plan->slot_bytes = (int)larger(plan->slot_bytes, (int64_t)TILE_ROWS * plan->matrices[m].slot_bytes);
         plan->has_floats |= !type_has_blocks(matrix->type);
+        plan->has_scales |= matrix->scale != NULL;
         groups += (int)divide_up(matrix->rows, TILE_ROWS << plan->interleave) << plan->interleave;
         outputs += (int)matrix->rows;
     }
@@ -129,11 +133,11 @@ static void choose_tasks(struct skinny_plan *plan, int warps) {
         plan->task_pieces++;
 }
 
-bool skinny_lay_out(const struct linear *step, int split_chunks, struct skinny_blocks blocks,
-                    struct skinny_plan *plan) {
+// Returns the number of groups, or -1.
+static int describe(const struct linear *step, struct skinny_plan *plan) {
     if (step->tokens > SKINNY_MAX_TOKENS || !fits_int(step) || step->columns % 4 ||
         !on_words(step->input, step->input_stride * (int64_t)sizeof(float)) || !on_words(step->norm, 0))
-        return false;
+        return -1;
     *plan = (struct skinny_plan){.input = step->input,
                                  .norm = step->norm,
                                  .output = step->output,
@@ -144,16 +148,51 @@ bool skinny_lay_out(const struct linear *step, int split_chunks, struct skinny_b
                                  .tokens = (int)step->tokens,
                                  .columns = (int)step->columns,
                                  .chunks = (int)divide_up(step->columns, TILE_COLUMNS),
-                                 .split_chunks = split_chunks,
+                                 .factor = linear_factor(step),
+                                 .activation = step->activation,
                                  .interleave = interleave_of(step),
                                  .weights_settled = step->weights_settled};
-    const int groups = describe_matrices(step, plan);
+    return describe_matrices(step, plan);
+}
+
+static bool share_out(int groups, struct skinny_blocks blocks, struct skinny_plan *plan) {
     plan->groups_each = groups / blocks.blocks;
     plan->longer_shares = groups % blocks.blocks;
     if ((int64_t)(plan->groups_each + 1) * 2 * plan->chunks > MAX_BLOCK_UNITS || !choose_patch(plan, blocks))
         return false;
     choose_tasks(plan, blocks.warps);
     return true;
+}
+
+bool skinny_lay_out(const struct linear *step, int split_chunks, struct skinny_blocks blocks,
+                    struct skinny_plan *plan) {
+    const int groups = describe(step, plan);
+    plan->split_chunks = split_chunks;
+    return groups >= 0 && share_out(groups, blocks, plan);
+}
+
+bool skinny_lay_out_experts(const struct experts *step, struct skinny_blocks blocks,
+                            struct skinny_plan plans[2]) {
+    struct linear gate_and_up = step->gate_and_up, down = step->down;
+    const int64_t pairs = down.tokens * step->routing.chosen;
+    gate_and_up.output_stride = down.input_stride = step->routing.chosen * down.columns;
+    down.matrices[0].scale = NULL; // it goes into the routes' weights
+    struct skinny_plan *tall = &plans[0], *wide = &plans[1];
+    const int tall_groups = describe(&gate_and_up, tall), wide_groups = describe(&down, wide);
+    const int used = (int)smaller(pairs, step->routing.experts);
+    if (pairs > SKINNY_MAX_PAIRS || tall_groups < 0 || wide_groups < 0)
+        return false;
+    tall->experts = wide->experts = (struct skinny_experts){step->routing,
+                                                            step->down.matrices[0].scale,
+                                                            step->slots.of_experts,
+                                                            experts_in_stack(step),
+                                                            tall_groups,
+                                                            wide->chunks,
+                                                            0};
+    tall->form = SKINNY_TALL_EXPERTS, wide->form = SKINNY_WIDE_EXPERTS;
+    tall->split_chunks = tall->chunks, wide->split_chunks = wide->chunks;
+    wide->chunks *= used;
+    return share_out(tall_groups * used, blocks, tall) && share_out(wide_groups, blocks, wide);
 }
 
 static struct upcoming_weights plan_upcoming(const struct linear *next, int blocks) {
@@ -165,22 +204,53 @@ static struct upcoming_weights plan_upcoming(const struct linear *next, int bloc
     return (struct upcoming_weights){matrix->data, (int)bytes_each};
 }
 
-// The warps' slots may take two thirds of shared memory.
+// A warp's queue and slots, for the widest of the step's formats.
+static int64_t warp_bytes(const struct linear *step) {
+    int64_t slot = 0;
+    for (int m = 0; m < step->matrix_count; m++)
+        slot = larger(slot, (int64_t)TILE_ROWS * gemm_slot_bytes(step->matrices[m].type));
+    return SKINNY_QUEUE_BYTES + slot;
+}
+
+// The warps' own memory may take two thirds of what is not `reserved`.
+static struct skinny_blocks kernel_blocks(const struct gpu_limits *gpu, const struct forced_variants *forced,
+                                          int64_t tokens, int64_t each_warp, int reserved) {
+    const int room =
+        (forced->small_launches ? (int)smaller(gpu->shared_bytes, 48 << 10) : gpu->shared_bytes) - reserved;
+    const int warps = (int)larger(smaller(room * 2 / 3 / each_warp, SKINNY_MAX_WARPS), 1);
+    const int64_t scratch =
+        smaller(room - warps * each_warp, skinny_ample_scratch((int)smaller(tokens, SKINNY_MAX_TOKENS)));
+    return (struct skinny_blocks){forced->small_launches ? 2 : gpu->multiprocessors, warps, (int)scratch};
+}
+
+static void plan_launch(const struct gpu_limits *gpu, struct skinny_blocks blocks, struct skinny_plan *plan) {
+    plan->experts.routes_offset =
+        plan->scratch_bytes + blocks.warps * (SKINNY_QUEUE_BYTES + plan->slot_bytes);
+    plan->launch =
+        launch_of(gpu, plan->groups_each ? blocks.blocks : plan->longer_shares, blocks.warps * WARP_THREADS,
+                  plan->experts.routes_offset + (plan->form == SKINNY_DENSE ? 0 : SKINNY_ROUTES_BYTES));
+}
+
 bool skinny_plan(const struct gpu_limits *gpu, const struct forced_variants *forced,
                  const struct linear *step, const struct linear *next, struct skinny_plan *plan) {
-    int64_t slot = SKINNY_QUEUE_BYTES;
-    for (int m = 0; m < step->matrix_count; m++)
-        slot =
-            larger(slot, SKINNY_QUEUE_BYTES + (int64_t)TILE_ROWS * gemm_slot_bytes(step->matrices[m].type));
-    const int room = forced->small_launches ? (int)smaller(gpu->shared_bytes, 48 << 10) : gpu->shared_bytes;
-    const int warps = (int)larger(smaller(room * 2 / 3 / slot, SKINNY_MAX_WARPS), 1);
-    const int64_t scratch = smaller(room - warps * slot, skinny_ample_scratch((int)step->tokens));
-    const struct skinny_blocks blocks = {forced->small_launches ? 2 : gpu->multiprocessors, warps,
-                                         (int)scratch};
+    const struct skinny_blocks blocks = kernel_blocks(gpu, forced, step->tokens, warp_bytes(step), 0);
     if (!skinny_lay_out(step, decoding_split_tiles(gpu, forced, step), blocks, plan))
         return false;
-    plan->launch = launch_of(gpu, plan->groups_each ? blocks.blocks : plan->longer_shares,
-                             warps * WARP_THREADS, plan->scratch_bytes + warps * (int)slot);
+    plan_launch(gpu, blocks, plan);
     plan->upcoming = plan_upcoming(next, (int)plan->launch.blocks_x);
+    return true;
+}
+
+bool skinny_plan_experts(const struct gpu_limits *gpu, const struct forced_variants *forced,
+                         const struct experts *step, struct skinny_plan plans[2]) {
+    const struct skinny_blocks blocks =
+        kernel_blocks(gpu, forced, step->down.tokens,
+                      larger(warp_bytes(&step->gate_and_up), warp_bytes(&step->down)), SKINNY_ROUTES_BYTES);
+    if (!skinny_lay_out_experts(step, blocks, plans))
+        return false;
+    plan_launch(gpu, blocks, &plans[0]);
+    plan_launch(gpu, blocks, &plans[1]);
+    // The first kernel must wait for the logits. When the second starts, they and the weights are final.
+    plans[0].weights_settled = false, plans[1].weights_settled = true;
     return true;
 }

@@ -2,6 +2,7 @@
 // that the terms here describe.
 #pragma once
 
+#include "ops/experts/experts.h"
 #include "ops/matmul/gemm/gemm_kernels.h"
 
 enum {
@@ -14,12 +15,14 @@ enum {
     // spans of two tokens nor their neighbouring words share a bank.
     SKINNY_SPAN_WORDS = TILE_SPAN_COLUMNS / 8 + 1,
     SKINNY_CHUNK_WORDS = TILE_SPANS * SKINNY_SPAN_WORDS,
+    SKINNY_MAX_PAIRS = 128, // of a token and one of its experts
+    SKINNY_ROUTES_BYTES = 3712,
 };
 
 struct skinny_matrix {
     const uint8_t *data;
-    const float *bias;
-    int rows, row_stride;
+    const float *bias, *scale;
+    int rows, row_stride, expert_rows;
     int first_group, first_output;
     int row_bytes, chunk_bytes,
         slot_bytes; // of a row: all of it, a chunk, and shared memory for a block format's
@@ -33,6 +36,21 @@ struct upcoming_weights {
     int bytes_each;
 };
 
+// See skinny_routes.cuh.
+enum skinny_form { SKINNY_DENSE, SKINNY_TALL_EXPERTS, SKINNY_WIDE_EXPERTS };
+
+// The same for both steps.
+struct skinny_experts {
+    struct routing routing;
+    const float *down_scale;
+    const int16_t *slots; // see struct expert_slots
+    int stack;            // how many lie in the matrices
+    int groups, chunks;   // that each gives the tall matrix, and the wide one
+    int routes_offset;    // in shared memory
+};
+
+// With experts, the numbers of groups and of chunks are the most that routing can give, and a token's rows of
+// hidden values count as one.
 struct skinny_plan {
     struct launch launch;
     struct skinny_matrix matrices[LINEAR_MAX_MATRICES];
@@ -43,8 +61,11 @@ struct skinny_plan {
     const uint16_t *input_halves;
     uint16_t *output_halves;
     int input_stride, output_stride;
-    float norm_epsilon;
+    float norm_epsilon, factor;
     enum linear_finish finish;
+    enum activation activation;
+    enum skinny_form form;
+    struct skinny_experts experts;
     int tokens, columns, chunks, split_chunks;
 
     // A group is one tile, or with a gate the same tile of both matrices. Block b owns groups b, b + blocks,
@@ -53,7 +74,7 @@ struct skinny_plan {
     int interleave; // a tile takes every (1 << interleave)th row, so that its rows start alike within a word
     int band_tiles, panel_chunks;
     int task_pieces; // of the input, a chunk of a token each, that a warp rounds together
-    bool has_floats, weights_settled;
+    bool has_floats, has_scales, weights_settled;
 
     // In shared memory, after the rounded panel.
     int parts_offset, totals_offset, squares_offset, scales_offset, scratch_bytes;
@@ -74,8 +95,15 @@ int skinny_ample_scratch(int tokens);
 bool skinny_lay_out(const struct linear *step, int split_chunks, struct skinny_blocks blocks,
                     struct skinny_plan *plan);
 
-// As a kernel of its own. `next` is the linear step that follows, or NULL.
+// The same for the two steps of experts. It also leaves routes_offset to the caller.
+bool skinny_lay_out_experts(const struct experts *step, struct skinny_blocks blocks,
+                            struct skinny_plan plans[2]);
+
+// As kernels of their own. `next` is the linear step that follows, or NULL.
 bool skinny_plan(const struct gpu_limits *gpu, const struct forced_variants *forced,
                  const struct linear *step, const struct linear *next, struct skinny_plan *plan);
+
+bool skinny_plan_experts(const struct gpu_limits *gpu, const struct forced_variants *forced,
+                         const struct experts *step, struct skinny_plan plans[2]);
 
 C_LINKAGE int skinny_launch(const struct skinny_plan *plan, void *stream);

@@ -29,7 +29,6 @@ struct lane_input {
     }
 };
 
-// `columns` counts from the unit's first to the row's end.
 template <typename Format, typename Source>
 DEVICE void multiply_blocks(Source &source, const uint8_t *slots, int columns, lane_input input,
                             float (&sums)[4]) {
@@ -83,7 +82,6 @@ template <typename Source>
 DEVICE void multiply_units(const struct skinny_plan &plan, const skinny_patch &patch, int warps, int &index,
                            Source &source, uint8_t *scratch) {
     const int tokens = plan.tokens, group = lane_index() / TILE_SPANS, token = 2 * lane_span();
-    const int columns = plan.columns - patch.first_chunk * TILE_COLUMNS;
     const uint32_t first_input = shared_address(scratch) + group * SKINNY_CHUNK_WORDS * 16;
     const float *scales = (const float *)(scratch + plan.scales_offset) + token;
     float2 *parts = (float2 *)(scratch + plan.parts_offset) + token * HALF_TILE_ROWS + group;
@@ -96,8 +94,8 @@ DEVICE void multiply_units(const struct skinny_plan &plan, const skinny_patch &p
                               token + 1 < tokens ? scales[staged.chunk * tokens + 1] : 0};
         float sums[4] = {};
         const auto blocks = [&](auto format) {
-            multiply_blocks<decltype(format)>(source, source.memory + staged.offset,
-                                              columns - staged.chunk * TILE_COLUMNS, input, sums);
+            multiply_blocks<decltype(format)>(source, source.memory + staged.offset, staged.columns, input,
+                                              sums);
         };
         if (staged.type == TAMIS_Q4_K) { // most units of most models, which a jump table would slow
             blocks(q4_k_format());
@@ -130,7 +128,7 @@ DEVICE void prefetch_floats(const struct skinny_plan &plan, int number) {
 
 // For the block's first `warps`. `index` is the warp's first unit, and ends as its first of a step that would
 // follow. `await_input` returns once the input may be read and the output written. HALVES is false if no plan
-// has input_halves.
+// has input_halves. Experts must have their routes.
 template <bool HALVES, typename Source, typename Await>
 DEVICE void skinny_step(const struct skinny_plan &plan, int warps, int &index, Source &source,
                         uint8_t *scratch, Await await_input) {
@@ -140,7 +138,7 @@ DEVICE void skinny_step(const struct skinny_plan &plan, int warps, int &index, S
     await_input();
 #pragma unroll 1
     while (patch.tiles > 0) {
-        if (patch.first_tile == 0 || patch.chunks < plan.chunks)
+        if (patch.first_tile == 0 || patch.chunks < chunk_count(plan))
             HALVES &&plan.input_halves ? copy_panel(plan, patch, warps, scratch)
                                        : round_panel(plan, patch, warps, scratch);
         sync_first(warps * WARP_LANES);

@@ -1,0 +1,128 @@
+// What comes before and after the products of many tokens with their experts.
+#include "cuda/launch.cuh"
+#include "ops/experts/routing.cuh"
+#include "ops/matmul/gemm/decoding_order.cuh"
+
+DEVICE void route_tokens(const group_job &job) {
+    __shared__ choice sorted[GROUP_THREADS / WARP_LANES][MAX_CHOSEN_EXPERTS];
+    const int warps = blockDim.x / WARP_LANES;
+    for (int token = blockIdx.x * warps + warp_index(); token < job.tokens; token += gridDim.x * warps) {
+        route_token(job.routing, token, sorted[warp_index()]);
+        if (lane_index() < job.routing.chosen)
+            job.choices[token * job.routing.chosen + lane_index()] =
+                is_padding(job.segments, token) ? choice{-1, 0} : sorted[warp_index()][lane_index()];
+        __syncwarp();
+    }
+}
+
+static __global__ void __launch_bounds__(ROUTE_THREADS) route_kernel(const __grid_constant__ group_job job) {
+    await_previous_kernel();
+    route_tokens(job);
+}
+
+// Calls action(pair, expert) for the thread's pairs, with -1 for an id that is out of range.
+template <typename Action> DEVICE void for_pairs(const group_job &job, Action action) {
+    constexpr int TOGETHER = 8;
+    const int chosen = job.routing.chosen, pairs = job.tokens * chosen;
+    for (int first = threadIdx.x; first < pairs; first += TOGETHER * GROUP_THREADS) {
+        int ids[TOGETHER];
+        for_items<TOGETHER>(TOGETHER, [&](int i) {
+            if (const int pair = first + i * GROUP_THREADS; pair < pairs)
+                ids[i] = job.choices ? job.choices[pair].id
+                                     : job.ids[pair / chosen * job.ids_stride + pair % chosen];
+        });
+        for_items<TOGETHER>(TOGETHER, [&](int i) {
+            if (const int pair = first + i * GROUP_THREADS; pair < pairs)
+                action(pair, (unsigned)ids[i] < (unsigned)job.routing.experts ? ids[i] : -1);
+        });
+    }
+}
+
+// A counting sort in one block. The order within an expert's tiles varies from run to run, which does no
+// harm: a token's products do not depend on its place.
+static __global__ void __launch_bounds__(GROUP_THREADS) group_kernel(const __grid_constant__ group_job job) {
+    __shared__ int counts[MAX_EXPERTS], warp_totals[GROUP_THREADS / WARP_LANES], tiles_used;
+    const token_groups &groups = job.groups;
+    const int expert = threadIdx.x;
+    counts[expert] = 0;
+    await_previous_kernel();
+    if (job.choices && !job.routed)
+        route_tokens(job);
+    __syncthreads();
+    for_pairs(job, [&](int, int id) {
+        if (id >= 0)
+            atomicAdd(&counts[id], 1);
+    });
+    __syncthreads();
+
+    const int count = counts[expert], tiles = (count + groups.token_tile - 1) / groups.token_tile;
+    const int first_tile = block_sum_before(tiles, warp_totals);
+    const int16_t slot = job.slots && count ? job.slots[expert] : expert;
+    for (int tile = 0; tile < tiles; tile++)
+        groups.tiles[first_tile + tile] = {(int16_t)expert, slot,
+                                           min(count - tile * groups.token_tile, groups.token_tile)};
+    counts[expert] = first_tile * groups.token_tile; // now its next free place
+    if (expert == GROUP_THREADS - 1)
+        tiles_used = first_tile + tiles;
+    __syncthreads();
+
+    for (int tile = tiles_used + threadIdx.x; tile < groups.tile_count; tile += GROUP_THREADS)
+        groups.tiles[tile] = {};
+    for_pairs(job, [&](int pair, int id) {
+        const int place = groups.places[pair] = id < 0 ? -1 : atomicAdd(&counts[id], 1);
+        if (place >= 0)
+            groups.pairs[place] = pair;
+    });
+}
+
+// A token for each block along x, and its outputs along y. skinny/skinny_output.cuh has the same arithmetic.
+static __global__ void __launch_bounds__(COMBINE_THREADS)
+    combine_kernel(const __grid_constant__ combine_job job) {
+    await_previous_kernel();
+    if (job.choices[blockIdx.x * job.chosen].id < 0) // padding
+        return;
+    const struct matrix &matrix = job.down.matrices[0];
+    const int64_t first = blockIdx.y * COMBINE_THREADS * COMBINE_ITEMS + threadIdx.x;
+    const auto row = [&](int i) { return smaller(first + i * COMBINE_THREADS, matrix.rows - 1); };
+    float *output = job.down.output + blockIdx.x * job.down.output_stride;
+    float totals[COMBINE_ITEMS] = {}, biases[COMBINE_ITEMS] = {};
+#pragma unroll 4
+    for (int pair = blockIdx.x * job.chosen; pair < (blockIdx.x + 1) * job.chosen; pair++) {
+        const choice made = job.choices[pair];
+        const float weight = matrix.scale ? made.weight * matrix.scale[made.id] : made.weight;
+        for_items<COMBINE_ITEMS>(COMBINE_ITEMS, [&](int i) {
+            totals[i] = fmaf(weight, __ldcs(job.products + pair * matrix.rows + row(i)), totals[i]);
+            if (matrix.bias)
+                biases[i] = fmaf(made.weight, matrix.bias[made.id * matrix.expert_rows + row(i)], biases[i]);
+        });
+    }
+    for_items<COMBINE_ITEMS>(COMBINE_ITEMS, [&](int i) {
+        const float value = (totals[i] + biases[i]) * linear_factor(&job.down);
+        if (first + i * COMBINE_THREADS < matrix.rows)
+            output[row(i)] = job.down.finish == LINEAR_ADD ? add_residual(value, output[row(i)]) : value;
+    });
+}
+
+// A warp for each pair.
+static __global__ void clear_pairs_kernel(const __grid_constant__ clear_job job) {
+    await_previous_kernel();
+    if (!job.places || job.places[blockIdx.x] < 0)
+        for (int64_t i = threadIdx.x; i < job.outputs; i += blockDim.x)
+            job.output[blockIdx.x * job.output_stride + i] = 0;
+}
+
+int route_launch(const struct launch *launch, void *stream, const struct group_job *job) {
+    return launch_kernel(route_kernel, launch, stream, *job);
+}
+
+int group_launch(const struct launch *launch, void *stream, const struct group_job *job) {
+    return launch_kernel(group_kernel, launch, stream, *job);
+}
+
+int combine_launch(const struct launch *launch, void *stream, const struct combine_job *job) {
+    return launch_kernel(combine_kernel, launch, stream, *job);
+}
+
+int clear_pairs_launch(const struct launch *launch, void *stream, const struct clear_job *job) {
+    return launch_kernel(clear_pairs_kernel, launch, stream, *job);
+}

@@ -1,0 +1,51 @@
+// The kernels around the products of many tokens with their experts, and what each is given. See
+// gemm/gemm_kernels.h for pairs, tiles and places.
+#pragma once
+
+#include "ops/experts/experts.h"
+#include "ops/matmul/gemm/gemm_kernels.h"
+
+enum {
+    GROUP_THREADS = MAX_EXPERTS, // one for each
+    ROUTE_THREADS = 256,
+    COMBINE_THREADS = 256,
+    COMBINE_ITEMS = 2,
+};
+
+struct choice {
+    int32_t id;
+    float weight;
+};
+
+// Routes the tokens, unless their ids are given, and sorts their pairs into tiles.
+struct group_job {
+    struct routing routing;
+    int tokens;
+    struct choice *choices; // [tokens][chosen]; NULL with given ids
+    bool routed;            // by a kernel before
+    const int32_t *ids;
+    int64_t ids_stride;
+    const int16_t *slots;           // see struct expert_slots
+    const struct segment *segments; // as in struct experts
+    struct token_groups groups;
+};
+
+// Adds each token's products with their weights, and finishes the sum.
+struct combine_job {
+    struct linear down;
+    const struct choice *choices;
+    const float *products; // [tokens][chosen][rows]
+    int chosen;
+};
+
+// Zeros the output of each pair that has no place, or with no `places` of all.
+struct clear_job {
+    const int32_t *places;
+    float *output;
+    int64_t outputs, output_stride;
+};
+
+C_LINKAGE int route_launch(const struct launch *launch, void *stream, const struct group_job *job);
+C_LINKAGE int group_launch(const struct launch *launch, void *stream, const struct group_job *job);
+C_LINKAGE int combine_launch(const struct launch *launch, void *stream, const struct combine_job *job);
+C_LINKAGE int clear_pairs_launch(const struct launch *launch, void *stream, const struct clear_job *job);

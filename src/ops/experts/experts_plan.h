@@ -1,0 +1,25 @@
+// How many tokens are sorted by expert, and how that and their products fit the scratch.
+#pragma once
+
+#include "ops/experts/experts_kernels.h"
+#include "ops/matmul/gemm/gemm_plan.h"
+
+// For up to so many tokens, which go through the kernels together.
+struct experts_plan {
+    struct choice *choices;
+    struct token_groups groups;
+    struct gemm_plan gate_and_up, down; // a lone product has only the first
+    float *products;                    // of the second, before they are combined
+    size_t scratch_bytes;
+};
+
+// The most tokens to plan for at once. Fewer never need more scratch.
+int64_t experts_chunk_tokens(const tamis_context *context, const struct linear *first, int chosen);
+
+// `scratch` may be NULL.
+struct experts_plan experts_plan(const tamis_context *context, const struct experts *step, void *scratch);
+struct experts_plan expert_product_plan(const tamis_context *context, const struct expert_product *product,
+                                        void *scratch);
+
+// The second step as a plain product of each pair, which leaves its biases and scales to the combining.
+struct linear experts_down_by_pairs(const struct experts *step, float *products);

@@ -1,0 +1,74 @@
+// The experts that a skinny step's tokens use. Every block finds them for itself, which is sooner done than
+// another wait for all blocks.
+//
+// The *used* experts are those that any token has chosen, in the order of their ids. Their gate and up
+// matrices are taken as one tall matrix, and their down matrices, side by side, as one wide one. So an expert
+// is read once, and meets all the tokens. What a token did not choose is never stored or added.
+#pragma once
+
+#include "ops/experts/routing.cuh"
+#include "ops/matmul/skinny/skinny_plan.h"
+
+struct skinny_routes {
+    int own_groups;                                                   // of the tall matrix
+    int chunks;                                                       // of the wide one
+    int16_t ids[SKINNY_MAX_PAIRS], slots[SKINNY_MAX_PAIRS];           // by used expert
+    alignas(4) int8_t choice_of[SKINNY_MAX_TOKENS][SKINNY_MAX_PAIRS]; // by token and used expert, or -1
+    // By pair.
+    choice choices[SKINNY_MAX_PAIRS];
+    struct alignas(8) {
+        int first_chunk;
+        float weight; // with the matrix's scale
+    } terms[SKINNY_MAX_PAIRS];
+};
+static_assert(sizeof(skinny_routes) <= SKINNY_ROUTES_BYTES && SKINNY_MAX_PAIRS == 4 * WARP_LANES);
+
+DEVICE skinny_routes &routes_of(const struct skinny_plan &plan) {
+    extern __shared__ __align__(128) uint8_t shared[];
+    return *(skinny_routes *)(shared + plan.experts.routes_offset);
+}
+
+// For the block's first `warps`, of which each takes a token. It ends with a barrier.
+DEVICE void find_routes(const struct skinny_plan &plan, int warps, uint8_t *scratch) {
+    const skinny_experts &experts = plan.experts;
+    skinny_routes &routes = routes_of(plan);
+    const int chosen = experts.routing.chosen, lane = lane_index();
+    uint32_t *bits = (uint32_t *)scratch + lane; // [token][lane]
+#pragma unroll 1
+    for (int token = warp_index_anew(); token < plan.tokens; token += warps) {
+        ((uint32_t *)routes.choice_of[token])[lane] = UINT32_MAX;
+        bits[token * WARP_LANES] = route_token(experts.routing, token, routes.choices + token * chosen);
+    }
+    if (plan.tokens > 1)
+        sync_first(warps * WARP_LANES);
+#pragma unroll 1
+    for (int token = warp_index_anew(); token < plan.tokens; token += warps) {
+        const int pair = token * chosen + min(lane, chosen - 1);
+        const choice made = routes.choices[pair];
+        int used = lane, count = chosen;
+        if (plan.tokens > 1) {
+            uint32_t any = 0;
+            for_items<SKINNY_MAX_TOKENS>(SKINNY_MAX_TOKENS,
+                                         [&](int t) { any |= t < plan.tokens ? bits[t * WARP_LANES] : 0; });
+            const int through = warp_running_sum(__popc(any)),
+                      items = warp_select_items(experts.routing.experts);
+            const int holder = made.id / items;
+            used = __shfl_sync(ALL_LANES, through, holder) -
+                   __popc(__shfl_sync(ALL_LANES, any, holder) >> (made.id - holder * items));
+            count = __shfl_sync(ALL_LANES, through, WARP_LANES - 1);
+        }
+        if (lane < chosen) {
+            routes.choice_of[token][used] = (int8_t)lane;
+            routes.ids[used] = (int16_t)made.id;
+            routes.slots[used] = experts.slots ? __ldcg(experts.slots + made.id) : (int16_t)made.id;
+            routes.terms[pair] = {used * experts.chunks, experts.down_scale
+                                                             ? made.weight * experts.down_scale[made.id]
+                                                             : made.weight};
+        }
+        if (lane == 0 && token == 0) {
+            routes.own_groups = (count * experts.groups + gridDim.x - 1 - blockIdx.x) / gridDim.x;
+            routes.chunks = count * experts.chunks;
+        }
+    }
+    sync_first(warps * WARP_LANES);
+}
