@@ -5,7 +5,7 @@
 #include "ops/experts/experts_kernels.h"
 #include "ops/topk/warp_select.cuh"
 
-static_assert(MAX_EXPERTS <= WARP_SELECT_ITEMS * WARP_LANES && MAX_CHOSEN_EXPERTS <= WARP_LANES);
+static_assert(MAX_EXPERTS <= WARP_SELECT_KEYS && MAX_CHOSEN_EXPERTS <= WARP_LANES);
 
 DEVICE bool is_padding(const struct segment *segments, int token) {
     return segments && segments[token].rows == 0;
@@ -33,48 +33,47 @@ struct scorer {
     }
 };
 
-// Leaves the token's choices in `choices`, which is shared memory, in the order of their ids. Returns the
-// lane's bits of the chosen experts, as warp_select does.
-DEVICE uint32_t route_token(const struct routing &routing, int token, struct choice *choices) {
-    const int items = warp_select_items(routing.experts), first = lane_index() * items;
-    const auto for_own = [&](auto action) { for_items<WARP_SELECT_ITEMS, WARP_SELECT_GRAIN>(items, action); };
-    const float *row = routing.logits + (int64_t)token * routing.experts;
-    float logits[WARP_SELECT_ITEMS];
-    for_own([&](int i) { logits[i] = first + i < routing.experts ? __ldcg(row + first + i) : -INFINITY; });
+// A softmax over all the experts cancels out of normalized weights.
+DEVICE bool needs_all_scores(const struct routing &routing) {
+    return routing.rule == ROUTER_SOFTMAX && (routing.choice_bias || !routing.normalize);
+}
 
-    // A softmax over all the experts cancels out of normalized weights.
-    const bool over_all = routing.rule == ROUTER_SOFTMAX && (routing.choice_bias || !routing.normalize);
-    scorer scores = {routing.rule, -INFINITY, 1};
-    if (over_all) {
-        for_own([&](int i) { scores.largest = fmaxf(scores.largest, logits[i]); });
+// Leaves each choice with the value that it was chosen by.
+template <int ITEMS> DEVICE uint32_t choose_experts(const struct routing &routing, const float *row, scorer &scores, struct choice *choices) {
+    const int first = lane_index() * ITEMS, real = routing.experts - first;
+    const auto for_own = [&](auto action) { for_items<ITEMS>(ITEMS, action); };
+    float values[ITEMS];
+    for_own([&](int i) { values[i] = i < real ? __ldcg(row + first + i) : -INFINITY; });
+    if (needs_all_scores(routing)) {
+        for_own([&](int i) { scores.largest = fmaxf(scores.largest, values[i]); });
         scores.largest = lanes_max(scores.largest);
         float sum = 0;
-        for_own([&](int i) { sum += __expf(logits[i] - scores.largest); });
+        for_own([&](int i) { sum += __expf(values[i] - scores.largest); });
         scores.sum = lanes_sum(sum);
     }
-    uint32_t keys[WARP_SELECT_ITEMS];
     if (routing.choice_bias)
-        for_own([&](int i) {
-            keys[i] = first + i < routing.experts
-                          ? routing_key(scores.score(logits[i]) + routing.choice_bias[first + i])
-                          : 0;
-        });
-    else
-        for_own([&](int i) { keys[i] = first + i < routing.experts ? routing_key(logits[i]) : 0; });
-
-    const uint32_t chosen = warp_select(keys, items, routing.chosen);
+        for_own([&](int i) { values[i] = scores.score(values[i]) + (i < real ? routing.choice_bias[first + i] : 0); });
+    uint32_t keys[ITEMS];
+    for_own([&](int i) { keys[i] = i < real ? routing_key(values[i]) : 0; });
+    const uint32_t chosen = warp_select(keys, routing.chosen);
     int place = warp_running_sum(__popc(chosen)) - __popc(chosen);
     for_own([&](int i) {
         if (chosen >> i & 1)
             choices[place++] = {first + i, routing_value(keys[i])};
     });
-    __syncwarp();
+    return chosen;
+}
 
+// Leaves the token's choices in `choices`, which is shared memory, in the order of their ids. Returns the
+// lane's bits of the chosen experts, as warp_select does.
+DEVICE uint32_t route_token(const struct routing &routing, int token, struct choice *choices) {
+    const float *row = routing.logits + (int64_t)token * routing.experts;
+    scorer scores = {routing.rule, -INFINITY, 1};
+    const uint32_t chosen = with_warp_select_items(routing.experts, [&](auto items) { return choose_experts<items.value>(routing, row, scores, choices); });
+    __syncwarp();
     const bool real = lane_index() < routing.chosen;
-    const float logit = !real                 ? -INFINITY
-                        : routing.choice_bias ? __ldcg(row + choices[lane_index()].id)
-                                              : choices[lane_index()].weight;
-    if (routing.rule == ROUTER_SOFTMAX && !over_all)
+    const float logit = !real ? -INFINITY : routing.choice_bias ? __ldcg(row + choices[lane_index()].id) : choices[lane_index()].weight;
+    if (routing.rule == ROUTER_SOFTMAX && !needs_all_scores(routing))
         scores.largest = lanes_max(logit);
     float weight = real ? scores.score(logit) : 0;
     if (routing.normalize) // sigmoids may all be 0

@@ -3,21 +3,28 @@
 
 #include "cuda/primitives.cuh"
 
-constexpr int WARP_SELECT_ITEMS = 32, WARP_SELECT_GRAIN = 4;
+constexpr int WARP_SELECT_KEYS = 32 * WARP_LANES;
 
 // Each lane holds so many consecutive keys.
 DEVICE int warp_select_items(int keys) {
-    return (keys + WARP_SELECT_GRAIN * WARP_LANES - 1) / (WARP_SELECT_GRAIN * WARP_LANES) * WARP_SELECT_GRAIN;
+    return keys <= 4 * WARP_LANES ? 4 : keys <= 8 * WARP_LANES ? 8 : keys <= 16 * WARP_LANES ? 16 : 32;
+}
+
+// Calls action with that number as a constant.
+template <typename Action> DEVICE auto with_warp_select_items(int keys, Action action) {
+    const int items = warp_select_items(keys);
+    return items == 4 ? action(std::integral_constant<int, 4>()) : items == 8 ? action(std::integral_constant<int, 8>())
+       : items == 16 ? action(std::integral_constant<int, 16>()) : action(std::integral_constant<int, 32>());
 }
 
 // Returns a bit for each of the lane's keys that is among the k largest. Of equal
 // keys the first wins. Padding is 0, and at least k keys are more.
-DEVICE uint32_t warp_select(const uint32_t (&keys)[WARP_SELECT_ITEMS], int items, int k) {
+template <int ITEMS> DEVICE uint32_t warp_select(const uint32_t (&keys)[ITEMS], int k) {
     uint32_t chosen = 0;
 #pragma unroll 1
     for (int round = 0; round < k; round++) {
         uint32_t best = 0, bit = 0;
-        for_items<WARP_SELECT_ITEMS, WARP_SELECT_GRAIN>(items, [&](int i) {
+        for_items<ITEMS>(ITEMS, [&](int i) {
             if (keys[i] > best && !(chosen >> i & 1))
                 best = keys[i], bit = 1U << i;
         });
