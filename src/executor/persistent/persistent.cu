@@ -190,7 +190,9 @@ struct ring_source {
     }
 };
 
-DEVICE void route(const persistent_step &step) {
+// Inlined, it would have the compiler keep more values through all steps, and spill them.
+static __device__ __noinline__ void route() {
+    const persistent_step &step = header().steps[progress().step % 2];
     header().routes_read.await(step.routes_parity ^ 1);
     await_earlier_steps();
     find_routes(step.linear, PERSISTENT_WARPS, shared + PERSISTENT_HEADER_BYTES);
@@ -242,7 +244,7 @@ DEVICE bool run_next_step() {
     const persistent_step &step = header().steps[index % 2];
     if (step.kind == PERSISTENT_LINEAR) {
         if (step.linear.form == SKINNY_TALL_EXPERTS)
-            route(step);
+            route();
         run_linear(step.linear);
     } else if (step.kind == PERSISTENT_ATTENTION) {
         step.attention.items.padded_size == 64 ? run_attention<64>(step) : run_attention<128>(step);
