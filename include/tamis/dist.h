@@ -27,7 +27,7 @@ extern "C" {
 /* What a rank did in a sort. */
 typedef struct tamis_dist_report {
     uint32_t struct_size;
-    int32_t rounds;       /* of probes: a few, and never above 128 */
+    int32_t rounds;       /* of probes: a few, and never above 128, or 192 with second keys */
     int64_t keys_sent;    /* to other ranks */
     int64_t data_bytes;   /* of those keys and their values */
     int64_t other_bytes;  /* that it put into every other collective */
@@ -49,22 +49,28 @@ typedef struct tamis_part {
     int64_t count;             /* may be 0; a balanced sort updates it */
     int64_t capacity;          /* the room in keys and values, if it is more than count; else 0 */
     void *values;              /* each moves with its key */
-    int32_t value_bytes;       /* 4 or 8; 0 if there are no values */
+    int32_t value_bytes;       /* 2, 4 or 8; 0 if there are no values */
     uint32_t reserved;         /* 0 */
     tamis_dist_report *report; /* on the host; or NULL. A failure may zero it */
+    /* With TAMIS_DIST_SECOND_KEYS: equal keys go by these, which move with them and have as much room. */
+    void *second_keys;
+    tamis_type second_key_type;
+    uint32_t reserved2; /* 0 */
 } tamis_part;
 
 #define TAMIS_PART(keys, key_type, count)                                                                    \
-    { sizeof(tamis_part), (key_type), (keys), (int64_t)(count), 0, NULL, 0, 0, NULL }
+    { sizeof(tamis_part), (key_type), (keys), (int64_t)(count), 0, NULL, 0, 0, NULL, NULL, 0, 0 }
 
 /* They share no bit with the TAMIS_TOPK_ flags, so a mix-up is refused. */
 enum {
     TAMIS_DIST_DESCENDING = 0x10000,
     /* In place of its own count, rank r ends with total / ranks keys, and one more if r < total % ranks. */
     TAMIS_DIST_BALANCED = 0x20000,
-    /* An argsort: the values are not read, and become each key's index in the whole input. With 4 bytes, the
-     * total is at most 2^32. */
-    TAMIS_DIST_INDICES = 0x40000
+    /* An argsort: the values are not read, and become each key's index in the whole input. They have 4 or 8
+     * bytes. With 4, the total is at most 2^32. */
+    TAMIS_DIST_INDICES = 0x40000,
+    TAMIS_DIST_SECOND_KEYS = 0x80000,
+    TAMIS_DIST_SECOND_DESCENDING = 0x100000 /* for the second keys, whose direction is their own */
 };
 
 typedef struct tamis_dist_options {
@@ -84,7 +90,8 @@ TAMIS_API tamis_status tamis_dist_sort(tamis_context *context, const tamis_exec 
 
 /* The workspace for this rank's part in a sort over so many ranks. It needs no other rank, and no data.
  * Whatever the keys, it is at most 1.25 times the bytes of the part, plus 1.25 MiB, plus 1.25 KiB for each
- * rank. A balanced sort counts the part's whole capacity. */
+ * rank. A balanced sort counts the part's whole capacity. With second keys or 2-byte values, a rank sorts
+ * what it receives in place of merging it, which adds the workspace of that sort: see sort.h. */
 TAMIS_API tamis_status tamis_dist_sort_workspace(tamis_context *context, int32_t ranks,
                                                  const tamis_part *part, const tamis_dist_options *options,
                                                  size_t *bytes);

@@ -12,15 +12,19 @@
 #include "ops/merge/merge.h"
 #include "ops/sort/sort.h"
 
-enum { SORT_FLAGS = TAMIS_DIST_DESCENDING | TAMIS_DIST_BALANCED | TAMIS_DIST_INDICES };
+enum {
+    SORT_FLAGS = TAMIS_DIST_DESCENDING | TAMIS_DIST_BALANCED | TAMIS_DIST_INDICES | TAMIS_DIST_SECOND_KEYS |
+                 TAMIS_DIST_SECOND_DESCENDING
+};
 
 struct dist_sort {
     tamis_part part; // with its capacity filled in
     tamis_dist_options options;
     struct sort_job local;
+    struct sort_job again; // of what was received, where the merge cannot take it; else zeros
     struct splitters splitters;
     // In the workspace. The local sort uses all of it first.
-    void *scratch, *received_keys, *received_values, *staging, *merge_scratch;
+    void *scratch, *received_keys, *received_values, *received_second_keys, *staging, *merge_scratch;
 };
 
 static tamis_status read_arrays(const struct rows_reader *reader, struct dist_sort *sort) {
@@ -30,18 +34,29 @@ static tamis_status read_arrays(const struct rows_reader *reader, struct dist_so
     TRY(rows_read(reader, "keys", &(tamis_array)TAMIS_ARRAY(part->keys, part->key_type, 1, part->capacity),
                   &array, &job->keys));
     if (part->value_bytes) {
-        const tamis_type type = part->value_bytes == 4 ? TAMIS_U32 : TAMIS_U64;
+        const tamis_type type = part->value_bytes == 2   ? TAMIS_U16
+                                : part->value_bytes == 4 ? TAMIS_U32
+                                                         : TAMIS_U64;
         TRY(rows_read(reader, "values", &(tamis_array)TAMIS_ARRAY(part->values, type, 1, part->capacity),
                       &array, &job->values));
+    }
+    if (sort->options.flags & TAMIS_DIST_SECOND_KEYS) {
+        TRY(rows_read(reader, "second_keys",
+                      &(tamis_array)TAMIS_ARRAY(part->second_keys, part->second_key_type, 1, part->capacity),
+                      &array, &job->second_keys));
+        job->second_order = key_order_of(array.type, sort->options.flags & TAMIS_DIST_SECOND_DESCENDING);
     }
     job->rows = 1;
     job->columns = part->count;
     job->order = key_order_of(part->key_type, sort->options.flags & TAMIS_DIST_DESCENDING);
     job->sorted_keys = job->keys;
     job->sorted_values = job->values;
-    return reader->with_data && part->capacity
-               ? rows_check_apart(reader->context, "values", &job->keys, &job->values)
-               : TAMIS_OK;
+    job->sorted_second_keys = job->second_keys;
+    if (!reader->with_data || !part->capacity)
+        return TAMIS_OK;
+    TRY(rows_check_apart(reader->context, "values", &job->keys, &job->values));
+    TRY(rows_check_apart(reader->context, "values", &job->second_keys, &job->values));
+    return rows_check_apart(reader->context, "second_keys", &job->keys, &job->second_keys);
 }
 
 static tamis_status read_call(const struct rows_reader *reader, const tamis_part *theirs,
@@ -52,20 +67,46 @@ static tamis_status read_call(const struct rows_reader *reader, const tamis_part
     if (!theirs || theirs->struct_size < LEAST_PART_BYTES)
         return FAIL(error, TAMIS_INVALID_ARGUMENT, "the part is NULL or too short; start from TAMIS_PART");
     TRY(versioned_read(error, "part", theirs, part, sizeof *part));
-    TRY(versioned_check_reserved(error, "part", part->reserved));
+    TRY(versioned_check_reserved(error, "part", part->reserved | part->reserved2));
     if (part->count < 0 || (part->capacity && part->capacity < part->count))
         return FAIL(error, TAMIS_INVALID_ARGUMENT,
                     "the part's count, %" PRId64 ", is negative or above its capacity", part->count);
     part->capacity = larger(part->capacity, part->count);
-    if (part->value_bytes != 0 && part->value_bytes != 4 && part->value_bytes != 8)
-        return FAIL(error, TAMIS_INVALID_ARGUMENT, "value_bytes must be 0, 4 or 8, not %d",
+    if (part->value_bytes != 0 && part->value_bytes != 2 && part->value_bytes != 4 && part->value_bytes != 8)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT, "value_bytes must be 0, 2, 4 or 8, not %d",
                     part->value_bytes);
     if (!part->value_bytes && (part->values || sort->options.flags & TAMIS_DIST_INDICES))
         return FAIL(error, TAMIS_INVALID_ARGUMENT, "there are values or indices, but value_bytes is 0");
+    if (part->value_bytes == 2 && sort->options.flags & TAMIS_DIST_INDICES)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT, "indices have 4 or 8 bytes, but value_bytes is 2");
+    if (part->second_keys && !(sort->options.flags & TAMIS_DIST_SECOND_KEYS))
+        return FAIL(error, TAMIS_INVALID_ARGUMENT,
+                    "there are second keys, but TAMIS_DIST_SECOND_KEYS is not set");
     if (part->report && reader->with_data)
         TRY(versioned_write(error, "report", part->report, &(tamis_dist_report)TAMIS_DIST_REPORT,
                             sizeof *part->report));
     return read_arrays(reader, sort);
+}
+
+// Runs lie in rank order, so a stable sort of them is their merge. A balanced share is not yet known when the
+// workspace is measured, so the job is for all the room, and reads its length from the staging memory.
+static struct sort_job sort_of_received(const struct dist_sort *sort, int64_t room) {
+    struct sort_job job = sort->local;
+    job.columns = room;
+    job.bounds.lengths.rows = (struct rows){sort->staging, sizeof(int64_t), sizeof(int64_t)};
+    job.leaves_rest = true;
+    job.keys.data = sort->received_keys;
+    job.values.data = sort->received_values;
+    job.second_keys.data = sort->received_second_keys;
+    return job;
+}
+
+static size_t merge_scratch_bytes(const tamis_context *context, int ranks, const struct dist_sort *sort,
+                                  int64_t room) {
+    if (sort->again.rows)
+        return room ? sort_scratch_bytes(context, &sort->again) : 0;
+    return ON_GPU(context) ? merge_gpu_scratch_bytes(room, ranks)
+                           : merge_cpu_scratch_bytes(&context->cpu, room, ranks);
 }
 
 static void carve_workspace(const tamis_context *context, int ranks, struct dist_sort *sort,
@@ -76,12 +117,14 @@ static void carve_workspace(const tamis_context *context, int ranks, struct dist
     if (ranks > 1) {
         sort->received_keys = carve(workspace, room, (size_t)sort->local.keys.bytes);
         sort->received_values = carve(workspace, room, (size_t)sort->part.value_bytes);
+        sort->received_second_keys = carve(workspace, room, (size_t)sort->local.second_keys.bytes);
         sort->staging =
             carve(workspace, 1,
-                  ON_GPU(context) ? splitters_staging_bytes(ranks) : 2 * (size_t)ranks * sizeof(int64_t));
-        sort->merge_scratch = carve(workspace, 1,
-                                    ON_GPU(context) ? merge_gpu_scratch_bytes(room, ranks)
-                                                    : merge_cpu_scratch_bytes(&context->cpu, room, ranks));
+                  ON_GPU(context) ? splitters_staging_bytes(ranks, probe_words(&sort->local.second_order))
+                                  : 2 * (size_t)ranks * sizeof(int64_t));
+        if (sort->local.second_keys.bytes || sort->part.value_bytes == 2)
+            sort->again = sort_of_received(sort, room);
+        sort->merge_scratch = carve(workspace, 1, merge_scratch_bytes(context, ranks, sort, room));
     }
     workspace->used = sorting.used > workspace->used ? sorting.used : workspace->used;
 }
@@ -113,7 +156,8 @@ static tamis_status prepare(struct ranks *ranks, const tamis_exec *exec, const t
     TRY(exec_read(context, exec, workspace_bytes(context, ranks->transport.ranks, sort), &ranks->call.stream,
                   &workspace));
     carve_workspace(context, ranks->transport.ranks, sort, &workspace);
-    return splitters_allocate(&context->error, ranks->transport.ranks, &sort->splitters);
+    return splitters_allocate(&context->error, ranks->transport.ranks, probe_words(&sort->local.second_order),
+                              &sort->splitters);
 }
 
 // Every rank comes to the same conclusion.
@@ -197,10 +241,14 @@ static tamis_status merge_received(struct ranks *ranks, const struct dist_sort *
         sort->received_keys, sort->received_values,  sort->part.keys,        sort->part.values};
     if (starts[job.runs] == 0)
         return TAMIS_OK;
-    if (ON_GPU(ranks->context))
+    if (sort->again.rows) {
+        TRY(local_copy(ranks, sort->staging, &starts[job.runs], sizeof *starts));
+        TRY(sort_run(ranks->context, ranks->call.stream, &sort->again, sort->merge_scratch));
+    } else if (ON_GPU(ranks->context)) {
         TRY(merge_gpu(ranks->context, ranks->call.stream, &job, sort->merge_scratch));
-    else
+    } else {
         merge_cpu(&ranks->context->cpu, &job, sort->merge_scratch);
+    }
     return local_finish(ranks);
 }
 
@@ -219,8 +267,9 @@ static tamis_status run_phases(struct ranks *ranks, const struct dist_sort *sort
     if (ranks->transport.ranks == 1)
         return TAMIS_OK;
 
-    const struct sorted_part own = {sort->local.order, sort->part.keys, sort->part.count,
-                                    (uint64_t)ranks->firsts[rank]};
+    const struct sorted_part own = {sort->local.order, sort->local.second_order,
+                                    sort->part.keys,   sort->part.second_keys,
+                                    sort->part.count,  (uint64_t)ranks->firsts[rank]};
     int64_t *starts = ranks->rooms; // which have been checked, and are needed no more
     TRY(splitters_find(ranks, &own, sort->staging, &sort->splitters));
     TRY(exchange_counts(ranks, sort, starts));
@@ -229,6 +278,7 @@ static tamis_status run_phases(struct ranks *ranks, const struct dist_sort *sort
 
     TRY(exchange_array(ranks, sort, starts, &sort->local.keys, sort->received_keys));
     TRY(exchange_array(ranks, sort, starts, &sort->local.values, sort->received_values));
+    TRY(exchange_array(ranks, sort, starts, &sort->local.second_keys, sort->received_second_keys));
     report->exchange_seconds = lap(&since);
 
     TRY(merge_received(ranks, sort, starts));
@@ -240,14 +290,16 @@ static tamis_status agree_and_sort(struct ranks *ranks, tamis_status status, str
                                    tamis_part *result) {
     const double start = clock_seconds();
 
-    const struct offer offer = {status,
-                                sort->options.timeout_seconds,
-                                {{"the operation", SORT_CALL},
-                                 {"the type of keys", sort->part.key_type},
-                                 {"the bytes of a value", sort->part.value_bytes},
-                                 {"the flags", sort->options.flags}},
-                                sort->part.count,
-                                sort->part.capacity};
+    const struct offer offer = {
+        status,
+        sort->options.timeout_seconds,
+        {{"the operation", SORT_CALL},
+         {"the type of keys", sort->part.key_type},
+         {"the bytes of a value", sort->part.value_bytes},
+         {"the flags", sort->options.flags},
+         {"the type of second keys", sort->local.second_keys.bytes ? sort->part.second_key_type : 0}},
+        sort->part.count,
+        sort->part.capacity};
     TRY(ranks_agree(ranks, &offer));
     TRY(set_targets(ranks, sort));
     ranks_commit(ranks);

@@ -28,7 +28,8 @@ static tamis_status read_call(const struct rows_reader *reader, const tamis_arra
                               const tamis_dist_options *options, struct dist_topk *call) {
     tamis_context *context = reader->context;
     struct rows key_rows, index_rows, value_rows = {0};
-    TRY(dist_options_read(context, options, TAMIS_TOPK_SMALLEST | TAMIS_TOPK_UNSORTED, &call->options));
+    TRY(dist_options_read(context, options, TAMIS_TOPK_SMALLEST | TAMIS_TOPK_UNSORTED | TAMIS_TOPK_LAST_TIES,
+                          &call->options));
     TRY(rows_read(reader, "keys", keys, &call->keys, &key_rows));
     TRY(rows_read(reader, "indices", indices, &call->indices, &index_rows));
     TRY(array_expect(context, "indices", &call->indices, call->indices.type, call->keys.rows,
@@ -50,13 +51,13 @@ static tamis_status read_call(const struct rows_reader *reader, const tamis_arra
 }
 
 static tamis_topk_options own_options(const struct dist_topk *call) {
-    return (tamis_topk_options){sizeof(tamis_topk_options), call->options.flags | TAMIS_TOPK_UNSORTED, NULL,
-                                NULL};
+    return (tamis_topk_options){sizeof(tamis_topk_options),
+                                .flags = call->options.flags | TAMIS_TOPK_UNSORTED};
 }
 
 static tamis_topk_options final_options(const struct dist_topk *call) {
     return (tamis_topk_options){sizeof(tamis_topk_options), call->options.flags, &call->lengths,
-                                &call->candidates[INDICES]};
+                                .input_indices = &call->candidates[INDICES]};
 }
 
 static const tamis_array *values_of(const struct dist_topk *call) {

@@ -39,10 +39,11 @@ tamis_status local_finish(struct ranks *ranks) {
 tamis_status local_look_up(struct ranks *ranks, const struct lookup *lookup, void *staging) {
     tamis_context *context = ranks->context;
     if (ON_GPU(context) && lookup->count) {
+        const int64_t words = lookup->count * probe_words(&lookup->part.second_order);
         struct lookup staged = *lookup;
         staged.probes = staging;
-        staged.positions = (int64_t *)(staged.probes + lookup->count);
-        const int64_t probe_bytes = lookup->count * (int64_t)sizeof(struct probe);
+        staged.positions = (int64_t *)(staged.probes + words);
+        const int64_t probe_bytes = words * (int64_t)sizeof(uint64_t);
         const int64_t position_bytes = lookup->count * (int64_t)sizeof(int64_t);
         const struct launch launch =
             launch_of(&context->gpu, divide_up(lookup->count, LOOKUP_THREADS), LOOKUP_THREADS, 0);

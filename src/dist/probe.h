@@ -6,27 +6,51 @@
 #include "format/keys.h"
 #include "ops/rows.h"
 
-// A mapped key, and an index into the locally sorted parts as they follow one another. So no two keys are at
-// the same place, and equal ones go by rank and then position. A probe need not be any key's place.
+// A mapped key, any mapped second key, and an index into the locally sorted parts as they follow one another.
+// So no two keys are at the same place, and equal ones go by rank and then position. A probe need not be any
+// key's place.
 struct probe {
-    uint64_t key, index;
+    uint64_t key, second, index;
 };
 
 PORTABLE bool probe_before(struct probe a, struct probe b) {
-    return a.key < b.key || (a.key == b.key && a.index < b.index);
+    return a.key != b.key ? a.key < b.key : a.second != b.second ? a.second < b.second : a.index < b.index;
 }
 
 struct sorted_part {
-    struct key_order order;
-    const void *keys;
+    struct key_order order, second_order; // the latter is zeros if there are no second keys
+    const void *keys, *second_keys;
     int64_t count;
     uint64_t first_index;
 };
 
+// In a list, a probe is so many words, the most significant first.
+PORTABLE int probe_words(const struct key_order *second_order) {
+    return second_order->bytes ? 3 : 2;
+}
+
+PORTABLE struct probe probe_load(const uint64_t *list, int words, int64_t i) {
+    list += i * words;
+    const struct probe probe = {list[0], words == 3 ? list[1] : 0, list[words - 1]};
+    return probe;
+}
+
+PORTABLE void probe_store(uint64_t *list, int words, int64_t i, struct probe probe) {
+    list += i * words;
+    list[0] = probe.key;
+    list[1] = probe.second;
+    list[words - 1] = probe.index;
+}
+
+PORTABLE uint64_t mapped_at(const struct key_order *order, const void *keys, int64_t position) {
+    return map_key64(order, order->infinity != 0, element_load(keys, order->bytes, position));
+}
+
 PORTABLE struct probe probe_at(const struct sorted_part *part, int64_t position) {
-    const uint64_t key = element_load(part->keys, part->order.bytes, position);
-    const struct probe probe = {map_key64(&part->order, part->order.infinity != 0, key),
-                                part->first_index + (uint64_t)position};
+    const struct probe probe = {
+        mapped_at(&part->order, part->keys, position),
+        part->second_order.bytes ? mapped_at(&part->second_order, part->second_keys, position) : 0,
+        part->first_index + (uint64_t)position};
     return probe;
 }
 
@@ -45,17 +69,18 @@ PORTABLE int64_t keys_before(const struct sorted_part *part, struct probe probe)
 // Either way between probes and positions.
 struct lookup {
     struct sorted_part part;
-    struct probe *probes;
+    uint64_t *probes;
     int64_t *positions;
     int64_t count;
     bool to_positions;
 };
 
 PORTABLE void look_up(const struct lookup *lookup, int64_t i) {
+    const int words = probe_words(&lookup->part.second_order);
     if (lookup->to_positions)
-        lookup->positions[i] = keys_before(&lookup->part, lookup->probes[i]);
+        lookup->positions[i] = keys_before(&lookup->part, probe_load(lookup->probes, words, i));
     else
-        lookup->probes[i] = probe_at(&lookup->part, lookup->positions[i]);
+        probe_store(lookup->probes, words, i, probe_at(&lookup->part, lookup->positions[i]));
 }
 
 // Each index becomes `first` plus its own position, or plus what it held.

@@ -4,8 +4,8 @@
 // that are still within brackets, and sums over all ranks how many keys come before each sample. That leaves
 // about two gaps between samples in each bracket, and once few enough keys are left, all of them are sampled.
 //
-// Luck could make that slow, so each bracket's midpoint is a probe too. Places have 128 bits, which bounds
-// the rounds.
+// Luck could make that slow, so each bracket's midpoint is a probe too. Places have 128 or 192 bits, which
+// bounds the rounds.
 #include "dist/splitters.h"
 
 #include <stdlib.h>
@@ -19,7 +19,6 @@ enum {
     MIN_SAMPLES = 4096,
     SAMPLES_PER_RANK = 32,
     SMALL_SAMPLES = 2, // for tests, so that midpoints do most of the work
-    MAX_ROUNDS = 128,
 };
 
 struct edge {
@@ -44,8 +43,8 @@ static int64_t most_probes(int ranks) {
     return samples_for(ranks) + 2 * (int64_t)ranks;
 }
 
-size_t splitters_staging_bytes(int ranks) {
-    return (size_t)most_probes(ranks) * (sizeof(struct probe) + sizeof(int64_t));
+size_t splitters_staging_bytes(int ranks, int words) {
+    return (size_t)(most_probes(ranks) * (words + 1)) * sizeof(uint64_t);
 }
 
 static size_t carve_splitters(void *memory, int ranks, struct splitters *splitters) {
@@ -54,13 +53,14 @@ static size_t carve_splitters(void *memory, int ranks, struct splitters *splitte
     splitters->cuts = carve(&carver, ranks + 1, sizeof(int64_t));
     splitters->lows = carve(&carver, ranks + 1, sizeof(struct edge));
     splitters->highs = carve(&carver, ranks + 1, sizeof(struct edge));
-    splitters->probes = carve(&carver, most_probes(ranks), sizeof(struct probe));
+    splitters->probes = carve(&carver, most_probes(ranks) * splitters->words, sizeof(uint64_t));
     splitters->positions = carve(&carver, most_probes(ranks), sizeof(int64_t));
     splitters->totals = carve(&carver, most_probes(ranks), sizeof(uint64_t));
     return carver.used;
 }
 
-tamis_status splitters_allocate(struct error *error, int ranks, struct splitters *splitters) {
+tamis_status splitters_allocate(struct error *error, int ranks, int words, struct splitters *splitters) {
+    splitters->words = words;
     void *memory = malloc(carve_splitters(NULL, ranks, splitters));
     (void)carve_splitters(memory, ranks, splitters);
     return memory ? TAMIS_OK : FAIL_NO_MEMORY(error);
@@ -114,17 +114,29 @@ static tamis_status gather_samples(const struct search *search, int64_t own, int
     if (*count < 0 || *count > most_probes(search->count) - search->count || first < 0 ||
         first + own > *count)
         return FAIL(&search->ranks->context->error, TAMIS_TRANSPORT_ERROR, "the transport's sums are wrong");
-    memset(splitters->probes, 0, (size_t)*count * sizeof *splitters->probes);
-    const struct lookup lookup = {*search->part, splitters->probes + first, splitters->positions, own, false};
+    memset(splitters->probes, 0, (size_t)(*count * splitters->words) * sizeof *splitters->probes);
+    const struct lookup lookup = {*search->part, splitters->probes + first * splitters->words,
+                                  splitters->positions, own, false};
     TRY(local_look_up(search->ranks, &lookup, search->staging));
-    return *count ? ranks_sum(search->ranks, (uint64_t *)splitters->probes, 2 * *count) : TAMIS_OK;
+    return *count ? ranks_sum(search->ranks, splitters->probes, *count * splitters->words) : TAMIS_OK;
 }
 
-static struct probe midpoint(struct probe low, struct probe high) {
-    __extension__ typedef unsigned __int128 place;
-    const place from = (place)low.key << 64 | low.index, to = (place)high.key << 64 | high.index;
-    const place middle = from + (to - from) / 2;
-    return (struct probe){(uint64_t)(middle >> 64), (uint64_t)middle};
+// Half of their sum, rounded down.
+static void store_midpoint(uint64_t *middle, int words, struct probe low, struct probe high) {
+    uint64_t from[3], to[3];
+    probe_store(from, words, 0, low);
+    probe_store(to, words, 0, high);
+    uint64_t carry = 0;
+    for (int i = words - 1; i >= 0; i--) {
+        __extension__ const unsigned __int128 sum = (unsigned __int128)from[i] + to[i] + carry;
+        middle[i] = (uint64_t)sum;
+        carry = (uint64_t)(sum >> 64);
+    }
+    for (int i = 0; i < words; i++) {
+        const uint64_t word = middle[i];
+        middle[i] = carry << 63 | word >> 1;
+        carry = word & 1;
+    }
 }
 
 // The first splitter whose target is at least so many keys. The last one's is all of them.
@@ -154,8 +166,8 @@ static void lower_edge(struct edge *high, const struct edge *edge) {
 static void narrow_brackets(const struct search *search, int64_t probes) {
     const struct splitters *splitters = search->splitters;
     for (int64_t p = 0; p < probes; p++) {
-        const struct edge edge = {splitters->probes[p], (int64_t)splitters->totals[p],
-                                  splitters->positions[p]};
+        const struct edge edge = {probe_load(splitters->probes, splitters->words, p),
+                                  (int64_t)splitters->totals[p], splitters->positions[p]};
         const int above = first_splitter_from(search, edge.total);
         raise_edge(&splitters->lows[above], &edge);
         if (above > 0)
@@ -175,7 +187,8 @@ static tamis_status run_round(const struct search *search, int64_t keys) {
     TRY(gather_samples(search, choose_samples(search, divide_up(keys, samples)), &count));
     for (int i = 1; i < search->count; i++)
         if (opens_bracket(splitters, i))
-            splitters->probes[count++] = midpoint(splitters->lows[i].probe, splitters->highs[i].probe);
+            store_midpoint(splitters->probes + count++ * splitters->words, splitters->words,
+                           splitters->lows[i].probe, splitters->highs[i].probe);
     const struct lookup lookup = {*search->part, splitters->probes, splitters->positions, count, true};
     TRY(local_look_up(search->ranks, &lookup, search->staging));
     memcpy(splitters->totals, splitters->positions, (size_t)count * sizeof *splitters->totals);
@@ -188,14 +201,16 @@ tamis_status splitters_find(struct ranks *ranks, const struct sorted_part *part,
                             const struct splitters *splitters) {
     const struct search search = {ranks, part, staging, splitters, ranks->transport.ranks};
     const int64_t total = ranks_total(ranks);
-    const struct edge start = {{0, 0}, 0, 0},
-                      end = {{2 * part->order.sign - 1, UINT64_MAX}, total, part->count};
+    // With no second keys, a probe in a list has no such word, and is read with 0 there.
+    const uint64_t last_second = part->second_order.bytes ? 2 * part->second_order.sign - 1 : 0;
+    const struct edge start = {{0, 0, 0}, 0, 0},
+                      end = {{2 * part->order.sign - 1, last_second, UINT64_MAX}, total, part->count};
     for (int i = 0; i <= search.count; i++) {
         splitters->lows[i] = splitters->targets[i] == total ? end : start;
         splitters->highs[i] = end;
     }
     for (int64_t keys; (keys = keys_in_brackets(&search)) > 0; ranks->report.rounds++) {
-        if (ranks->report.rounds == MAX_ROUNDS)
+        if (ranks->report.rounds == 64 * splitters->words)
             return FAIL(
                 &ranks->context->error, TAMIS_TRANSPORT_ERROR,
                 "no splitter was found: the keys were changed meanwhile, or the transport's sums are wrong");

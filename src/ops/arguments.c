@@ -100,16 +100,51 @@ tamis_status index_type_check(tamis_context *context, const char *what, tamis_ty
     return TAMIS_OK;
 }
 
-tamis_status rows_read_lengths(const struct rows_reader *reader, const tamis_array *theirs, int64_t count,
-                               struct row_lengths *lengths) {
+tamis_status rows_read_numbers(const struct rows_reader *reader, const char *what, const tamis_array *theirs,
+                               int64_t count, struct row_numbers *numbers) {
     if (!theirs)
         return TAMIS_OK;
     tamis_array array;
-    TRY(rows_read(reader, "lengths", theirs, &array, &lengths->rows));
-    TRY(index_type_check(reader->context, "lengths", array.type));
-    lengths->rows.stride = lengths->rows.bytes;
-    lengths->is_signed = array.type == TAMIS_I32 || array.type == TAMIS_I64;
-    return array_expect(reader->context, "lengths", &array, array.type, 1, count);
+    TRY(rows_read(reader, what, theirs, &array, &numbers->rows));
+    TRY(index_type_check(reader->context, what, array.type));
+    numbers->rows.stride = numbers->rows.bytes;
+    numbers->is_signed = array.type == TAMIS_I32 || array.type == TAMIS_I64;
+    return array_expect(reader->context, what, &array, array.type, 1, count);
+}
+
+tamis_status windows_read(const struct rows_reader *reader, struct windows theirs, const tamis_array *keys,
+                          struct row_bounds *bounds, int64_t *rows, int64_t *columns) {
+    struct error *error = &reader->context->error;
+    *rows = keys->rows;
+    if (theirs.starts && keys->rows == 1) {
+        tamis_array starts;
+        TRY(array_read(reader->context, "starts", theirs.starts, &starts));
+        *rows = starts.columns;
+    }
+    *bounds = (struct row_bounds){.width = keys->columns, .shared = *rows != keys->rows};
+    TRY(rows_read_numbers(reader, "starts", theirs.starts, *rows, &bounds->starts));
+    TRY(rows_read_numbers(reader, "lengths", theirs.lengths, *rows, &bounds->lengths));
+    if (theirs.max_length < 0 || (theirs.max_length && !theirs.starts))
+        return FAIL(error, TAMIS_INVALID_ARGUMENT, "max_length goes with starts, and is at least 0");
+    // Otherwise each would be planned for as if it were the whole row.
+    if (*rows > 1 && bounds->shared && !theirs.max_length && keys->columns)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT,
+                    "rows that start in one row of keys need max_length, a bound on their lengths");
+    *columns = theirs.max_length ? smaller(theirs.max_length, keys->columns) : keys->columns;
+    int64_t bytes;
+    if (!checked_multiply(*rows, *columns, &bytes) || (bounds->shared && bytes > INT64_MAX / 32))
+        return FAIL(error, TAMIS_INVALID_ARGUMENT, "max_length is too large for so many rows");
+    return TAMIS_OK;
+}
+
+tamis_status rows_read_windowed(const struct rows_reader *reader, const char *what, const tamis_array *theirs,
+                                const tamis_array *keys, const struct row_bounds *bounds, tamis_type *type,
+                                struct rows *rows) {
+    tamis_array array;
+    TRY(rows_read(reader, what, theirs, &array, rows));
+    *type = array.type;
+    rows->stride = bounds->shared ? 0 : rows->stride;
+    return array_expect(reader->context, what, &array, array.type, keys->rows, keys->columns);
 }
 
 tamis_status rows_check_in_place(tamis_context *context, const char *what, const struct rows *input,

@@ -38,9 +38,23 @@ tamis_status rows_read_like(const struct rows_reader *reader, const char *what, 
 // That an array of indices, lengths or token ids is of I32, U32, I64 or U64.
 tamis_status index_type_check(tamis_context *context, const char *what, tamis_type type);
 
-// For the lengths of `count` ragged rows. NULL leaves *lengths as it was.
-tamis_status rows_read_lengths(const struct rows_reader *reader, const tamis_array *theirs, int64_t count,
-                               struct row_lengths *lengths);
+// For 1 x `count` integers. NULL leaves *numbers as it was.
+tamis_status rows_read_numbers(const struct rows_reader *reader, const char *what, const tamis_array *theirs,
+                               int64_t count, struct row_numbers *numbers);
+
+// The options that make rows ragged, and the shape of the job that they make of the keys.
+struct windows {
+    const tamis_array *starts, *lengths;
+    int64_t max_length;
+};
+
+tamis_status windows_read(const struct rows_reader *reader, struct windows theirs, const tamis_array *keys,
+                          struct row_bounds *bounds, int64_t *rows, int64_t *columns);
+
+// For an array of any type that has the shape of the keys, and so their windows.
+tamis_status rows_read_windowed(const struct rows_reader *reader, const char *what, const tamis_array *theirs,
+                                const tamis_array *keys, const struct row_bounds *bounds, tamis_type *type,
+                                struct rows *rows);
 
 // That an output which starts where its input does is that very array.
 tamis_status rows_check_in_place(tamis_context *context, const char *what, const struct rows *input,

@@ -36,21 +36,48 @@ PORTABLE void element_store(void *row, int bytes, int64_t column, uint64_t bits)
         ((uint8_t *)row)[column] = (uint8_t)bits;
 }
 
-struct row_lengths {
-    struct rows rows; // an element for each row; absent if rows are whole
+// A count or a place for each row, of I32, U32, I64 or U64.
+struct row_numbers {
+    struct rows rows; // an element for each row; or absent
     bool is_signed;
 };
 
-// From 0 to the columns, whatever is stated.
-PORTABLE int64_t row_length(const struct row_lengths *lengths, int64_t row, int64_t columns) {
-    const int bytes = lengths->rows.bytes;
-    if (!bytes)
-        return columns;
-    const uint8_t *stated = row_start(&lengths->rows, row);
-    const uint64_t length = bytes == 4 ? *(const uint32_t *)stated : *(const uint64_t *)stated;
-    if (lengths->is_signed && length >> (8 * bytes - 1))
+// From 0 to the limit, whatever is stated.
+PORTABLE int64_t row_number(const struct row_numbers *numbers, int64_t row, int64_t limit) {
+    const int bytes = numbers->rows.bytes;
+    const uint8_t *stated = row_start(&numbers->rows, row);
+    const uint64_t number = bytes == 4 ? *(const uint32_t *)stated : *(const uint64_t *)stated;
+    if (numbers->is_signed && number >> (8 * bytes - 1))
         return 0;
-    return length < (uint64_t)columns ? (int64_t)length : columns;
+    return number < (uint64_t)limit ? (int64_t)number : limit;
+}
+
+// Which part of each row of an array counts: its window. A job's `columns` are the most that a window has.
+// Zeros stand for whole rows.
+struct row_bounds {
+    struct row_numbers starts, lengths;
+    int64_t width; // the arrays' own columns, if there are starts
+    bool shared;   // all the windows lie in one row, so the arrays have a stride of 0
+    bool moved;    // each window has been moved to column 0, and its start only limits its length
+};
+
+PORTABLE int64_t window_first(const struct row_bounds *bounds, int64_t row) {
+    return bounds->starts.rows.bytes && !bounds->moved ? row_number(&bounds->starts, row, bounds->width) : 0;
+}
+
+PORTABLE uint8_t *window_start(const struct rows *rows, const struct row_bounds *bounds, int64_t row) {
+    return row_start(rows, row) + window_first(bounds, row) * rows->bytes;
+}
+
+// From 0 to the columns, whatever is stated.
+PORTABLE int64_t row_length(const struct row_bounds *bounds, int64_t row, int64_t columns) {
+    if (bounds->starts.rows.bytes)
+        columns = smaller(columns, bounds->width - row_number(&bounds->starts, row, bounds->width));
+    return bounds->lengths.rows.bytes ? row_number(&bounds->lengths, row, columns) : columns;
+}
+
+static inline bool is_ragged(const struct row_bounds *bounds) {
+    return bounds->starts.rows.bytes || bounds->lengths.rows.bytes;
 }
 
 static inline void rows_skip(struct rows *rows, int64_t count) {
@@ -60,5 +87,19 @@ static inline void rows_skip(struct rows *rows, int64_t count) {
 
 static inline struct rows rows_carve(struct carver *carver, int64_t count, int64_t columns, int bytes) {
     struct rows rows = {(uint8_t *)carve(carver, count * columns, (size_t)bytes), columns * bytes, bytes};
+    return rows;
+}
+
+static inline void bounds_skip(struct row_bounds *bounds, int64_t count) {
+    rows_skip(&bounds->starts.rows, count);
+    rows_skip(&bounds->lengths.rows, count);
+}
+
+// An array that holds so many windows where the job's own arrays do.
+static inline struct rows windows_carve(struct carver *carver, const struct row_bounds *bounds, int64_t count,
+                                        int64_t columns, int bytes) {
+    const bool in_situ = bounds->starts.rows.bytes && !bounds->moved, shared = in_situ && bounds->shared;
+    struct rows rows = rows_carve(carver, shared ? 1 : count, in_situ ? bounds->width : columns, bytes);
+    rows.stride = shared ? 0 : rows.stride;
     return rows;
 }

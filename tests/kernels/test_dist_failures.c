@@ -26,7 +26,9 @@ static struct dist_case_request pairs_of(int64_t count) {
     X(TAMIS_INVALID_ARGUMENT, "start from TAMIS_PART", share->part.struct_size = 0)                          \
     X(TAMIS_INVALID_ARGUMENT, "report: struct_size", share->report.struct_size = 0)                          \
     X(TAMIS_INVALID_ARGUMENT, "timeout_seconds", share->options.timeout_seconds = NAN)                       \
-    X(TAMIS_UNSUPPORTED, "lacks the flags", share->options.flags = 1 << 20)                                  \
+    X(TAMIS_UNSUPPORTED, "lacks the flags", share->options.flags = 1 << 30)                                  \
+    X(TAMIS_INVALID_ARGUMENT, "SECOND_KEYS is not set", share->part.second_keys = share->part.values)        \
+    X(TAMIS_INVALID_ARGUMENT, "second_keys: data is NULL", share->options.flags = TAMIS_DIST_SECOND_KEYS)    \
     X(TAMIS_UNSUPPORTED, "not supported", share->part.key_type = 12345)                                      \
     X(TAMIS_TOO_SMALL, "the workspace has", share->exec.workspace_bytes--)                                   \
     X(TAMIS_TOO_SMALL, "the workspace has 0 bytes", share->exec.workspace = NULL)                            \

@@ -147,6 +147,28 @@ static void test_hundreds_of_ranks(void **state) {
     ranks_destroy(world);
 }
 
+// With few samples, midpoints must find splitters that lie among equal keys.
+static void test_second_keys_and_short_values(void **state) {
+    static const enum data_kind kinds[] = {DATA_FEW_VALUED, DATA_CONSTANT, DATA_NAN_LADEN, DATA_EXTREMES};
+    tamis_context *context = *state;
+    uint64_t seed = 11;
+    for (int ranks = 1; ranks <= 7; ranks += 2) {
+        context->forced.small_launches = ranks == 5;
+        struct ranks *world = ranks_create(context, ranks, NULL);
+        context->forced.small_launches = false;
+        for (int i = 0; i < KEY_TYPES; i++) {
+            const int64_t count = i % 3 ? 3001 : i ? 30011 : 2;
+            struct dist_case_request request =
+                random_dist_case(row_of(key_types[i], count, kinds[(i + ranks / 2) % 4], i % 2), &seed);
+            request.second = i % 4 == 1 ? NULL : random_row(count, &seed);
+            if (i % 2)
+                request.value_bytes = 2, request.indices = false;
+            (void)check_dist_case(world, request);
+        }
+        ranks_destroy(world);
+    }
+}
+
 static void test_small_sorts(void **state) {
     struct ranks *world = ranks_create(*state, 3, NULL);
     (void)check_dist_case(world, (struct dist_case_request){row_of(TAMIS_F32, 5003, DATA_NAN_LADEN, true),
@@ -166,6 +188,7 @@ int main(int argc, char **argv) {
         RECORDED_TEST(test_fewer_keys_than_ranks),
         RECORDED_TEST(test_equal_keys_keep_their_ranks_and_order),
         RECORDED_TEST(test_random_calls),
+        RECORDED_TEST(test_second_keys_and_short_values),
         RECORDED_TEST(test_long_parts),
         RECORDED_TEST(test_rounds_are_bounded_with_few_samples),
         RECORDED_TEST(test_hundreds_of_ranks),

@@ -105,13 +105,14 @@ static void test_every_option_with_ties(void **state) {
     static const int64_t ks[] = {7, 150, 400};
     struct ranks *world = ranks_create(*state, 3, NULL);
     uint64_t seed = 2;
-    for (int options = 0; options < 8; options++)
+    for (int options = 0; options < 16; options++)
         for (size_t i = 0; i < COUNT_OF(ks); i++)
             check_topk(world, (struct recipe){TAMIS_BF16, 3, 301, DATA_FEW_VALUED, options & 1, 0},
                        (struct request){.payload = index_types[(options / 2 + (int)i) % 4],
                                         .k = ks[i],
                                         .unsorted = options & 2,
-                                        .without_keys = options & 4},
+                                        .without_keys = options & 4,
+                                        .last_ties = options & 8},
                        SHARE_EVENLY, &seed);
     ranks_destroy(world);
 }
@@ -183,7 +184,7 @@ static void test_a_mistake_on_one_rank_is_refused_by_all(void **state) {
     CHECK(TAMIS_INVALID_ARGUMENT, "over the keys", own->keys_out.data = own->keys.data);
     CHECK(TAMIS_INVALID_ARGUMENT, "over the keys", own->payload_out.data = own->keys.data);
     CHECK(TAMIS_UNSUPPORTED, "rank 1: indices must be", own->payload_out.type = TAMIS_F32);
-    CHECK(TAMIS_UNSUPPORTED, "lacks the flags", own->flags = 4);
+    CHECK(TAMIS_UNSUPPORTED, "lacks the flags", own->flags = TAMIS_TOPK_SECOND_DESCENDING);
     CHECK(TAMIS_INVALID_ARGUMENT, "differ in the flags", own->flags = TAMIS_TOPK_UNSORTED);
     CHECK(TAMIS_INVALID_ARGUMENT, "differ in the type of keys",
           own->keys.type = own->keys_out.type = TAMIS_I32);

@@ -47,10 +47,15 @@ static void small_sorts(tamis_context *context) {
         recipe.length_bytes = key_bytes == 2 ? 4 : 0;
         check_sorts(context, recipe, &state);
     }
-    // The widest keys with the widest values, which the draws above miss.
+    // The widths of values that the draws above miss.
     struct inputs inputs =
         random_inputs(context, random_recipe(8, 1, typical_row(context, &state), &state), &state);
     check_call(&inputs, (struct request){.operation = CALL_PAIRS, .payload = TAMIS_I64});
+    check_call(&inputs, (struct request){.operation = CALL_PAIRS, .payload = TAMIS_F16});
+    inputs_destroy(&inputs);
+    inputs = random_inputs(context, random_recipe(4, 1, typical_row(context, &state), &state), &state);
+    check_call(&inputs, (struct request){.operation = CALL_PAIRS, .payload = TAMIS_U16});
+    check_call(&inputs, (struct request){.operation = CALL_PAIRS, .payload = TAMIS_U32});
     inputs_destroy(&inputs);
 }
 
@@ -67,11 +72,13 @@ static void types_and_data(tamis_context *context) {
 static void check_every_option(const struct inputs *inputs) {
     for (int in_place = 0; in_place < 2; in_place++) {
         check_call(inputs, (struct request){.operation = CALL_SORT, .keys_in_place = in_place});
-        for (int i = 0; i < 4; i++)
+        for (int i = 0; i < 6; i++)
             check_call(inputs, (struct request){.operation = CALL_PAIRS,
-                                                .payload = i & 1 ? TAMIS_F64 : TAMIS_F32,
+                                                .payload = i < 2   ? TAMIS_F64
+                                                           : i < 4 ? TAMIS_F32
+                                                                   : TAMIS_I16,
                                                 .keys_in_place = in_place,
-                                                .values_in_place = i & 2});
+                                                .values_in_place = i & 1});
     }
     for (size_t i = 0; i < COUNT_OF(index_types); i++) {
         check_call(inputs, (struct request){

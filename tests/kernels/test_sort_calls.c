@@ -103,6 +103,7 @@ static void refuse_bad_payloads(struct arguments valid) {
         return;
     const char *input = valid.operation == CALL_PAIRS ? "values" : "input_indices";
     REFUSES(valid, payload.type = TAMIS_F16, TAMIS_UNSUPPORTED, input);
+    REFUSES(valid, payload.type = TAMIS_U8, TAMIS_UNSUPPORTED, input);
     REFUSES(valid, payload.type = TAMIS_U32, TAMIS_UNSUPPORTED, input);
     REFUSES(valid, payload.columns--, TAMIS_INVALID_ARGUMENT, input);
     RUN_REFUSES(valid, payload.data = NULL, TAMIS_INVALID_ARGUMENT, input);
@@ -114,7 +115,7 @@ static void refuse_bad_payloads(struct arguments valid) {
 }
 
 static void refuse_bad_options(struct arguments valid) {
-    REFUSES(valid, flags = 4, TAMIS_UNSUPPORTED, "flags");
+    REFUSES(valid, flags = 0x40, TAMIS_UNSUPPORTED, "flags");
     const bool topk = valid.operation == CALL_TOPK;
     const uint32_t own = topk ? TAMIS_TOPK_SMALLEST : TAMIS_SORT_DESCENDING;
     REFUSES(valid, flags = topk ? TAMIS_SORT_DESCENDING : TAMIS_TOPK_SMALLEST, TAMIS_UNSUPPORTED, "flags");
@@ -199,7 +200,7 @@ static void check_versions(tamis_context *context, enum operation operation, uin
     older[0] = 0;
     assert_status(context, "no size", run_with(&call, older), TAMIS_INVALID_ARGUMENT, "struct_size");
 
-    _Alignas(void *) uint32_t newer[16] = {known_size + 2 * sizeof(uint32_t)};
+    _Alignas(void *) uint32_t newer[32] = {known_size + 2 * sizeof(uint32_t)};
     assert_ok(context, run_with(&call, newer));
     assert_true(call_is_right(&call));
     newer[known_size / sizeof(uint32_t)] = 1;

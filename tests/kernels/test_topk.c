@@ -179,6 +179,27 @@ static void known_answers(tamis_context *context) {
     check_largest(context, 5, (float[]){-0.0F, INFINITY, 0.0F, -NAN, NAN}, NULL, 4, (int32_t[]){3, 4, 1, 0});
 }
 
+// Padding ties with keys at the type's end, and comes after them, but must not be taken.
+static void small_last_ties(tamis_context *context) {
+    static const enum data_kind kinds[] = {DATA_CONSTANT, DATA_FEW_VALUED, DATA_EXTREMES, DATA_OUTLIERS};
+    const struct recipe known = {.type = TAMIS_F32, .rows = 1, .columns = 6, .descending = true};
+    check_known(context, sample_from(known, (float[]){2, 3, 2, 2, 3, 1}, NULL),
+                (struct request){.operation = CALL_TOPK, .k = 4, .last_ties = true}, (int32_t[]){1, 4, 2, 3});
+    uint64_t state = 9;
+    for (int i = 0; i < 8; i++) {
+        struct recipe recipe = random_recipe(1 << i / 2, 3, typical_row(context, &state), &state);
+        recipe.kind = kinds[(i + i / 4) % 4];
+        struct inputs inputs = random_inputs(context, recipe, &state);
+        const int64_t counts[] = {1, 33, recipe.columns / 3, recipe.columns - 1};
+        for (size_t j = 0; j < COUNT_OF(counts); j++) {
+            struct request request = random_request(CALL_TOPK, counts[j], &state);
+            request.last_ties = true;
+            check_call(&inputs, request);
+        }
+        inputs_destroy(&inputs);
+    }
+}
+
 static void assert_padded(tamis_context *context, tamis_type type, const void *keys, bool largest,
                           const void *values) {
     const struct recipe recipe = {.type = type, .rows = 1, .columns = 4, .descending = largest};
@@ -205,6 +226,7 @@ static void padding_loses_a_later_merge(tamis_context *context) {
 
 #define CASES(X)                                                                                             \
     SELECT_VARIANTS(X, small_selections)                                                                     \
+    SELECT_VARIANTS(X, small_last_ties)                                                                      \
     SELECT_VARIANTS(X, known_answers)                                                                        \
     SELECT_VARIANTS(X, padding_loses_a_later_merge)                                                          \
     SELECT_VARIANTS(X, types_and_data)                                                                       \

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_ROUNDS = 128 }; // as tamis/dist.h states it
+enum { MOST_ROUNDS = 128, MOST_ROUNDS_WITH_SECOND_KEYS = 192 }; // as tamis/dist.h states them
 
 struct dist_case_request random_dist_case(const struct sample *sample, uint64_t *state) {
     struct dist_case_request request = {.sample = sample};
@@ -33,13 +33,22 @@ static void describe(struct dist_case *dist_case) {
     const struct dist_case_request *request = &dist_case->request;
     const struct recipe *recipe = &request->sample->recipe;
     (void)snprintf(dist_case->text, sizeof dist_case->text,
-                   "%d ranks, %" PRId64 " %s %s keys, %s, %s, %d bytes of %s%s, %" PRId64 " spare%s%s",
+                   "%d ranks, %" PRId64 " %s %s keys, %s, %s, %d bytes of %s%s, %" PRId64 " spare%s%s%s%s",
                    dist_case->world->ranks, recipe->columns, data_kind_name(recipe->kind),
                    tamis_type_name(recipe->type), recipe->descending ? "descending" : "ascending",
                    request->firsts ? "given" : sharings[request->sharing], request->value_bytes,
                    request->indices ? "index" : "value", request->balanced ? ", balanced" : "",
                    request->spare, request->layout == LAYOUT_PADDED ? ", padded" : "",
-                   request->by_group ? ", by the group" : "");
+                   request->by_group ? ", by the group" : "", request->second ? ", second keys of " : "",
+                   request->second ? tamis_type_name(request->second->recipe.type) : "");
+}
+
+static int second_bytes(const struct dist_case_request *request) {
+    return request->second ? type_bytes(request->second->recipe.type) : 0;
+}
+
+static const int32_t *order_of(const struct dist_case *dist_case) {
+    return dist_case->request.second ? dist_case->order_by_both : dist_case->request.sample->order;
 }
 
 // Indices start as poison.
@@ -53,7 +62,11 @@ static void upload_input(const struct dist_case *dist_case, int rank) {
         if (request->value_bytes && !request->indices)
             set_bits_at(mirror_row(&share->values, 0), request->value_bytes, i,
                         value_at(index, request->value_bytes));
+        if (request->second)
+            set_bits_at(mirror_row(&share->second_keys, 0), second_bytes(request), i,
+                        bits_at(request->second->keys, second_bytes(request), index));
     }
+    mirror_upload(&share->second_keys);
     mirror_upload(&share->keys);
     mirror_upload(&share->values);
 }
@@ -73,16 +86,27 @@ static void create_share(const struct dist_case *dist_case, int rank) {
     share->options.flags = (recipe->descending ? TAMIS_DIST_DESCENDING : 0) |
                            (request->balanced ? TAMIS_DIST_BALANCED : 0) |
                            (request->indices ? TAMIS_DIST_INDICES : 0);
+    if (request->second) {
+        share->part.second_key_type = request->second->recipe.type;
+        share->options.flags |=
+            TAMIS_DIST_SECOND_KEYS | (request->second->recipe.descending ? TAMIS_DIST_SECOND_DESCENDING : 0);
+    }
     size_t bytes = 0; // the query sees no data
     assert_ok(own,
               tamis_dist_sort_workspace(own, dist_case->world->ranks, &share->part, &share->options, &bytes));
     share->workspace = garbage_create(context, request->by_group ? 0 : bytes, request->layout);
     share->exec = (tamis_exec)TAMIS_EXEC(NULL, share->workspace.array.data, bytes);
     share->keys = mirror_create(context, recipe->type, 1, room, request->layout);
-    share->values = request->value_bytes
-                        ? mirror_create(context, request->value_bytes == 4 ? TAMIS_U32 : TAMIS_U64, 1, room,
-                                        request->layout)
-                        : mirror_create(context, TAMIS_U8, 0, 0, LAYOUT_EXACT);
+    share->values = request->value_bytes ? mirror_create(context,
+                                                         request->value_bytes == 2   ? TAMIS_U16
+                                                         : request->value_bytes == 4 ? TAMIS_U32
+                                                                                     : TAMIS_U64,
+                                                         1, room, request->layout)
+                                         : mirror_create(context, TAMIS_U8, 0, 0, LAYOUT_EXACT);
+    share->second_keys = request->second
+                             ? mirror_create(context, share->part.second_key_type, 1, room, request->layout)
+                             : mirror_create(context, TAMIS_U8, 0, 0, LAYOUT_EXACT);
+    share->part.second_keys = share->second_keys.array.data;
     share->part.keys = share->keys.array.data;
     share->part.values = share->values.array.data;
     share->part.report = &share->report;
@@ -98,7 +122,8 @@ struct dist_case dist_case_create(struct ranks *world, struct dist_case_request 
         share_out(total, ranks, request.sharing, &(uint64_t){(uint64_t)(total + ranks)}),
         zeroed((size_t)ranks + 1, sizeof *dist_case.results),
         zeroed((size_t)ranks, sizeof *dist_case.shares),
-        ""};
+        "",
+        request.second ? order_of_run(request.sample, request.second, 0, total) : NULL};
     if (request.firsts)
         memcpy(dist_case.firsts, request.firsts, ((size_t)ranks + 1) * sizeof *dist_case.firsts);
     describe(&dist_case);
@@ -115,9 +140,11 @@ void dist_case_destroy(struct dist_case *dist_case) {
     for (int rank = 0; rank < dist_case->world->ranks; rank++) {
         mirror_destroy(&dist_case->shares[rank].keys);
         mirror_destroy(&dist_case->shares[rank].values);
+        mirror_destroy(&dist_case->shares[rank].second_keys);
         mirror_destroy(&dist_case->shares[rank].workspace);
     }
     free(dist_case->shares);
+    free(dist_case->order_by_both);
     free(dist_case->firsts);
     free(dist_case->results);
 }
@@ -161,6 +188,7 @@ static bool holds(const struct dist_case *dist_case, int rank, const int64_t *fi
     const int key_bytes = type_bytes(request->sample->recipe.type), value_bytes = request->value_bytes;
     mirror_download(&share->keys);
     mirror_download(&share->values);
+    mirror_download(&share->second_keys);
     mirror_download(&share->workspace);
     for (int64_t i = 0; i < length_of(firsts, rank); i++) {
         const int64_t source = order ? order[firsts[rank] + i] : firsts[rank] + i;
@@ -179,6 +207,11 @@ static bool holds(const struct dist_case *dist_case, int rank, const int64_t *fi
                            wanted_value);
             return false;
         }
+        if (request->second &&
+            !agrees(dist_case, rank, "a second key",
+                    (int64_t)bits_at(mirror_row(&share->second_keys, 0), second_bytes(request), i),
+                    (int64_t)bits_at(request->second->keys, second_bytes(request), source)))
+            return false;
     }
     return true;
 }
@@ -187,7 +220,7 @@ static bool holds(const struct dist_case *dist_case, int rank, const int64_t *fi
 static int64_t keys_leaving(const struct dist_case *dist_case, int rank) {
     int64_t leaving = length_of(dist_case->firsts, rank);
     for (int64_t place = dist_case->results[rank]; place < dist_case->results[rank + 1]; place++) {
-        const int64_t source = dist_case->request.sample->order[place];
+        const int64_t source = order_of(dist_case)[place];
         leaving -= source >= dist_case->firsts[rank] && source < dist_case->firsts[rank + 1];
     }
     return leaving;
@@ -197,13 +230,14 @@ static bool reports_truly(const struct dist_case *dist_case, int rank) {
     const tamis_dist_report *report = &dist_case->shares[rank].report;
     const struct traffic *traffic = &dist_case->world->members[rank].traffic;
     const int64_t leaving = keys_leaving(dist_case, rank), peers = dist_case->world->ranks - 1;
-    const int64_t data_bytes =
-        leaving * (type_bytes(dist_case->request.sample->recipe.type) + dist_case->request.value_bytes);
+    const int64_t data_bytes = leaving * (type_bytes(dist_case->request.sample->recipe.type) +
+                                          dist_case->request.value_bytes + second_bytes(&dist_case->request));
     const int64_t count_bytes = peers * (int64_t)sizeof(int64_t);
     if (!agrees(dist_case, rank, "keys sent", report->keys_sent, leaving) ||
         !agrees(dist_case, rank, "data bytes", report->data_bytes, data_bytes) ||
         !agrees(dist_case, rank, "rounds", report->rounds,
-                smaller(dist_case->shares[0].report.rounds, MOST_ROUNDS)))
+                smaller(dist_case->shares[0].report.rounds,
+                        dist_case->request.second ? MOST_ROUNDS_WITH_SECOND_KEYS : MOST_ROUNDS)))
         return false;
     return dist_case->request.by_group ||
            (agrees(dist_case, rank, "bytes exchanged", traffic->sent_bytes, data_bytes + count_bytes) &&
@@ -218,7 +252,7 @@ void dist_case_check_sorted(const struct dist_case *dist_case) {
     for (int rank = 0; right && rank < dist_case->world->ranks; rank++)
         right = agrees(dist_case, rank, "count", dist_case->shares[rank].part.count,
                        length_of(dist_case->results, rank)) &&
-                holds(dist_case, rank, dist_case->results, dist_case->request.sample->order) &&
+                holds(dist_case, rank, dist_case->results, order_of(dist_case)) &&
                 reports_truly(dist_case, rank);
 }
 

@@ -13,12 +13,13 @@ struct dist_case_request {
     bool indices, balanced;
     int64_t spare; // room in each part beyond what it needs
     enum layout layout;
-    bool by_group; // through tamis_group_sort, with the group's own streams and workspaces
+    bool by_group;               // through tamis_group_sort, with the group's own streams and workspaces
+    const struct sample *second; // of the same length, for second keys; or NULL
 };
 
 // One rank's call, which a test may spoil.
 struct share {
-    struct mirror keys, values, workspace;
+    struct mirror keys, values, second_keys, workspace;
     tamis_part part;
     tamis_dist_options options;
     tamis_exec exec;
@@ -30,7 +31,8 @@ struct dist_case {
     struct dist_case_request request;
     int64_t *firsts, *results; // [ranks + 1]: where each rank's keys start, before and after
     struct share *shares;
-    char text[200];
+    char text[240];
+    int32_t *order_by_both; // if there are second keys
 };
 
 // All but the sample is random.

@@ -10,7 +10,7 @@ enum { FILLER = 0xa5 }; // outputs cannot start as poison, which is also the ind
 const tamis_type index_types[4] = {TAMIS_I32, TAMIS_U32, TAMIS_I64, TAMIS_U64};
 
 struct request random_request(enum operation operation, int64_t k, uint64_t *state) {
-    static const tamis_type value_types[] = {TAMIS_F32, TAMIS_U32, TAMIS_F64, TAMIS_I64};
+    static const tamis_type value_types[] = {TAMIS_F32, TAMIS_BF16, TAMIS_F64, TAMIS_I64};
     const uint64_t bits = random_bits(state);
     struct request request = {.operation = operation,
                               .payload = (operation == CALL_PAIRS ? value_types : index_types)[bits & 3]};
@@ -21,6 +21,7 @@ struct request random_request(enum operation operation, int64_t k, uint64_t *sta
         request.k = k;
         request.unsorted = bits & 8;
         request.input_indices = bits & 16 && bits & 32;
+        request.last_ties = bits & 64 && bits & 128;
     }
     return request;
 }
@@ -94,8 +95,8 @@ static tamis_status dispatch(const struct arguments *arguments, bool query, size
     const tamis_array *keys = or_null(&arguments->keys), *payload = or_null(&arguments->payload);
     const tamis_array *keys_out = or_null(&arguments->keys_out),
                       *payload_out = or_null(&arguments->payload_out);
-    const tamis_sort_options sort = {sizeof sort, arguments->flags, or_null(&arguments->lengths)};
-    const tamis_topk_options topk = {sizeof topk, arguments->flags, sort.lengths, payload};
+    const tamis_sort_options sort = {sizeof sort, arguments->flags, .lengths = or_null(&arguments->lengths)};
+    const tamis_topk_options topk = {sizeof topk, arguments->flags, sort.lengths, .input_indices = payload};
     switch (arguments->operation) {
     case CALL_SORT:
         return query ? tamis_sort_workspace(context, keys, keys_out, &sort, bytes)
@@ -137,8 +138,9 @@ struct arguments arguments_for(tamis_context *context, const struct recipe *reci
     if (request->operation != CALL_SORT)
         arguments.payload_out = (tamis_array)TAMIS_ARRAY(NULL, request->payload, rows, width);
     if (topk)
-        arguments.flags =
-            (recipe->descending ? 0 : TAMIS_TOPK_SMALLEST) | (request->unsorted ? TAMIS_TOPK_UNSORTED : 0);
+        arguments.flags = (recipe->descending ? 0 : TAMIS_TOPK_SMALLEST) |
+                          (request->unsorted ? TAMIS_TOPK_UNSORTED : 0) |
+                          (request->last_ties ? TAMIS_TOPK_LAST_TIES : 0);
     else
         arguments.flags = recipe->descending ? TAMIS_SORT_DESCENDING : 0;
     return arguments;
@@ -154,13 +156,13 @@ const char *describe_call(const tamis_context *context, const struct recipe *rec
     (void)snprintf(
         text, sizeof text,
         "%s %s %" PRId64 " x %" PRId64 ", k %" PRId64
-        ", %s, %s, payload %s%s%s%s%s%s, lengths %s, sort %s, select %s%s",
+        ", %s, %s, payload %s%s%s%s%s%s%s, lengths %s, sort %s, select %s%s",
         operations[request->operation], tamis_type_name(recipe->type), recipe->rows, recipe->columns,
         request->k, recipe->descending ? "descending" : "ascending", data_kind_name(recipe->kind),
         request->operation == CALL_SORT ? "none" : tamis_type_name(request->payload),
         request->without_keys ? ", no keys out" : "", request->keys_in_place ? ", keys in place" : "",
         request->values_in_place ? ", values in place" : "", request->unsorted ? ", unsorted" : "",
-        request->input_indices ? ", input indices" : "",
+        request->input_indices ? ", input indices" : "", request->last_ties ? ", last ties" : "",
         recipe->length_bytes ? tamis_type_name(length_type(recipe)) : "none", sorts[forced->sort],
         selects[forced->select], forced->small_launches ? ", small launches" : "");
     return text;
@@ -272,6 +274,15 @@ static void find_sources(const struct call *call, int64_t row, int64_t width, in
     const int32_t *order = call->inputs->sample->order + row * columns;
     for (int64_t i = 0; i < width; i++)
         sources[i] = i < columns ? order[i] : -1;
+    if (call->request.last_ties && 0 < width && width < columns && order[width] >= 0) {
+        const struct sample *sample = call->inputs->sample;
+        const int64_t first = row * columns, last = first + order[width - 1];
+        int64_t end = width;
+        while (end < columns && order[end] >= 0 && keys_tie(sample, first + order[end], last))
+            end++;
+        for (int64_t i = width - 1; i >= 0 && keys_tie(sample, first + order[i], last); i--)
+            sources[i] = order[--end];
+    }
     if (!call->request.unsorted)
         return;
     bool *chosen = zeroed((size_t)columns, sizeof *chosen);

@@ -14,7 +14,7 @@ struct request {
     bool without_keys;  // argsort and top-k: there is no output of keys
     bool keys_in_place, values_in_place;
     int64_t k; // this and the rest are for top-k
-    bool unsorted, input_indices;
+    bool unsorted, input_indices, last_ties;
 };
 
 extern const tamis_type index_types[4];

@@ -226,6 +226,38 @@ static void find_order(const struct sample *sample) {
     free(entries);
 }
 
+static struct entry entry_at(const struct sample *sample, int64_t index) {
+    const struct encoding encoding = encoding_of(sample->recipe.type);
+    return decode(&encoding, bits_at(sample->keys, encoding.bits / 8, index));
+}
+
+bool keys_tie(const struct sample *sample, int64_t a, int64_t b) {
+    const struct entry first = entry_at(sample, a), second = entry_at(sample, b);
+    return !is_less(&first, &second) && !is_less(&second, &first);
+}
+
+// Each run of equal keys is sorted again by the second keys.
+int32_t *order_of_run(const struct sample *sample, const struct sample *second, int64_t first,
+                      int64_t count) {
+    struct entry *entries = zeroed((size_t)(2 * count), sizeof *entries);
+    int32_t *order = zeroed((size_t)count, sizeof *order);
+    for (int32_t i = 0; i < count; i++)
+        entries[i] = entry_at(sample, first + i), entries[i].column = i;
+    merge_sort(entries, count, sample->recipe.descending, entries + count);
+    for (int64_t start = 0, end = 0; second && start < count; start = end) {
+        for (const struct entry key = entries[start];
+             end < count && !is_less(&key, &entries[end]) && !is_less(&entries[end], &key); end++) {
+            const int32_t column = entries[end].column;
+            entries[end] = entry_at(second, first + column), entries[end].column = column;
+        }
+        merge_sort(entries + start, end - start, second->recipe.descending, entries + count);
+    }
+    for (int64_t i = 0; i < count; i++)
+        order[i] = entries[i].column;
+    free(entries);
+    return order;
+}
+
 static struct kept {
     struct sample sample;
     struct kept *next;

@@ -44,6 +44,13 @@ const struct sample *sample_of(struct recipe recipe);
 // With kind DATA_GIVEN. `lengths` is NULL for whole rows. It is kept likewise.
 const struct sample *sample_from(struct recipe recipe, const void *keys, const int64_t *lengths);
 
+// The stable order of `count` keys from `first` on, counted through all rows. Equal keys go by the second
+// sample's, if there is one. The caller frees it.
+int32_t *order_of_run(const struct sample *sample, const struct sample *second, int64_t first, int64_t count);
+
+// Of two keys, counted through all rows.
+bool keys_tie(const struct sample *sample, int64_t a, int64_t b);
+
 // A random type with keys of so many bytes, kind and direction. One in four is ragged.
 struct recipe random_recipe(int key_bytes, int64_t rows, int64_t columns, uint64_t *state);
 

@@ -17,14 +17,14 @@ static __global__ void __launch_bounds__(BLOCK_SORT_MAX_THREADS, 1)
     const sort_job &job = pass.job;
     await_previous_kernel();
     const int64_t row = blockIdx.x, first = (int64_t)blockIdx.y * tile;
-    const int count = (int)smaller(row_length(&job.lengths, row, job.columns) - first, tile);
+    const int count = (int)smaller(row_length(&job.bounds, row, job.columns) - first, tile);
     if (count <= 0)
         return;
 
     // Padding is no smaller than any key and starts behind them, so it ends behind them.
     Bits keys[ITEMS];
-    load_keys<GRAIN>(keys, items, job.order, row_start(&job.keys, row), first + mine, WARP_LANES,
-                     count - mine);
+    load_keys<GRAIN>(keys, items, job.order, window_start(&job.keys, &job.bounds, row), first + mine,
+                     WARP_LANES, count - mine);
     map_keys<GRAIN>(keys, items, job.order);
     uint32_t places[ITEMS];
     for_items<ITEMS>(ITEMS, [&](int i) { places[i] = mine + i * WARP_LANES; });
@@ -48,10 +48,12 @@ static __global__ void __launch_bounds__(BLOCK_SORT_MAX_THREADS, 1)
         });
     }
 
-    const permutation<uint16_t> order = {tile_places, row, first, (int)threadIdx.x, (int)blockDim.x, count};
+    const permutation<uint16_t> order = {
+        tile_places, row, window_first(&job.bounds, row), first, (int)threadIdx.x, (int)blockDim.x, count};
     if (pass.keeps_mapped && job.sorted_keys.bytes)
         for (int at = threadIdx.x; at < count; at += blockDim.x)
-            element_store(row_start(&job.sorted_keys, row), job.order.bytes, first + at, tile_keys[at]);
+            element_store(window_start(&job.sorted_keys, &job.bounds, row), job.order.bytes, first + at,
+                          tile_keys[at]);
     else
         write_keys<Bits, ITEMS>(job, order, [] { __syncthreads(); });
     write_values<ITEMS>(job, order, [] { __syncthreads(); });

@@ -15,13 +15,13 @@ static __global__ void __launch_bounds__(COUNT_THREADS)
     await_previous_kernel();
 
     constexpr int TILE = COUNT_THREADS * COUNT_ITEMS;
-    const int64_t row = blockIdx.y, length = row_length(&job.lengths, row, job.columns);
+    const int64_t row = blockIdx.y, length = row_length(&job.bounds, row, job.columns);
+    const uint8_t *row_keys = window_start(&job.keys, &job.bounds, row);
     for (int64_t first = (int64_t)blockIdx.x * TILE + threadIdx.x; first < length;
          first += (int64_t)gridDim.x * TILE) {
         const int left = (int)smaller(length - first, TILE);
         Bits keys[COUNT_ITEMS];
-        load_keys<COUNT_ITEMS>(keys, COUNT_ITEMS, job.order, row_start(&job.keys, row), first, COUNT_THREADS,
-                               left);
+        load_keys<COUNT_ITEMS>(keys, COUNT_ITEMS, job.order, row_keys, first, COUNT_THREADS, left);
         map_keys<COUNT_ITEMS>(keys, COUNT_ITEMS, job.order);
         for_items<sizeof(Bits), 1>(digits, [&](int digit) {
             for_items<COUNT_ITEMS>(COUNT_ITEMS, [&](int i) {
@@ -44,7 +44,8 @@ static __global__ void __launch_bounds__(COUNT_THREADS)
         const uint64_t start =
             block_sum_before<uint64_t>(mine ? __ldcg(&bins[first + threadIdx.x]) : 0, warp_totals);
         if (mine)
-            bins[first + threadIdx.x] = start - threadIdx.x / DIGITS * length;
+            bins[first + threadIdx.x] =
+                window_first(&job.bounds, row) + start - threadIdx.x / DIGITS * length;
         __syncthreads();
     }
 }

@@ -41,14 +41,15 @@ static __global__ void __launch_bounds__(MERGE_THREADS, 4)
     const int column = blockIdx.x * MERGE_THREADS + threadIdx.x;
     const int first = column - column % (run * ways), own = (column - first) / run;
     await_previous_kernel();
-    const int length = (int)row_length(&job.lengths, row, job.columns);
+    const int length = (int)row_length(&job.bounds, row, job.columns);
     if (column >= length)
         return;
+    const int64_t start = window_first(&job.bounds, row);
     const uint64_t value =
-        job.values.bytes ? element_load(row_start(&job.values, row), job.values.bytes, column) : 0;
+        job.values.bytes ? element_load(row_start(&job.values, row), job.values.bytes, start + column) : 0;
     int place = column - own * run;
     with_stored_type<Bits>(job.order.bytes, [&](auto zero) {
-        const auto *keys = (const decltype(zero) *)row_start(&job.keys, row);
+        const auto *keys = (const decltype(zero) *)row_start(&job.keys, row) + start;
         const auto key = keys[column];
         with_mapping<Bits>(job.order, [&](auto map) {
             const auto *group = keys + first;
@@ -56,10 +57,10 @@ static __global__ void __launch_bounds__(MERGE_THREADS, 4)
             place += count_before(group, min(run * ways, length - first), run, own, map(key), map);
         });
         if (job.sorted_keys.bytes)
-            ((decltype(zero) *)row_start(&job.sorted_keys, row))[place] = key;
+            ((decltype(zero) *)row_start(&job.sorted_keys, row))[start + place] = key;
     });
     if (job.values.bytes)
-        element_store(row_start(&job.sorted_values, row), job.sorted_values.bytes, place, value);
+        element_store(row_start(&job.sorted_values, row), job.sorted_values.bytes, start + place, value);
 }
 
 int merge_launch(const struct launch *launch, void *stream, const struct sort_pass *pass, int run, int ways) {

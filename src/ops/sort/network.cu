@@ -73,11 +73,12 @@ static __global__ void __launch_bounds__(NETWORK_THREADS)
     await_previous_kernel();
     const int lane = threadIdx.x & (row_lanes - 1);
     const int64_t row = ((int64_t)blockIdx.x * NETWORK_THREADS + threadIdx.x) >> (__ffs(row_lanes) - 1);
-    const int count = row < job.rows ? (int)row_length(&job.lengths, row, job.columns) : 0;
+    const int count = row < job.rows ? (int)row_length(&job.bounds, row, job.columns) : 0;
+    const int64_t start = count ? window_first(&job.bounds, row) : 0;
 
     Bits keys[NETWORK_ITEMS];
-    load_keys<NETWORK_ITEMS>(keys, NETWORK_ITEMS, job.order, row_start(&job.keys, row), lane, row_lanes,
-                             count - lane);
+    load_keys<NETWORK_ITEMS>(keys, NETWORK_ITEMS, job.order, row_start(&job.keys, row), start + lane,
+                             row_lanes, count - lane);
     map_keys<NETWORK_ITEMS>(keys, NETWORK_ITEMS, job.order);
     entry<Bits> entries[NETWORK_ITEMS];
     UNROLL
@@ -91,7 +92,7 @@ static __global__ void __launch_bounds__(NETWORK_THREADS)
         places[threadIdx.x * NETWORK_ITEMS + i] = (uint8_t)entries[i].column;
     __syncwarp();
     const permutation<uint8_t> order = {
-        places + (threadIdx.x - lane) * NETWORK_ITEMS, row, 0, lane, row_lanes, count};
+        places + (threadIdx.x - lane) * NETWORK_ITEMS, row, start, 0, lane, row_lanes, count};
     write_keys<Bits, NETWORK_ITEMS>(job, order, [] { __syncwarp(); });
     write_values<NETWORK_ITEMS>(job, order, [] { __syncwarp(); });
 }

@@ -11,7 +11,8 @@
 #include "ops/sort/ranking.cuh"
 
 template <typename Bits, int VALUE_BYTES> struct radix_tile {
-    using Value = std::conditional_t<VALUE_BYTES == 8, uint64_t, uint32_t>;
+    using Value = std::conditional_t<VALUE_BYTES == 8, uint64_t,
+                                     std::conditional_t<VALUE_BYTES == 2, uint16_t, uint32_t>>;
     static constexpr int ITEMS = RADIX_ITEMS(sizeof(Bits), VALUE_BYTES),
                          WRITE_ITEMS = ITEMS % 8 ? ITEMS / 2 : 8;
 
@@ -31,9 +32,10 @@ template <typename Bits, int VALUE_BYTES> struct radix_tile {
     }
 
     __device__ void load(const sort_job &job, int64_t row, int64_t first, int left) {
-        load_keys<ITEMS>(keys, ITEMS, job.order, row_start(&job.keys, row), first, WARP_LANES, left);
+        const int64_t column = window_first(&job.bounds, row) + first;
+        load_keys<ITEMS>(keys, ITEMS, job.order, row_start(&job.keys, row), column, WARP_LANES, left);
         if (VALUE_BYTES && job.values.bytes) {
-            const Value *source = (const Value *)row_start(&job.values, row) + first;
+            const Value *source = (const Value *)row_start(&job.values, row) + column;
             for_items<ITEMS>(ITEMS,
                              [&](int i) { values[i] = i * WARP_LANES < left ? source[i * WARP_LANES] : 0; });
         } else {
@@ -87,15 +89,18 @@ template <typename Bits, int VALUE_BYTES> struct radix_tile {
                 scatter((decltype(zero) *)row_start(&job.sorted_keys, row) + first,
                         [&](int i) { return staged[i]; });
             });
-        if (VALUE_BYTES)
-            with_index_type(VALUE_BYTES == 8 ? 8 : job.sorted_values.bytes, [&](auto zero) {
-                scatter((decltype(zero) *)row_start(&job.sorted_values, row) + first,
-                        [&](int i) { return staged_values[first + i * WARP_LANES]; });
-            });
+        const auto scatter_values = [&](auto zero) {
+            scatter((decltype(zero) *)row_start(&job.sorted_values, row) + first,
+                    [&](int i) { return staged_values[first + i * WARP_LANES]; });
+        };
+        if constexpr (VALUE_BYTES == 4) // columns that travel in 4 bytes may end in 8
+            with_index_type(job.sorted_values.bytes, scatter_values);
+        else if constexpr (VALUE_BYTES != 0)
+            scatter_values(Value());
     }
 };
 
-// Where this launch's keys with the thread's digit start in the row.
+// Where this launch's keys with the thread's digit start in the row, counted from its column 0.
 DEVICE uint64_t digit_start(const radix_pass &pass, int64_t row) {
     return __ldcg(pass.first_tile
                       ? pass.tables.carries + (pass.launch_number - 1) % 2 * DIGITS + threadIdx.x
@@ -119,7 +124,7 @@ static __global__ void __launch_bounds__(RADIX_MAX_THREADS, 2)
 
     const unsigned ticket = shared.ticket, row = ticket / pass.row_tiles, earlier = ticket % pass.row_tiles;
     const int64_t first = (pass.first_tile + earlier) * size;
-    const int64_t count = smaller(row_length(&job.lengths, row, job.columns) - first, size);
+    const int64_t count = smaller(row_length(&job.bounds, row, job.columns) - first, size);
     uint32_t *state = pass.tables.states + (size_t)ticket * DIGITS + threadIdx.x;
     if (count <= 0) {
         if (threadIdx.x < DIGITS)
@@ -162,6 +167,7 @@ static __global__ void __launch_bounds__(RADIX_MAX_THREADS, 2)
 
 template <typename Bits> static auto kernel_for(int value_bytes) {
     return value_bytes == 0   ? radix_kernel<Bits, 0>
+           : value_bytes == 2 ? radix_kernel<Bits, 2>
            : value_bytes == 4 ? radix_kernel<Bits, 4>
                               : radix_kernel<Bits, 8>;
 }

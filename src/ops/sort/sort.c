@@ -1,23 +1,12 @@
 // The public sorts: the checks for both back ends, then one job.
 #include "tamis/sort.h"
 
+#include <inttypes.h>
+
 #include "base/versioned.h"
 #include "cuda/device.h"
 #include "ops/arguments.h"
-#include "ops/sort/sort_cpu.h"
-#include "ops/sort/sort_gpu.h"
-
-size_t sort_scratch_bytes(const tamis_context *context, const struct sort_job *job) {
-    return ON_GPU(context) ? sort_gpu_scratch_bytes(context, job)
-                           : sort_cpu_scratch_bytes(&context->cpu, job);
-}
-
-tamis_status sort_run(tamis_context *context, void *stream, const struct sort_job *job, void *scratch) {
-    if (ON_GPU(context))
-        return sort_gpu(context, stream, job, scratch);
-    sort_cpu(&context->cpu, job, scratch);
-    return TAMIS_OK;
-}
+#include "ops/sort/sort.h"
 
 enum sort_kind { SORT_KEYS, SORT_INDICES, SORT_PAIRS };
 
@@ -27,15 +16,35 @@ struct sort_call {
     const tamis_sort_options *options;
 };
 
+static tamis_status read_sorted(const struct rows_reader *reader, const char *what, const tamis_array *theirs,
+                                tamis_type type, const tamis_array *keys, const struct sort_job *job,
+                                struct rows *rows) {
+    TRY(rows_read_like(reader, what, theirs, &(tamis_array)TAMIS_ARRAY(NULL, type, keys->rows, keys->columns),
+                       rows));
+    rows->stride = job->bounds.shared ? 0 : rows->stride;
+    return TAMIS_OK;
+}
+
 static tamis_status read_values(const struct rows_reader *reader, const struct sort_call *call,
-                                struct sort_job *job) {
-    tamis_array values;
-    TRY(rows_read(reader, "values", call->values, &values, &job->values));
-    if (job->values.bytes < 4)
-        return FAIL(&reader->context->error, TAMIS_UNSUPPORTED, "values must be of 4 or 8 bytes, not %s",
-                    tamis_type_name(values.type));
-    TRY(array_expect(reader->context, "values", &values, values.type, job->rows, job->columns));
-    return rows_read_like(reader, "sorted_values", call->sorted_values, &values, &job->sorted_values);
+                                const tamis_array *keys, struct sort_job *job) {
+    tamis_type type;
+    TRY(rows_read_windowed(reader, "values", call->values, keys, &job->bounds, &type, &job->values));
+    if (job->values.bytes < 2)
+        return FAIL(&reader->context->error, TAMIS_UNSUPPORTED, "values must be of 2, 4 or 8 bytes, not %s",
+                    tamis_type_name(type));
+    return read_sorted(reader, "sorted_values", call->sorted_values, type, keys, job, &job->sorted_values);
+}
+
+static tamis_status read_second_keys(const struct rows_reader *reader, const tamis_sort_options *options,
+                                     const tamis_array *keys, struct sort_job *job) {
+    tamis_type type;
+    TRY(rows_read_windowed(reader, "second_keys", options->second_keys, keys, &job->bounds, &type,
+                           &job->second_keys));
+    job->second_order = key_order_of(type, options->flags & TAMIS_SORT_SECOND_DESCENDING);
+    return options->sorted_second_keys
+               ? read_sorted(reader, "sorted_second_keys", options->sorted_second_keys, type, keys, job,
+                             &job->sorted_second_keys)
+               : TAMIS_OK;
 }
 
 static tamis_status read_job(const struct rows_reader *reader, const struct sort_call *call,
@@ -44,29 +53,51 @@ static tamis_status read_job(const struct rows_reader *reader, const struct sort
     TRY(context_check(context));
     tamis_sort_options options;
     TRY(versioned_read(&context->error, "sort options", call->options, &options, sizeof options));
-    TRY(versioned_check_flags(&context->error, "sort options", options.flags, TAMIS_SORT_DESCENDING));
+    TRY(versioned_check_flags(&context->error, "sort options", options.flags,
+                              TAMIS_SORT_DESCENDING | TAMIS_SORT_SECOND_DESCENDING));
     *job = (struct sort_job){0};
     tamis_array keys;
     TRY(rows_read(reader, "keys", call->keys, &keys, &job->keys));
-    job->rows = keys.rows;
-    job->columns = keys.columns;
     job->order = key_order_of(keys.type, options.flags & TAMIS_SORT_DESCENDING);
-    TRY(rows_read_lengths(reader, options.lengths, keys.rows, &job->lengths));
+    TRY(windows_read(reader, (struct windows){options.starts, options.lengths, options.max_length}, &keys,
+                     &job->bounds, &job->rows, &job->columns));
+    job->keys.stride = job->bounds.shared ? 0 : job->keys.stride;
     if (call->sorted_keys || call->kind != SORT_INDICES)
-        TRY(rows_read_like(reader, "sorted_keys", call->sorted_keys, &keys, &job->sorted_keys));
+        TRY(read_sorted(reader, "sorted_keys", call->sorted_keys, keys.type, &keys, job, &job->sorted_keys));
     if (call->kind == SORT_PAIRS)
-        TRY(read_values(reader, call, job));
+        TRY(read_values(reader, call, &keys, job));
     if (call->kind == SORT_INDICES) {
-        tamis_array indices;
-        TRY(rows_read(reader, "indices", call->sorted_values, &indices, &job->sorted_values));
-        TRY(indices_check(context, &indices, keys.columns));
-        TRY(array_expect(context, "indices", &indices, indices.type, keys.rows, keys.columns));
+        tamis_type type;
+        TRY(rows_read_windowed(reader, "indices", call->sorted_values, &keys, &job->bounds, &type,
+                               &job->sorted_values));
+        TRY(indices_check(context, &(tamis_array){.type = type}, job->columns));
     }
-    return TAMIS_OK;
+    return options.second_keys || options.sorted_second_keys ? read_second_keys(reader, &options, &keys, job)
+                                                             : TAMIS_OK;
 }
 
 static bool is_empty(const struct sort_job *job) {
     return job->rows == 0 || job->columns == 0;
+}
+
+// Rows that overlap would be written by several threads at once.
+static tamis_status check_windows_apart(tamis_context *context, const struct sort_job *job) {
+    for (int64_t row = 0, end = 0; row < job->rows; row++) {
+        const int64_t first = window_first(&job->bounds, row),
+                      length = row_length(&job->bounds, row, job->columns);
+        if (length && first < end)
+            return FAIL(&context->error, TAMIS_INVALID_ARGUMENT,
+                        "row %" PRId64 " starts at %" PRId64 ", before an earlier one ends at %" PRId64, row,
+                        first, end);
+        end = length ? first + length : end;
+    }
+    return TAMIS_OK;
+}
+
+static tamis_status check_overlaps(tamis_context *context, const struct sort_job *job) {
+    TRY(rows_check_apart(context, "indices or values", &job->keys, &job->sorted_values));
+    TRY(rows_check_apart(context, "sorted_second_keys", &job->keys, &job->sorted_second_keys));
+    return job->bounds.shared && !context_on_gpu(context) ? check_windows_apart(context, job) : TAMIS_OK;
 }
 
 static size_t workspace_bytes(const tamis_context *context, const struct sort_job *job) {
@@ -90,12 +121,13 @@ static tamis_status run(tamis_context *context, const tamis_exec *exec, struct s
     TRY(read_job(&(struct rows_reader){context, .with_data = true}, &call, &job));
     TRY(rows_check_in_place(context, "sorted_keys", &job.keys, &job.sorted_keys));
     TRY(rows_check_in_place(context, "sorted_values", &job.values, &job.sorted_values));
+    TRY(rows_check_in_place(context, "sorted_second_keys", &job.second_keys, &job.sorted_second_keys));
     void *stream, *previous = NULL;
     struct carver workspace;
     TRY(exec_read(context, exec, workspace_bytes(context, &job), &stream, &workspace));
-    if (is_empty(&job))
+    if (is_empty(&job) && !(job.bounds.shared && job.columns)) // keys in which no row starts are still copied
         return TAMIS_OK;
-    TRY(rows_check_apart(context, "indices or values", &job.keys, &job.sorted_values));
+    TRY(check_overlaps(context, &job));
     if (ON_GPU(context))
         TRY(gpu_enter(context, &previous));
     const tamis_status status = sort_run(context, stream, &job, workspace.base);

@@ -11,9 +11,13 @@
 struct sort_job {
     int64_t rows, columns;
     struct key_order order;
-    struct row_lengths lengths;
+    struct row_bounds bounds;
     struct rows keys, values;
     struct rows sorted_keys, sorted_values; // either may be absent, and each may be its own input
+    bool leaves_rest; // what lies outside the windows is not written. Only sort_run takes starts without it
+    // Any second keys. Only sort_run takes them.
+    struct key_order second_order;
+    struct rows second_keys, sorted_second_keys;
 };
 
 // For a job with some rows and columns. It depends only on shapes, widths and the order.

@@ -137,6 +137,10 @@ static uint8_t *row_or_null(const struct rows *rows, int64_t row) {
     return rows->bytes ? row_start(rows, row) : NULL;
 }
 
+static uint8_t *window_or_null(const struct rows *rows, const struct sort_job *job, int64_t row) {
+    return rows->bytes ? window_start(rows, &job->bounds, row) : NULL;
+}
+
 static void fill_tail(const struct sort_job *job, const struct row_sort *row, struct part tail) {
     if (job->values.bytes || !row->value_bytes) {
         part_keep_order(row, tail);
@@ -158,14 +162,14 @@ static void sort_rows(const struct plan *plan, const struct sort_job *job, int64
                                     [COPY_SPARE] = row_start(&plan->spare_keys, thread)},
                            .values = {[COPY_SPARE] = row_or_null(&plan->spare_values, thread)}};
     for (int64_t index = first; index < end; index++) {
-        row.keys[COPY_INPUT] = row_start(&job->keys, index);
+        row.keys[COPY_INPUT] = window_start(&job->keys, &job->bounds, index);
         if (job->sorted_keys.bytes)
-            row.keys[COPY_OUTPUT] = row_start(&job->sorted_keys, index);
-        row.values[COPY_INPUT] = row_or_null(&job->values, index);
-        row.values[COPY_OUTPUT] = row_or_null(&job->sorted_values, index);
-        const int64_t length = row_length(&job->lengths, index, job->columns);
+            row.keys[COPY_OUTPUT] = window_start(&job->sorted_keys, &job->bounds, index);
+        row.values[COPY_INPUT] = window_or_null(&job->values, job, index);
+        row.values[COPY_OUTPUT] = window_or_null(&job->sorted_values, job, index);
+        const int64_t length = row_length(&job->bounds, index, job->columns);
         sort_together(plan, &row, (struct part){0, length, COPY_INPUT});
-        if (length < job->columns)
+        if (length < job->columns && !job->leaves_rest)
             fill_tail(job, &row, (struct part){length, job->columns - length, COPY_INPUT});
     }
 }

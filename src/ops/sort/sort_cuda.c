@@ -135,7 +135,7 @@ tamis_status sort_gpu(tamis_context *context, void *stream, const struct sort_jo
     sort_plan(&context->gpu, &context->forced, job, &carver, &plan);
     for (int64_t first = 0; first < job->rows; first += plan.batch_rows) {
         struct batch batch = {context, stream, &plan, *job};
-        rows_skip(&batch.job.lengths.rows, first);
+        bounds_skip(&batch.job.bounds, first);
         rows_skip(&batch.job.keys, first);
         rows_skip(&batch.job.values, first);
         rows_skip(&batch.job.sorted_keys, first);
@@ -144,7 +144,7 @@ tamis_status sort_gpu(tamis_context *context, void *stream, const struct sort_jo
         TRY(plan.variant == SORT_NETWORK ? sort_by_network(&batch)
             : plan.variant == SORT_RADIX ? sort_by_radix(&batch)
                                          : sort_by_blocks(&batch));
-        if (job->lengths.rows.bytes && has_other_outputs(job))
+        if (is_ragged(&job->bounds) && !job->leaves_rest && has_other_outputs(job))
             TRY(fill_tails(&batch));
     }
     return TAMIS_OK;

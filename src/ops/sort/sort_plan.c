@@ -106,10 +106,10 @@ static void carve_spares(const struct sort_job *job, struct carver *scratch, str
                                {plan->passes > 2 && !job->sorted_keys.bytes,
                                 plan->passes > 2 && job->sorted_values.bytes != plan->value_bytes}};
     for (int i = 0; i < 2; i++) {
-        plan->spare_keys[i] =
-            rows_carve(scratch, plan->batch_rows, job->columns, needed[i][0] ? job->order.bytes : 0);
-        plan->spare_values[i] =
-            rows_carve(scratch, plan->batch_rows, job->columns, needed[i][1] ? plan->value_bytes : 0);
+        plan->spare_keys[i] = windows_carve(scratch, &job->bounds, plan->batch_rows, job->columns,
+                                            needed[i][0] ? job->order.bytes : 0);
+        plan->spare_values[i] = windows_carve(scratch, &job->bounds, plan->batch_rows, job->columns,
+                                              needed[i][1] ? plan->value_bytes : 0);
     }
 }
 
@@ -127,8 +127,9 @@ static void carve_tables(struct carver *scratch, struct sort_plan *plan) {
 // The tables stay within a tenth of the data: a long row takes several launches, and many rows several
 // batches.
 static void size_radix_batches(const struct sort_job *job, bool small_launches, struct sort_plan *plan) {
-    const int64_t row_bytes = job->columns * (job->order.bytes + job->sorted_values.bytes);
-    const int64_t allowance = job->rows * row_bytes / 10 + FREE_TABLE_BYTES;
+    const int64_t keys =
+        job->bounds.shared && !job->bounds.moved ? job->bounds.width : job->rows * job->columns;
+    const int64_t allowance = keys * (job->order.bytes + job->sorted_values.bytes) / 10 + FREE_TABLE_BYTES;
     const int64_t state_bytes = DIGITS * sizeof(uint32_t),
                   bin_bytes = (int64_t)plan->passes * DIGITS * (int64_t)sizeof(uint64_t) + 4;
     const int64_t most_tiles = small_launches ? 3 : MAX_LAUNCH_KEYS / plan->tile + 1;

@@ -36,7 +36,7 @@ enum {
 
 // A thread's keys and values in a radix pass, which fill most of its 80 registers.
 #define RADIX_ITEMS(key_bytes, value_bytes)                                                                  \
-    ((key_bytes) + (value_bytes) == 4 ? 32 : 192 / ((key_bytes) + (value_bytes)))
+    ((key_bytes) + (value_bytes) == 4 ? 32 : 192 / ((key_bytes) + ((value_bytes) == 2 ? 4 : (value_bytes))))
 
 // What the launches of a radix sort share, for a batch of rows. It starts as zeros.
 struct radix_tables {

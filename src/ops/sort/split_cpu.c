@@ -103,6 +103,8 @@ PORTABLE void scatter(int key_bytes, const struct split *split, struct part chun
         scatter_widths(4, key_bytes, split, chunk, bins, places);
     else if (split->row->value_bytes == 8)
         scatter_widths(8, key_bytes, split, chunk, bins, places);
+    else if (split->row->value_bytes == 2)
+        scatter_widths(2, key_bytes, split, chunk, bins, places);
     else
         scatter_widths(0, key_bytes, split, chunk, bins, places);
 }

@@ -12,8 +12,7 @@ DEVICE void fill_column(const rows &from, const rows &to, int64_t row, int64_t c
 static __global__ void tails_kernel(const __grid_constant__ sort_job job) {
     await_previous_kernel();
     const int64_t row = blockIdx.x;
-    for (int64_t column =
-             row_length(&job.lengths, row, job.columns) + blockIdx.y * TAIL_THREADS + threadIdx.x;
+    for (int64_t column = row_length(&job.bounds, row, job.columns) + blockIdx.y * TAIL_THREADS + threadIdx.x;
          column < job.columns; column += gridDim.y * TAIL_THREADS) {
         fill_column(job.keys, job.sorted_keys, row, column);
         fill_column(job.values, job.sorted_values, row, column);

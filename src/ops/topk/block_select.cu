@@ -22,6 +22,11 @@ struct view {
     __device__ int64_t column(int slot) const {
         return groups ? (int64_t)groups[slot >> shift] << shift | (slot & ((1 << shift) - 1)) : slot;
     }
+
+    // The slots that hold keys. Only the last group can be cut short by the row's end.
+    __device__ int filled(int64_t length) const {
+        return slots - (int)larger(column(slots - 1) + 1 - length, 0);
+    }
 };
 
 // One warp finds the bin in which the count reaches `wanted`, and clears the bins for the next round.
@@ -60,8 +65,7 @@ template <typename Bits> struct block_selection {
         if (!slots.groups) {
             load_keys<SELECT_GRAIN>(keys, items, order, row, first, WARP_LANES, slots.slots - first);
         } else {
-            // Only the last group can be cut short by the row's end.
-            const int left = slots.slots - (int)larger(slots.column(slots.slots - 1) + 1 - length, 0) - first;
+            const int left = slots.filled(length) - first;
             const Bits padding = (Bits)last_key(&order);
             with_stored_type<Bits>(order.bytes, [&](auto zero) {
                 const unsigned group_bytes = sizeof zero << slots.shift;
@@ -150,16 +154,35 @@ template <typename Bits> struct block_selection {
             chosen[place++] = (uint16_t)(first + __ffs(taken) - 1);
         __syncthreads();
     }
+
+    // The same, but with the last of the ties. Padding may tie too, so it is left out.
+    __device__ void choose_last(int ties_wanted, int filled, uint16_t *chosen) {
+        const int first = (warp_index() * items + lane_index()) * WARP_LANES;
+        const uint32_t real = filled - first >= WARP_LANES ? ALL_LANES : (1U << max(filled - first, 0)) - 1;
+        uint32_t taken = slots_where([&](Bits key) { return key < range.high; });
+        uint32_t ties = slots_where([&](Bits key) { return key == range.high; }) & real;
+        const uint32_t before =
+            block_sum_before<uint32_t>(__popc(ties) << 16 | __popc(taken), shared.warp_totals);
+        const uint32_t total =
+            warp_sum(lane_index() < blockDim.x / WARP_LANES ? shared.warp_totals[lane_index()] : 0U);
+        const int ties_before = before >> 16, skipped = (int)(total >> 16) - ties_wanted;
+        int place = (before & 0xffff) + max(ties_before - skipped, 0);
+        for (int left = skipped - ties_before; left > 0 && ties; left--)
+            ties &= ties - 1;
+        for (taken |= ties; taken; taken &= taken - 1)
+            chosen[place++] = (uint16_t)(first + __ffs(taken) - 1);
+        __syncthreads();
+    }
 };
 
 // A key's place is the number of those that come before it. `keys` is shared memory for k of them.
 template <typename Bits>
-DEVICE void write_sorted(const select_job &job, int64_t row, const view &slots, const uint16_t *chosen, int k,
-                         Bits *keys) {
+DEVICE void write_sorted(const select_job &job, int64_t row, int64_t start, const view &slots,
+                         const uint16_t *chosen, int k, Bits *keys) {
     for (int i = threadIdx.x; i < k; i += blockDim.x)
-        keys[i] =
-            map_key(job.order, job.order.infinity != 0,
-                    (Bits)element_load(row_start(&job.keys, row), job.order.bytes, slots.column(chosen[i])));
+        keys[i] = map_key(
+            job.order, job.order.infinity != 0,
+            (Bits)element_load(row_start(&job.keys, row), job.order.bytes, start + slots.column(chosen[i])));
     __syncthreads();
     for (int i = threadIdx.x; i < k; i += blockDim.x) {
         const Bits key = keys[i];
@@ -167,11 +190,11 @@ DEVICE void write_sorted(const select_job &job, int64_t row, const view &slots, 
 #pragma unroll 8
         for (int other = 0; other < k; other++)
             place += other < i ? keys[other] <= key : keys[other] < key;
-        write_chosen(job, row, place, slots.column(chosen[i]));
+        write_chosen(job, row, place, start, slots.column(chosen[i]));
     }
 }
 
-template <typename Bits>
+template <typename Bits, bool PLAIN>
 static __global__ void __launch_bounds__(SELECT_MAX_THREADS, 1)
     block_select_kernel(const __grid_constant__ struct pyramid pyramid) {
     extern __shared__ __align__(16) uint8_t shared_bytes[];
@@ -179,12 +202,13 @@ static __global__ void __launch_bounds__(SELECT_MAX_THREADS, 1)
     uint32_t *groups = (uint32_t *)(&shared + 1);
     uint16_t *chosen = (uint16_t *)(groups + (pyramid.top ? 2 * pyramid.most_chosen : 0));
     const select_job &job = pyramid.job;
+    const row_bounds bounds = bounds_of<PLAIN>(job);
     block_selection<Bits> selection = {shared};
     for (int i = threadIdx.x; i < BINS; i += blockDim.x)
         shared.bins[i] = 0;
     await_previous_kernel();
 
-    const int64_t row = blockIdx.x, row_keys = row_length(&job.lengths, row, job.columns);
+    const int64_t row = blockIdx.x, row_keys = row_length(&bounds, row, job.columns);
     write_padding(job, row, row_keys + threadIdx.x, blockDim.x);
     if (row_keys == 0)
         return;
@@ -193,19 +217,25 @@ static __global__ void __launch_bounds__(SELECT_MAX_THREADS, 1)
     for (int level = pyramid.top, above = 0;; level--) {
         const int64_t length = level_length(row_keys, pyramid.shift, level);
         const int k = (int)smaller(job.k, length);
-        selection.load(slots, order_of_level(pyramid, level), row_start(&pyramid.levels[level], row), length);
+        selection.load(slots, order_of_level(pyramid, level), row_of_level(pyramid, bounds, level, row),
+                       length);
         if (above < k) {
             selection.bound(k, slots.slots);
             best = selection.range.low;
         }
         selection.range.low = best;
-        selection.choose(selection.narrow(k), chosen);
+        const int ties_wanted = selection.narrow(k);
+        if (!PLAIN && job.last_ties && ties_wanted)
+            selection.choose_last(ties_wanted, slots.filled(length), chosen);
+        else
+            selection.choose(ties_wanted, chosen);
         static_assert(SELECT_MOST_SORTED * sizeof(Bits) <= sizeof shared.bins);
         if (level == 0 && job.sorts)
-            return write_sorted(job, row, slots, chosen, k, (Bits *)shared.bins);
+            return write_sorted(job, row, window_first(&bounds, row), slots, chosen, k, (Bits *)shared.bins);
         if (level == 0) {
+            const int64_t start = window_first(&bounds, row);
             for (int i = threadIdx.x; i < k; i += blockDim.x)
-                write_chosen(job, row, i, slots.column(chosen[i]));
+                write_chosen(job, row, i, start, slots.column(chosen[i]));
             return;
         }
         uint32_t *next = groups + level % 2 * pyramid.most_chosen;
@@ -217,8 +247,12 @@ static __global__ void __launch_bounds__(SELECT_MAX_THREADS, 1)
     }
 }
 
+template <bool PLAIN> static auto kernel_for(int bytes) {
+    return bytes == 8 ? block_select_kernel<uint64_t, PLAIN> : block_select_kernel<uint32_t, PLAIN>;
+}
+
 int block_select_launch(const struct launch *launch, void *stream, const struct pyramid *pyramid) {
-    return launch_kernel(pyramid->job.order.bytes == 8 ? block_select_kernel<uint64_t>
-                                                       : block_select_kernel<uint32_t>,
-                         launch, stream, *pyramid);
+    const int bytes = pyramid->job.order.bytes;
+    return launch_kernel(is_plain(pyramid->job) ? kernel_for<true>(bytes) : kernel_for<false>(bytes), launch,
+                         stream, *pyramid);
 }

@@ -3,7 +3,7 @@
 #include "cuda/launch.cuh"
 #include "ops/topk/selecting.cuh"
 
-template <typename Stored>
+template <typename Stored, bool PLAIN>
 static __global__ void __launch_bounds__(BESTS_THREADS)
     group_bests_kernel(const __grid_constant__ struct pyramid pyramid, int level) {
     using Bits = std::conditional_t<sizeof(Stored) == 8, uint64_t, uint32_t>;
@@ -11,13 +11,13 @@ static __global__ void __launch_bounds__(BESTS_THREADS)
     struct alignas(WIDTH * sizeof(Stored)) piece {
         Stored keys[WIDTH];
     };
+    const row_bounds bounds = bounds_of<PLAIN>(pyramid.job);
     const key_order order = order_of_level(pyramid, level);
     const int64_t row = blockIdx.y, block_first = (int64_t)blockIdx.x * BESTS_LOADS * STEP;
-    const Stored *source =
-        (const Stored *)row_start(&pyramid.levels[level], row) + block_first + threadIdx.x * WIDTH;
     await_previous_kernel();
-    const int64_t length =
-        level_length(row_length(&pyramid.job.lengths, row, pyramid.job.columns), pyramid.shift, level);
+    const Stored *source =
+        (const Stored *)row_of_level(pyramid, bounds, level, row) + block_first + threadIdx.x * WIDTH;
+    const int64_t length = level_length(row_length(&bounds, row, pyramid.job.columns), pyramid.shift, level);
     if (block_first >= length)
         return;
     const int block_count = (int)smaller(length - block_first, BESTS_LOADS * STEP),
@@ -47,11 +47,15 @@ static __global__ void __launch_bounds__(BESTS_THREADS)
     });
 }
 
+template <bool PLAIN> static auto kernel_for(int bytes) {
+    return bytes == 8   ? group_bests_kernel<uint64_t, PLAIN>
+           : bytes == 4 ? group_bests_kernel<uint32_t, PLAIN>
+           : bytes == 2 ? group_bests_kernel<uint16_t, PLAIN>
+                        : group_bests_kernel<uint8_t, PLAIN>;
+}
+
 int group_bests_launch(const struct launch *launch, void *stream, const struct pyramid *pyramid, int level) {
     const int bytes = pyramid->job.order.bytes;
-    return launch_kernel(bytes == 8   ? group_bests_kernel<uint64_t>
-                         : bytes == 4 ? group_bests_kernel<uint32_t>
-                         : bytes == 2 ? group_bests_kernel<uint16_t>
-                                      : group_bests_kernel<uint8_t>,
-                         launch, stream, *pyramid, level);
+    return launch_kernel(is_plain(pyramid->job) ? kernel_for<true>(bytes) : kernel_for<false>(bytes), launch,
+                         stream, *pyramid, level);
 }

@@ -56,7 +56,8 @@ static struct plan plan_for(const struct cpu_settings *cpu, const struct select_
 
 // A shorter row needs no more: with smaller groups, it has fewer minima than these chosen groups have keys.
 static struct worker carve_worker(const struct select_job *job, int threads, struct carver *scratch) {
-    struct worker worker = {.selector = {NULL, carve(scratch, threads, sizeof(struct tally)), threads, NULL}};
+    struct worker worker = {
+        .selector = {NULL, carve(scratch, threads, sizeof(struct tally)), .threads = threads}};
     const int shift = group_shift(job->columns, job->k);
     if (shift) {
         const int64_t keys = larger(divide_up(job->columns, (int64_t)1 << shift), job->k << shift);
@@ -137,19 +138,23 @@ static void *row_or_null(const struct rows *rows, int64_t row) {
     return rows->data ? row_start(rows, row) : NULL;
 }
 
+static void *window_or_null(const struct rows *rows, const struct select_job *job, int64_t row) {
+    return rows->data ? window_start(rows, &job->bounds, row) : NULL;
+}
+
 static void fill_row_from(const struct rows *rows, int64_t row, int64_t start, int64_t end, uint64_t bits) {
     for (int64_t column = start; rows->bytes && column < end; column++)
         element_store(row_start(rows, row), rows->bytes, column, bits);
 }
 
 static void select_row(const struct worker *worker, const struct select_job *job, int64_t row) {
-    const struct span span = {&job->order, row_or_null(&job->keys, row),
-                              row_length(&job->lengths, row, job->columns)};
+    const struct span span = {&job->order, window_or_null(&job->keys, job, row),
+                              row_length(&job->bounds, row, job->columns)};
     const int64_t k = smaller(job->k, span.count);
     struct report report = {.group_shift = worker->groups ? group_shift(span.count, k) : 0,
                             .index_bytes = job->indices.bytes,
                             .key_bytes = job->keys.bytes,
-                            .input_indices = row_or_null(&job->input_indices, row),
+                            .input_indices = window_or_null(&job->input_indices, job, row),
                             .keys = span.keys,
                             .indices = row_start(&job->indices, row),
                             .values = row_or_null(&job->values, row)};
@@ -175,6 +180,7 @@ static void select_rows(const void *task, int slice, int64_t start, int64_t end)
     struct worker worker = carve_worker(batch->job, batch->threads_each, &scratch);
     worker.selector.scans = batch->scans;
     worker.selector.cpu = batch->cpu;
+    worker.selector.last_ties = batch->job->last_ties;
     for (int64_t row = start; row < end; row++)
         select_row(&worker, batch->job, row);
 }

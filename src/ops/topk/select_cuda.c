@@ -57,7 +57,7 @@ tamis_status select_gpu(tamis_context *context, void *stream, const struct selec
     select_plan(&context->gpu, &context->forced, job, &carver, &plan);
     for (int64_t first = 0; first < job->rows; first += plan.batch_rows) {
         struct select_job batch = *job;
-        rows_skip(&batch.lengths.rows, first);
+        bounds_skip(&batch.bounds, first);
         rows_skip(&batch.keys, first);
         rows_skip(&batch.input_indices, first);
         rows_skip(&batch.indices, first);

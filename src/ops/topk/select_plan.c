@@ -14,6 +14,8 @@ enum {
     WIDE_BUFFER_SHARE = 6,    // the candidates' buffers take up to a sixth of the input
 };
 
+_Static_assert(sizeof(struct wide_row) % 16 == 0, "it is cleared in 16-byte words");
+
 static int64_t block_capacity(const struct select_job *job) {
     return (int64_t)SELECT_MAX_THREADS * SELECT_KEY_BYTES / held_bytes(&job->order);
 }

@@ -54,11 +54,12 @@ struct block_select_shared {
 
 enum wide_stage { WIDE_START, WIDE_NARROW, WIDE_TALLY, WIDE_WRITE, WIDE_DONE };
 
-// A row's progress in a radix select. It starts as zeros. Keys below `low` are chosen, and the first `wanted`
-// from `low` to `high`.
+// A row's progress in a radix select. It starts as zeros. Keys below `low` are chosen, and `wanted`
+// from `low` to `high`, which leaves out `skipped`: the last, or with last_ties the first.
 struct wide_row {
     uint64_t low, high;
-    int64_t wanted;
+    int64_t wanted, skipped;
+    int64_t unused;                        // it is cleared in 16-byte words
     uint64_t seen_low_inverted, seen_high; // of this round's keys in that range
     int stage;
     unsigned arrivals;

@@ -27,14 +27,27 @@ template <typename Bits> struct key_range {
     }
 };
 
-DEVICE void write_chosen(const select_job &job, int64_t row, int64_t place, int64_t column) {
-    const uint64_t index = job.input_indices.bytes
-                               ? element_load(row_start(&job.input_indices, row), job.indices.bytes, column)
-                               : column;
+// The kernels of a pyramid are also compiled for plain jobs alone, since the other options make them spill.
+static inline bool is_plain(const select_job &job) {
+    return !job.bounds.starts.rows.bytes && !job.last_ties;
+}
+
+template <bool PLAIN> DEVICE row_bounds bounds_of(const select_job &job) {
+    row_bounds bounds = job.bounds;
+    if (PLAIN)
+        bounds.starts.rows.bytes = 0;
+    return bounds;
+}
+
+// The column counts from `start`, the first of the row's window.
+DEVICE void write_chosen(const select_job &job, int64_t row, int64_t place, int64_t start, int64_t column) {
+    const uint64_t index = job.input_indices.bytes ? element_load(row_start(&job.input_indices, row),
+                                                                  job.indices.bytes, start + column)
+                                                   : column;
     element_store(row_start(&job.indices, row), job.indices.bytes, place, index);
     if (job.values.bytes)
         element_store(row_start(&job.values, row), job.values.bytes, place,
-                      element_load(row_start(&job.keys, row), job.values.bytes, column));
+                      element_load(row_start(&job.keys, row), job.values.bytes, start + column));
 }
 
 // For a row of fewer than k keys.
@@ -48,4 +61,10 @@ DEVICE void write_padding(const select_job &job, int64_t row, int64_t first, int
 
 DEVICE key_order order_of_level(const pyramid &pyramid, int level) {
     return level ? mapped_order(pyramid.job.order.bytes) : pyramid.job.order;
+}
+
+// The levels above the keys start at their first column.
+DEVICE const uint8_t *row_of_level(const pyramid &pyramid, const row_bounds &bounds, int level, int64_t row) {
+    return row_start(&pyramid.levels[level], row) +
+           (level ? 0 : window_first(&bounds, row) * pyramid.job.order.bytes);
 }

@@ -134,6 +134,7 @@ struct harvest {
     const struct report *report;
     struct cut cut;
     int64_t k;
+    int64_t skipped; // ties that come before those that the cut takes
 };
 
 static void count_slice(const void *task, int slice, int64_t start, int64_t end) {
@@ -142,20 +143,38 @@ static void count_slice(const void *task, int slice, int64_t start, int64_t end)
         harvest->span->order, span_at(harvest->span, start), end - start, harvest->cut.key);
 }
 
+// Drops the first *skipped ties among the places, and uses them up. Returns how many places are left.
+static int skip_ties(const struct harvest *harvest, int64_t start, uint16_t *places, int count,
+                     int64_t *skipped) {
+    const struct key_order *order = harvest->span->order;
+    int kept = 0;
+    for (int i = 0; i < count; i++) {
+        const uint64_t key = element_load(harvest->span->keys, order->bytes, start + places[i]);
+        const bool drops = *skipped > 0 && map_key64(order, order->infinity != 0, key) == harvest->cut.key;
+        *skipped -= drops;
+        places[kept] = places[i];
+        kept += !drops;
+    }
+    return kept;
+}
+
 static void report_slice(const void *task, int slice, int64_t start, int64_t end) {
     const struct harvest *harvest = task;
     struct cut cut = harvest->cut;
-    int64_t slot = 0;
+    int64_t slot = 0, skipped = harvest->skipped;
     for (int earlier = 0; earlier < slice; earlier++) {
         const struct cut_counts counts = harvest->selector->tallies[earlier].counts;
         const int64_t ties = smaller(counts.equal, cut.ties);
-        slot += counts.below + ties;
+        slot += counts.below + ties - smaller(ties, skipped);
+        skipped -= smaller(ties, skipped);
         cut.ties -= cut.ties == ALL_TIES ? 0 : ties;
     }
     for (int64_t at = start; at < end && slot < harvest->k; at += CHUNK_KEYS) {
         uint16_t places[CHUNK_KEYS];
-        const int count = harvest->selector->scans->choose(harvest->span->order, span_at(harvest->span, at),
-                                                           (int)smaller(end - at, CHUNK_KEYS), &cut, places);
+        int count = harvest->selector->scans->choose(harvest->span->order, span_at(harvest->span, at),
+                                                     (int)smaller(end - at, CHUNK_KEYS), &cut, places);
+        if (skipped)
+            count = skip_ties(harvest, at, places, count, &skipped);
         report_places(*harvest->report, slot, at, places, count);
         slot += count;
     }
@@ -163,18 +182,25 @@ static void report_slice(const void *task, int slice, int64_t start, int64_t end
 
 uint64_t select_from_span(const struct selector *selector, const struct span *span, int64_t k, uint64_t bound,
                           const struct report *report) {
-    if (span->count <= TINY_KEYS) {
+    if (span->count <= TINY_KEYS && (!selector->last_ties || k == span->count)) {
         uint16_t places[TINY_KEYS];
         selector->scans->choose_tiny(span->order, span->keys, (int)span->count, (int)k, places);
         report_places(*report, 0, 0, places, (int)k);
         return bound;
     }
     const int slices = selector_slices(selector, span->count);
-    struct harvest harvest = {selector, span, report, {bound, ALL_TIES}, k};
+    struct harvest harvest = {selector, span, report, {bound, ALL_TIES}, .k = k};
     if (k < span->count)
         harvest.cut = find_cut(&(struct search){selector, span, slices, {0, bound}, .wanted = k});
-    if (slices > 1)
+    const bool skips = selector->last_ties && harvest.cut.ties != ALL_TIES;
+    if (slices > 1 || skips)
         for_each_slice(selector->cpu, slices, span->count, count_slice, &harvest);
+    if (skips) {
+        for (int slice = 0; slice < slices; slice++)
+            harvest.skipped += selector->tallies[slice].counts.equal;
+        harvest.skipped -= harvest.cut.ties;
+        harvest.cut.ties = ALL_TIES;
+    }
     for_each_slice(selector->cpu, slices, span->count, report_slice, &harvest);
     return harvest.cut.key;
 }

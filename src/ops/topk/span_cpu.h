@@ -25,6 +25,7 @@ struct selector {
     struct tally *tallies; // one for each thread
     int threads;
     const struct cpu_settings *cpu;
+    bool last_ties; // ties for the last places go to the last keys
 };
 
 struct span {

@@ -13,11 +13,12 @@
 struct select_job {
     int64_t rows, columns, k;
     struct key_order order;
-    struct row_lengths lengths;
+    struct row_bounds bounds;
     struct rows keys;
     struct rows input_indices; // or absent, to report columns
     struct rows indices;
     struct rows values; // or absent
+    bool last_ties;     // ties for the last places go to the last columns
     bool sorts;         // they come out in the order of the keys instead; only if select_gpu_can_sort
 };
 

@@ -20,7 +20,7 @@ template <typename Bits> struct chunk_sweep {
     wide_chunk *chunk;
     Bits *buffer_keys;
     uint32_t *buffer_places;
-    int64_t row, first;
+    int64_t row, first; // a column of the array, not of the row's window
     int columns;
     int candidates; // or -1
 
@@ -114,6 +114,7 @@ DEVICE void keep_bin(key_range<Bits> range, int64_t wanted, wide_row *state, int
             state->high = min(bin.high, (Bits)__ldcg(&state->seen_high));
             state->seen_low_inverted = state->seen_high = 0;
             state->wanted = wanted;
+            state->skipped = counts[i] - wanted;
             state->stage = wanted == counts[i] || state->low == state->high ? WIDE_TALLY : WIDE_NARROW;
         }
         wanted -= counts[i];
@@ -146,22 +147,27 @@ DEVICE void sum_chunks(wide_chunk *chunks, int count, int64_t wide_chunk::*field
 }
 
 template <typename Bits>
-DEVICE void write_chunk(const chunk_sweep<Bits> &sweep, key_range<Bits> range, int64_t wanted) {
+DEVICE void write_chunk(const chunk_sweep<Bits> &sweep, key_range<Bits> range, int64_t wanted,
+                        int64_t skipped) {
     const wide_chunk chunk = *sweep.chunk;
-    int room = (int)smaller(larger(wanted - chunk.within, 0), sweep.columns); // for keys within the range
+    // Of its own keys within the range, the chunk passes over `skip`, and then has room for so many.
+    int skip = (int)smaller(larger(skipped - chunk.within, 0), sweep.columns);
+    const int room = (int)smaller(larger(skipped + wanted - chunk.within, 0), sweep.columns) - skip;
     if (chunk.own_below == 0 && room == 0)
         return;
-    int64_t place = chunk.below + smaller(chunk.within, wanted);
+    int64_t place = chunk.below + smaller(larger(chunk.within - skipped, 0), wanted);
+    const int64_t start = window_first(&sweep.job.bounds, sweep.row);
     sweep.for_keys([&](Bits key, bool is_real, int at) {
         const bool is_within = is_real && range.holds(key);
         const unsigned within = __ballot_sync(ALL_LANES, is_within);
-        const bool take = is_within ? __popc(within & earlier_lanes()) < room : is_real && key < range.low;
+        const bool take = is_within ? (unsigned)(__popc(within & earlier_lanes()) - skip) < (unsigned)room
+                                    : is_real && key < range.low;
         const unsigned taking = __ballot_sync(ALL_LANES, take);
         if (take)
-            write_chosen(sweep.job, sweep.row, place + __popc(taking & earlier_lanes()),
-                         sweep.first + sweep.place(at));
+            write_chosen(sweep.job, sweep.row, place + __popc(taking & earlier_lanes()), start,
+                         sweep.first - start + sweep.place(at));
         place += __popc(taking);
-        room -= __popc(within);
+        skip -= __popc(within);
     });
 }
 
@@ -173,7 +179,7 @@ static __global__ void __launch_bounds__(WIDE_THREADS, 2)
     const int64_t row = blockIdx.y;
     wide_row *state = &select.rows[row];
     await_previous_kernel();
-    const int64_t length = row_length(&job.lengths, row, job.columns);
+    const int64_t length = row_length(&job.bounds, row, job.columns);
     const int stage = state->stage;
     const bool starting = stage == WIDE_START;
     if (starting)
@@ -191,12 +197,12 @@ static __global__ void __launch_bounds__(WIDE_THREADS, 2)
                                      (Bits *)select.candidate_keys + chunk * select.capacity,
                                      select.candidate_places + chunk * select.capacity,
                                      row,
-                                     first,
+                                     window_first(&job.bounds, row) + first,
                                      (int)larger(smaller(length - first, select.chunk_columns), 0),
                                      starting ? -1 : select.chunks[chunk].candidates};
     __syncwarp();
     if (stage == WIDE_WRITE)
-        write_chunk(sweep, range, wanted);
+        write_chunk(sweep, range, wanted, job.last_ties ? state->skipped : 0);
     else if (stage == WIDE_TALLY)
         tally(sweep, select.capacity, range);
     else

@@ -1,0 +1,3 @@
+#include "ops/sort/move.h"
+
+DEFINE_EACH(move_element, moving)
