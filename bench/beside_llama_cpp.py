@@ -3,7 +3,8 @@
 
 They take turns, which spreads a busy machine's noise over both. In a round, each starts once for a model and
 runs every test at every depth. Build llama.cpp for the same machine. With --parallel, the tests are of many
-sequences that decode together, and the llama-batched-bench beside llama-bench runs them.
+sequences that decode together, and the llama-batched-bench beside llama-bench runs them. Where --llama-flags
+lists several values, as "-ub 512,4096" does, llama.cpp gets its best for each test.
 """
 
 import argparse
@@ -35,8 +36,12 @@ def results_of(command: list[str], by_line: bool = False) -> list[Record]:
     return results
 
 
+def listed(numbers: list[int]) -> str:
+    return ",".join(map(str, numbers))
+
+
 def shared_arguments(options: argparse.Namespace, model: str) -> list[str]:
-    tests = ["-p", str(options.prompt), "-n", str(options.tokens), "-d", ",".join(map(str, options.depth))]
+    tests = ["-p", listed(options.prompt), "-n", str(options.tokens), "-d", listed(options.depth)]
     threads = ["-t", str(options.threads)] if options.threads else []
     return ["-m", model, *tests, "-r", str(options.repetitions), *threads]
 
@@ -54,10 +59,9 @@ def time_tamis(options: argparse.Namespace, model: str) -> tuple[Rates, Record]:
         "--device",
         options.device,
         "--json",
+        *options.tamis_flags,
     ]
-    rows = results_of(
-        command + (["--parallel", ",".join(map(str, options.parallel))] if options.parallel else [])
-    )
+    rows = results_of(command + (["--parallel", listed(options.parallel)] if options.parallel else []))
     rates = {
         (name_of(row["test"], row.get("sequences", 1)), row["depth"]): row["tokens_per_second"]
         for row in rows
@@ -71,15 +75,28 @@ def time_llama_cpp_batches(options: argparse.Namespace, model: str) -> tuple[Rat
     context = max(options.parallel) * (max(options.depth) + options.tokens)
     tests = [
         "-npp",
-        ",".join(map(str, options.depth)),
+        listed(options.depth),
         "-ntg",
         str(options.tokens),
         "-npl",
-        ",".join(map(str, options.parallel)),
+        listed(options.parallel),
     ]
     program = str(Path(options.llama_bench).with_name("llama-batched-bench"))
     rows = results_of(
-        [program, "-m", model, "-c", str(context), *tests, *place, *threads, "--output-format", "jsonl"], True
+        [
+            program,
+            "-m",
+            model,
+            "-c",
+            str(context),
+            *tests,
+            *place,
+            *threads,
+            *options.llama_flags,
+            "--output-format",
+            "jsonl",
+        ],
+        True,
     )
     rates = {(name_of(f"tg{row['tg']}", row["pl"]), row["pp"]): row["speed_tg"] for row in rows}
     return rates, {key: rows[0][key] for key in ("flash_attn", "n_threads")}
@@ -88,12 +105,14 @@ def time_llama_cpp_batches(options: argparse.Namespace, model: str) -> tuple[Rat
 def time_llama_cpp(options: argparse.Namespace, model: str) -> tuple[Rates, Record]:
     # Without -dev none, a CUDA build sends a prompt's products to the GPU even with no layers there.
     place = ["-ngl", "999", "-fa", "1"] if options.device == "cuda" else ["-ngl", "0", "-dev", "none"]
-    rows = results_of([options.llama_bench, *shared_arguments(options, model), *place, "-o", "json"])
+    rows = results_of(
+        [options.llama_bench, *shared_arguments(options, model), *place, *options.llama_flags, "-o", "json"]
+    )
     if options.device == "cuda" and not rows[0]["gpu_info"]:
         sys.exit(f"{options.llama_bench} ran on the CPU: give a CUDA build of it")
     rates = {
         (f"tg{row['n_gen']}" if row["n_gen"] else f"pp{row['n_prompt']}", row["n_depth"]): row["avg_ts"]
-        for row in rows
+        for row in sorted(rows, key=lambda row: row["avg_ts"])
     }
     return rates, {key: rows[0][key] for key in ("build_commit", "backends", "flash_attn", "n_threads")}
 
@@ -135,21 +154,25 @@ def read_options() -> argparse.Namespace:
     parser.add_argument("models", nargs="+", help="GGUF files")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--threads", type=int, default=0, help="by default, each program chooses")
-    parser.add_argument("--prompt", type=int, default=128, help="tokens of prompt; 0 for no such test")
+    parser.add_argument(
+        "--prompt", type=int, nargs="+", default=[128], help="tokens of prompt; 0 for no such test"
+    )
     parser.add_argument("--tokens", type=int, default=32, help="tokens to decode; 0 for no such test")
     parser.add_argument("--depth", type=int, nargs="+", default=[0], help="tokens in the context beforehand")
     parser.add_argument("--parallel", type=int, nargs="+", default=[], help="sequences that decode together")
     parser.add_argument("--rounds", type=int, default=5, help="turns that each program takes")
     parser.add_argument("--repetitions", type=int, default=2, help="timed runs of a test in one turn")
+    for name in ("tamis", "llama"):
+        parser.add_argument(f"--{name}-flags", type=shlex.split, default=[], help="more, as one argument")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every round's figures there")
     parser.add_argument("--tamis", default=str(Path(__file__).resolve().parents[1] / "build" / "tamis"))
     options = parser.parse_args()
-    if min(options.threads, options.prompt, options.tokens, *options.depth) < 0:
+    if min(options.threads, *options.prompt, options.tokens, *options.depth) < 0:
         parser.error("--threads, --prompt, --tokens and --depth must not be negative")
-    if min(options.rounds, options.repetitions, options.prompt + options.tokens) < 1:
+    if min(options.rounds, options.repetitions, sum(options.prompt) + options.tokens) < 1:
         parser.error("--rounds, --repetitions and one of --prompt and --tokens must be positive")
     if options.parallel:
-        options.prompt = 0
+        options.prompt = [0]
         if min(options.tokens, *options.depth, *options.parallel) < 1:
             parser.error("--parallel needs positive --tokens, --depth and numbers of sequences")
     for model in options.models:

@@ -142,11 +142,22 @@ struct run {
     double rate, host_seconds_per_pass;
 };
 
+// Greedy decoding of random tokens soon repeats itself, and would then use the same few experts throughout.
+// So a mixture draws its tokens evenly.
+static tamis_sampling sampling_of(const struct runner *runner, int64_t sequence) {
+    tamis_sampling sampling = TAMIS_SAMPLING;
+    sampling.temperature = runner->info.experts ? 1000 : 0;
+    sampling.seed = (uint64_t)sequence;
+    return sampling;
+}
+
 static bool run_sequence(const struct bench *bench, const struct test *test, struct run *run) {
+    const tamis_sampling sampling = sampling_of(&bench->runner, 0);
+    const tamis_generate_options options = {sizeof options, .sampling = &sampling};
     tamis_sequence *sequence = bench->runner.sequence;
     const double start = now();
     const tamis_status status =
-        test->generates ? tamis_sequence_generate(sequence, test->tokens, NULL, NULL, NULL)
+        test->generates ? tamis_sequence_generate(sequence, test->tokens, NULL, NULL, &options)
                         : tamis_sequence_append(sequence, test->ids + test->depth, test->tokens, NULL);
     const double seconds = now() - start;
     *run = (struct run){(double)(tamis_sequence_length(sequence) - start_length(test)) / seconds, NAN};
@@ -172,6 +183,8 @@ static bool submit_all(const struct runner *runner, const struct test *test, uin
     request.prompt_tokens = start_length(test);
     request.max_tokens = 1 + test->tokens;
     for (int64_t i = 0; i < test->sequences; i++) {
+        const tamis_sampling sampling = sampling_of(runner, i);
+        request.sampling = &sampling;
         request.prompt = test->ids + i * request.prompt_tokens;
         if (!succeeded(runner->context, tamis_engine_submit(runner->engine, &request, NULL)))
             return false;

@@ -102,12 +102,14 @@ typedef struct tamis_model_info {
     int64_t cache_bytes_per_token;  /* what a sequence needs for each token of its capacity */
     int64_t resident_layers;        /* on the device; the others are streamed to it. On the CPU, all */
     int64_t streamed_bytes;         /* that cross the bus in each pass */
+    int32_t experts;                /* in a layer of a mixture; 0 in a dense model */
+    int32_t chosen_experts;         /* that each token takes */
     int32_t host_expert_layers;     /* resident layers whose experts are on the host */
     int32_t cached_experts;         /* of each such layer, on the GPU */
 } tamis_model_info;
 
 #define TAMIS_MODEL_INFO                                                                                     \
-    { sizeof(tamis_model_info), 0, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+    { sizeof(tamis_model_info), 0, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
 
 /* Fills info, which starts as TAMIS_MODEL_INFO. The context is any, and only takes the error. */
 TAMIS_API tamis_status tamis_model_describe(tamis_context *context, const tamis_model *model,

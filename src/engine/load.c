@@ -187,6 +187,8 @@ tamis_status tamis_model_describe(tamis_context *context, const tamis_model *mod
             cache_halves_per_token(shape) * shape->layers * 2 * (int64_t)sizeof(f16_element),
         .resident_layers = model->resident_layers,
         .streamed_bytes = residency_streamed_bytes(model),
+        .experts = shape->experts.count,
+        .chosen_experts = shape->experts.chosen,
         .host_expert_layers = host_expert_layers,
         .cached_experts = host_expert_layers ? model->cached_experts : 0,
     };

@@ -141,13 +141,6 @@ static void test_small_models_of_each_architecture(void **state) {
                     builder_of(architectures[i], (struct model_sizes){TAMIS_Q8_0, 64, 96, 4, 2, 32, 67}));
 }
 
-static void need_gpu(const tamis_context *context) {
-    if (!context_on_gpu(context)) {
-        print_message("skipped: this needs a GPU\n");
-        skip();
-    }
-}
-
 // A kernel that did not wait for its layer, or a buffer that was filled again too soon, would show here.
 static void test_the_bus_behind_the_kernels(void **state) {
     need_gpu(*state);

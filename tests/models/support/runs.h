@@ -27,6 +27,13 @@ struct run run_in_batches(const struct run *run, int64_t capacity, int32_t batch
 struct run run_decoder(const struct run *run, tamis_context *context, int64_t capacity,
                        tamis_decoder decoder);
 
+static inline void need_gpu(const tamis_context *context) {
+    if (!context_on_gpu(context)) {
+        print_message("skipped: this needs a GPU\n");
+        skip();
+    }
+}
+
 // By the card alone, so that a test fails, and does not skip, if a model is wrongly refused.
 static inline bool has_persistent_decoder(const tamis_context *context) {
     return context_on_gpu(context) && context->gpu.architecture >= 90;
