@@ -17,8 +17,7 @@ static const char usage[] =
 enum {
     ROTATED_BYTES = 400 << 20, // calls take turns over copies of the weights, so that none is in a cache
     MAX_COPIES = 128,
-    POOL_BLOCKS = 2003, // primes, so that neighbouring rows and tokens differ
-    POOL_INPUTS = 100003,
+    POOL_INPUTS = 100003, // a prime, so that neighbouring tokens differ
     CHECKED_OUTPUTS = 97,
     TARGET_ROWS = 14336,
     TARGET_COLUMNS = 4096,
@@ -76,22 +75,6 @@ struct product {
     size_t workspace_bytes;
 };
 
-// Random bytes, drawn again until they give weights of a plausible size.
-static uint8_t *random_blocks(const struct type_info *type) {
-    uint8_t *pool = host_memory_or_exit((size_t)POOL_BLOCKS * (size_t)type->block_bytes);
-    for (size_t made = 0; made < POOL_BLOCKS;) {
-        uint8_t *block = pool + made * (size_t)type->block_bytes;
-        for (int i = 0; i < type->block_bytes; i++)
-            block[i] = (uint8_t)(lrand48() >> 8);
-        float weights[256], squares = 0;
-        type->to_floats(block, weights, type->block_weights);
-        for (int i = 0; i < type->block_weights; i++)
-            squares += weights[i] * weights[i] / (float)type->block_weights;
-        made += squares > 1e-2 && squares < 1e2;
-    }
-    return pool;
-}
-
 static void multiply(void *user, int index, void *stream) {
     const struct product *product = user;
     tamis_context *context = product->bench->context;
@@ -113,16 +96,11 @@ static void upload_weights(struct product *product) {
 }
 
 static double expected_output(const struct product *product, int64_t token, int64_t row) {
-    const struct type_info *type = product->type;
     const int64_t columns = product->weights.columns;
     double sum = 0;
-    for (int64_t column = 0; column < columns; column += type->block_weights) {
-        const int64_t block = (row * columns + column) / type->block_weights % POOL_BLOCKS;
-        float weights[256];
-        type->to_floats(product->blocks + block * type->block_bytes, weights, type->block_weights);
-        for (int i = 0; i < type->block_weights; i++)
-            sum += (double)weights[i] * product->bench->inputs[(token * columns + column + i) % POOL_INPUTS];
-    }
+    for (int64_t column = 0; column < columns; column++)
+        sum += (double)pool_weight(product->type, product->blocks, row * columns + column) *
+               product->bench->inputs[(token * columns + column) % POOL_INPUTS];
     return sum;
 }
 

@@ -82,6 +82,28 @@ tamis_context *bench_context(int *argc, char ***argv) {
     return context;
 }
 
+uint8_t *random_blocks(const struct type_info *type) {
+    uint8_t *pool = host_memory_or_exit((size_t)POOL_BLOCKS * (size_t)type->block_bytes);
+    for (size_t made = 0; made < POOL_BLOCKS;) {
+        uint8_t *block = pool + made * (size_t)type->block_bytes;
+        for (int i = 0; i < type->block_bytes; i++)
+            block[i] = (uint8_t)(lrand48() >> 8);
+        float weights[256], squares = 0;
+        type->to_floats(block, weights, type->block_weights);
+        for (int i = 0; i < type->block_weights; i++)
+            squares += weights[i] * weights[i] / (float)type->block_weights;
+        made += squares > 1e-2 && squares < 1e2;
+    }
+    return pool;
+}
+
+float pool_weight(const struct type_info *type, const uint8_t *pool, int64_t index) {
+    float weights[256];
+    type->to_floats(pool + index / type->block_weights % POOL_BLOCKS * type->block_bytes, weights,
+                    type->block_weights);
+    return weights[index % type->block_weights];
+}
+
 double seconds_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

@@ -5,6 +5,7 @@
 
 #include "base/context.h"
 #include "base/sizes.h"
+#include "format/types.h"
 #include "tamis/tamis.h"
 
 // Takes "cpu" or "cuda" off the front of the arguments, if it is there, and prints the device. In place of
@@ -23,6 +24,15 @@ void *device_repeating(tamis_context *context, const void *pattern, size_t patte
 
 // Around zero, with a standard deviation of 1. The caller frees them.
 float *random_floats(size_t count);
+
+enum { POOL_BLOCKS = 2003 }; // a prime, so that neighbouring rows differ
+
+// So many blocks of random bytes, drawn again until they give weights of a plausible size. The caller frees
+// them.
+uint8_t *random_blocks(const struct type_info *type);
+
+// A weight of a matrix that repeats those blocks.
+float pool_weight(const struct type_info *type, const uint8_t *pool, int64_t index);
 
 double seconds_now(void);
 

@@ -52,6 +52,47 @@ TAMIS_API tamis_status tamis_matmul_workspace(tamis_context *context, const tami
                                               const tamis_array *input, const tamis_array *output,
                                               const tamis_matmul_options *options, size_t *bytes);
 
+#define TAMIS_MAX_EXPERTS 1024
+#define TAMIS_MAX_CHOSEN_EXPERTS 32
+
+typedef struct tamis_matmul_experts_options {
+    uint32_t struct_size;
+    uint32_t reserved; /* 0 */
+    /* The rows of weights from each expert's first to the next one's, where other rows lie between them, as
+     * in a stack of gate and up matrices. The last expert need have only its own. 0 if there are no such
+     * rows. */
+    int64_t expert_rows;
+} tamis_matmul_experts_options;
+
+#define TAMIS_MATMUL_EXPERTS_OPTIONS                                                                         \
+    { sizeof(tamis_matmul_experts_options), 0, 0 }
+
+/* Multiplies each token by the matrices of the k experts that it has chosen, as in a mixture of experts.
+ *
+ * - weights is (experts * rows) x columns of any weight type: each expert's matrix in turn, as in a GGUF
+ * file.
+ * - ids is tokens x k of I32 or U32, on the device. A token may repeat an id.
+ * - input is F32. It is tokens x columns, or (tokens * k) x columns with a row for each choice.
+ * - output is (tokens * k) x rows of F32, and overlaps none of them. Row t * k + j is the product with expert
+ *   ids[t][j], or zeros if there is no such expert.
+ *
+ * There are 1 to TAMIS_MAX_EXPERTS experts, and k is at most TAMIS_MAX_CHOSEN_EXPERTS. Any other size may be
+ * 0. On the CPU a row has the bits that tamis_matmul gives. A GPU rounds the input and weights of every type
+ * to f16, and otherwise keeps tamis_matmul's rules. */
+TAMIS_API tamis_status tamis_matmul_experts(tamis_context *context, const tamis_exec *exec,
+                                            const tamis_array *weights, int64_t experts,
+                                            const tamis_array *ids, const tamis_array *input,
+                                            const tamis_array *output,
+                                            const tamis_matmul_experts_options *options);
+
+/* The workspace that tamis_matmul_experts needs for arrays of these shapes and types. Their data may be NULL.
+ * It does not depend on the ids, and stops growing at a few thousand tokens. */
+TAMIS_API tamis_status tamis_matmul_experts_workspace(tamis_context *context, const tamis_array *weights,
+                                                      int64_t experts, const tamis_array *ids,
+                                                      const tamis_array *input, const tamis_array *output,
+                                                      const tamis_matmul_experts_options *options,
+                                                      size_t *bytes);
+
 typedef struct tamis_dequantize_options {
     uint32_t struct_size;
 } tamis_dequantize_options;

@@ -1,4 +1,4 @@
-/* quantize, dequantize and matmul. Weights of a block type travel as rows of bytes. */
+/* quantize, dequantize and the products. Weights of a block type travel as rows of bytes. */
 #include "call.h"
 
 enum { INPUT, OUTPUT, OPERANDS };
@@ -132,21 +132,33 @@ static PyObject *dequantize(PyObject *module, PyObject *const *arguments, Py_ssi
     return result;
 }
 
-static bool view_matrix(struct call *call, PyObject *array, tamis_type type, tamis_array *matrix) {
-    struct view view;
-    if (!call_view(call, array, "weight", false, &view))
+static bool is_stepped(const struct view *view, int dimension) {
+    return view->shape[dimension] > 1 && !view->is_empty;
+}
+
+// A copy, unless its rows run forwards and do not overlap.
+static bool view_forwards(struct call *call, PyObject *array, const char *name, struct view *view) {
+    if (!call_view(call, array, name, false, view))
         return false;
-    if (view.dimensions != 1) {
-        PyErr_SetString(PyExc_ValueError, "weight must have two dimensions: a row for each output");
+    if (view->dimensions != 1) {
+        PyErr_Format(PyExc_ValueError, "%s must have two dimensions: a row for each output", name);
         return false;
     }
-    const bool is_stepped = view.shape[0] > 1 && !view.is_empty;
-    if (is_stepped && view.strides[0] < view.row_bytes && !call_view(call, array, "weight", true, &view))
+    return !is_stepped(view, 0) || view->strides[0] >= view->row_bytes ||
+           call_view(call, array, name, true, view);
+}
+
+static tamis_array matrix_of(const struct view *view) {
+    tamis_array matrix = TAMIS_ARRAY(view->data, view->type, view->shape[0], view->columns);
+    matrix.row_stride = is_stepped(view, 0) ? view->strides[0] : 0;
+    return matrix;
+}
+
+static bool view_matrix(struct call *call, PyObject *array, tamis_type type, tamis_array *matrix) {
+    struct view view;
+    if (!view_forwards(call, array, "weight", &view) || !as_weights(&view, type))
         return false;
-    if (!as_weights(&view, type))
-        return false;
-    *matrix = (tamis_array)TAMIS_ARRAY(view.data, view.type, view.shape[0], view.columns);
-    matrix->row_stride = is_stepped ? view.strides[0] : 0;
+    *matrix = matrix_of(&view);
     return true;
 }
 
@@ -164,6 +176,88 @@ static PyObject *matmul(PyObject *module, PyObject *const *arguments, Py_ssize_t
         view_matrix(&call, arguments[2], type, &weights))
         result =
             produce(&call, run_matmul, &weights, call_output(&call, FLOAT32, weights.rows, &view), &view);
+    call_end(&call);
+    return result;
+}
+
+struct expert_operands {
+    tamis_array weights, ids, input, output;
+    int64_t experts;
+    tamis_matmul_experts_options options;
+};
+
+static tamis_status run_matmul_experts(tamis_context *context, const tamis_exec *exec,
+                                       const tamis_array *unused, const void *arguments, size_t *bytes) {
+    (void)unused;
+    const struct expert_operands *all = arguments;
+    return exec ? tamis_matmul_experts(context, exec, &all->weights, all->experts, &all->ids, &all->input,
+                                       &all->output, &all->options)
+                : tamis_matmul_experts_workspace(context, &all->weights, all->experts, &all->ids, &all->input,
+                                                 &all->output, &all->options, bytes);
+}
+
+// Returns false unless the experts run forwards, and start a whole number of rows apart.
+static bool describe_stack(const struct view *view, struct expert_operands *operands) {
+    const int64_t experts = view->shape[0], rows = view->shape[1];
+    const int64_t row_stride = is_stepped(view, 1) ? view->strides[1] : view->row_bytes;
+    if (row_stride < view->row_bytes ||
+        (is_stepped(view, 0) && (view->strides[0] % row_stride || view->strides[0] / row_stride < rows)))
+        return false;
+    const int64_t expert_rows = is_stepped(view, 0) ? view->strides[0] / row_stride : rows;
+    operands->experts = experts;
+    operands->options.expert_rows = expert_rows;
+    operands->weights = (tamis_array)TAMIS_ARRAY(
+        view->data, view->type, experts ? (experts - 1) * expert_rows + rows : 0, view->columns);
+    operands->weights.row_stride = row_stride;
+    operands->output = (tamis_array)TAMIS_ARRAY(NULL, TAMIS_F32, 0, rows);
+    return true;
+}
+
+static bool view_stack(struct call *call, PyObject *array, tamis_type type,
+                       struct expert_operands *operands) {
+    for (int pack = 0; pack < 2; pack++) {
+        struct view view;
+        if (!call_view(call, array, "weight", pack, &view) || !as_weights(&view, type))
+            return false;
+        if (view.dimensions == 2 && describe_stack(&view, operands))
+            return true;
+    }
+    PyErr_SetString(PyExc_ValueError, "weight must have three dimensions: a matrix for each expert");
+    return false;
+}
+
+// The output's rows are as many as the input's, so each holds one product or a token's k.
+static PyObject *multiply_experts(struct call *call, struct expert_operands *operands) {
+    const int64_t chosen = operands->ids.columns;
+    struct view view;
+    PyObject *output = call_output(
+        call, FLOAT32, operands->output.columns * (operands->input.rows == operands->ids.rows ? chosen : 1),
+        &view);
+    if (!output)
+        return NULL;
+    operands->output.data = view.data;
+    operands->output.rows = operands->ids.rows * chosen;
+    const struct view *views[] = {&view}; // packed, and so one slice
+    return call_run(call, run_matmul_experts, operands, views, 1) ? Py_NewRef(output) : NULL;
+}
+
+// (framework, input, weight, ids, type), where the input and the ids are matrices
+static PyObject *matmul_experts(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+    (void)module;
+    tamis_type type;
+    if (!expect_arguments(count, 5) || !read_type(arguments[4], &type))
+        return NULL;
+    struct call call;
+    struct view first, input, ids;
+    struct expert_operands operands = {.options = TAMIS_MATMUL_EXPERTS_OPTIONS};
+    PyObject *result = NULL;
+    if (call_begin(&call, arguments[0], arguments[1], &first) && expect_floats(&first) &&
+        view_forwards(&call, arguments[1], "input", &input) &&
+        view_stack(&call, arguments[2], type, &operands) && view_forwards(&call, arguments[3], "ids", &ids)) {
+        operands.input = matrix_of(&input);
+        operands.ids = matrix_of(&ids);
+        result = multiply_experts(&call, &operands);
+    }
     call_end(&call);
     return result;
 }
@@ -188,6 +282,7 @@ int add_weights(PyObject *module) {
     static PyMethodDef functions[] = {FAST_FUNCTION("quantize", quantize),
                                       FAST_FUNCTION("dequantize", dequantize),
                                       FAST_FUNCTION("matmul", matmul),
+                                      FAST_FUNCTION("matmul_experts", matmul_experts),
                                       {0}};
     return PyModule_AddFunctions(module, functions) < 0 ? -1 : add_weight_types(module);
 }

@@ -8,7 +8,7 @@ from ._native import version as __version__
 from ._order import ValuesAndIndices, argsort, sort, topk
 from ._sampling import TokensAndStatuses, sample
 from ._threads import get_num_threads, set_num_threads
-from ._weights import dequantize, matmul, quantize
+from ._weights import dequantize, matmul, matmul_experts, quantize
 
 __all__ = [
     "Answer",
@@ -24,6 +24,7 @@ __all__ = [
     "dequantize",
     "get_num_threads",
     "matmul",
+    "matmul_experts",
     "quantize",
     "read_gguf",
     "sample",

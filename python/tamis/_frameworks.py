@@ -44,6 +44,9 @@ class Framework:
     def packed(self, array: Any) -> Any:
         return array.copy(order="C")
 
+    def cast(self, array: Any, dtype: Any) -> Any:
+        return array if array.dtype == dtype else array.astype(dtype)
+
     def on_host(self, array: Any, function: Callable[[Any], Any]) -> Any:
         """The result, on the array's device, of a function that needs the array on the CPU."""
         return function(array)
@@ -134,6 +137,9 @@ class Torch(Framework):
 
     def packed(self, array: Any) -> Any:
         return array.detach().resolve_neg().contiguous()
+
+    def cast(self, array: Any, dtype: Any) -> Any:
+        return array.to(dtype)
 
     def on_host(self, array: Any, function: Callable[[Any], Any]) -> Any:
         return function(array.detach().cpu()).to(array.device) if array.is_cuda else function(array)

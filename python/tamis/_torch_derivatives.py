@@ -114,6 +114,44 @@ class Matmul(_Derivative):
         return sum(terms[1:], terms[0])
 
 
+class MatmulExperts(_Derivative):
+    """As Matmul. No shape depends on the ids, so that these can be compiled."""
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        input, weight, ids, ctx.type, _ = inputs
+        ctx.shares_input = input.ndim == ids.ndim
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(input if weight.requires_grad else None, weight, ids)
+        ctx.save_for_forward(input, weight, ids)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+        input, weight, ids = ctx.saved_tensors
+        of_input = of_weight = None
+        if gradient is not None and ctx.needs_input_grad[0]:
+            of_input = torch.ops.tamis.matmul_experts(gradient, _floats(weight, ctx.type).mT, ids, None)
+            of_input = of_input.sum(-2) if ctx.shares_input else of_input
+        if gradient is not None and ctx.needs_input_grad[1]:
+            parts = ((gradient * (ids == expert)[..., None]).float() for expert in range(weight.shape[0]))
+            sums = (part.sum(-2) if ctx.shares_input else part for part in parts)
+            of_experts = [torch.einsum("...r,...c->rc", part, input.float()) for part in sums]
+            of_weight = torch.stack(of_experts).to(weight.dtype)
+        return of_input, of_weight, None, None, None
+
+    @staticmethod
+    def tangent(
+        ctx: Any, saved: list[Tensor], of_input: Tensor | None, of_weight: Tensor | None, *_: None
+    ) -> Tensor:
+        input, weight, ids = saved
+        terms = [
+            torch.ops.tamis.matmul_experts(left, _floats(right, ctx.type), ids, None)
+            for left, right in ((of_input, weight), (input, of_weight))
+            if left is not None and right is not None
+        ]
+        return sum(terms[1:], terms[0])
+
+
 def _autograd_kernel(op: Any, derivative: type[_Derivative], keys: Any, *arguments: Any) -> Any:
     def run() -> Any:
         with torch._C._AutoDispatchBelowAutograd():
@@ -134,7 +172,13 @@ def _autograd_kernel(op: Any, derivative: type[_Derivative], keys: Any, *argumen
 
 def register() -> None:
     """After the ops are defined. These keys take precedence over the kernel that custom_op registers."""
-    derivatives = {"sort": Selection, "topk": Selection, "dequantize": Dequantize, "matmul": Matmul}
+    derivatives = {
+        "sort": Selection,
+        "topk": Selection,
+        "dequantize": Dequantize,
+        "matmul": Matmul,
+        "matmul_experts": MatmulExperts,
+    }
     for name, derivative in derivatives.items():
         kernel = partial(_autograd_kernel, getattr(torch.ops.tamis, name).default, derivative)
         for key in ("AutogradCPU", "AutogradCUDA", "AutogradMeta"):

@@ -80,6 +80,11 @@ def matmul(input: Tensor, weight: Tensor, type: str | None) -> Tensor:
     return _native.matmul(framework_of(input), input, weight, _weights.type_number(type))
 
 
+@torch.library.custom_op("tamis::matmul_experts", mutates_args=())
+def matmul_experts(input: Tensor, weight: Tensor, ids: Tensor, type: str | None) -> Tensor:
+    return _weights.multiply_experts(input, weight, ids, type)
+
+
 def _rows_of(like: Tensor, columns: int, dtype: torch.dtype) -> Tensor:
     return like.new_empty((*like.shape[:-1], columns) if like.ndim else (), dtype=dtype)
 
@@ -125,6 +130,11 @@ def _(input: Tensor, weight: Tensor, type: str | None) -> Tensor:
     return _rows_of(input, weight.shape[0], torch.float32)
 
 
+@matmul_experts.register_fake
+def _(input: Tensor, weight: Tensor, ids: Tensor, type: str | None) -> Tensor:
+    return input.new_empty(_weights.experts_shape(input, weight, ids))
+
+
 def _batch_rows(op: Any) -> None:
     """For an op whose only tensor is its first argument, vmap's dimension is one more of its batch."""
 
@@ -154,6 +164,17 @@ def _(info: Any, dims: Any, input: Tensor, weight: Tensor, type: str | None) -> 
     if dims[1] is not None or input.ndim == 1:
         return _one_by_one(matmul, info, dims, input, weight, type)
     return matmul(input.movedim(dims[0], 0), weight, type), 0
+
+
+@matmul_experts.register_vmap
+def _(info: Any, dims: Any, input: Tensor, weight: Tensor, ids: Tensor, type: str | None) -> tuple[Any, int]:
+    if dims[1] is not None:
+        return _one_by_one(matmul_experts, info, dims, input, weight, ids, type)
+    input, ids = (
+        tensor.expand(info.batch_size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
+        for tensor, dim in ((input, dims[0]), (ids, dims[2]))
+    )
+    return matmul_experts(input, weight, ids, type), 0
 
 
 # As one batch, the items' rows would derive other seeds than each item's do alone.

@@ -1,5 +1,6 @@
 """Weights in GGUF layout: an array of uint8 whose last dimension is a row's bytes, and the name of a type."""
 
+import math
 from typing import Any, TypeVar
 
 from . import _native
@@ -55,4 +56,63 @@ def matmul(input: Array, weight: Any, type: str | None = None) -> Array:
         output = differentiable(input, weight, type)
     else:
         output = _native.matmul(framework, input, weight, type_number(type))
+    return output
+
+
+def _type_name(array: Any) -> str:
+    return str(array.dtype).removeprefix("torch.")
+
+
+def experts_shape(input: Any, weight: Any, ids: Any) -> tuple[int, ...]:
+    """Checks the arguments of matmul_experts, and gives its result's shape."""
+    if _type_name(input) not in ("float32", "float16", "bfloat16"):
+        raise TypeError(
+            f"input must be float32, float16 or bfloat16, not {_type_name(input)}; convert it first"
+        )
+    if _type_name(ids) not in ("int32", "int64", "uint32"):
+        raise TypeError(f"ids must be int32, int64 or uint32, not {_type_name(ids)}")
+    if weight.ndim != 3:
+        raise ValueError("weight must have three dimensions: a matrix for each expert")
+    choices = tuple(ids.shape)
+    if not choices or not input.ndim or tuple(input.shape[:-1]) not in (choices[:-1], choices):
+        raise ValueError(
+            "for ids of shape (..., k), input must be (..., columns) or (..., k, columns); "
+            f"they are {choices} and {tuple(input.shape)}"
+        )
+    return (*choices, weight.shape[1])
+
+
+def multiply_experts(input: Any, weight: Any, ids: Any, type: str | None) -> Any:
+    """matmul_experts without its derivatives."""
+    framework = framework_of(input)
+    framework.check(weight, "weight")
+    framework.check(ids, "ids")
+    shape = experts_shape(input, weight, ids)
+    if _type_name(ids) == "int64":  # an id that is out of range must stay so
+        ids = framework.cast(ids.clip(-1, weight.shape[0]), framework.module.int32)
+    rows = input.reshape(math.prod(input.shape[:-1]), input.shape[-1])
+    output = _native.matmul_experts(
+        framework,
+        framework.cast(rows, framework.module.float32),
+        weight,
+        ids.reshape(math.prod(shape[:-2]), shape[-2]),
+        type_number(type),
+    )
+    return framework.cast(output.reshape(shape), input.dtype)
+
+
+def matmul_experts(input: Array, weight: Any, ids: Any, type: str | None = None) -> Array:
+    """Each token's products with the matrices of its k experts, as `(..., k, rows)` in the input's type.
+
+    weight is `(experts, rows, bytes)` and ids is `(..., k)`. input is `(..., columns)`, or
+    `(..., k, columns)` with a row for each choice. An id that names no expert gives zeros.
+    """
+    framework = framework_of(input)
+    output: Array
+    if framework.is_differentiated(input) or framework.is_differentiated(weight):
+        from ._torch_ops import matmul_experts as differentiable
+
+        output = differentiable(input, weight, ids, type)
+    else:
+        output = multiply_experts(input, weight, ids, type)
     return output

@@ -15,7 +15,17 @@ from ._order import ValuesAndIndices
 from ._sampling import TokensAndStatuses
 from ._torch_ops import is_eager
 
-__all__ = ["QuantizedLinear", "argsort", "dequantize", "matmul", "quantize", "sample", "sort", "topk"]
+__all__ = [
+    "QuantizedLinear",
+    "argsort",
+    "dequantize",
+    "matmul",
+    "matmul_experts",
+    "quantize",
+    "sample",
+    "sort",
+    "topk",
+]
 
 
 def sort(
@@ -118,3 +128,8 @@ def dequantize(weight: Tensor, type: str | None = None) -> Tensor:
 
 def matmul(input: Tensor, weight: Tensor, type: str | None = None) -> Tensor:
     return _weights.matmul(input, weight, type) if is_eager(input) else _torch_ops.matmul(input, weight, type)
+
+
+def matmul_experts(input: Tensor, weight: Tensor, ids: Tensor, type: str | None = None) -> Tensor:
+    product = _weights.matmul_experts if is_eager(input) else _torch_ops.matmul_experts
+    return product(input, weight, ids, type)
