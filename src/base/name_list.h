@@ -6,7 +6,7 @@
 
 // Starts zeroed. What does not fit is cut off.
 struct name_list {
-    char text[256];
+    char text[320];
 };
 
 static inline void name_list_add(struct name_list *list, const char *name) {

@@ -115,7 +115,8 @@ static bool find_name(const char *name, struct synthetic_plan *plan) {
 static void explain_names(struct error *error, const char *name) {
     struct name_list shape_list = {0}, mix_list = {0};
     for (const struct synthetic_shape *shape = synthetic_shapes; shape->name; shape++)
-        name_list_add(&shape_list, shape->name);
+        if (strncmp(shape->name, "tiny-", strlen("tiny-")) != 0) // those are for tests, and would not fit
+            name_list_add(&shape_list, shape->name);
     for (int i = 0; i < mix_count; i++)
         name_list_add(&mix_list, mixes[i].name);
     for (char *letter = mix_list.text; *letter; letter++)

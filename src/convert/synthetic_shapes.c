@@ -10,6 +10,11 @@
 
 #define GPT_OSS .rope = {1.5e5, ROPE_YARN, 32, .original_context = 4096}, .window = 128
 
+#define GLM_EXPERTS(count, chosen, hidden) .experts = {count, chosen, hidden, hidden, 1, ROUTER_SIGMOID, true, 1}
+
+#define GRANITE(head, divisor) \
+    .embedding_scale = 12, .score_scale = 1.0F / (head), .branch_scale = 0.22F, .logit_divisor = (divisor)
+
 enum { ALL_BIASES = QKV_BIAS | OUTPUT_BIAS | FEED_FORWARD_BIAS };
 
 const struct synthetic_shape synthetic_shapes[] = {
@@ -33,6 +38,33 @@ const struct synthetic_shape synthetic_shapes[] = {
      .shape = {SIZES(gpt_oss, 4, 320, 320, 8, 2, 64, 64), GPT_OSS, .experts = {16, 4, 320}}, .biases = ALL_BIASES},
     {"gpt-oss-20b", 201088,
      .shape = {SIZES(gpt_oss, 24, 2880, 2880, 64, 8, 64, 64), GPT_OSS, .experts = {32, 4, 2880}}, .biases = ALL_BIASES},
+    {"mixtral-8x7b", 32000,
+     .shape = {SIZES(llama, 32, 4096, 14336, 32, 8, 128, 128), .rope = {1e6}, .experts = {8, 2, 14336}}},
+    {"tiny-glm4moe", 1024,
+     .shape = {SIZES(glm4moe, 4, 256, 672, 6, 2, 128, 64), .rope = {1e6}, GLM_EXPERTS(16, 4, 352)},
+     .biases = QKV_BIAS},
+    {"glm-4.5-air", 151552,
+     .shape = {SIZES(glm4moe, 46, 4096, 10944, 96, 8, 128, 64), .rope = {1e6}, GLM_EXPERTS(128, 8, 1408)},
+     .biases = QKV_BIAS},
+    {"granite-8b", 49159,
+     .shape = {SIZES(granite, 40, 4096, 12800, 32, 8, 128, 128), .rope = {1e7}, GRANITE(128, 16)}, .tied = true},
+    {"granite-1b-a400m", 49155,
+     .shape = {SIZES(granitemoe, 24, 1024, 512, 16, 8, 64, 64), .rope = {1.5e6}, GRANITE(64, 6),
+               .experts = {32, 8, 512}}, .tied = true},
+
+    {"tiny-gemma3", 1024,
+     .shape = {SIZES(gemma3, 7, 256, 512, 4, 2, 256, 256), .rope = {1e6, ROPE_LINEAR, 8}, .window = 16},
+     .tied = true},
+    {"gemma3-12b", 262208,
+     .shape = {SIZES(gemma3, 48, 3840, 15360, 16, 8, 256, 256), .rope = {1e6, ROPE_LINEAR, 8}, .window = 1024},
+     .tied = true},
+    {"ministral3-8b", 131072,
+     .shape = {SIZES(mistral3, 34, 4096, 14336, 32, 8, 128, 128),
+               .rope = {1e6, ROPE_YARN, 16, .original_context = 16384}, .query_growth = 0.1F}},
+    {"phi4-14b", 100352,
+     .shape = {SIZES(phi3, 40, 5120, 17920, 40, 10, 128, 128), .rope = {2.5e5}}, .fused = true},
+    {"smollm3-3b", 128256,
+     .shape = {SIZES(smollm3, 36, 2048, 11008, 16, 4, 128, 128), .rope = {5e6}}, .tied = true},
     {NULL},
 };
 // clang-format on

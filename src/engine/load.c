@@ -26,7 +26,7 @@ static void count_weights(tamis_model *model) {
     const tamis_array *table = &model->weights.embeddings;
     const bool tied = table->data == model->weights.head.matrices[0].data;
     model->weight_bytes_per_token =
-        model->weight_bytes - model->weights.unchosen_bytes - (tied ? 0 : table->rows * table->row_stride);
+        model->weight_bytes - model->weights.unread_bytes - (tied ? 0 : table->rows * table->row_stride);
 }
 
 // The whole file is checked before any of it goes to a GPU.

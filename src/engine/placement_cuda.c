@@ -12,6 +12,7 @@
 #include "executor/streamer.h"
 #include "io/gguf.h"
 #include "io/mapping.h"
+#include "model/tensors.h"
 
 enum {
     // Small enough that progress moves and a cancel is prompt, large enough that the calls cost nothing.
@@ -33,7 +34,8 @@ static int64_t overrun_bytes(const tamis_gguf *file) {
 static int64_t other_tensor_bytes(const tamis_model *model) {
     int64_t bytes = overrun_bytes(model->file);
     for (int64_t i = 0; i < tamis_gguf_tensor_count(model->file); i++)
-        bytes += round_up(gguf_tensors(model->file)[i].bytes, CARVE_ALIGNMENT);
+        if (!tensor_is_for_drafts(&model->shape, gguf_tensors(model->file)[i].name))
+            bytes += round_up(gguf_tensors(model->file)[i].bytes, CARVE_ALIGNMENT);
     for (int i = 0; i < model->shape.layers; i++)
         bytes -= model->weights.layers[i].bytes;
     return bytes;
@@ -150,8 +152,11 @@ void model_unpin(tamis_model *model) {
     (void)munmap(model->host_experts, model->host_expert_bytes);
 }
 
-// A streamed tensor's address stays the one in the mapping.
+// A streamed tensor's address stays the one in the mapping, and so does a skipped one's.
 static void address_streamed_tensors(const tamis_model *model, uint8_t **addresses) {
+    for (int64_t i = 0; i < tamis_gguf_tensor_count(model->file); i++)
+        if (tensor_is_for_drafts(&model->shape, gguf_tensors(model->file)[i].name))
+            addresses[i] = (uint8_t *)gguf_tensors(model->file)[i].data;
     for (int i = 0; i < model->shape.layers; i++) {
         const struct layer *layer = &model->weights.layers[i];
         for (int j = 0; j < layer->tensor_count && residency_streams(model, i); j++)

@@ -86,7 +86,7 @@ tamis_status plan_sequence(struct error *error, const tamis_model *model,
     const int32_t batch = choose_batch(model, known.batch, capacity);
     const int32_t head_rows = (int32_t)smaller(divide_up(batch, HEAD_SHARE), AMPLE_HEAD_ROWS);
     const int64_t pages = divide_up(capacity, PAGE_POSITIONS);
-    *plan = (struct engine_plan){.size = {1, capacity, batch, head_rows, known.decoder},
+    *plan = (struct engine_plan){.size = {1, capacity, batch, head_rows, known.decoder, capacity},
                                  .batch = batch,
                                  .batch_while_decoding = batch,
                                  .context_length = capacity,
@@ -121,7 +121,7 @@ tamis_status plan_engine(struct error *error, const tamis_model *model, const ta
     const tamis_context *context = model->context;
     *plan = (struct engine_plan){
         // A prompt that is only read may fill the context, and the token after it is drawn all the same.
-        .size = {slots, length + 1, batch + slots - 1, slots, known.decoder},
+        .size = {slots, length + 1, batch + slots - 1, slots, known.decoder, length},
         .batch = batch,
         .batch_while_decoding =
             (int32_t)smaller(known.batch_while_decoding ? known.batch_while_decoding : batch, batch),

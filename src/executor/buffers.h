@@ -8,11 +8,12 @@
 #include "ops/segments.h"
 
 struct executor_size {
-    int32_t slots;         // sequences at once
-    int32_t capacity;      // positions in a slot
-    int32_t rows;          // the most in a pass
-    int32_t head_rows;     // the most that reach the head at once; at least `slots`
-    tamis_decoder decoder; // as the caller asked: a GPU's scratch depends on it
+    int32_t slots;          // sequences at once
+    int32_t capacity;       // positions in a slot
+    int32_t rows;           // the most in a pass
+    int32_t head_rows;      // the most that reach the head at once; at least `slots`
+    tamis_decoder decoder;  // as the caller asked: a GPU's scratch depends on it
+    int32_t context_length; // as configured, which decides LongRoPE's factors
 };
 
 // Host memory that the device reads and writes in place, so that a steady step makes no copy call. One set is
@@ -29,7 +30,7 @@ struct buffers {
     struct executor_size size;
     int32_t vocabulary;
     int32_t *tokens;          // [slots][capacity]
-    double *rope_frequencies; // the model's
+    double *rope_frequencies; // the model's tables
     float *residual;          // [rows][width]
     float *branch;            // the same, if the architecture has branch norms
     // Attention and the feed-forward steps take turns with one region.

@@ -31,26 +31,35 @@ static struct segments one_decoding_row(const struct buffers *buffers) {
 static struct step attention_step(const struct shape *shape, const struct layer *layer,
                                   const struct buffers *buffers, int index) {
     const struct attention_spec spec = layer_spec_of(shape, index).attention;
-    const float magnitude = (float)rope_magnitude(&shape->rope);
-    return (struct step){.kind = STEP_ATTENTION,
-                         .role = ROLE_ATTENTION,
-                         .attention = {.qkv = buffers->qkv,
-                                       .output = buffers->attended,
-                                       .segments = one_decoding_row(buffers),
-                                       .page_offset = index * page_layer_halves(shape),
-                                       .rope_frequencies = buffers->rope_frequencies,
-                                       .heads = spec.heads,
-                                       .kv_heads = spec.kv_heads,
-                                       .head_size = spec.head_size,
-                                       .rotary_size = spec.rotary_size,
-                                       .rotary_halves = shape->architecture->rotary_halves,
-                                       .query_norm = layer->query_norm,
-                                       .key_norm = layer->key_norm,
-                                       .norm_epsilon = shape->norm_epsilon,
-                                       .window = spec.window,
-                                       .sinks = layer->sinks,
-                                       .scale = shape->score_scale,
-                                       .rope_magnitude = magnitude == 1 ? 0 : magnitude}};
+    const float magnitude = spec.window_rope ? 1 : (float)rope_magnitude(&shape->rope);
+    const bool is_long = buffers->size.context_length > shape->rope.original_context;
+    const enum rope_table table = spec.window_rope ? ROPE_OF_WINDOWS
+                                  : is_long        ? ROPE_OF_LONG_CONTEXT
+                                                   : ROPE_USUAL;
+    return (struct step){
+        .kind = STEP_ATTENTION,
+        .role = ROLE_ATTENTION,
+        .attention = {.qkv = buffers->qkv,
+                      .output = buffers->attended,
+                      .segments = one_decoding_row(buffers),
+                      .page_offset = index * page_layer_halves(shape),
+                      .rope_frequencies = buffers->rope_frequencies
+                                              ? buffers->rope_frequencies + table * ROPE_TABLE_PAIRS
+                                              : NULL,
+                      .heads = spec.heads,
+                      .kv_heads = spec.kv_heads,
+                      .head_size = spec.head_size,
+                      .rotary_size = spec.rotary_size,
+                      .rotary_halves = shape->architecture->rotary_halves,
+                      .query_norm = layer->query_norm,
+                      .key_norm = layer->key_norm,
+                      .norm_epsilon = shape->norm_epsilon,
+                      .window = spec.window,
+                      .sinks = layer->sinks,
+                      .scale = shape->score_scale,
+                      .rope_magnitude = magnitude == 1 ? 0 : magnitude,
+                      .query_growth = shape->query_growth,
+                      .query_growth_positions = shape->query_growth ? shape->rope.original_context : 0}};
 }
 
 static void add(struct step_list *list, struct step step) {

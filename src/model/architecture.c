@@ -2,10 +2,8 @@
 
 #include "base/name_list.h"
 
-static const struct architecture *const architectures[] = {
-    &llama_architecture, &qwen2_architecture,    &qwen3_architecture,   &chatglm_architecture,
-    &glm4_architecture,  &qwen3moe_architecture, &gpt_oss_architecture, NULL,
-};
+#define ADDRESS_OF(name) &name##_architecture,
+static const struct architecture *const architectures[] = {ARCHITECTURES(ADDRESS_OF) NULL};
 
 tamis_status architecture_find(struct error *error, struct gguf_string name,
                                const struct architecture **found) {

@@ -15,14 +15,23 @@ struct architecture {
     const struct tensor_spec *tensors; // of a layer (tensors.h); the last has no name
     bool rotary_halves;                // see struct attention
     bool branch_norms;                 // of what attention and the feed-forward steps add to the residual
+    bool optional_head_norms;          // a file may lack them
+    bool scored_router; // its files say how it routes; the others take a softmax over the chosen experts
     enum activation activation;
+    int rope_period;   // the last layer of each such period has no RoPE; 0 if all have it
     int window_period; // if the file does not say which layers have its window: see shape_window_in_periods
     // Adds to a shape what only this architecture's files say, and what they leave out. May be NULL.
     void (*read)(struct keys *keys, struct shape *shape);
 };
 
-extern const struct architecture llama_architecture, qwen2_architecture, qwen3_architecture,
-    chatglm_architecture, glm4_architecture, qwen3moe_architecture, gpt_oss_architecture;
+// clang-format off
+#define ARCHITECTURES(X) \
+    X(llama) X(qwen2) X(qwen3) X(qwen3moe) X(chatglm) X(glm4) X(glm4moe) X(gpt_oss) X(granite) X(granitemoe) \
+    X(gemma3) X(mistral3) X(phi3) X(smollm3)
+// clang-format on
+
+#define DECLARE_ARCHITECTURE(name) extern const struct architecture name##_architecture;
+ARCHITECTURES(DECLARE_ARCHITECTURE)
 
 // The error lists the names.
 tamis_status architecture_find(struct error *error, struct gguf_string name,

@@ -9,6 +9,9 @@
 
 enum { KEY_BYTES = 96, KEY_REQUIRED = -1 }; // the latter as a default
 
+// Values of expert_gating_func.
+enum { GATING_SOFTMAX = 1, GATING_SIGMOID = 2 };
+
 struct keys {
     struct error *error;
     const tamis_gguf *file;

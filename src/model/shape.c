@@ -12,13 +12,21 @@ void shape_window_in_periods(struct shape *shape, int period) {
             shape_add_windowed(shape, layer);
 }
 
+static struct attention_spec attention_spec_of(const struct shape *shape, int layer) {
+    const int rope_period = shape->architecture->rope_period;
+    const int window = shape_is_windowed(shape, layer) ? shape->window : 0;
+    return (struct attention_spec){.heads = shape->heads,
+                                   .kv_heads = shape->kv_heads,
+                                   .head_size = shape->head_size,
+                                   .rotary_size =
+                                       rope_period && (layer + 1) % rope_period == 0 ? 0 : shape->rotary_size,
+                                   .window = window,
+                                   .window_rope = window && shape->window_rope_base != 0};
+}
+
 struct layer_spec layer_spec_of(const struct shape *shape, int layer) {
     const bool routed = shape->experts.count && layer >= shape->experts.dense_layers;
-    return (struct layer_spec){.attention = {.heads = shape->heads,
-                                             .kv_heads = shape->kv_heads,
-                                             .head_size = shape->head_size,
-                                             .rotary_size = shape->rotary_size,
-                                             .window = shape_is_windowed(shape, layer) ? shape->window : 0},
+    return (struct layer_spec){.attention = attention_spec_of(shape, layer),
                                .hidden_width =
                                    routed ? shape->experts.shared_width : shape->feed_forward_width,
                                .routed = routed};
@@ -57,6 +65,18 @@ static tamis_status read_heads(struct keys *keys, struct shape *shape) {
     return TAMIS_OK;
 }
 
+static void read_router(struct keys *keys, struct experts_shape *experts) {
+    const int gating = keys_size(keys, "expert_gating_func", 0, INT32_MAX, GATING_SIGMOID);
+    keys_refuse(keys, gating > GATING_SIGMOID, "an expert_gating_func other than softmax and sigmoid");
+    experts->rule = gating == GATING_SOFTMAX ? ROUTER_SOFTMAX : ROUTER_SIGMOID;
+    experts->normalize = keys_flag(keys, "expert_weights_norm", false);
+    const double scale = keys_real(keys, "expert_weights_scale", 0);
+    experts->scale = scale != 0 ? (float)scale : 1;
+    const int groups = keys_size(keys, "expert_group_count", 0, INT32_MAX, 1);
+    keys_refuse(keys, groups > 1 && keys_size(keys, "expert_group_used_count", 0, INT32_MAX, 0) < groups,
+                "choosing among groups of experts (expert_group_count)");
+}
+
 static tamis_status read_experts(struct keys *keys, struct shape *shape) {
     struct experts_shape *experts = &shape->experts;
     experts->chosen = keys_size(keys, "expert_used_count", 1, experts->count, KEY_REQUIRED);
@@ -67,6 +87,8 @@ static tamis_status read_experts(struct keys *keys, struct shape *shape) {
                                       shared * experts->hidden_width);
     experts->dense_layers = keys_size(keys, "leading_dense_block_count", 0, keys->blocks, 0);
     experts->rule = ROUTER_SOFTMAX, experts->normalize = true, experts->scale = 1;
+    if (shape->architecture->scored_router)
+        read_router(keys, experts);
     keys_refuse(keys, experts->shared_width && !tensor_of_role(shape->architecture, TENSOR_SHARED_DOWN),
                 "a shared expert in this architecture");
     TRY(keys->status);

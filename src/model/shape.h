@@ -34,7 +34,8 @@ struct shape {
     int64_t context_length;
     float norm_epsilon;
     struct rope rope;
-    int window;                                      // of the layers that have one
+    double window_rope_base; // if not 0, layers with a window take this, unscaled, in place of `rope`
+    int window;              // of the layers that have one
     uint64_t windowed_layers[MODEL_MAX_LAYERS / 64]; // a bit for each
     struct experts_shape experts;
     int draft_layers;      // blocks after the last layer that only predict further tokens, and are skipped
@@ -42,12 +43,14 @@ struct shape {
     float score_scale;     // of attention, in place of 1 / sqrt(head_size)
     float branch_scale;    // multiplies all that a layer adds to the residual
     float logit_divisor;
+    float query_growth; // see struct attention; its positions are the original context
 };
 
 struct attention_spec {
     int heads, kv_heads, head_size;
-    int rotary_size; // 0 in a layer without RoPE
-    int window;      // 0 if the layer sees the whole context
+    int rotary_size;  // 0 in a layer without RoPE
+    int window;       // 0 if the layer sees the whole context
+    bool window_rope; // it takes the shape's window_rope_base
 };
 
 // A layer is a mixer and then a feed-forward part. Its architecture's table of tensors says which norms it

@@ -54,11 +54,29 @@ static void put_window(struct output *output, const struct shape *shape) {
                        shape->layers + shape->draft_layers);
 }
 
-static void put_experts(struct output *output, const struct experts_shape *experts) {
+static void put_experts(struct output *output, const struct shape *shape) {
+    const struct experts_shape *experts = &shape->experts;
     put_size(output, "expert_count", experts->count);
     put_size(output, "expert_used_count", experts->chosen);
     put_size(output, "expert_feed_forward_length", experts->hidden_width);
-    put_size(output, "expert_shared_feed_forward_length", experts->shared_width);
+    if (!experts->count || !shape->architecture->scored_router) {
+        put_size(output, "expert_shared_feed_forward_length", experts->shared_width);
+        return;
+    }
+    gguf_add_uint32(output->writer, key_of(output, "expert_shared_count"),
+                    (uint32_t)(experts->shared_width / experts->hidden_width));
+    put_size(output, "leading_dense_block_count", experts->dense_layers);
+    put_size(output, "expert_gating_func", experts->rule == ROUTER_SOFTMAX ? GATING_SOFTMAX : GATING_SIGMOID);
+    gguf_add_bool(output->writer, key_of(output, "expert_weights_norm"), experts->normalize);
+    put_real(output, "expert_weights_scale", experts->scale);
+}
+
+static void put_scales(struct output *output, const struct shape *shape) {
+    put_real(output, "embedding_scale", shape->embedding_scale);
+    put_real(output, "attention.scale", shape->score_scale);
+    put_real(output, "attention.temperature_scale", shape->query_growth);
+    put_real(output, "residual_scale", shape->branch_scale);
+    put_real(output, "logit_scale", shape->logit_divisor);
 }
 
 void shape_write(const struct shape *shape, int64_t vocabulary_size, struct gguf_writer *writer) {
@@ -75,6 +93,8 @@ void shape_write(const struct shape *shape, int64_t vocabulary_size, struct gguf
     put_size(&output, "rope.dimension_count", shape->rotary_size);
     put_real(&output, "attention.layer_norm_rms_epsilon", shape->norm_epsilon);
     put_rope(&output, &shape->rope);
+    put_real(&output, "rope.freq_base_swa", shape->window_rope_base);
     put_window(&output, shape);
-    put_experts(&output, &shape->experts);
+    put_experts(&output, shape);
+    put_scales(&output, shape);
 }

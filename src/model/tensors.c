@@ -1,6 +1,8 @@
 #include "model/tensors.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 static const struct tensor_spec outer_tensors[] = {
     {"token_embd", TENSOR_EMBEDDINGS, VOCABULARY, WIDTH},
@@ -52,6 +54,12 @@ struct extents extents_of(const struct shape *shape, int layer, int64_t vocabula
         [KEY_WIDTH] = keys,
         [QKV_WIDTH] = queries + 2 * keys,
     }};
+}
+
+bool tensor_is_for_drafts(const struct shape *shape, const char *name) {
+    const char prefix[] = "blk.";
+    const long block = strncmp(name, prefix, strlen(prefix)) ? -1 : strtol(name + strlen(prefix), NULL, 10);
+    return block >= shape->layers && block < shape->layers + shape->draft_layers;
 }
 
 const char *tensor_full_name(int layer, const char *name, const char *suffix, char full[TENSOR_NAME_BYTES]) {

@@ -79,11 +79,16 @@ struct tensor_spec {
     {"attn_q_norm", TENSOR_QUERY_NORM, HEAD_SIZE, NO_EXTENT}, \
     {"attn_k_norm", TENSOR_KEY_NORM,   HEAD_SIZE, NO_EXTENT}
 
-#define FEED_FORWARD_TENSORS \
-    {"ffn_norm", TENSOR_FEED_FORWARD_NORM, WIDTH,        NO_EXTENT}, \
-    {"ffn_gate", TENSOR_GATE,              HIDDEN_WIDTH, WIDTH}, \
-    {"ffn_up",   TENSOR_UP,                HIDDEN_WIDTH, WIDTH}, \
-    {"ffn_down", TENSOR_DOWN,              WIDTH,        HIDDEN_WIDTH}
+#define BRANCH_NORM_TENSORS \
+    {"post_attention_norm", TENSOR_POST_ATTENTION_NORM,    WIDTH, NO_EXTENT}, \
+    {"post_ffw_norm",       TENSOR_POST_FEED_FORWARD_NORM, WIDTH, NO_EXTENT}
+
+#define DENSE_TENSORS \
+    {"ffn_gate", TENSOR_GATE, HIDDEN_WIDTH, WIDTH}, \
+    {"ffn_up",   TENSOR_UP,   HIDDEN_WIDTH, WIDTH}, \
+    {"ffn_down", TENSOR_DOWN, WIDTH,        HIDDEN_WIDTH}
+
+#define FEED_FORWARD_TENSORS {"ffn_norm", TENSOR_FEED_FORWARD_NORM, WIDTH, NO_EXTENT}, DENSE_TENSORS
 
 #define FUSED_FEED_FORWARD_TENSORS \
     {"ffn_norm", TENSOR_FEED_FORWARD_NORM, WIDTH,             NO_EXTENT}, \
@@ -102,6 +107,11 @@ struct tensor_spec {
     {"ffn_up_shexp",   TENSOR_SHARED_UP,   HIDDEN_WIDTH, WIDTH}, \
     {"ffn_down_shexp", TENSOR_SHARED_DOWN, WIDTH,        HIDDEN_WIDTH}
 // clang-format on
+
+// Tensors outside the layers that divide each pair's frequency: one set, or LongRoPE's two.
+#define ROPE_FACTORS "rope_freqs"
+#define ROPE_SHORT_FACTORS "rope_factors_short"
+#define ROPE_LONG_FACTORS "rope_factors_long"
 
 // NULL if the architecture has no tensor of that role.
 const struct tensor_spec *tensor_of_role(const struct architecture *architecture, enum tensor_role role);
@@ -129,6 +139,9 @@ struct extents {
 struct extents extents_of(const struct shape *shape, int layer, int64_t vocabulary_size);
 
 enum { NO_LAYER = -1, TENSOR_NAME_BYTES = 64 };
+
+// Whether a tensor of that name belongs to one of the shape's draft blocks.
+bool tensor_is_for_drafts(const struct shape *shape, const char *name);
 
 // Such as "blk.3.attn_q.bias", or without a layer "output.weight". Returns `full`.
 const char *tensor_full_name(int layer, const char *name, const char *suffix, char full[TENSOR_NAME_BYTES]);

@@ -126,8 +126,8 @@ static void add_matrix(struct binder *binder, struct linear *step, enum tensor_r
     // It serves to round the input to four bits, which tamis does not do.
     (void)take_sibling(binder, spec->name, "input_scale", 1, stacked);
     if (stack == EXPERTS)
-        binder->weights->unchosen_bytes += (stacked - binder->shape->experts.chosen) * rows *
-                                           (matrix->row_stride + (matrix->bias ? (int64_t)sizeof(float) : 0));
+        binder->weights->unread_bytes += (stacked - binder->shape->experts.chosen) * rows *
+                                         (matrix->row_stride + (matrix->bias ? (int64_t)sizeof(float) : 0));
 }
 
 static void split_in_halves(struct linear *step) {
@@ -151,8 +151,10 @@ static void bind_attention(struct binder *binder, struct layer *layer) {
     }
     layer->attention_output = start_step(binder, NULL, LINEAR_ADD);
     add_matrix(binder, &layer->attention_output, TENSOR_ATTENTION_OUTPUT);
-    layer->query_norm = take_vector(binder, TENSOR_QUERY_NORM);
-    layer->key_norm = take_vector(binder, TENSOR_KEY_NORM);
+    if (!binder->shape->architecture->optional_head_norms || find_weight(binder, TENSOR_QUERY_NORM)) {
+        layer->query_norm = take_vector(binder, TENSOR_QUERY_NORM);
+        layer->key_norm = take_vector(binder, TENSOR_KEY_NORM);
+    }
     layer->sinks = take_vector(binder, TENSOR_SINKS);
 }
 
@@ -230,37 +232,56 @@ static void bind_vocabulary(struct binder *binder, struct weights *weights) {
     weights->head.factor = binder->shape->logit_divisor ? 1 / binder->shape->logit_divisor : 0;
 }
 
-static tamis_status bind_rotation(struct binder *binder, double *rope_frequencies) {
-    const struct shape *shape = binder->shape;
-    const int pairs = shape->rotary_size / 2;
-    const struct gguf_tensor *divisors = find(binder, "rope_freqs", "weight");
+// The file may have a tensor of that name that divides each frequency.
+static tamis_status fill_rope_table(struct binder *binder, const struct rope *rope, const char *divisors_name,
+                                    double *frequencies) {
+    const int pairs = binder->shape->rotary_size / 2;
+    const struct gguf_tensor *divisors = divisors_name ? find(binder, divisors_name, "weight") : NULL;
     if (divisors)
-        (void)take_vectors(binder, "rope_freqs", "weight", 1, pairs);
+        (void)take_vectors(binder, divisors_name, "weight", 1, pairs);
     TRY(binder->status);
     for (int pair = 0; pair < pairs; pair++) {
         const double divisor = divisors ? ((const float *)divisors->data)[pair] : 1;
-        rope_frequencies[pair] = rope_frequency(&shape->rope, pair, pairs) / divisor;
-        if (!isfinite(rope_frequencies[pair]))
+        frequencies[pair] = rope_frequency(rope, pair, pairs) / divisor;
+        if (!isfinite(frequencies[pair]))
             return FAIL(binder->error, TAMIS_BAD_FILE,
-                        "rope.freq_base or rope_freqs.weight gives no finite angle; download the file again");
+                        "rope.freq_base or its factors give no finite angle; download the file again");
     }
     return TAMIS_OK;
 }
 
+static tamis_status bind_rotation(struct binder *binder, double tables[ROPE_TABLES][ROPE_TABLE_PAIRS]) {
+    const struct shape *shape = binder->shape;
+    const bool two_sets =
+        find(binder, ROPE_SHORT_FACTORS, "weight") && find(binder, ROPE_LONG_FACTORS, "weight");
+    TRY(fill_rope_table(binder, &shape->rope, two_sets ? ROPE_SHORT_FACTORS : ROPE_FACTORS,
+                        tables[ROPE_USUAL]));
+    TRY(fill_rope_table(binder, &shape->rope, two_sets ? ROPE_LONG_FACTORS : ROPE_FACTORS,
+                        tables[ROPE_OF_LONG_CONTEXT]));
+    if (shape->window_rope_base == 0)
+        return TAMIS_OK;
+    return fill_rope_table(binder, &(struct rope){.base = shape->window_rope_base}, NULL,
+                           tables[ROPE_OF_WINDOWS]);
+}
+
 static tamis_status bind_all(struct binder *binder, struct weights *weights) {
-    weights->unchosen_bytes = 0;
+    weights->unread_bytes = 0;
     bind_vocabulary(binder, weights);
     TRY(bind_rotation(binder, weights->rope_frequencies));
     for (binder->layer = 0; binder->layer < binder->shape->layers; binder->layer++) {
         bind_layer(binder, &weights->layers[binder->layer]);
         TRY(binder->status);
     }
-    for (int64_t i = 0; i < tamis_gguf_tensor_count(binder->file); i++)
-        if (!binder->taken[i])
+    for (int64_t i = 0; i < tamis_gguf_tensor_count(binder->file); i++) {
+        const struct gguf_tensor *tensor = &gguf_tensors(binder->file)[i];
+        if (tensor_is_for_drafts(binder->shape, tensor->name))
+            weights->unread_bytes += tensor->bytes;
+        else if (!binder->taken[i])
             return FAIL(
                 binder->error, TAMIS_UNSUPPORTED,
                 "the tensor %s has no place in the %s architecture as tamis runs it; use another model",
-                gguf_tensors(binder->file)[i].name, binder->shape->architecture->name);
+                tensor->name, binder->shape->architecture->name);
+    }
     return TAMIS_OK;
 }
 

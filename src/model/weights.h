@@ -32,12 +32,22 @@ struct layer {
     int64_t bytes; // of those, with their padding
 };
 
+// Sets of RoPE frequencies.
+enum rope_table {
+    ROPE_USUAL,
+    ROPE_OF_WINDOWS,      // see window_rope_base
+    ROPE_OF_LONG_CONTEXT, // for a context past the original one; only LongRoPE's differ from the usual
+    ROPE_TABLES
+};
+
+enum { ROPE_TABLE_PAIRS = ATTENTION_MAX_HEAD_SIZE / 2 };
+
 struct weights {
     tamis_array embeddings;
     struct layer *layers; // [shape.layers], which the caller provides
     struct linear head;
-    int64_t unchosen_bytes;                               // of the experts that one token does not take
-    double rope_frequencies[ATTENTION_MAX_HEAD_SIZE / 2]; // see struct attention
+    int64_t unread_bytes; // of draft blocks, and of the experts that one token does not take
+    double rope_frequencies[ROPE_TABLES][ROPE_TABLE_PAIRS]; // see struct attention
 };
 
 // `addresses` says where each of the file's tensors lies on the device; NULL means in the file's mapping.

@@ -191,12 +191,19 @@ static void test_float_weights_and_a_gpus_rules(void **state) {
     check_model(*state, builder_save(builder_of("qwen3", floats)), true, 10);
 }
 
+static void test_experts_sinks_and_windows(void **state) {
+    check_model(*state, builder_save(builder_of("gpt-oss", blocks)), false, 3);
+    check_model(*state, builder_save(builder_of("granitemoe", floats)), true, 3);
+}
+
 static void test_larger_models(void **state) {
     if (!context_on_gpu(*state)) {
         print_message("skipped: this takes long without a GPU\n");
         skip();
     }
-    const char *const names[] = {"tiny:q4_k_m", "tiny-glm:q4_0", "small:bf16", "llama-1b:q4_k_m"};
+    const char *const names[] = {"tiny:q4_k_m",        "tiny-glm:q4_0",        "small:bf16",
+                                 "llama-1b:q4_k_m",    "tiny-qwen3moe:q4_k_m", "tiny-gpt-oss:mxfp4",
+                                 "tiny-glm4moe:q4_k_m"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         check_model(*state, synthetic_file(names[i], BUILDER_LAYERS), true, 3);
 }
@@ -205,6 +212,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_block_weights),
         cmocka_unit_test(test_float_weights_and_a_gpus_rules),
+        cmocka_unit_test(test_experts_sinks_and_windows),
         cmocka_unit_test(test_larger_models),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);

@@ -25,8 +25,9 @@ struct text {
     struct bounds bounds;
 };
 
-static struct text text_open(tamis_context *context, struct model_sizes shape, int64_t count) {
-    const struct model_file file = builder_save(builder_new(shape));
+static struct text text_of(tamis_context *context, const char *architecture, struct model_sizes shape,
+                           int64_t count) {
+    const struct model_file file = builder_save(builder_of(architecture, shape));
     struct text text = {run_open(context, file.path, count), .count = count,
                         .vocabulary = shape.vocabulary_size, .bounds = model_bounds(context, shape.type)};
     text.tokens = random_tokens(&text.run, count, 1);
@@ -35,15 +36,19 @@ static struct text text_open(tamis_context *context, struct model_sizes shape, i
     return text;
 }
 
+static struct text text_open(tamis_context *context, struct model_sizes shape, int64_t count) {
+    return text_of(context, "llama", shape, count);
+}
+
 static void text_close(struct text *text) {
     free(text->expected);
     free(text->tokens);
     run_close(&text->run);
 }
 
-static void check_batch_sizes(tamis_context *context, struct model_sizes shape) {
+static void check_batch_sizes(tamis_context *context, const char *architecture, struct model_sizes shape) {
     enum { COUNT = 301 };
-    struct text text = text_open(context, shape, COUNT);
+    struct text text = text_of(context, architecture, shape, COUNT);
     float *by_token = run_each(&text.run, text.tokens, COUNT);
     const int32_t batches[] = {1, 2, 17, 130, 300, COUNT};
     for (size_t i = 0; i < COUNT_OF(batches); i++) {
@@ -66,8 +71,13 @@ static void check_batch_sizes(tamis_context *context, struct model_sizes shape) 
 }
 
 static void test_batch_sizes(void **state) {
-    check_batch_sizes(*state, narrow);
-    check_batch_sizes(*state, (struct model_sizes){TAMIS_Q4_K, 256, 256, 2, 1, 128, 101});
+    check_batch_sizes(*state, "llama", narrow);
+    check_batch_sizes(*state, "llama", (struct model_sizes){TAMIS_Q4_K, 256, 256, 2, 1, 128, 101});
+}
+
+static void test_batch_sizes_with_experts(void **state) {
+    check_batch_sizes(*state, "granitemoe", narrow);
+    check_batch_sizes(*state, "gpt-oss", (struct model_sizes){TAMIS_MXFP4, 96, 160, 2, 1, 64, 101});
 }
 
 // Every append starts a batch, at any depth, and single tokens come between.
@@ -305,6 +315,7 @@ static void test_passes_allocate_nothing(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_batch_sizes),
+        cmocka_unit_test(test_batch_sizes_with_experts),
         cmocka_unit_test(test_appends_of_many_sizes),
         cmocka_unit_test(test_outputs_from_any_position),
         cmocka_unit_test(test_small_outputs_after_appending_truncating_and_generating),

@@ -116,6 +116,46 @@ static void test_every_format_in_every_architecture(void **state) {
         }
 }
 
+static void test_small_models_of_each_architecture(void **state) {
+    tamis_context *context = need_both(state);
+    for (const char *const *name = dense_architectures; *name; name++)
+        check_shape(context, *name, (struct model_sizes){TAMIS_Q8_0, 64, 96, 4, 2, 64, 101}, 20);
+}
+
+static void check_experts(tamis_context *context, const char *architecture, struct model_sizes shape,
+                          struct model_experts experts, int64_t count) {
+    static char subject[96];
+    (void)snprintf(subject, sizeof subject, "%s %s %dx%d, %d of %d", architecture,
+                   tamis_type_name(shape.type), shape.width, experts.hidden, experts.chosen, experts.count);
+    check_file(context, subject, builder_save(builder_with_experts(architecture, shape, experts)), shape.type,
+               count);
+}
+
+static void test_small_models_with_experts(void **state) {
+    tamis_context *context = need_both(state);
+    for (const char *const *name = routed_architectures; *name; name++)
+        check_experts(context, *name, (struct model_sizes){TAMIS_Q8_0, 64, 96, 4, 2, 64, 101},
+                      (struct model_experts){8, 3, 96}, 20);
+}
+
+static void test_experts_of_many_shapes(void **state) {
+    tamis_context *context = need_both(state);
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        check_experts(context, i % 2 ? "qwen3moe" : "glm4moe",
+                      (struct model_sizes){types[i], 256, 256, 4, 2, 128, 101},
+                      (struct model_experts){16, 8, 768}, SHALLOW);
+    check_experts(context, "qwen3moe", (struct model_sizes){TAMIS_Q4_0, 256, 32, 2, 1, 64, 101},
+                  (struct model_experts){128, 8, 32}, 40);
+    check_experts(context, "gpt-oss", (struct model_sizes){TAMIS_MXFP4, 2880, 32, 8, 1, 64, 101},
+                  (struct model_experts){4, 2, 2880}, SHALLOW);
+    check_experts(context, "gpt-oss", (struct model_sizes){TAMIS_F16, 64, 32, 8, 1, 64, 101},
+                  (struct model_experts){32, 4, 96}, 400);
+    struct builder *builder = builder_of("gpt-oss", (struct model_sizes){TAMIS_F16, 64, 96, 4, 2, 64, 101});
+    builder_fuse_experts(builder);
+    builder_scale_matrices(builder);
+    check_file(context, "fused and scaled", builder_save(builder), TAMIS_F16, SHALLOW);
+}
+
 // The second shape has fewer rows than a card has multiprocessors.
 static void test_rows_that_are_no_multiple_of_128(void **state) {
     tamis_context *context = need_both(state);
@@ -365,6 +405,9 @@ int main(int argc, char **argv) {
         RECORDED_TEST(test_small_mixed_blocks),
         RECORDED_TEST(test_small_floats_with_branch_norms),
         RECORDED_TEST(test_every_format_in_every_architecture),
+        RECORDED_TEST(test_small_models_of_each_architecture),
+        RECORDED_TEST(test_small_models_with_experts),
+        RECORDED_TEST(test_experts_of_many_shapes),
         RECORDED_TEST(test_rows_that_are_no_multiple_of_128),
         RECORDED_TEST(test_long_rows),
         RECORDED_TEST(test_mixed_formats_and_tied_embeddings),

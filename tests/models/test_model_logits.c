@@ -124,10 +124,8 @@ static void test_head_layouts(void **state) {
 }
 
 static void check_architectures(tamis_context *context, struct model_sizes shape, int64_t count) {
-    static const char *const architectures[] = {"qwen2", "qwen3", "chatglm", "glm4"};
-    for (size_t i = 0; i < COUNT_OF(architectures); i++)
-        check_file(context, architectures[i], builder_save(builder_of(architectures[i], shape)), count,
-                   shape.type);
+    for (const char *const *name = dense_architectures; *name; name++)
+        check_file(context, *name, builder_save(builder_of(*name, shape)), count, shape.type);
 }
 
 static void test_small_models_of_each_architecture(void **state) {
@@ -143,6 +141,91 @@ static void test_each_architecture_long_and_wide(void **state) {
 
 static void check_narrow(tamis_context *context, const char *subject, struct builder *builder) {
     check_file(context, subject, builder_save(builder), 40, narrow.type);
+}
+
+static void check_experts(tamis_context *context, const char *architecture, struct model_sizes shape,
+                          struct model_experts experts, int64_t count) {
+    char subject[64];
+    (void)snprintf(subject, sizeof subject, "%s %s %dx%d, %d of %d", architecture,
+                   tamis_type_name(shape.type), shape.width, experts.hidden, experts.chosen, experts.count);
+    check_file(context, subject, builder_save(builder_with_experts(architecture, shape, experts)), count,
+               shape.type);
+}
+
+static void test_small_models_with_experts(void **state) {
+    for (const char *const *name = routed_architectures; *name; name++) {
+        check_experts(*state, *name, narrow, (struct model_experts){8, 3, 96}, 20);
+        check_experts(*state, *name, (struct model_sizes){TAMIS_Q8_0, 96, 64, 4, 2, 64, 101},
+                      (struct model_experts){6, 2, 96}, 12);
+    }
+}
+
+static void test_experts_of_many_shapes(void **state) {
+    static const struct {
+        const char *architecture;
+        struct model_sizes shape;
+        struct model_experts experts;
+        int tokens;
+    } cases[] = {
+        {"qwen3moe", {TAMIS_Q4_K, 256, 256, 4, 2, 128, 101}, {16, 8, 768}, 20},
+        {"qwen3moe", {TAMIS_Q4_0, 256, 32, 2, 1, 64, 101}, {128, 8, 32}, 40},
+        {"gpt-oss", {TAMIS_MXFP4, 320, 32, 8, 1, 64, 101}, {8, 4, 320}, 40},
+        {"gpt-oss", {TAMIS_MXFP4, 64, 32, 2, 1, 64, 101}, {4, 2, 2880}, 12},
+        {"gpt-oss", {TAMIS_F16, 64, 32, 4, 2, 64, 101}, {4, 4, 96}, 300},
+        {"glm4moe", {TAMIS_Q6_K, 256, 256, 2, 1, 128, 101}, {8, 2, 512}, 20},
+        {"granitemoe", {TAMIS_BF16, 64, 96, 4, 2, 16, 101}, {32, 8, 96}, 150},
+        {"llama", {TAMIS_F32, 50, 37, 5, 5, 10, 67}, {3, 1, 37}, 20},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        check_experts(*state, cases[i].architecture, cases[i].shape, cases[i].experts, cases[i].tokens);
+}
+
+static void test_scaled_matrices_and_fused_experts(void **state) {
+    for (int fused = 0; fused < 2; fused++) {
+        struct builder *biased = builder_of("gpt-oss", narrow), *shared = builder_of("glm4moe", narrow);
+        if (fused) {
+            builder_fuse_experts(biased);
+            builder_fuse_experts(shared);
+        }
+        builder_scale_matrices(biased);
+        builder_scale_matrices(shared);
+        check_narrow(*state, "scales, with biases", biased);
+        check_narrow(*state, "scales, with a shared expert", shared);
+    }
+}
+
+static void test_glm_without_normalizing_and_with_a_draft_block(void **state) {
+    struct builder *builder = builder_of("glm4moe", narrow);
+    builder_flag(builder, "glm4moe.expert_weights_norm", false);
+    builder_integer(builder, "glm4moe.block_count", BUILDER_LAYERS + 1);
+    builder_integer(builder, "glm4moe.nextn_predict_layers", 1);
+    builder_vector(builder, "blk.2.nextn.enorm.weight", narrow.width, 1, 0.2F);
+    for (const char *const *name =
+             (const char *const[]){"blk.0.attn_q_norm.weight", "blk.0.attn_k_norm.weight", NULL};
+         *name; name++)
+        builder_remove(builder, *name);
+    check_narrow(*state, "glm4moe's options", builder);
+}
+
+static void test_yarn_and_a_window_in_an_older_family(void **state) {
+    struct builder *builder = builder_of("qwen2", narrow);
+    builder_text(builder, "qwen2.rope.scaling.type", "yarn");
+    builder_real(builder, "qwen2.rope.scaling.factor", 4);
+    builder_integer(builder, "qwen2.rope.scaling.original_context_length", 2048);
+    builder_integer(builder, "qwen2.attention.sliding_window", 9);
+    check_narrow(*state, "YaRN and a window", builder);
+}
+
+// The sequence's capacity is the number of tokens.
+static void test_longrope_goes_by_the_capacity(void **state) {
+    for (int original = 39; original <= 40; original++) {
+        struct builder *builder = builder_of("phi3", narrow);
+        builder_integer(builder, "phi3.rope.scaling.original_context_length", original);
+        builder_real(builder, "phi3.rope.scaling.attn_factor", 1.2F);
+        builder_vector(builder, "rope_factors_short.weight", narrow.head_size / 2, 1.2F, 0.1F);
+        builder_vector(builder, "rope_factors_long.weight", narrow.head_size / 2, 4, 0.5F);
+        check_narrow(*state, "LongRoPE", builder);
+    }
 }
 
 static void test_rope_frequency_divisors(void **state) {
@@ -270,6 +353,12 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_head_layouts),
         cmocka_unit_test(test_small_models_of_each_architecture),
         cmocka_unit_test(test_each_architecture_long_and_wide),
+        cmocka_unit_test(test_small_models_with_experts),
+        cmocka_unit_test(test_experts_of_many_shapes),
+        cmocka_unit_test(test_scaled_matrices_and_fused_experts),
+        cmocka_unit_test(test_glm_without_normalizing_and_with_a_draft_block),
+        cmocka_unit_test(test_yarn_and_a_window_in_an_older_family),
+        cmocka_unit_test(test_longrope_goes_by_the_capacity),
         cmocka_unit_test(test_rope_frequency_divisors),
         cmocka_unit_test(test_linear_rope_scaling),
         cmocka_unit_test(test_partial_rotation_and_other_constants),

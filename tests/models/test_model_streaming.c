@@ -135,7 +135,7 @@ static void test_small_odd_tensors(void **state) {
 }
 
 static void test_small_models_of_each_architecture(void **state) {
-    static const char *const architectures[] = {"qwen2", "qwen3", "glm4"};
+    static const char *const architectures[] = {"qwen2", "qwen3", "glm4", "gpt-oss", "glm4moe"};
     for (size_t i = 0; i < COUNT_OF(architectures); i++)
         check_built(*state,
                     builder_of(architectures[i], (struct model_sizes){TAMIS_Q8_0, 64, 96, 4, 2, 32, 67}));
@@ -248,7 +248,7 @@ static void test_as_many_layers_as_fit_are_kept(void **state) {
 static int layers_that_fit(struct layer *layers, int count, struct fixed_needs fixed, int64_t bytes) {
     tamis_model model = {.shape.layers = count, .weights.layers = layers};
     struct error error;
-    if (residency_fit(&error, &model, fixed, (struct room){bytes, "is left"}) == TAMIS_OK)
+    if (residency_fit(&error, &model, fixed, (struct room){bytes, .source = "is left"}) == TAMIS_OK)
         return model.resident_layers;
     assert_contains(error.text, "is left; use a shorter context");
     return -1;

@@ -79,8 +79,8 @@ static void make_subject(const struct sizes *sizes, struct subject *subject) {
                                   .head = linear_of(memory, sizes->other_type, sizes->vocabulary,
                                                     sizes->width, LINEAR_STORE)},
                       .resident_layers = LAYERS};
-    subject->buffers =
-        buffers_carve(memory, &subject->model, (struct executor_size){8, CAPACITY, 8, 8, TAMIS_DECODER_AUTO});
+    subject->buffers = buffers_carve(memory, &subject->model,
+                                     (struct executor_size){8, CAPACITY, 8, 8, TAMIS_DECODER_AUTO, CAPACITY});
     subject->attention_scratch = carve(memory, 1 << 24, 1);
     struct error error = {0};
     assert_int_equal(steps_make(&error, &subject->model, &subject->buffers, &subject->list), TAMIS_OK);

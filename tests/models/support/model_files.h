@@ -25,13 +25,30 @@ struct model_sizes {
     int vocabulary_size;
 };
 
-enum { BUILDER_LAYERS = 2, BUILDER_CONTEXT_LENGTH = 512 };
+enum { BUILDER_LAYERS = 2, BUILDER_CONTEXT_LENGTH = 512, BUILDER_WINDOW = 7 };
 
 // A valid llama model of random weights, with no vocabulary.
 struct builder *builder_new(struct model_sizes shape);
 
 // The same, of any architecture that tamis runs. The name must outlive the builder.
 struct builder *builder_of(const char *architecture, struct model_sizes shape);
+
+struct model_experts {
+    int count, chosen;
+    int hidden; // of each; a shared expert, if the architecture has one, takes the shape's
+};
+
+// The same with experts, at most half as many as the width. builder_of gives a few to an architecture that
+// needs them.
+//
+// Rounding must not change which experts a token takes, or no two runs could be compared. So each router
+// reads only elements of the residual that no layer adds to, and that each embedding gives well-separated
+// values.
+struct builder *builder_with_experts(const char *architecture, struct model_sizes shape,
+                                     struct model_experts experts);
+
+// Between them, these have every feature of a layer.
+extern const char *const dense_architectures[], *const routed_architectures[]; // NULL follows the last
 
 // These replace what has the name already. A text must outlive the builder.
 void builder_integer(struct builder *builder, const char *key, uint32_t value);
@@ -41,6 +58,12 @@ void builder_text(struct builder *builder, const char *key, const char *value);
 // Both return the data, for the caller to edit. A vector is F32; a type that is not supported gets zeros.
 float *builder_vector(struct builder *builder, const char *name, int size, float mean, float deviation);
 void *builder_matrix(struct builder *builder, const char *name, tamis_type type, int columns, int rows);
+
+// Each of those that is there gets a scale, one for each expert in a stack, as in NVFP4 files.
+void builder_scale_matrices(struct builder *builder);
+
+// Stores each layer's experts' gate and up matrices, and their biases, as one tensor.
+void builder_fuse_experts(struct builder *builder);
 
 // Removes a key or a tensor.
 void builder_remove(struct builder *builder, const char *name);
