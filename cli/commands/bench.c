@@ -260,8 +260,11 @@ static bool measure(const struct bench *bench, const struct test *test, struct r
     result->seconds_per_pass = sequences * (double)test->tokens / result->mean / (double)passes;
 
     const double mean_context = (double)test->depth + (double)(test->tokens + 1) / 2;
-    const double bytes = (double)bench->runner.info.weight_bytes_per_token +
-                         (double)bench->runner.info.cache_bytes_per_token * mean_context * sequences;
+    const tamis_model_info *info = &bench->runner.info;
+    const double cache = (double)info->cache_bytes_per_token * mean_context +
+                         (double)info->window_bytes_per_token * fmin(mean_context, (double)info->window) +
+                         (double)info->state_bytes;
+    const double bytes = (double)info->weight_bytes_per_token + cache * sequences;
     result->gigabytes_per_second = test->generates ? bytes / result->seconds_per_pass / 1e9 : NAN;
     (void)snprintf(result->test, sizeof result->test, "%s%" PRId64, test->generates ? "tg" : "pp",
                    test->tokens);

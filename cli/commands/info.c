@@ -80,8 +80,14 @@ static void print_memory(const struct model_report *report) {
     printf("memory\n");
     printf(ROW "%s\n", "weights", format_bytes(weights).text);
     printf(ROW "%s a token\n", "cache", format_bytes(cache).text);
+    const double window = (double)info->window_bytes_per_token * (double)info->window,
+                 state = (double)info->state_bytes;
+    if (info->window)
+        printf(ROW "%s for the last %" PRId64 " tokens\n", "window", format_bytes(window).text, info->window);
+    if (info->state_bytes)
+        printf(ROW "%s a sequence\n", "recurrent state", format_bytes(state).text);
     printf(ROW "%s\n", "both, full context",
-           format_bytes(weights + cache * (double)info->context_length).text);
+           format_bytes(weights + cache * (double)info->context_length + window + state).text);
 }
 
 // A context looks for cuBLAS only when a product of many tokens wants it.

@@ -106,10 +106,15 @@ typedef struct tamis_model_info {
     int32_t chosen_experts;         /* that each token takes */
     int32_t host_expert_layers;     /* resident layers whose experts are on the host */
     int32_t cached_experts;         /* of each such layer, on the GPU */
+    /* Layers with a sliding window need window_bytes_per_token more, for only about a sequence's last
+     * `window` tokens. Recurrent layers need state_bytes for each sequence. All are 0 without such layers. */
+    int64_t window;
+    int64_t window_bytes_per_token;
+    int64_t state_bytes;
 } tamis_model_info;
 
 #define TAMIS_MODEL_INFO                                                                                     \
-    { sizeof(tamis_model_info), 0, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+    { sizeof(tamis_model_info), 0, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
 
 /* Fills info, which starts as TAMIS_MODEL_INFO. The context is any, and only takes the error. */
 TAMIS_API tamis_status tamis_model_describe(tamis_context *context, const tamis_model *model,
@@ -183,7 +188,9 @@ TAMIS_API tamis_status tamis_sequence_append(tamis_sequence *sequence, const int
  * truncation it runs the last token again. */
 TAMIS_API tamis_status tamis_sequence_logits(tamis_sequence *sequence, float *logits, int64_t capacity);
 
-/* Keeps the first length tokens, from 0 to all of them, and their cache, and forgets the rest. */
+/* Keeps the first length tokens, from 0 to all of them, and their cache, and forgets the rest. Windowed and
+ * recurrent layers keep only their recent past, so after a cut of more than 512 tokens such a model may run
+ * all that are left again. Recurrent layers go back to a multiple of 512 after any cut. */
 TAMIS_API tamis_status tamis_sequence_truncate(tamis_sequence *sequence, int64_t length);
 
 /* Makes the sequence hold exactly these tokens. It keeps the cache of those that it starts with already,

@@ -38,21 +38,53 @@ static void take_free(struct cache *cache, struct page *page) {
     page->slab->free--;
 }
 
+static int64_t pages_in(const struct cache *cache, const struct page *page) {
+    return page->owner ? cache->layout.annex_pages : 1;
+}
+
 static void take_idle(struct cache *cache, struct page *page) {
     TAILQ_REMOVE(&cache->idle, page, link);
-    cache->idle_pages--;
+    cache->idle_pages -= pages_in(cache, page);
+}
+
+// For one that is neither held nor idle.
+static void free_annex(struct cache *cache, struct page *page) {
+    for (struct page *piece = page->annex, *next; piece; piece = next) {
+        next = piece->next;
+        piece->next = piece->owner = NULL;
+        make_free(cache, piece);
+    }
+    page->annex = NULL;
+}
+
+void cache_detach_annex(struct cache *cache, struct page *page) {
+    if (page->annex)
+        take_idle(cache, page->annex);
+    free_annex(cache, page);
 }
 
 static void evict_oldest(struct cache *cache) {
     struct page *page = TAILQ_FIRST(&cache->idle);
+    if (page->owner) {
+        cache_detach_annex(cache, page->owner);
+        return;
+    }
+    cache_detach_annex(cache, page);
     take_idle(cache, page);
     prefix_remove(&cache->index, page);
     make_free(cache, page);
 }
 
+static void make_idle(struct cache *cache, struct page *page) {
+    TAILQ_INSERT_TAIL(&cache->idle, page, link);
+    cache->idle_pages += pages_in(cache, page);
+    while (cache->idle_pages > cache->most_idle_pages)
+        evict_oldest(cache);
+}
+
 static tamis_status add_slab(struct cache *cache, int64_t count) {
     void *memory;
-    TRY(memory_allocate(cache->context, (size_t)(count * cache->page_bytes), "the attention cache",
+    TRY(memory_allocate(cache->context, (size_t)(count * cache->layout.page_bytes), "the attention cache",
                         "use a shorter context", &memory));
     struct page **index = realloc(cache->index.pages, (size_t)(cache->pages + count) * sizeof(struct page *));
     cache->index.pages = index ? index : cache->index.pages;
@@ -65,7 +97,7 @@ static tamis_status add_slab(struct cache *cache, int64_t count) {
     cache->slabs = slab;
     cache->pages += count;
     for (int64_t i = count - 1; i >= 0; i--) {
-        slab->pages[i].memory = (f16_element *)((uint8_t *)memory + i * cache->page_bytes);
+        slab->pages[i].memory = (f16_element *)((uint8_t *)memory + i * cache->layout.page_bytes);
         slab->pages[i].slab = slab;
         make_free(cache, &slab->pages[i]);
     }
@@ -77,12 +109,12 @@ static int64_t pages_to_spare(struct cache *cache) {
     uint64_t total, available;
     if (memory_measure(cache->context, &total, &available) != TAMIS_OK || total == 0)
         return INT64_MAX;
-    return larger(((int64_t)available - cache->margin_bytes) / cache->page_bytes, cache->pages == 0);
+    return larger(((int64_t)available - cache->margin_bytes) / cache->layout.page_bytes, cache->pages == 0);
 }
 
 static void grow(struct cache *cache) {
-    const int64_t bytes = larger(cache->pages * cache->page_bytes / GROWTH_SHARE, MIN_SLAB_BYTES);
-    int64_t count = smaller(divide_up(smaller(bytes, MAX_SLAB_BYTES), cache->page_bytes),
+    const int64_t bytes = larger(cache->pages * cache->layout.page_bytes / GROWTH_SHARE, MIN_SLAB_BYTES);
+    int64_t count = smaller(divide_up(smaller(bytes, MAX_SLAB_BYTES), cache->layout.page_bytes),
                             cache->most_pages - cache->pages);
     count = smaller(count, pages_to_spare(cache));
     while (count > 0 && add_slab(cache, count) != TAMIS_OK)
@@ -106,20 +138,21 @@ static tamis_status choose_limits(struct cache *cache, const tamis_model *model,
         return TAMIS_OK;
     // A GPU refuses what it lacks, so the cache may later use memory that is taken now.
     const int64_t room = own_memory && !plan->reserves ? (int64_t)total : spare - cache->margin_bytes;
-    int64_t most = smaller(room / cache->page_bytes, MAX_DEFAULT_PAGES);
+    int64_t most = smaller(room / cache->layout.page_bytes, MAX_DEFAULT_PAGES);
     if (context->memory_limit)
         most = smaller(most, (int64_t)((context->memory_limit - context->memory_allocated) /
-                                       (uint64_t)cache->page_bytes));
-    const int64_t least = plan->reserves ? plan->assured_pages : 1;
+                                       (uint64_t)cache->layout.page_bytes));
+    const int64_t least = plan->reserves ? plan->assured_pages : cache_pages_for(&cache->layout, 1);
     cache->most_pages = larger(most, least);
-    cache->most_idle_pages = plan->reserves ? cache->most_pages : spare / IDLE_SHARE / cache->page_bytes;
+    cache->most_idle_pages =
+        plan->reserves ? cache->most_pages : spare / IDLE_SHARE / cache->layout.page_bytes;
     return TAMIS_OK;
 }
 
 tamis_status cache_create(tamis_context *context, const tamis_model *model, const struct engine_plan *plan,
                           struct cache *cache) {
     *cache = (struct cache){.context = context,
-                            .page_bytes = page_bytes(&model->shape),
+                            .layout = cache_layout_of(&model->shape, NULL),
                             .most_pages = plan->most_pages,
                             .most_idle_pages = plan->most_pages};
     TAILQ_INIT(&cache->free);
@@ -175,13 +208,44 @@ void cache_hold(struct cache *cache, struct page *page) {
 void cache_release(struct cache *cache, struct page *page) {
     if (--page->references > 0)
         return;
-    if (page->count == 0) {
-        make_free(cache, page);
+    if (page->count > 0) {
+        make_idle(cache, page);
         return;
     }
-    TAILQ_INSERT_TAIL(&cache->idle, page, link);
-    if (++cache->idle_pages > cache->most_idle_pages)
-        evict_oldest(cache);
+    cache_detach_annex(cache, page);
+    make_free(cache, page);
+}
+
+bool cache_attach_annex(struct cache *cache, struct page *page) {
+    if (cache_available(cache) < cache->layout.annex_pages)
+        return false;
+    int pieces = 0;
+    do {
+        struct page *piece = cache_acquire(cache);
+        if (!piece) {
+            free_annex(cache, page);
+            return false;
+        }
+        piece->next = page->annex;
+        page->annex = piece;
+    } while (++pieces < cache->layout.annex_pages);
+    page->annex->owner = page;
+    return true;
+}
+
+void cache_release_annex(struct cache *cache, struct page *page, bool keep) {
+    if (--page->annex->references > 0)
+        return;
+    if (keep)
+        make_idle(cache, page->annex);
+    else
+        free_annex(cache, page);
+}
+
+void cache_move_annex(struct page *from, struct page *to) {
+    to->annex = from->annex;
+    to->annex->owner = to;
+    from->annex = NULL;
 }
 
 void cache_forget(struct cache *cache) {

@@ -2,6 +2,9 @@
 //
 // Whoever holds a page holds all before it, and releases the last first. So a page becomes idle before its
 // parent does, and evicting the oldest idle page never leaves an orphan.
+//
+// An annex (see model/cache_layout.h) is held and evicted as one, and is freed with its page at the latest.
+// Whoever holds it holds that page.
 #pragma once
 
 #include "engine/plan.h"
@@ -11,7 +14,7 @@ TAILQ_HEAD(page_list, page);
 
 struct cache {
     tamis_context *context;
-    int64_t page_bytes;
+    struct cache_layout layout;
     struct slab *slabs;
     struct prefix_index index;
     struct page_list free, idle; // the idle are in the order in which they were released
@@ -33,10 +36,21 @@ struct page *cache_acquire(struct cache *cache);
 // How often that should succeed.
 int64_t cache_available(const struct cache *cache);
 
-// For a page of the index.
+// For a page of the index, or an annex.
 void cache_hold(struct cache *cache, struct page *page);
 
 void cache_release(struct cache *cache, struct page *page);
+
+// Gives a page that the caller holds an annex to write, with one reference. Returns whether there was room.
+bool cache_attach_annex(struct cache *cache, struct page *page);
+
+// With its last reference, the page's annex becomes idle if it is to be kept, and otherwise free.
+void cache_release_annex(struct cache *cache, struct page *page, bool keep);
+
+// Frees the page's idle annex, if it has one.
+void cache_detach_annex(struct cache *cache, struct page *page);
+
+void cache_move_annex(struct page *from, struct page *to);
 
 // Frees every idle page.
 void cache_forget(struct cache *cache);

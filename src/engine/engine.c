@@ -15,10 +15,10 @@ static void carve_arrays(struct carver *carver, tamis_engine *engine) {
     engine->free_slots = carve(carver, slots, sizeof *engine->free_slots);
     engine->tokens = carve(carver, slots * size.capacity, sizeof *engine->tokens);
     engine->pages = carve(carver, pages, sizeof(struct page *));
-    engine->addresses = carve(carver, pages, sizeof *engine->addresses);
+    engine->addresses = carve(carver, pages * page_columns(engine), sizeof *engine->addresses);
     engine->segments = carve(carver, slots, sizeof *engine->segments);
     engine->segment_requests = carve(carver, slots, sizeof(struct request *));
-    engine->pass_pages = carve(carver, pages, sizeof *engine->pass_pages);
+    engine->pass_pages = carve(carver, pages * page_columns(engine), sizeof *engine->pass_pages);
     engine->head_rows = carve(carver, size.head_rows, sizeof *engine->head_rows);
     engine->current.heads = carve(carver, slots, sizeof *engine->current.heads);
     engine->next.heads = carve(carver, slots, sizeof *engine->next.heads);
@@ -50,7 +50,7 @@ static tamis_status set_up(tamis_engine *engine, const tamis_model *model) {
         TRY(cpu_executor_create(context, model, plan->size, &engine->executor));
     TRY(cache_create(context, model, plan, &engine->cache));
     engine->swap_room = swap_capacity(engine);
-    const int64_t cached = engine->cache.most_pages * PAGE_POSITIONS;
+    const int64_t cached = cache_tokens_in(&engine->cache.layout, engine->cache.most_pages);
     engine->rules.context_length = (int32_t)smaller(plan->context_length, cached);
     engine->rules.context_is_cut = cached < plan->wanted_length;
 
@@ -68,7 +68,7 @@ static tamis_status set_up(tamis_engine *engine, const tamis_model *model) {
                             .max_sequences = plan->size.slots,
                             .batch = plan->batch,
                             .context_length = engine->rules.context_length,
-                            .cache_capacity = cached};
+                            .cache_capacity = engine->cache.most_pages * PAGE_POSITIONS};
     return draws_set_up(engine);
 }
 

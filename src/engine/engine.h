@@ -25,7 +25,7 @@ struct pass_times {
     double *seconds; // for each of the list's steps
     double draw_seconds;
     int64_t passes;
-    int64_t attended; // positions, over all the passes
+    int64_t last_position;
 };
 
 struct tamis_engine {
@@ -52,7 +52,7 @@ struct tamis_engine {
     int32_t *free_slots;     // the first slots - running_count
     int32_t *tokens;         // [slots][capacity]
     struct page **pages;     // [slots][slot_pages]
-    f16_element **addresses; // the same
+    f16_element **addresses; // [slots][slot_pages][page_columns]
     // The pass that is being scheduled.
     struct segment *segments;
     struct request **segment_requests;
@@ -66,6 +66,16 @@ struct tamis_engine {
     struct pass_times *times; // NULL unless it is being profiled
     tamis_engine_info totals;
 };
+
+// The entries that a pass's table has for each page.
+static inline int64_t page_columns(const tamis_engine *engine) {
+    return 1 + cache_window_columns(&engine->cache.layout);
+}
+
+static inline f16_element **page_addresses(const tamis_engine *engine, const struct request *request,
+                                           int32_t index) {
+    return request->addresses + index * page_columns(engine);
+}
 
 tamis_status engine_create(tamis_context *context, const tamis_model *model, const struct engine_plan *plan,
                            tamis_engine **engine);

@@ -169,6 +169,7 @@ tamis_status tamis_model_describe(tamis_context *context, const tamis_model *mod
     int host_expert_layers = 0;
     for (int i = 0; i < shape->layers; i++)
         host_expert_layers += residency_caches_experts(model, i);
+    const struct cache_layout cache = cache_layout_of(shape, NULL);
     const tamis_model_info ours = {
         .vocabulary_size = (int32_t)model->weights.embeddings.rows,
         .architecture = shape->architecture->name,
@@ -183,10 +184,12 @@ tamis_status tamis_model_describe(tamis_context *context, const tamis_model *mod
         .parameters = model->parameters,
         .weight_bytes = model->weight_bytes,
         .weight_bytes_per_token = model->weight_bytes_per_token,
-        .cache_bytes_per_token =
-            cache_halves_per_token(shape) * shape->layers * 2 * (int64_t)sizeof(f16_element),
+        .cache_bytes_per_token = cache.full_token_bytes,
         .resident_layers = model->resident_layers,
         .streamed_bytes = residency_streamed_bytes(model),
+        .window = cache.window,
+        .window_bytes_per_token = cache.window_token_bytes,
+        .state_bytes = cache.state_bytes,
         .experts = shape->experts.count,
         .chosen_experts = shape->experts.chosen,
         .host_expert_layers = host_expert_layers,

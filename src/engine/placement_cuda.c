@@ -53,7 +53,7 @@ static tamis_status measure_fixed_need(tamis_model *model, const tamis_model_opt
     struct step_list list;
     TRY(steps_make(error, model, &buffers, &list));
     *bytes = other_tensor_bytes(model) + (int64_t)measured.used - SLOTS * list.slot_bytes +
-             plan.assured_pages * page_bytes(&model->shape) +
+             plan.assured_pages * buffers.cache.page_bytes +
              (int64_t)gpu_executor_scratch_bytes(model->context, &list);
     free(list.steps);
     return TAMIS_OK;

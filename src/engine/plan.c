@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/versioned.h"
+#include "device/memory.h"
 
 enum {
     DEFAULT_CAPACITY = 4096, // of a sequence
@@ -21,6 +22,9 @@ enum {
     // A sequence's head takes this share of a batch at once, up to the rows that keep tensor cores busy.
     HEAD_SHARE = 4,
     AMPLE_HEAD_ROWS = 128,
+    // Every slot has a recurrent state, and by default those take at most this share of the device's memory.
+    STATE_SHARE = 16,
+    SEQUENCE_SNAPSHOTS = 4, // that a sequence keeps for truncations
 };
 
 _Static_assert((int)TAMIS_MAX_SEQUENCES <= (int)MAX_DECODING_ROWS &&
@@ -77,6 +81,22 @@ static int32_t choose_batch(const tamis_model *model, int32_t asked, int64_t mos
     return (int32_t)smaller(asked ? asked : usual, most);
 }
 
+// The work that a cache is sized for.
+struct workload {
+    int64_t tokens, sequences;
+    int64_t beyond_windows; // positions: those of a batch, and any that are kept for truncations
+    int64_t snapshots;
+};
+
+static int64_t pages_for_workload(const struct cache_layout *layout, struct workload work) {
+    const int64_t pages = divide_up(work.tokens, PAGE_POSITIONS);
+    const int64_t windows =
+        work.sequences * cache_window_span(layout) + divide_up(work.beyond_windows, PAGE_POSITIONS);
+    return pages + layout->annex_pages * (layout->window
+                                              ? smaller(pages, windows)
+                                              : smaller(work.tokens / SNAPSHOT_POSITIONS, work.snapshots));
+}
+
 tamis_status plan_sequence(struct error *error, const tamis_model *model,
                            const tamis_sequence_options *options, struct engine_plan *plan) {
     tamis_sequence_options known;
@@ -85,7 +105,9 @@ tamis_status plan_sequence(struct error *error, const tamis_model *model,
         (int32_t)(known.capacity ? known.capacity : smaller(model->shape.context_length, DEFAULT_CAPACITY));
     const int32_t batch = choose_batch(model, known.batch, capacity);
     const int32_t head_rows = (int32_t)smaller(divide_up(batch, HEAD_SHARE), AMPLE_HEAD_ROWS);
-    const int64_t pages = divide_up(capacity, PAGE_POSITIONS);
+    const struct cache_layout layout = cache_layout_of(&model->shape, NULL);
+    const int64_t pages = pages_for_workload(
+        &layout, (struct workload){capacity, 1, batch + SNAPSHOT_POSITIONS, SEQUENCE_SNAPSHOTS});
     *plan = (struct engine_plan){.size = {1, capacity, batch, head_rows, known.decoder, capacity},
                                  .batch = batch,
                                  .batch_while_decoding = batch,
@@ -96,26 +118,43 @@ tamis_status plan_sequence(struct error *error, const tamis_model *model,
     return TAMIS_OK;
 }
 
-static int32_t default_sequences(const tamis_model *model, int64_t context_length) {
-    return (int32_t)smaller(context_on_gpu(model->context) ? GPU_SEQUENCES : CPU_SEQUENCES,
-                            MAX_DEFAULT_POSITIONS / context_length);
+static tamis_status default_sequences(const tamis_model *model, const struct cache_layout *layout,
+                                      int32_t *sequences) {
+    *sequences = context_on_gpu(model->context) ? GPU_SEQUENCES : CPU_SEQUENCES;
+    if (!layout->state_bytes)
+        return TAMIS_OK;
+    uint64_t total, available;
+    TRY(memory_measure(model->context, &total, &available));
+    const uint64_t limit = model->context->memory_limit, room = limit && limit < total ? limit : total;
+    if (room)
+        *sequences =
+            (int32_t)smaller(*sequences, larger((int64_t)room / STATE_SHARE / layout->state_bytes, 1));
+    return TAMIS_OK;
 }
 
 tamis_status plan_engine(struct error *error, const tamis_model *model, const tamis_engine_options *options,
                          struct engine_plan *plan) {
     tamis_engine_options known;
     TRY(read_engine_options(error, options, &known));
-    const int64_t most_pages = known.cache_tokens
-                                   ? divide_up(known.cache_tokens, PAGE_POSITIONS)
-                                   : smaller(known.cache_bytes / page_bytes(&model->shape), INT32_MAX);
-    if (known.cache_bytes && !most_pages)
+    const struct cache_layout layout = cache_layout_of(&model->shape, NULL);
+    int32_t slots = known.max_sequences;
+    if (!slots)
+        TRY(default_sequences(model, &layout, &slots));
+    const bool shares_prefixes = !(known.flags & TAMIS_ENGINE_NO_PREFIX_CACHE);
+    const struct workload asked = {known.cache_tokens, slots, choose_batch(model, known.batch, MAX_BATCH),
+                                   shares_prefixes ? slots : 0};
+    const int64_t most_pages = known.cache_tokens ? pages_for_workload(&layout, asked)
+                                                  : smaller(known.cache_bytes / layout.page_bytes, INT32_MAX);
+    const int64_t least_pages = cache_pages_for(&layout, PAGE_POSITIONS);
+    if (known.cache_bytes && most_pages < least_pages)
         return FAIL(error, TAMIS_INVALID_ARGUMENT,
                     "a cache of %" PRId64 " bytes is too small: %d tokens of this model take %" PRId64,
-                    known.cache_bytes, PAGE_POSITIONS, page_bytes(&model->shape));
+                    known.cache_bytes, PAGE_POSITIONS, least_pages * layout.page_bytes);
     const int64_t wanted = known.context_length ? known.context_length : model->shape.context_length;
-    const int32_t length =
-        (int32_t)smaller(smaller(wanted, MAX_CAPACITY), most_pages ? most_pages * PAGE_POSITIONS : INT64_MAX);
-    const int32_t slots = known.max_sequences ? known.max_sequences : default_sequences(model, length);
+    const int32_t length = (int32_t)smaller(smaller(wanted, MAX_CAPACITY),
+                                            most_pages ? cache_tokens_in(&layout, most_pages) : INT64_MAX);
+    if (!known.max_sequences)
+        slots = (int32_t)smaller(slots, MAX_DEFAULT_POSITIONS / length);
     const int32_t batch = choose_batch(model, known.batch, (int64_t)slots * length);
     const int64_t assured = known.context_length ? length : smaller(length, DEFAULT_ROOM);
     const tamis_context *context = model->context;
@@ -128,10 +167,12 @@ tamis_status plan_engine(struct error *error, const tamis_model *model, const ta
         .context_length = length,
         .wanted_length = smaller(wanted, MAX_CAPACITY),
         .most_pages = most_pages,
-        .assured_pages = most_pages ? most_pages : divide_up(assured, PAGE_POSITIONS),
+        .assured_pages =
+            most_pages ? most_pages
+                       : pages_for_workload(&layout, (struct workload){assured, 1, batch, shares_prefixes}),
         .reserves =
             known.flags & TAMIS_ENGINE_RESERVE_CACHE && context_on_gpu(context) && !context->gpu.integrated,
-        .shares_prefixes = !(known.flags & TAMIS_ENGINE_NO_PREFIX_CACHE),
+        .shares_prefixes = shares_prefixes,
         .vocabulary = known.vocabulary};
     return TAMIS_OK;
 }

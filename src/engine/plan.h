@@ -4,6 +4,9 @@
 #include "executor/buffers.h"
 #include "tamis/engine.h"
 
+// Recurrent state has a snapshot at each multiple of this, so a cached prefix loses fewer tokens.
+enum { SNAPSHOT_POSITIONS = 512 };
+
 struct engine_plan {
     struct executor_size size;
     int32_t batch, batch_while_decoding; // prompt rows in a pass

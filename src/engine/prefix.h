@@ -25,7 +25,10 @@ struct page {
     f16_element *memory;
     struct slab *slab;
     TAILQ_ENTRY(page) link; // among the free or the idle, if no request holds it
-    int32_t references;     // only a full page has more than one
+    // The first page of its annex, or NULL. That one is held or idle for all of them, and names its owner.
+    struct page *annex, *owner;
+    struct page *next;  // in an annex
+    int32_t references; // only a full page has more than one
     // It is in the index if it has tokens. Its holder may go on writing after them.
     int32_t count;
     const struct page *parent; // NULL for a text's first

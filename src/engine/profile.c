@@ -35,11 +35,19 @@ static int64_t experts_bytes(const struct experts *step) {
            step->routing.chosen * (linear_bytes(&step->gate_and_up) - norm + linear_bytes(&step->down));
 }
 
+// The passes are at consecutive positions.
+static int64_t positions_read(const struct attention *step, const struct pass_times *times) {
+    int64_t positions = 0;
+    for (int64_t pass = 0; pass < times->passes; pass++)
+        positions += smaller(times->last_position + 1 - pass, attention_reach(step));
+    return positions;
+}
+
 static int64_t attention_bytes(const struct attention *step, const struct pass_times *times) {
     const int64_t norms =
         vector_bytes(step->query_norm, step->head_size) + vector_bytes(step->key_norm, step->head_size);
     const int64_t halves = 2 * (int64_t)step->kv_heads * attention_cached_size(step->head_size);
-    return norms * times->passes + halves * (int64_t)sizeof(f16_element) * times->attended;
+    return norms * times->passes + halves * (int64_t)sizeof(f16_element) * positions_read(step, times);
 }
 
 static void add_step(tamis_step_profile *profile, const struct step *step, const struct pass_times *times) {

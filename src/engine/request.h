@@ -35,14 +35,16 @@ struct request {
     int32_t limit;
     int32_t slot; // -1 unless it is running
     int32_t page_count;
-    bool preempted; // it is computing again what it had
-    bool borrowed;  // it is a sequence's, which keeps its slot and its pages when it ends
+    int32_t first_annex, end_annex; // of the pages whose annexes it holds, for its window
+    int32_t state_position;         // of the recurrent state in its slot
+    bool preempted;                 // it is computing again what it had
+    bool borrowed;                  // it is a sequence's, which keeps its slot and its pages when it ends
     bool paused;
     bool muted; // it was cancelled
     // While it runs, these are its slot's arrays. While it waits, there are only its own tokens.
     int32_t *tokens;
     struct page **pages;
-    f16_element **addresses; // of those
+    f16_element **addresses; // of those, each followed by its window's, as in a pass
     int32_t *parked_tokens;  // from malloc, if it has given up its slot
     struct swapped_page *swapped;
 

@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "engine/annex.h"
 #include "engine/swap.h"
 
 enum {
@@ -45,12 +46,13 @@ static int32_t room_of(const struct request *request) {
     return request->page_count * PAGE_POSITIONS;
 }
 
-static void set_page(struct request *request, int32_t index, struct page *page) {
+static void set_page(const tamis_engine *engine, struct request *request, int32_t index, struct page *page) {
     request->pages[index] = page;
-    request->addresses[index] = page->memory;
+    *page_addresses(engine, request, index) = page->memory;
 }
 
 static void drop_last_page(tamis_engine *engine, struct request *request) {
+    annex_drop(engine, request, request->page_count - 1);
     cache_release(&engine->cache, request->pages[--request->page_count]);
     request->evaluated = (int32_t)smaller(request->evaluated, room_of(request));
 }
@@ -77,15 +79,16 @@ static void publish(tamis_engine *engine, struct request *request) {
             prefix_insert(&cache->index, own, &prefix);
         } else if (matched == PAGE_POSITIONS) {
             cache_hold(cache, other);
+            annex_hand_over(engine, request, index, other);
             cache_release(cache, own);
-            set_page(request, index, other);
+            set_page(engine, request, index, other);
         }
     }
 }
 
 // A page that starts as a request's next one should.
 struct partial_match {
-    struct page *page;
+    struct page *page; // NULL if the request could not go on from there
     int32_t tokens;
 };
 
@@ -96,30 +99,77 @@ static struct partial_match share_pages(tamis_engine *engine, struct request *re
     while (request->evaluated == room_of(request) && request->evaluated < end) {
         const struct prefix prefix = prefix_of(request, request->page_count, end);
         match.page = prefix_find(&engine->cache.index, &prefix, &match.tokens);
-        if (match.tokens < PAGE_POSITIONS)
+        if (match.tokens < PAGE_POSITIONS) {
+            const int32_t position = request->evaluated + match.tokens;
+            request->pages[request->page_count] = match.page;
+            match.page = annex_resume_point(engine, request, position) == position ? match.page : NULL;
             return match;
+        }
         cache_hold(&engine->cache, match.page);
-        set_page(request, request->page_count++, match.page);
+        set_page(engine, request, request->page_count++, match.page);
         request->evaluated += PAGE_POSITIONS;
     }
     return (struct partial_match){0};
 }
 
+static tamis_status copy_page(tamis_engine *engine, const struct page *copy, const struct page *page) {
+    return engine->executor->copy(engine->executor, copy->memory, page->memory,
+                                  (size_t)engine->cache.layout.page_bytes);
+}
+
+// The source and its annex are held, so that making room for the copy evicts neither.
+static tamis_status copy_with_annex(tamis_engine *engine, struct request *request,
+                                    struct partial_match match) {
+    const int32_t end = request->evaluated + match.tokens;
+    annex_hold(engine, request, attention_window_start(engine->cache.layout.window, end) / PAGE_POSITIONS,
+               request->page_count);
+    struct page *page = cache_acquire(&engine->cache);
+    if (!page)
+        return TAMIS_OK;
+    set_page(engine, request, request->page_count++, page);
+    if (annex_reach(engine, request, end) < end)
+        return TAMIS_OK;
+    TRY(copy_page(engine, page, match.page));
+    for (const struct page *to = page->annex, *from = match.page->annex; to; to = to->next, from = from->next)
+        TRY(copy_page(engine, to, from));
+    request->evaluated = end;
+    return TAMIS_OK;
+}
+
 // The request goes on writing in that page, so it takes a copy unless nobody loses by that.
 static tamis_status adopt_page(tamis_engine *engine, struct request *request, struct partial_match match) {
     struct cache *cache = &engine->cache;
-    if (!match.page)
-        return TAMIS_OK;
     struct page *page = match.page;
-    if (page->references == 0 && page->count == match.tokens)
-        cache_hold(cache, page);
-    else if (!(page = cache_acquire(cache))) // which may evict that very page
+    if (!page)
         return TAMIS_OK;
-    set_page(request, request->page_count++, page);
+    if (page->references == 0 && page->count == match.tokens) {
+        cache_hold(cache, page);
+    } else if (cache->layout.window) {
+        cache_hold(cache, page);
+        cache_hold(cache, page->annex);
+        const tamis_status status = copy_with_annex(engine, request, match);
+        cache_release_annex(cache, page, true);
+        cache_release(cache, page);
+        return status;
+    } else if (!(page = cache_acquire(cache))) { // which may evict that very page
+        return TAMIS_OK;
+    }
+    set_page(engine, request, request->page_count++, page);
     if (page != match.page)
-        TRY(engine->executor->copy(engine->executor, page->memory, match.page->memory,
-                                   (size_t)cache->page_bytes));
+        TRY(copy_page(engine, page, match.page));
     request->evaluated += match.tokens;
+    return TAMIS_OK;
+}
+
+// Goes back to where the request's window or its state can be had. Later pages may be shared, so it drops
+// them.
+static tamis_status regain_past(tamis_engine *engine, struct request *request) {
+    if (annex_has_past(engine, request))
+        return TAMIS_OK;
+    const int32_t position = annex_resume_point(engine, request, request->evaluated);
+    TRY(annex_resume(engine, request, position));
+    while (request->evaluated > position)
+        drop_last_page(engine, request);
     return TAMIS_OK;
 }
 
@@ -148,10 +198,13 @@ static bool secure_pages(tamis_engine *engine, int32_t index) {
     while (room_of(request) < end) {
         struct page *page = cache_acquire(&engine->cache);
         if (page)
-            set_page(request, request->page_count++, page);
+            set_page(engine, request, request->page_count++, page);
         else if (!preempt(engine, index))
             return false;
     }
+    while (annex_reach(engine, request, request->evaluated + 1) <= request->evaluated)
+        if (!preempt(engine, index))
+            return false;
     return true;
 }
 
@@ -163,7 +216,8 @@ static void end_for_memory(tamis_engine *engine, struct request *request) {
         error_set(&request->error,
                   "out of memory: the attention cache holds %d of the prompt's %d tokens, and cannot grow; "
                   "shorten it, or close other programs",
-                  room_of(request), request->prompt_length);
+                  room_of(request) < request->prompt_length ? room_of(request) : request->evaluated,
+                  request->prompt_length);
         request_fail(request, TAMIS_OUT_OF_MEMORY);
     }
     engine_report(engine, request);
@@ -175,10 +229,37 @@ struct schedule {
     struct pass *pass;
     struct queued_pass *queued;
     int32_t budget;   // of prompt rows
-    int32_t headroom; // the running requests that may need another page
+    int64_t headroom; // the pages that the running requests may need next
     bool stalled;     // a request lacks a page or a slot now
     bool deferred;    // one waits for a prefix that this pass computes
 };
+
+// Brings back what running[index] has lost, as far as there are pages.
+static tamis_status secure(struct schedule *schedule, int32_t index) {
+    tamis_engine *engine = schedule->engine;
+    struct request *request = engine->running[index];
+    if (request->preempted && !is_decoding(engine, request))
+        TRY(adopt_page(engine, request, share_pages(engine, request)));
+    for (;;) {
+        // Within a swapped answer, only the last page comes with its past.
+        if (request->evaluated <= request->prompt_length || !swap_has_next(request))
+            TRY(regain_past(engine, request));
+        schedule->stalled = !secure_pages(engine, index);
+        if (schedule->stalled || !swap_has_next(request))
+            return TAMIS_OK;
+        TRY(swap_in(engine, request));
+    }
+}
+
+static void keep_headroom(struct schedule *schedule, const struct request *request) {
+    schedule->headroom += room_of(request) < request->limit - 1 ? page_columns(schedule->engine) : 0;
+}
+
+// A request after one that has stalled runs only on what it has.
+static bool can_run(const tamis_engine *engine, const struct request *request) {
+    return has_rows(request) && annex_room(engine, request, room_of(request)) > request->evaluated &&
+           annex_has_past(engine, request);
+}
 
 static tamis_status secure_all(struct schedule *schedule) {
     tamis_engine *engine = schedule->engine;
@@ -186,11 +267,8 @@ static tamis_status secure_all(struct schedule *schedule) {
         struct request *request = engine->running[i];
         if (!has_rows(request))
             continue;
-        if (request->preempted && !is_decoding(engine, request))
-            TRY(adopt_page(engine, request, share_pages(engine, request)));
-        while (!(schedule->stalled = !secure_pages(engine, i)) && swap_has_next(request))
-            TRY(swap_in(engine, request));
-        schedule->headroom += room_of(request) < request->limit - 1;
+        TRY(secure(schedule, i));
+        keep_headroom(schedule, request);
         if (schedule->stalled && i == 0 && request->queued == request->length)
             end_for_memory(engine, request);
     }
@@ -205,7 +283,7 @@ static void add_segment(struct schedule *schedule, struct request *request, int3
         (struct segment){request->slot, pass->segments.rows, rows, request->evaluated, pass->page_count};
     pass->segments.rows += rows;
     request->evaluated += rows;
-    const int64_t pages = divide_up(request->evaluated, PAGE_POSITIONS);
+    const int64_t pages = divide_up(request->evaluated, PAGE_POSITIONS) * page_columns(engine);
     memcpy(engine->pass_pages + pass->page_count, request->addresses, (size_t)pages * sizeof(f16_element *));
     pass->page_count += (int32_t)pages;
     if (request->evaluated < request->queued)
@@ -218,8 +296,11 @@ static void add_segment(struct schedule *schedule, struct request *request, int3
 }
 
 static void add_chunk(struct schedule *schedule, struct request *request) {
-    const int64_t end = smaller(prompt_end(schedule->engine, request), room_of(request));
-    const int32_t rows = (int32_t)smaller(end - request->evaluated, schedule->budget);
+    tamis_engine *engine = schedule->engine;
+    const int64_t end =
+        smaller(smaller(prompt_end(engine, request), room_of(request)),
+                smaller(request->evaluated + schedule->budget, annex_next_snapshot(engine, request)));
+    const int32_t rows = annex_reach(engine, request, (int32_t)end) - request->evaluated;
     if (rows <= 0)
         return;
     schedule->budget -= rows;
@@ -231,7 +312,8 @@ static void take_seat(tamis_engine *engine, struct request *request) {
     engine->running[engine->running_count++] = request;
     const int64_t slot = request->slot = engine->free_slots[size.slots - engine->running_count];
     request->pages = engine->pages + slot * slot_pages(size);
-    request->addresses = engine->addresses + slot * slot_pages(size);
+    request->addresses = engine->addresses + slot * slot_pages(size) * page_columns(engine);
+    request->state_position = 0;
 }
 
 static void free_seat(tamis_engine *engine, struct request *request) {
@@ -248,6 +330,7 @@ static void free_seat(tamis_engine *engine, struct request *request) {
 
 void schedule_unseat(tamis_engine *engine, struct request *request) {
     publish(engine, request);
+    annex_refresh(engine, request);
     free_seat(engine, request);
     engine->cache.cannot_grow = false;
 }
@@ -344,16 +427,19 @@ static tamis_status admit(struct schedule *schedule, struct request *request, en
     engine->totals.waiting--;
     take_seat(engine, request);
     const struct partial_match match = share_pages(engine, request);
-    const int64_t needed = divide_up(request->length, PAGE_POSITIONS) - request->page_count;
+    const int32_t shared =
+        match.page ? request->evaluated : annex_resume_point(engine, request, request->evaluated);
+    const int64_t needed = cache_pages_for(&engine->cache.layout, request->length) - shared / PAGE_POSITIONS;
     *admission = is_being_computed(schedule, request, request->evaluated + match.tokens)   ? DEFERRED
                  : alone || needed + schedule->headroom <= cache_available(&engine->cache) ? ADMITTED
                                                                                            : NO_ROOM;
     if (*admission != ADMITTED)
         return TAMIS_OK;
     TRY(adopt_page(engine, request, match));
+    TRY(regain_past(engine, request));
     if (secure_pages(engine, engine->running_count - 1)) {
         TRY(start(engine, request));
-        schedule->headroom += room_of(request) < request->limit - 1;
+        keep_headroom(schedule, request);
         add_chunk(schedule, request);
     } else if (alone) {
         end_for_memory(engine, request);
@@ -402,13 +488,13 @@ tamis_status schedule(tamis_engine *engine, struct pass *pass, struct queued_pas
     TRY(secure_all(&schedule));
     for (int32_t i = 0; i < engine->running_count; i++) {
         struct request *request = engine->running[i];
-        if (has_rows(request) && is_decoding(engine, request) && request->evaluated < room_of(request))
+        if (can_run(engine, request) && is_decoding(engine, request))
             add_segment(&schedule, request, 1);
     }
     pass->segments.decoding_rows = pass->segments.rows;
     schedule.budget = pass->segments.rows ? engine->plan.batch_while_decoding : engine->plan.batch;
     for (int32_t i = 0; i < engine->running_count; i++)
-        if (has_rows(engine->running[i]) && !is_decoding(engine, engine->running[i]))
+        if (can_run(engine, engine->running[i]) && !is_decoding(engine, engine->running[i]))
             add_chunk(&schedule, engine->running[i]);
     TRY(admit_waiting(&schedule));
     engine->crowded = schedule.stalled;
@@ -421,7 +507,11 @@ tamis_status schedule(tamis_engine *engine, struct pass *pass, struct queued_pas
     return TAMIS_OK;
 }
 
-void schedule_publish(tamis_engine *engine, const struct pass *pass) {
-    for (int32_t i = pass->segments.decoding_rows; i < pass->segments.count; i++)
-        publish(engine, engine->segment_requests[i]);
+tamis_status schedule_publish(tamis_engine *engine, const struct pass *pass) {
+    for (int32_t i = 0; i < pass->segments.count; i++) {
+        if (i >= pass->segments.decoding_rows)
+            publish(engine, engine->segment_requests[i]);
+        TRY(annex_advance(engine, engine->segment_requests[i]));
+    }
+    return TAMIS_OK;
 }

@@ -7,8 +7,8 @@
 // `queued`. The requests count its rows as evaluated, so it must be run. Only the executor can make it fail.
 tamis_status schedule(tamis_engine *engine, struct pass *pass, struct queued_pass *queued);
 
-// Once the pass is queued, later ones may share the pages of its prompts.
-void schedule_publish(tamis_engine *engine, const struct pass *pass);
+// Once the pass is queued, later ones may share the pages of its prompts, and windows move on.
+tamis_status schedule_publish(tamis_engine *engine, const struct pass *pass);
 
 // Sends a running request's biases to its slot.
 tamis_status schedule_send_biases(tamis_engine *engine, const struct request *request);

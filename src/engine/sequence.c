@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/versioned.h"
+#include "engine/annex.h"
 #include "engine/scheduler.h"
 #include "io/gguf.h"
 
@@ -19,8 +20,10 @@ static void take_the_slot(tamis_sequence *sequence) {
                                 .addresses = engine->addresses,
                                 .finish_at_limit = TAMIS_FINISH_LENGTH,
                                 .text = {.text = sequence->no_text}};
-    for (; request->page_count < engine->cache.pages; request->page_count++)
-        request->addresses[request->page_count] = cache_acquire(&engine->cache)->memory;
+    for (; request->page_count < slot_pages(engine->plan.size); request->page_count++) {
+        struct page *page = request->pages[request->page_count] = cache_acquire(&engine->cache);
+        *page_addresses(engine, request, request->page_count) = page->memory;
+    }
 }
 
 tamis_status tamis_sequence_create(tamis_context *context, const tamis_model *model,
@@ -74,6 +77,26 @@ static struct error *error_of(const tamis_sequence *sequence) {
 static void set_length(tamis_sequence *sequence, int32_t length) {
     sequence->request.length = length;
     sequence->request.evaluated = length ? length - 1 : 0;
+}
+
+// Goes back to where the window or the state can be had, and forgets the annexes of what came after.
+static tamis_status regain_past(tamis_sequence *sequence) {
+    tamis_engine *engine = sequence->engine;
+    struct request *request = &sequence->request;
+    const int32_t position = request->evaluated = annex_resume_point(engine, request, request->evaluated);
+    TRY(annex_resume(engine, request, position));
+    if (engine->cache.layout.annex_pages)
+        annex_discard(engine, request, (int32_t)larger(position / PAGE_POSITIONS, request->end_annex),
+                      request->page_count);
+    return TAMIS_OK;
+}
+
+// After a failure, which may have left any of them half written.
+static void forget_annexes(tamis_sequence *sequence) {
+    struct request *request = &sequence->request;
+    annex_hold(sequence->engine, request, 0, 0);
+    annex_discard(sequence->engine, request, 0, request->page_count);
+    request->state_position = 0;
 }
 
 // What the caller wants for the tokens from position `first` to the sequence's new end, in host memory.
@@ -144,7 +167,7 @@ static tamis_status run_pass(tamis_sequence *sequence, const struct outputs *out
     const bool is_last = span.end == length, reports = wanted.first < wanted.end;
     const struct segment segment = {0, 0, rows, span.first, 0};
     const struct pass pass = {{&segment, sequence->request.addresses, 1, rows, rows == 1},
-                              (int32_t)divide_up(span.end, PAGE_POSITIONS),
+                              (int32_t)(divide_up(span.end, PAGE_POSITIONS) * page_columns(sequence->engine)),
                               &last_row,
                               rows == 1 ? is_last || reports : is_last && !reports};
     TRY(executor->forward(executor, &pass, NULL));
@@ -162,29 +185,45 @@ static tamis_status run_pass(tamis_sequence *sequence, const struct outputs *out
     return is_last ? read_logits(executor, outputs, (struct span){length - 1, length}) : TAMIS_OK;
 }
 
-// Runs the tokens on the device up to `length`, which becomes the sequence's only if all goes well.
-static tamis_status evaluate(tamis_sequence *sequence, int32_t length, const struct outputs *outputs) {
+static tamis_status run_passes(tamis_sequence *sequence, int32_t length, const struct outputs *outputs) {
+    tamis_engine *engine = sequence->engine;
     struct request *request = &sequence->request;
-    struct executor *executor = sequence->engine->executor;
+    TRY(regain_past(sequence));
     const int32_t first = request->evaluated;
-    if (first == length)
-        return TAMIS_OK;
-    TRY(gguf_check_unchanged(error_of(sequence), sequence->engine->file, TAMIS_OK));
-    set_length(sequence, request->length);
     if (outputs->logprobs)
         outputs->logprobs[0] = 0; // which stands if that is the sequence's very first token
     if (first > 0 && first_needed(outputs) < first) { // that position is not run again: its logits were kept
         const struct span kept = {first - 1, first};
-        TRY(score(executor, kept, 0));
-        TRY(read_logprobs(executor, outputs, kept));
+        TRY(score(engine->executor, kept, 0));
+        TRY(read_logprobs(engine->executor, outputs, kept));
     }
-    const int32_t batch = length - request->length > 1 ? sequence->engine->plan.batch : 1;
-    for (int32_t start = first; start < length; start += batch)
-        TRY(run_pass(sequence, outputs, (struct span){start, (int32_t)smaller(start + batch, length)},
-                     length));
-    TRY(gguf_check_unchanged(error_of(sequence), sequence->engine->file, executor->finish(executor)));
-    request->length = request->evaluated = length;
-    return TAMIS_OK;
+    const int32_t batch =
+        length - request->length > 1 || first < request->length - 1 ? engine->plan.batch : 1;
+    while (request->evaluated < length) {
+        const int64_t end =
+            smaller(smaller(request->evaluated + batch, length), annex_next_snapshot(engine, request));
+        const struct span span = {request->evaluated, annex_reach(engine, request, (int32_t)end)};
+        TRY(run_pass(sequence, outputs, span, length));
+        request->evaluated = span.end;
+        TRY(annex_advance(engine, request));
+    }
+    return gguf_check_unchanged(error_of(sequence), engine->file, engine->executor->finish(engine->executor));
+}
+
+// Runs the tokens on the device up to `length`, which becomes the sequence's only if all goes well.
+static tamis_status evaluate(tamis_sequence *sequence, int32_t length, const struct outputs *outputs) {
+    struct request *request = &sequence->request;
+    if (request->evaluated == length)
+        return TAMIS_OK;
+    TRY(gguf_check_unchanged(error_of(sequence), sequence->engine->file, TAMIS_OK));
+    const tamis_status status = run_passes(sequence, length, outputs);
+    if (status == TAMIS_OK) {
+        request->length = length;
+    } else {
+        set_length(sequence, request->length);
+        forget_annexes(sequence);
+    }
+    return status;
 }
 
 static tamis_status read_outputs(tamis_sequence *sequence, const tamis_append_options *options, int64_t count,
@@ -280,8 +319,10 @@ tamis_status tamis_sequence_assign(tamis_sequence *sequence, const int32_t *toke
     const int64_t common =
         common_tokens(sequence->request.tokens, tokens, smaller(count, sequence->request.length));
     TRY(tamis_sequence_truncate(sequence, common));
+    const int32_t evaluated = sequence->request.evaluated;
+    const int32_t resumed = annex_resume_point(sequence->engine, &sequence->request, evaluated);
     if (kept)
-        *kept = common;
+        *kept = resumed < evaluated ? resumed : common;
     return common < count ? tamis_sequence_append(sequence, tokens + common, count - common, NULL) : TAMIS_OK;
 }
 
@@ -329,10 +370,15 @@ tamis_status tamis_sequence_generate(tamis_sequence *sequence, int64_t max_token
     const int32_t count = (int32_t)smaller(max_tokens, engine->rules.context_length - request->length);
     if (count == 0)
         return TAMIS_OK;
+    if (annex_resume_point(engine, request, request->evaluated) < request->evaluated)
+        TRY(evaluate(sequence, request->length, &(struct outputs){0}));
+    TRY(regain_past(sequence));
     TRY(schedule_send_biases(engine, request));
     resume(sequence, count);
     const tamis_status status = deliver_tokens(sequence, callback, user);
     set_length(sequence, request->length);
+    if (status != TAMIS_OK)
+        forget_annexes(sequence);
     const tamis_status finished = engine->executor->finish(engine->executor);
     return status == TAMIS_OK ? finished : status;
 }

@@ -61,11 +61,11 @@ static tamis_status run_forward(tamis_engine *engine, struct queued_pass *queued
         return TAMIS_OK;
     struct pass_times *times = engine->times;
     ON_DEVICE(engine, executor->forward(executor, &pass, times ? times->seconds : NULL));
-    schedule_publish(engine, &pass);
+    TRY(schedule_publish(engine, &pass));
     engine->totals.passes++;
     if (times) {
         times->passes++;
-        times->attended += engine->segments[0].position + 1;
+        times->last_position = engine->segments[0].position;
     }
     return TAMIS_OK;
 }

@@ -24,6 +24,7 @@ static void carve_activations(struct carver *carver, const struct shape *shape, 
 struct buffers buffers_carve(struct carver *carver, const tamis_model *model, struct executor_size size) {
     const int64_t slots = size.slots, head_rows = size.head_rows;
     struct buffers buffers = {.size = size, .vocabulary = (int32_t)model->weights.embeddings.rows};
+    buffers.cache = cache_layout_of(&model->shape, NULL);
     buffers.tokens = carve(carver, slots * size.capacity, sizeof(int32_t));
     buffers.rope_frequencies = carve(carver, 1, sizeof model->weights.rope_frequencies);
     carve_activations(carver, &model->shape, &buffers);
@@ -38,9 +39,11 @@ struct buffers buffers_carve(struct carver *carver, const tamis_model *model, st
     const struct expert_bytes experts = residency_expert_bytes(model);
     buffers.expert_caches = carve(carver, experts.caches, 1);
     buffers.expert_staging = carve(carver, experts.staging, 1);
+    buffers.states = carve(carver, slots, (size_t)buffers.cache.state_bytes);
     buffers.head_rows = carve(carver, head_rows, sizeof *buffers.head_rows);
     buffers.segments = carve(carver, slots, sizeof *buffers.segments);
-    buffers.pages = carve(carver, slots * slot_pages(size), sizeof *buffers.pages);
+    buffers.pages = carve(carver, slots * slot_pages(size) * (1 + cache_window_columns(&buffers.cache)),
+                          sizeof *buffers.pages);
     return buffers;
 }
 

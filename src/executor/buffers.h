@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/sizes.h"
+#include "model/cache_layout.h"
 #include "model/model.h"
 #include "model/residency.h"
 #include "ops/sample/sample.h"
@@ -28,6 +29,7 @@ struct exchange {
 // On the device, so that one pass feeds the next without the host.
 struct buffers {
     struct executor_size size;
+    struct cache_layout cache;
     int32_t vocabulary;
     int32_t *tokens;          // [slots][capacity]
     double *rope_frequencies; // the model's tables
@@ -47,10 +49,11 @@ struct buffers {
     uint32_t *masks;                         // [slots + 1][mask_words]
     uint8_t *layer_slots[SLOTS];             // each for a streamed layer's matrices
     uint8_t *expert_caches, *expert_staging; // for experts on the host
+    float *states;                           // [slots][cache.state_bytes / 4]: of the recurrent layers
     // The pass, in one stretch of memory and in this order.
     int32_t *head_rows;       // [head_rows]
     struct segment *segments; // [slots]
-    f16_element **pages;      // [slots * slot_pages]
+    f16_element **pages;      // [slots * slot_pages][1 + cache_window_columns]
     struct exchange exchange; // carved apart
 };
 
@@ -71,14 +74,4 @@ static inline int32_t slot_pages(struct executor_size size) {
 
 static inline int32_t mask_words(int32_t vocabulary) {
     return (int32_t)divide_up(vocabulary, 32);
-}
-
-// The halves that one layer takes of a page.
-static inline int64_t page_layer_halves(const struct shape *shape) {
-    return 2 * attention_value_offset(shape->kv_heads, shape->head_size);
-}
-
-// A multiple of CARVE_ALIGNMENT.
-static inline int64_t page_bytes(const struct shape *shape) {
-    return page_layer_halves(shape) * shape->layers * (int64_t)sizeof(f16_element);
 }

@@ -12,7 +12,7 @@ enum { QUEUE_DEPTH = 2 };
 // In host memory. Each row's token is the one at its position in buffers.tokens.
 struct pass {
     struct segments segments;
-    int32_t page_count;
+    int32_t page_count;       // the entries of segments.pages
     const int32_t *head_rows; // ascending: the rows whose logits go to buffers.logits, in this order
     int32_t head_count;       // from 0 to size.head_rows
 };

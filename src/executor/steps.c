@@ -29,7 +29,7 @@ static struct segments one_decoding_row(const struct buffers *buffers) {
 }
 
 static struct step attention_step(const struct shape *shape, const struct layer *layer,
-                                  const struct buffers *buffers, int index) {
+                                  const struct buffers *buffers, int index, struct cache_place place) {
     const struct attention_spec spec = layer_spec_of(shape, index).attention;
     const float magnitude = spec.window_rope ? 1 : (float)rope_magnitude(&shape->rope);
     const bool is_long = buffers->size.context_length > shape->rope.original_context;
@@ -42,7 +42,9 @@ static struct step attention_step(const struct shape *shape, const struct layer 
         .attention = {.qkv = buffers->qkv,
                       .output = buffers->attended,
                       .segments = one_decoding_row(buffers),
-                      .page_offset = index * page_layer_halves(shape),
+                      .page_offset = place.offset / (int64_t)sizeof(f16_element),
+                      .page_column = place.column,
+                      .annex_pages = cache_window_columns(&buffers->cache),
                       .rope_frequencies = buffers->rope_frequencies
                                               ? buffers->rope_frequencies + table * ROPE_TABLE_PAIRS
                                               : NULL,
@@ -139,9 +141,11 @@ static void cache_experts(struct step_list *list, int slots, struct carver *cach
 static void add_layers(struct step_list *list, const tamis_model *model, const struct buffers *buffers) {
     const struct shape *shape = &model->shape;
     struct carver caches = {.base = buffers->expert_caches};
+    struct cache_place places[MODEL_MAX_LAYERS];
+    (void)cache_layout_of(shape, places);
     for (int i = 0, streamed = 0; i < shape->layers; i++) {
         const struct layer *layer = &model->weights.layers[i];
-        const struct step attention = attention_step(shape, layer, buffers, i);
+        const struct step attention = attention_step(shape, layer, buffers, i, places[i]);
         if (residency_streams(model, i))
             add_streamed_layer(list, layer, attention, buffers, streamed++ % SLOTS);
         else

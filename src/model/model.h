@@ -36,8 +36,3 @@ static inline tamis_status model_check_device(tamis_context *context, const tami
                     "the context is on another device than the model");
     return TAMIS_OK;
 }
-
-// The halves that one position takes in one layer's keys, or in its values.
-static inline int64_t cache_halves_per_token(const struct shape *shape) {
-    return (int64_t)shape->kv_heads * attention_cached_size(shape->head_size);
-}

@@ -48,8 +48,12 @@ struct shape {
 
 struct attention_spec {
     int heads, kv_heads, head_size;
-    int rotary_size;  // 0 in a layer without RoPE
-    int window;       // 0 if the layer sees the whole context
+    int rotary_size; // 0 in a layer without RoPE
+    int window;      // 0 if the layer sees the whole context
+    // It has no keys and values, and reads those of the earlier `cache_layer`, whose heads and window are the
+    // same.
+    bool shares_cache;
+    int cache_layer;
     bool window_rope; // it takes the shape's window_rope_base
 };
 
@@ -57,8 +61,9 @@ struct attention_spec {
 // has.
 struct layer_spec {
     struct attention_spec attention;
-    int hidden_width; // of the dense feed-forward part or the shared expert; 0 if there is neither
-    bool routed;      // it has experts
+    int hidden_width;     // of the dense feed-forward part or the shared expert; 0 if there is neither
+    int64_t state_floats; // of a recurrent layer, which has no attention; else 0
+    bool routed;          // it has experts
 };
 
 // Refuses, by name, whatever would change the result and is not supported.

@@ -23,7 +23,7 @@ struct segment {
 // order. The decoding rows come first, a segment each, and the rest are prompt rows.
 struct segments {
     const struct segment *list;
-    f16_element *const *pages; // each holds PAGE_POSITIONS positions of every layer
+    f16_element *const *pages; // each holds PAGE_POSITIONS positions of several layers
     int32_t count;
     int32_t rows, decoding_rows;
 };

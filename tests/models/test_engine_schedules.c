@@ -102,7 +102,9 @@ static tamis_engine *random_engine(const struct trial *trial, uint64_t *seed) {
     options.max_sequences = ONE_OF(seed, 2, 5, 8, 9, 40);
     options.batch = ONE_OF(seed, 3, 17, 128, 200, 2000);
     options.batch_while_decoding = ONE_OF(seed, 0, 0, 1, 50);
-    options.cache_tokens = ONE_OF(seed, 5, 5, 6, 7, 9, 100) * TAMIS_PAGE_TOKENS;
+    const struct cache_layout layout = cache_layout_of(&trial->model.model->shape, NULL);
+    const int64_t spare_pages = ONE_OF(seed, 0, 0, 1, 2, 4, 95) * (1 + layout.annex_pages);
+    options.cache_bytes = (cache_pages_for(&layout, CONTEXT) + spare_pages) * layout.page_bytes;
     options.decoder = ONE_OF(seed, TAMIS_DECODER_AUTO, TAMIS_DECODER_STEPS);
     tamis_engine *engine =
         engine_open(below(seed, 5) ? &trial->model : &trial->streamed, options, trial->as_gpu);
@@ -152,7 +154,8 @@ static struct run load(tamis_context *context, const char *path, int resident_la
                                          .resident_layers = resident_layers};
     struct run run = {context, .info = TAMIS_MODEL_INFO};
     assert_ok(context, tamis_model_load(context, path, &options, &run.model));
-    run.model->resident_layers = resident_layers; // which the CPU never chooses
+    run.model->resident_layers =
+        (int)smaller(resident_layers, run.model->shape.layers); // which the CPU never chooses
     assert_ok(context, tamis_model_describe(context, run.model, &run.info));
     return run;
 }
@@ -163,7 +166,7 @@ static void check_model(tamis_context *context, struct model_file file, bool as_
     schedules *= more ? (int)strtol(more, NULL, 10) : 1;
     struct trial *trial = calloc(1, sizeof *trial);
     assert_non_null(trial);
-    trial->model = load(context, file.path, BUILDER_LAYERS);
+    trial->model = load(context, file.path, MODEL_MAX_LAYERS);
     trial->streamed = load(context, file.path, 1);
     trial->as_gpu = as_gpu;
     close(file.descriptor);
@@ -196,6 +199,16 @@ static void test_experts_sinks_and_windows(void **state) {
     check_model(*state, builder_save(builder_of("granitemoe", floats)), true, 3);
 }
 
+// Shorter than a page, and longer. The annex has two pages.
+static void test_windows_that_give_up_their_pages(void **state) {
+    for (int i = 0; i < 4; i++) {
+        struct builder *builder = builder_with_layers("llama", blocks, 3);
+        builder_integer(builder, "llama.attention.sliding_window", i / 2 ? 140 : 30);
+        builder_integer(builder, "llama.attention.sliding_window_pattern", 3);
+        check_model(*state, builder_save(builder), i % 2, 4);
+    }
+}
+
 static void test_larger_models(void **state) {
     if (!context_on_gpu(*state)) {
         print_message("skipped: this takes long without a GPU\n");
@@ -213,6 +226,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_block_weights),
         cmocka_unit_test(test_float_weights_and_a_gpus_rules),
         cmocka_unit_test(test_experts_sinks_and_windows),
+        cmocka_unit_test(test_windows_that_give_up_their_pages),
         cmocka_unit_test(test_larger_models),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);

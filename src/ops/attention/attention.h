@@ -26,6 +26,9 @@ struct attention {
     // Where, in halves, this layer's part of a page starts: [keys, values][kv_heads][PAGE_POSITIONS][cached
     // size]. From a segment's first position on, its pages may hold anything.
     int64_t page_offset;
+    // The table lists so many further pages after each, for the same positions, and this layer lies in the
+    // one at `page_column`, counting from 0.
+    int annex_pages, page_column;
     // [rotary_size / 2], this layer's own: each pair's rotation for a position, in whole turns.
     const double *rope_frequencies;
     int heads; // a multiple of kv_heads: neighbouring heads share keys and values
@@ -81,6 +84,7 @@ PORTABLE int64_t attention_key_offset(const struct attention *step, int kv_head,
 
 // The next positions' keys follow, up to the end of the page.
 PORTABLE f16_element *attention_key(const struct attention *step, int first_page, int kv_head, int position) {
-    return step->segments.pages[first_page + (unsigned)position / PAGE_POSITIONS] +
+    const int row = (int)((unsigned)position / PAGE_POSITIONS) * (1 + step->annex_pages);
+    return step->segments.pages[first_page + step->page_column + row] +
            attention_key_offset(step, kv_head, position);
 }

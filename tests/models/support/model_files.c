@@ -120,7 +120,7 @@ struct plan {
     const char *architecture;
     struct model_sizes shape;
     struct model_experts experts;
-    int layer;
+    int layer, layers;
     char name[NAME_BYTES];
 };
 
@@ -266,7 +266,7 @@ static void set_sizes(struct plan *plan) {
     set_integer(plan, "context_length", BUILDER_CONTEXT_LENGTH);
     set_integer(plan, "embedding_length", shape.width);
     set_integer(plan, "feed_forward_length", shape.hidden);
-    set_integer(plan, "block_count", BUILDER_LAYERS);
+    set_integer(plan, "block_count", plan->layers);
     set_integer(plan, "attention.head_count", shape.heads);
     set_integer(plan, "attention.head_count_kv", shape.kv_heads);
     set_integer(plan, "attention.key_length", shape.head_size);
@@ -330,15 +330,16 @@ static void add_embeddings(struct plan *plan) {
     }
 }
 
-struct builder *builder_with_experts(const char *architecture, struct model_sizes shape,
-                                     struct model_experts experts) {
-    struct plan plan = {calloc(1, sizeof(struct builder)), architecture, shape, .experts = experts};
+static struct builder *build(const char *architecture, struct model_sizes shape, struct model_experts experts,
+                             int layers) {
+    struct plan plan = {calloc(1, sizeof(struct builder)), architecture, shape, .experts = experts,
+                        .layers = layers};
     assert_non_null(plan.builder);
     assert_true(2 * experts.count <= shape.width);
     set_sizes(&plan);
     set_constants(&plan);
     add_embeddings(&plan);
-    for (plan.layer = 0; plan.layer < BUILDER_LAYERS; plan.layer++) {
+    for (plan.layer = 0; plan.layer < layers; plan.layer++) {
         add_attention(&plan);
         add_feed_forward(&plan);
         add_extras(&plan);
@@ -348,9 +349,18 @@ struct builder *builder_with_experts(const char *architecture, struct model_size
     return plan.builder;
 }
 
-struct builder *builder_of(const char *architecture, struct model_sizes shape) {
+struct builder *builder_with_experts(const char *architecture, struct model_sizes shape,
+                                     struct model_experts experts) {
+    return build(architecture, shape, experts, BUILDER_LAYERS);
+}
+
+struct builder *builder_with_layers(const char *architecture, struct model_sizes shape, int layers) {
     const bool routed = strstr(architecture, "moe") || strcmp(architecture, "gpt-oss") == 0;
-    return builder_with_experts(architecture, shape, (struct model_experts){routed ? 8 : 0, 3, shape.hidden});
+    return build(architecture, shape, (struct model_experts){routed ? 8 : 0, 3, shape.hidden}, layers);
+}
+
+struct builder *builder_of(const char *architecture, struct model_sizes shape) {
+    return builder_with_layers(architecture, shape, BUILDER_LAYERS);
 }
 
 struct builder *builder_new(struct model_sizes shape) {

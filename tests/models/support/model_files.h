@@ -32,6 +32,7 @@ struct builder *builder_new(struct model_sizes shape);
 
 // The same, of any architecture that tamis runs. The name must outlive the builder.
 struct builder *builder_of(const char *architecture, struct model_sizes shape);
+struct builder *builder_with_layers(const char *architecture, struct model_sizes shape, int layers);
 
 struct model_experts {
     int count, chosen;
