@@ -64,10 +64,19 @@ enum {
     TAMIS_ROW_BAD_SETTINGS = 3     /* a setting is out of range */
 };
 
-/* Log-probabilities are those of the distribution that was drawn from. Otherwise they are taken after the
- * penalties, at temperature 1 and with no filter. It shares no bit with the TAMIS_SAMPLING_ flags, so a
- * mix-up is refused. */
-enum { TAMIS_SAMPLE_FILTERED_LOGPROBS = 0x10000 };
+/* They share no bit with the TAMIS_SAMPLING_ flags, so a mix-up is refused. */
+enum {
+    /* Log-probabilities are those of the distribution that was drawn from. Otherwise they are taken after the
+     * penalties, at temperature 1 and with no filter. */
+    TAMIS_SAMPLE_FILTERED_LOGPROBS = 0x10000,
+    /* In place of logits, the rows hold probabilities, whose sum need not be 1. Tokens rank by those. One
+     * that is negative or not finite counts as NaN. There may be a mask, but no bias or history. */
+    TAMIS_SAMPLE_PROBABILITIES = 0x20000,
+    /* Top-p takes its share of the whole distribution, not of what top-k left. A token must pass both. */
+    TAMIS_SAMPLE_JOINT = 0x40000,
+    /* The repetition penalty too leaves out the prompt: see prompt_lengths. */
+    TAMIS_SAMPLE_SPARE_PROMPT = 0x80000
+};
 
 /* Every array is on the device, and may be NULL. Ids are I32, U32, I64 or U64. Those that are out of range,
  * such as -1 (all ones), pad rows and are ignored. */
@@ -83,10 +92,15 @@ typedef struct tamis_sample_options {
     const tamis_array *logprobs;     /* 1 x rows of F32: the natural log of each drawn token's probability */
     const tamis_array *top_tokens;   /* rows x n ids: the n best; -1 where the log is -inf */
     const tamis_array *top_logprobs; /* rows x n of F32: theirs */
+    /* An input, 1 x rows of I32, U32, I64 or U64: so many of the history's first columns are the prompt,
+     * which the frequency and presence penalties leave out. */
+    const tamis_array *prompt_lengths;
+    const tamis_array *scored_tokens;   /* an input, rows x n ids */
+    const tamis_array *scored_logprobs; /* an output, rows x n of F32: theirs; -inf for padding */
 } tamis_sample_options;
 
 #define TAMIS_SAMPLE_OPTIONS                                                                                 \
-    { sizeof(tamis_sample_options), 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL }
+    { sizeof(tamis_sample_options), 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL }
 
 /* Draws a token from each row of logits, which are rows x vocabulary of F32, F16 or BF16 and are left
  * unchanged.
@@ -112,6 +126,39 @@ TAMIS_API tamis_status tamis_sample_distribution(tamis_context *context, const t
  * be NULL. A smaller call may need more than a larger one. */
 TAMIS_API tamis_status tamis_sample_workspace(tamis_context *context, const tamis_array *logits,
                                               const tamis_sample_options *options, size_t *bytes);
+
+/* Every array is on the device, and may be NULL. */
+typedef struct tamis_verify_options {
+    uint32_t struct_size;
+    uint32_t flags; /* 0 */
+    /* (rows * n) x vocabulary, of the target's type: what each draft was drawn from. NULL if the drafts were
+     * chosen without chance, as greedy or n-gram drafts are. */
+    const tamis_array *draft_probabilities;
+    /* Outputs, 1 x rows of I32 or U32. */
+    const tamis_array *accepted; /* how many drafts were accepted, which is one less than the tokens */
+    const tamis_array *statuses;
+} tamis_verify_options;
+
+#define TAMIS_VERIFY_OPTIONS                                                                                 \
+    { sizeof(tamis_verify_options), 0, NULL, NULL, NULL }
+
+/* Speculative sampling: accepts the first of each row's drafts, and draws one more token, so that the tokens
+ * follow the target's distribution. It needs no workspace.
+ *
+ * drafts is rows x n ids, and one that is out of range, such as -1, ends its row. target_probabilities is
+ * (rows * (n + 1)) x vocabulary of F32, F16 or BF16: for each row, the distribution in each draft's place and
+ * in the place after the last. Each distribution sums to 1. tokens is rows x (n + 1) ids, and gets the
+ * accepted drafts, the token that is drawn, and then -1.
+ *
+ * Of settings, only the seeds and steps are read. Place i uses step + i, with other random bits than
+ * tamis_sample has there, so the drafts may have been drawn with the same seed and steps.
+ *
+ * A row that fails has only tokens of -1, and accepts 0. Its status is TAMIS_ROW_NAN if a probability that it
+ * needs is not from 0 to 1, and TAMIS_ROW_NOTHING_ALLOWED if those that it draws from are all 0. */
+TAMIS_API tamis_status tamis_verify_drafts(tamis_context *context, const tamis_exec *exec,
+                                           const tamis_array *target_probabilities, const tamis_array *drafts,
+                                           const tamis_sampling *settings, const tamis_array *tokens,
+                                           const tamis_verify_options *options);
 
 #ifdef __cplusplus
 }

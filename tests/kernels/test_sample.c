@@ -99,6 +99,19 @@ static bool top_is_right(const struct checked_row *at) {
     return true;
 }
 
+static bool scores_are_right(const struct checked_row *at) {
+    const int32_t vocabulary = at->ranking->status ? 0 : at->batch->recipe.vocabulary;
+    for (int64_t i = at->row * SCORED_TOKENS; at->batch->scored_tokens && i < (at->row + 1) * SCORED_TOKENS;
+         i++) {
+        int32_t rank = 0;
+        while (rank < vocabulary && at->ranking->tokens[rank].id != at->batch->scored_tokens[i])
+            rank++;
+        if (!logprob_is_right(at, "a scored logprob", rank, at->outcome->scored_logprobs[i]))
+            return false;
+    }
+    return true;
+}
+
 // Makes two calls: the distribution, with the other kind of top log-probabilities, and the tokens.
 static void check_batch(tamis_context *context, const struct batch *batch, const struct ranking *rankings,
                         struct draw_request request) {
@@ -108,10 +121,11 @@ static void check_batch(tamis_context *context, const struct batch *batch, const
     struct outcome distribution = outcome_of(context, batch, request);
     for (int64_t row = 0; row < batch->recipe.rows; row++) {
         struct checked_row at = {context, batch, row, &rankings[row], .outcome = &distribution};
-        if (!status_is_right(&at) || !distribution_is_right(&at) || !top_is_right(&at))
+        if (!status_is_right(&at) || !distribution_is_right(&at) || !top_is_right(&at) ||
+            !scores_are_right(&at))
             continue;
         at.outcome = &drawn;
-        (void)(status_is_right(&at) && token_is_right(&at) && top_is_right(&at));
+        (void)(status_is_right(&at) && token_is_right(&at) && top_is_right(&at) && scores_are_right(&at));
     }
     outcome_destroy(&drawn);
     outcome_destroy(&distribution);
@@ -152,6 +166,32 @@ static void small_batches(tamis_context *context) {
     for (int i = 0; i < (int)COUNT_OF(recipes); i++)
         check_recipe(context, recipes[i], varied_request(i));
     check_recipe(context, recipes[0], (struct draw_request){0});
+}
+
+static void small_extras(tamis_context *context) {
+    static const struct batch_recipe recipes[] = {
+        {TAMIS_F32, 10, 1501, WITH_PROBABILITIES | WITH_SCORES | WITH_JOINT, 0, 0, 1},
+        {TAMIS_BF16, 10, 300, WITH_PROMPTS | WITH_SCORES | WITH_FAULTS, 6, 40, 2},
+    };
+    for (int i = 0; i < (int)COUNT_OF(recipes); i++)
+        check_recipe(context, recipes[i], varied_request(i));
+}
+
+static void extras(tamis_context *context) {
+    static const struct batch_recipe recipes[] = {
+        {TAMIS_F32, 100, 700, WITH_JOINT, .seed = 1},
+        {TAMIS_F16, 20, 32000, WITH_JOINT | WITH_MASK, 5, 20, 2},
+        {TAMIS_F32, 100, 40, WITH_PROMPTS | WITH_SCORES, 3, 60, 3},
+        {TAMIS_BF16, 10, 32000, WITH_PROMPTS | WITH_SCORES | WITH_MASK, 50, 900, 4},
+        {TAMIS_F16, 50, 40, WITH_PROMPTS | WITH_PROMPTS_SPARED, 3, 60, 9},
+        {TAMIS_F32, 200, 1001, WITH_PROBABILITIES, .seed = 5},
+        {TAMIS_F16, 60, 35, WITH_PROBABILITIES | WITH_MASK | WITH_FAULTS | WITH_SCORES, .seed = 6},
+        {TAMIS_BF16, 60, 2049, WITH_PROBABILITIES | WITH_FAULTS | WITH_JOINT, .seed = 7},
+        {TAMIS_F32, 20, 50257, WITH_PROBABILITIES | WITH_SCORES | WITH_JOINT, .seed = 8},
+    };
+    for (int i = 0; i < (int)COUNT_OF(recipes); i++)
+        check_recipe(context, recipes[i], varied_request(i));
+    check_recipe(context, recipes[2], (struct draw_request){0}); // scores are all that needs the whole row
 }
 
 static void short_rows(tamis_context *context) {
@@ -308,6 +348,8 @@ static void lowest_draws_pass_over_dropped_tokens(tamis_context *context) {
 
 #define CASES(X)                                                                                             \
     SAMPLE_VARIANTS(X, small_batches)                                                                        \
+    SAMPLE_VARIANTS(X, small_extras)                                                                         \
+    SAMPLE_VARIANTS(X, extras)                                                                               \
     SAMPLE_VARIANTS(X, known_sets)                                                                           \
     SAMPLE_VARIANTS(X, known_rows_side_by_side)                                                              \
     SAMPLE_VARIANTS(X, lowest_draws_pass_over_dropped_tokens)                                                \

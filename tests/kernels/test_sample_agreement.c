@@ -78,6 +78,18 @@ static void real_vocabularies(tamis_context *context) {
                            &wanted[i]);
 }
 
+static void extras(tamis_context *context) {
+    static const struct batch_recipe recipes[] = {
+        {TAMIS_F32, 400, 3001, WITH_PROBABILITIES | WITH_SCORES, .seed = 1},
+        {TAMIS_BF16, 40, 32000, WITH_PROBABILITIES | WITH_JOINT | WITH_MASK, .seed = 2},
+        {TAMIS_F32, 300, 9001, WITH_JOINT, .seed = 3},
+        {TAMIS_F16, 100, 500, WITH_PROMPTS | WITH_SCORES | WITH_FAULTS, 4, 200, 4},
+    };
+    static struct answers wanted[COUNT_OF(recipes)];
+    for (size_t i = 0; i < COUNT_OF(recipes); i++)
+        check_every_output(context, recipes[i], recipes[i].rows, &wanted[i]);
+}
+
 // Each kind of logits with each way to cut it, on both sides of the most candidates that a block ranks.
 static void every_cut_of_every_kind(tamis_context *context) {
     const tamis_sampling cuts[] = {
@@ -144,6 +156,7 @@ static void swapped_seeds_swap_tokens(tamis_context *context) {
 #define CASES(X)                                                                                             \
     SAMPLE_VARIANTS(X, small_agreement)                                                                      \
     SAMPLE_VARIANTS(X, swapped_seeds_swap_tokens)                                                            \
+    SAMPLE_VARIANTS(X, extras)                                                                               \
     SAMPLE_VARIANTS(X, varied_rows)                                                                          \
     SAMPLE_VARIANTS(X, every_cut_of_every_kind)                                                              \
     SAMPLE_VARIANTS(X, real_vocabularies)                                                                    \

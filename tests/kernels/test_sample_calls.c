@@ -29,8 +29,9 @@ static void check_outputs(const struct draw_call *call, const struct batch *batc
 
 static void refuse_bad_arrays(struct draw_arguments valid) {
     const char *result = valid.distribution ? "probabilities" : "tokens";
-    const char *names[] = {"logits", NULL,       "mask",     "bias_tokens", "bias_values", "history",
-                           result,   "statuses", "logprobs", "top_tokens",  "top_logprobs"};
+    const char *names[DRAW_ARRAYS] = {
+        "logits",        NULL,   "mask",     "bias_tokens", "bias_values", "history",     "prompt_lengths",
+        "scored_tokens", result, "statuses", "logprobs",    "top_tokens",  "top_logprobs"};
     for (int i = 0; i < DRAW_ARRAYS; i++) {
         if (!names[i] || !valid.arrays[i].struct_size)
             continue;
@@ -69,6 +70,11 @@ static void refuse_what_is_past_a_limit(struct draw_arguments valid) {
 
 static void refuse_what_is_missing(struct draw_arguments valid) {
     REFUSES(valid, arrays[DRAW_LOGITS].struct_size = 0, TAMIS_INVALID_ARGUMENT, "logits is NULL");
+    REFUSES(valid, flags = TAMIS_SAMPLE_PROBABILITIES, TAMIS_INVALID_ARGUMENT, "not to probabilities");
+    REFUSES(valid, arrays[DRAW_SCORED_TOKENS] = valid.arrays[DRAW_HISTORY], TAMIS_INVALID_ARGUMENT,
+            "scored_tokens with");
+    REFUSES(valid, arrays[DRAW_PROMPT_LENGTHS] = valid.arrays[DRAW_HISTORY], TAMIS_INVALID_ARGUMENT,
+            "prompt_lengths must be 1 x");
     REFUSES(valid, arrays[DRAW_BIAS_TOKENS].struct_size = 0, TAMIS_INVALID_ARGUMENT, "goes with");
     REFUSES(valid, arrays[DRAW_BIAS_VALUES].struct_size = 0, TAMIS_INVALID_ARGUMENT, "goes with");
     REFUSES(valid, arrays[DRAW_TOP_TOKENS].struct_size = 0, TAMIS_INVALID_ARGUMENT, "goes with");

@@ -167,6 +167,8 @@ static void add_fault(const struct batch *row, int64_t number, uint64_t *state) 
     if (number % 3 == 0) {
         const int64_t id = one_in(2, state) ? vocabulary - 1 : random_below(vocabulary, state);
         row->logits[id] = one_in(2, state) ? NAN : -NAN;
+        if (row->recipe.extras & WITH_PROBABILITIES && number % 9)
+            row->logits[id] = number % 9 == 3 ? -0.25F : INFINITY;
         if (row->mask)
             row->mask[id / 32] |= 1U << id % 32;
     } else if (number % 3 == 1) {
@@ -176,8 +178,33 @@ static void add_fault(const struct batch *row, int64_t number, uint64_t *state) 
         row->mask[mask_words(row) - 1] = vocabulary % 32 ? ~0U << vocabulary % 32 : 0;
     } else {
         for (int32_t id = 0; id < vocabulary; id++)
-            row->logits[id] = -INFINITY;
+            row->logits[id] = row->recipe.extras & WITH_PROBABILITIES ? 0 : -INFINITY;
     }
+}
+
+// Their sum is not 1. Near ties are neighbouring floats far below the best, whose logarithms would be equal.
+static void make_probabilities(const struct batch *row) {
+    const int32_t vocabulary = row->recipe.vocabulary;
+    float best = -INFINITY;
+    for (int32_t id = 0; id < vocabulary; id++)
+        best = fmaxf(best, row->logits[id]);
+    for (int32_t id = 0; id < vocabulary; id++)
+        row->logits[id] = row->logits[id] == best           ? (best > -INFINITY ? 0.75F : 0)
+                          : *row->kinds == LOGITS_NEAR_TIES ? 0x1p-13F + (float)(id * 7919 % 1009) * 0x1p-36F
+                                                            : 0.75F * expf(row->logits[id] - best);
+}
+
+static void add_extras(const struct batch *row, uint64_t *state) {
+    const struct batch_recipe *recipe = &row->recipe;
+    tamis_sampling *settings = row->settings;
+    if (recipe->extras & WITH_JOINT && !one_in(5, state)) {
+        settings->top_k = 1 + (int32_t)random_size(recipe->vocabulary, state);
+        settings->top_p = (float)random_uniform(state);
+    }
+    if (row->prompt_lengths)
+        *row->prompt_lengths = random_below(recipe->history_length + 5, state) - 2;
+    if (row->scored_tokens)
+        fill_ids(row, row->scored_tokens, SCORED_TOKENS, state);
 }
 
 static void fill_row(const struct batch *row, enum logits_kind kind, uint64_t *state) {
@@ -187,6 +214,8 @@ static void fill_row(const struct batch *row, enum logits_kind kind, uint64_t *s
     *row->kinds = kind;
     for (int32_t id = 0; id < recipe->vocabulary; id++)
         row->logits[id] = make_logit(kind, recipe, id, level, state);
+    if (recipe->extras & WITH_PROBABILITIES)
+        make_probabilities(row);
     round_to(recipe->type, row->logits, recipe->vocabulary);
     *row->settings = random_settings(recipe->vocabulary, state);
     if (row->mask)
@@ -197,6 +226,7 @@ static void fill_row(const struct batch *row, enum logits_kind kind, uint64_t *s
         row->bias_values[i] = one_in(8, state)                     ? -INFINITY
                               : one_in(20 * recipe->biases, state) ? INFINITY
                                                                    : 4 * bell(random_bits(state));
+    add_extras(row, state);
 }
 
 static void *rows_of(int64_t rows, int64_t columns, size_t element_bytes) {
@@ -212,6 +242,9 @@ static struct batch batch_allocate(struct batch_recipe recipe) {
     batch.bias_tokens = rows_of(recipe.rows, recipe.biases, sizeof *batch.bias_tokens);
     batch.bias_values = rows_of(recipe.rows, recipe.biases, sizeof *batch.bias_values);
     batch.history = rows_of(recipe.rows, recipe.history_length, sizeof *batch.history);
+    batch.prompt_lengths = rows_of(recipe.rows, recipe.extras & WITH_PROMPTS ? 1 : 0, sizeof(int64_t));
+    batch.scored_tokens =
+        rows_of(recipe.rows, recipe.extras & WITH_SCORES ? SCORED_TOKENS : 0, sizeof(int64_t));
     return batch;
 }
 
@@ -247,6 +280,8 @@ void batch_destroy(struct batch *batch) {
     free(batch->bias_tokens);
     free(batch->bias_values);
     free(batch->history);
+    free(batch->prompt_lengths);
+    free(batch->scored_tokens);
 }
 
 const struct batch *batch_of(struct batch_recipe recipe) {
@@ -274,5 +309,9 @@ struct batch batch_slice(const struct batch *batch, int64_t first, int32_t rows)
     }
     if (slice.history)
         slice.history += first * batch->recipe.history_length;
+    if (slice.prompt_lengths)
+        slice.prompt_lengths += first;
+    if (slice.scored_tokens)
+        slice.scored_tokens += first * SCORED_TOKENS;
     return slice;
 }

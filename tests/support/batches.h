@@ -18,7 +18,17 @@ enum logits_kind {
     LOGITS_GIVEN // the kinds above are generated
 };
 
-enum { WITH_MASK = 1, WITH_FAULTS = 2 }; // the latter gives every third row a status
+enum {
+    WITH_MASK = 1,
+    WITH_FAULTS = 2,          // every third row gets a status
+    WITH_JOINT = 4,           // most rows have both top-k and top-p, applied jointly
+    WITH_PROMPTS = 8,         // of any length
+    WITH_SCORES = 16,         // SCORED_TOKENS for each row
+    WITH_PROBABILITIES = 32,  // in place of logits
+    WITH_PROMPTS_SPARED = 64, // by the repetition penalty too
+};
+
+enum { SCORED_TOKENS = 12 };
 
 // All that a batch depends on. Its rows take the kinds of logits in turn, and random settings.
 struct batch_recipe {
@@ -36,7 +46,7 @@ struct batch {
     enum logits_kind *kinds;
     tamis_sampling *settings;
     uint32_t *mask;
-    int64_t *bias_tokens, *history;
+    int64_t *bias_tokens, *history, *prompt_lengths, *scored_tokens;
     float *bias_values;
 };
 

@@ -31,7 +31,10 @@ static tamis_sample_options options_of(const struct draw_arguments *arguments) {
                                   .history = given(arguments, DRAW_HISTORY),
                                   .logprobs = given(arguments, DRAW_LOGPROBS),
                                   .top_tokens = given(arguments, DRAW_TOP_TOKENS),
-                                  .top_logprobs = given(arguments, DRAW_TOP_LOGPROBS)};
+                                  .top_logprobs = given(arguments, DRAW_TOP_LOGPROBS),
+                                  .prompt_lengths = given(arguments, DRAW_PROMPT_LENGTHS),
+                                  .scored_tokens = given(arguments, DRAW_SCORED_TOKENS),
+                                  .scored_logprobs = given(arguments, DRAW_SCORED_LOGPROBS)};
 }
 
 // The query is shown no data.
@@ -62,18 +65,19 @@ static void describe(char text[sizeof call_under_way], const tamis_context *cont
     static const char *const variants[] = {"planned", "cluster", "cooperative", "spilled"};
     static const char *const draws[] = {"random", "zeros", "ones"};
     const struct batch_recipe *recipe = &batch->recipe;
-    (void)snprintf(text, sizeof call_under_way,
-                   "%s of %d x %d %s (batch seed %d), %s%s, %s layout, %s ids, %s, %d biases, history %d, "
-                   "%s logprobs, top %d, draw %s",
-                   request->distribution ? "distribution" : "tokens", recipe->rows, recipe->vocabulary,
-                   tamis_type_name(recipe->type), recipe->seed, variants[context->forced.sample],
-                   context->forced.small_launches ? " split" : "",
-                   request->layout == LAYOUT_EXACT ? "exact" : "padded", tamis_type_name(id_type(request)),
-                   batch->mask ? "mask" : "no mask", recipe->biases, recipe->history_length,
-                   !request->logprobs  ? "no"
-                   : request->filtered ? "filtered"
-                                       : "raw",
-                   request->top_count, draws[context->forced.draw]);
+    (void)snprintf(
+        text, sizeof call_under_way,
+        "%s of %d x %d %s (batch seed %d, extras %d), %s%s, %s layout, %s ids, %s, %d biases, history %d, "
+        "%s logprobs, top %d, draw %s",
+        request->distribution ? "distribution" : "tokens", recipe->rows, recipe->vocabulary,
+        tamis_type_name(recipe->type), recipe->seed, recipe->extras, variants[context->forced.sample],
+        context->forced.small_launches ? " split" : "", request->layout == LAYOUT_EXACT ? "exact" : "padded",
+        tamis_type_name(id_type(request)), batch->mask ? "mask" : "no mask", recipe->biases,
+        recipe->history_length,
+        !request->logprobs  ? "no"
+        : request->filtered ? "filtered"
+                            : "raw",
+        request->top_count, draws[context->forced.draw]);
 }
 
 static void add_array(struct draw_call *call, enum draw_array which, tamis_type type, int64_t rows,
@@ -97,6 +101,12 @@ static void add_arrays(struct draw_call *call, const struct batch *batch) {
     }
     if (recipe->history_length)
         add_array(call, DRAW_HISTORY, ids, rows, recipe->history_length);
+    if (batch->prompt_lengths) // some are negative
+        add_array(call, DRAW_PROMPT_LENGTHS, request->wide_ids ? TAMIS_I64 : TAMIS_I32, 1, rows);
+    if (batch->scored_tokens) {
+        add_array(call, DRAW_SCORED_TOKENS, ids, rows, SCORED_TOKENS);
+        add_array(call, DRAW_SCORED_LOGPROBS, TAMIS_F32, rows, SCORED_TOKENS);
+    }
     if (request->distribution)
         add_array(call, DRAW_RESULT, TAMIS_F32, rows, recipe->vocabulary);
     else
@@ -128,6 +138,10 @@ struct draw_call draw_call_create(tamis_context *context, const struct batch *ba
     struct draw_call call = {.request = request,
                              .arguments = {context, request.distribution,
                                            .flags = request.filtered ? TAMIS_SAMPLE_FILTERED_LOGPROBS : 0}};
+    const int32_t extras = batch->recipe.extras;
+    call.arguments.flags |= (extras & WITH_PROBABILITIES ? TAMIS_SAMPLE_PROBABILITIES : 0) |
+                            (extras & WITH_JOINT ? TAMIS_SAMPLE_JOINT : 0) |
+                            (extras & WITH_PROMPTS_SPARED ? TAMIS_SAMPLE_SPARE_PROMPT : 0);
     add_arrays(&call, batch);
     add_workspace(&call);
     draw_call_load(&call, batch);
@@ -168,6 +182,8 @@ void draw_call_load(const struct draw_call *call, const struct batch *batch) {
     load_ids(&call->mirrors[DRAW_BIAS_TOKENS], batch->bias_tokens);
     load_bytes(&call->mirrors[DRAW_BIAS_VALUES], batch->bias_values);
     load_ids(&call->mirrors[DRAW_HISTORY], batch->history);
+    load_ids(&call->mirrors[DRAW_PROMPT_LENGTHS], batch->prompt_lengths);
+    load_ids(&call->mirrors[DRAW_SCORED_TOKENS], batch->scored_tokens);
     for (int i = 0; i < DRAW_RESULT; i++)
         if (call->mirrors[i].host)
             mirror_upload(&call->mirrors[i]);
@@ -226,7 +242,8 @@ struct outcome outcome_download(const struct draw_call *call) {
                             .statuses = download_integers(&call->mirrors[DRAW_STATUSES]),
                             .logprobs = download_floats(&call->mirrors[DRAW_LOGPROBS]),
                             .top_tokens = download_integers(&call->mirrors[DRAW_TOP_TOKENS]),
-                            .top_logprobs = download_floats(&call->mirrors[DRAW_TOP_LOGPROBS])};
+                            .top_logprobs = download_floats(&call->mirrors[DRAW_TOP_LOGPROBS]),
+                            .scored_logprobs = download_floats(&call->mirrors[DRAW_SCORED_LOGPROBS])};
 }
 
 struct outcome outcome_of(tamis_context *context, const struct batch *batch, struct draw_request request) {
@@ -244,6 +261,7 @@ void outcome_destroy(struct outcome *outcome) {
     free(outcome->probabilities);
     free(outcome->logprobs);
     free(outcome->top_logprobs);
+    free(outcome->scored_logprobs);
 }
 
 bool wrong_row(const tamis_context *context, const struct batch *batch, const struct outcome *outcome,
@@ -256,10 +274,10 @@ bool wrong_row(const tamis_context *context, const struct batch *batch, const st
     va_end(values);
     const tamis_sampling *settings = &batch->settings[row];
     print_error("%s\n  row %" PRId64
-                ", %s: temperature %g%s, k %d, p %g, min-p %g, penalties %g %g %g\n  %s\n",
-                call, row, logits_kind_name(batch->kinds[row]), settings->temperature,
-                settings->flags ? " last" : "", settings->top_k, settings->top_p, settings->min_p,
-                settings->repetition_penalty, settings->frequency_penalty, settings->presence_penalty, fault);
+                ", %s: temperature %g, flags %u, k %d, p %g, min-p %g, penalties %g %g %g\n  %s\n",
+                call, row, logits_kind_name(batch->kinds[row]), settings->temperature, settings->flags,
+                settings->top_k, settings->top_p, settings->min_p, settings->repetition_penalty,
+                settings->frequency_penalty, settings->presence_penalty, fault);
     count_wrong_answer();
     return false;
 }
@@ -303,7 +321,9 @@ void check_same_outcome(const tamis_context *context, const struct batch *batch,
                same_floats(&at, "probability", got->probabilities, wanted->probabilities, vocabulary) &&
                same_floats(&at, "logprob", got->logprobs, wanted->logprobs, 1) &&
                same_integers(&at, "top token", got->top_tokens, wanted->top_tokens, top_count) &&
-               same_floats(&at, "top logprob", got->top_logprobs, wanted->top_logprobs, top_count));
+               same_floats(&at, "top logprob", got->top_logprobs, wanted->top_logprobs, top_count) &&
+               same_floats(&at, "scored logprob", got->scored_logprobs, wanted->scored_logprobs,
+                           SCORED_TOKENS));
     }
 }
 

@@ -26,11 +26,14 @@ enum draw_array {
     DRAW_BIAS_TOKENS,
     DRAW_BIAS_VALUES,
     DRAW_HISTORY,
+    DRAW_PROMPT_LENGTHS,
+    DRAW_SCORED_TOKENS,
     DRAW_RESULT, // tokens or probabilities, and the first of the outputs
     DRAW_STATUSES,
     DRAW_LOGPROBS,
     DRAW_TOP_TOKENS,
     DRAW_TOP_LOGPROBS,
+    DRAW_SCORED_LOGPROBS,
     DRAW_ARRAYS
 };
 
@@ -66,7 +69,7 @@ void draw_call_destroy(struct draw_call *call);
 struct outcome {
     struct draw_request request;
     int64_t *tokens, *statuses, *top_tokens;
-    float *probabilities, *logprobs, *top_logprobs;
+    float *probabilities, *logprobs, *top_logprobs, *scored_logprobs;
 };
 
 struct outcome outcome_download(const struct draw_call *call);

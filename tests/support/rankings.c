@@ -28,21 +28,29 @@ static void adjust(const struct batch *row, struct ranked_token *tokens) {
         if (id >= 0 && id < vocabulary)
             tokens[id].logit = row->logits[id] + row->bias_values[i];
     }
+    for (int32_t id = 0; row->recipe.extras & WITH_PROBABILITIES && id < vocabulary; id++)
+        if (!within(row->logits[id], 0x1p-149, INFINITY))
+            tokens[id].logit = row->logits[id] == 0 ? -INFINITY : NAN;
     int32_t *times = zeroed((size_t)vocabulary, sizeof *times);
+    bool *in_prompt = zeroed((size_t)vocabulary, sizeof *in_prompt);
     for (int32_t i = 0; i < row->recipe.history_length; i++)
-        if (row->history[i] >= 0 && row->history[i] < vocabulary)
-            times[row->history[i]]++;
+        if (row->history[i] >= 0 && row->history[i] < vocabulary) {
+            const bool is_prompt = row->prompt_lengths && i < *row->prompt_lengths;
+            in_prompt[row->history[i]] |= is_prompt;
+            times[row->history[i]] += !is_prompt;
+        }
     for (int32_t id = 0; id < vocabulary; id++) {
         float *logit = &tokens[id].logit;
-        if (times[id]) {
+        if (times[id] || (in_prompt[id] && !(row->recipe.extras & WITH_PROMPTS_SPARED)))
             *logit =
                 *logit > 0 ? *logit / settings->repetition_penalty : *logit * settings->repetition_penalty;
+        if (times[id])
             *logit -= (float)(times[id] * (double)settings->frequency_penalty + settings->presence_penalty);
-        }
         if (row->mask && !(row->mask[id / 32] >> id % 32 & 1))
             *logit = -INFINITY;
     }
     free(times);
+    free(in_prompt);
 }
 
 static int better_first(const void *first, const void *second) {
@@ -52,6 +60,8 @@ static int better_first(const void *first, const void *second) {
 
 double log_weight(const struct ranking *ranking, int32_t rank, double temperature) {
     const double logit = ranking->tokens[rank].logit, best = ranking->tokens[0].logit;
+    if (ranking->of_probabilities)
+        return logit > 0 ? log(logit / best) / temperature : -INFINITY;
     return logit == best ? 0 : (logit - best) / temperature;
 }
 
@@ -99,16 +109,22 @@ static int32_t count_from(const struct ranking *ranking, int32_t limit, double l
     return count;
 }
 
-static void filter(struct ranking *ranking, const tamis_sampling *settings) {
+static void filter(struct ranking *ranking, const tamis_sampling *settings, bool joint) {
     const double temperature = settings->flags & TAMIS_SAMPLING_TEMPERATURE_LAST ? 1 : settings->temperature;
     const int32_t count = (int32_t)smaller(settings->top_k ? settings->top_k : INT32_MAX, ranking->possible);
     ranking->fewest = ranking->most = count;
     if (settings->top_p < 1) {
-        const struct mass all = mass_of(ranking, count, temperature);
+        const struct mass all = mass_of(ranking, joint ? ranking->possible : count, temperature);
         ranking->fewest = count_reaching(ranking, count, temperature, settings->top_p * all.sum - all.error);
         ranking->most = count_reaching(ranking, count, temperature, settings->top_p * all.sum + all.error);
     }
-    if (settings->min_p > 0) {
+    if (settings->min_p > 0 && ranking->of_probabilities) {
+        const double best = ranking->tokens[0].logit, below = temperature * log((double)settings->min_p);
+        const double rounding = temperature == 1 ? 1e-7 : 4e-7;
+        ranking->fewest = count_from(ranking, ranking->fewest, fmin(best * exp(below + rounding), best));
+        ranking->most =
+            count_from(ranking, ranking->most, below < -86 ? 0 : best * exp(below * (1 + 2e-6) - rounding));
+    } else if (settings->min_p > 0) {
         const double best = ranking->tokens[0].logit, below = temperature * log((double)settings->min_p);
         ranking->fewest = count_from(ranking, ranking->fewest, best + below);
         ranking->most = count_from(ranking, ranking->most, (float)(best + below * (1 + 2e-6)));
@@ -120,7 +136,8 @@ struct ranking ranking_of(const struct batch *row) {
     const tamis_sampling *settings = row->settings;
     if (!in_range(settings))
         return (struct ranking){.status = TAMIS_ROW_BAD_SETTINGS};
-    struct ranking ranking = {.tokens = zeroed((size_t)vocabulary, sizeof *ranking.tokens)};
+    struct ranking ranking = {.tokens = zeroed((size_t)vocabulary, sizeof *ranking.tokens),
+                              .of_probabilities = row->recipe.extras & WITH_PROBABILITIES};
     adjust(row, ranking.tokens);
     int32_t infinite = 0;
     for (int32_t id = 0; id < vocabulary; id++) {
@@ -137,7 +154,7 @@ struct ranking ranking_of(const struct batch *row) {
     ranking.temperature = 1;
     if (settings->temperature > 0 && settings->top_p > 0) {
         ranking.temperature = settings->temperature;
-        filter(&ranking, settings);
+        filter(&ranking, settings, row->recipe.extras & WITH_JOINT);
     }
     ranking.raw = mass_of(&ranking, ranking.possible, 1);
     ranking.of_fewest = mass_of(&ranking, ranking.fewest, ranking.temperature);

@@ -4,7 +4,7 @@
 #include "support/batches.h"
 
 struct ranked_token {
-    float logit; // after the mask, the bias and the penalties
+    float logit; // after the mask, the bias and the penalties; or a probability, with -inf for 0
     int32_t id;
 };
 
@@ -15,6 +15,7 @@ struct mass {
 
 struct ranking {
     int32_t status;
+    bool of_probabilities;
     struct ranked_token *tokens; // the whole vocabulary, best first
     int32_t possible;            // how many are above -inf
     int32_t fewest, most;        // that the filters keep; they differ where rounding decides

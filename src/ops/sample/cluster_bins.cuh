@@ -15,11 +15,21 @@ template <bool NATIVE> struct cluster_bins {
     cluster<NATIVE> &blocks;
     sample_shared &shared;
     measure by;
-    float bins_a_logit =
-        by.by_weight ? fminf(by.scale * (SAMPLE_BINS / BINNED_POWERS), FLT_MAX) : SAMPLE_BINS / BINNED_LOGITS;
+    float bins_a_logit = by.by_weight ? fminf(by.weights.scale * (SAMPLE_BINS / BINNED_POWERS), FLT_MAX)
+                                      : SAMPLE_BINS / BINNED_LOGITS;
+
+    // How far below the largest it is. Bins must keep the order of keys, so probabilities go by their bits,
+    // which are a rough logarithm that never falls as they rise.
+    __device__ float depth_of(float logit) const {
+        const float largest = by.weights.largest;
+        if (!by.weights.of_probabilities)
+            return largest - logit;
+        return logit > 0 ? (float)(__float_as_int(largest) - __float_as_int(logit)) * (LN_2 * 0x1p-23F)
+                         : INFINITY;
+    }
 
     __device__ int bin_of(float logit, int last_bin) const {
-        return __float_as_int(fminf(fmaf(by.largest - logit, bins_a_logit, ROUNDER), ROUNDER + last_bin)) -
+        return __float_as_int(fminf(fmaf(depth_of(logit), bins_a_logit, ROUNDER), ROUNDER + last_bin)) -
                __float_as_int(ROUNDER);
     }
 
@@ -99,7 +109,7 @@ template <bool NATIVE> struct cluster_bins {
 
     // Where a logit lies within its bin, in 32nds.
     __device__ int part_of_bin(float logit, int bin) const {
-        const float within = fmaf(by.largest - logit, bins_a_logit, 0.5F - (float)bin);
+        const float within = fmaf(depth_of(logit), bins_a_logit, 0.5F - (float)bin);
         return (int)fminf(fmaxf(within * WARP_LANES, 0), WARP_LANES - 1);
     }
 };

@@ -52,7 +52,7 @@ uint64_t kept_marks(const struct logit_row *row, int32_t group, uint64_t cut) {
 }
 
 uint64_t weigh_kept(const struct logit_row *row, uint64_t cut, float scale) {
-    const struct weighing weighing = {row->largest, scale};
+    const struct weighing weighing = weighing_of(row, scale);
     uint64_t total = 0;
     const bool keeps_all = cut == cut_at(-FLT_MAX); // -inf weighs nothing, so it need not be told apart
     for (int32_t group = 0; group < row->groups; group++) {
@@ -147,8 +147,7 @@ static struct crossing cross_pool(const struct logit_row *row, int32_t size, str
         size = pool_from(row, row->pool, size, levels);
     }
     const float logit = row->pool[0];
-    const uint32_t each =
-        goal.by_mass ? weight_of(power_of(logit, goal.weighing.largest, goal.weighing.scale)) : 1;
+    const uint32_t each = goal.by_mass ? weight_of(power_of(goal.weighing, logit)) : 1;
     const bool reached = (uint64_t)size * each >= goal.amount;
     return (struct crossing){level_of(logit), reached ? (uint64_t)divide_up((int64_t)goal.amount, each) : 0};
 }
@@ -244,5 +243,5 @@ uint64_t cut_by_count(const struct logit_row *row, int32_t count) {
 
 uint64_t cut_by_share(const struct logit_row *row, uint64_t cut, float scale, float top_p) {
     const uint64_t total = weigh_kept(row, cut, scale), mass = top_p_target(top_p, total);
-    return tighten(row, cut, (struct goal){mass, true, {row->largest, scale}, total - mass});
+    return tighten(row, cut, (struct goal){mass, true, weighing_of(row, scale), total - mass});
 }

@@ -11,11 +11,11 @@ struct distribution {
     uint64_t total;
 
     __device__ float logprob(float logit, uint32_t id) const {
-        return kept.keeps(logit, id) ? logprob_of(logit, by.largest, by.scale, total) : -INFINITY;
+        return kept.keeps(logit, id) ? logprob_of(by.weights, logit, total) : -INFINITY;
     }
 
     __device__ float probability(float logit, uint32_t id) const {
-        return kept.keeps(logit, id) ? probability_of(logit, by.largest, by.scale, total) : 0;
+        return kept.keeps(logit, id) ? probability_of(by.weights, logit, total) : 0;
     }
 };
 
@@ -62,7 +62,7 @@ DEVICE void write_probabilities(const sample_job &job, int64_t row, const slice 
 template <bool NATIVE>
 DEVICE void write_top(const sample_job &job, int64_t row, cluster_list<NATIVE> &list,
                       const distribution &reported) {
-    const measure by_count = {reported.by.largest, 0, false};
+    const measure by_count = {reported.by.weights, false};
     list.make_kept(
         find_cut(list, last_key_from(-FLT_MAX), by_count, [&](uint64_t) { return job.top_count; }).key,
         CLUSTER_LIST);
@@ -77,7 +77,24 @@ DEVICE void write_top(const sample_job &job, int64_t row, cluster_list<NATIVE> &
     }
 }
 
+// Each block scores the tokens of its slice, and the first one also the padding.
+template <typename Logprob>
+DEVICE void write_scores(const sample_job &job, int64_t row, const slice &mine, Logprob logprob) {
+    for (int i = threadIdx.x; i < job.scored_count; i += blockDim.x) {
+        const uint64_t token = token_at(&job.scored_tokens, row, i), at = token - mine.first;
+        if (token >= job.vocabulary) {
+            if (mine.first == 0)
+                write_scored(&job, row, i, -INFINITY);
+        } else if (at < mine.size) {
+            write_scored(&job, row, i, logprob(mine.logits[at], (uint32_t)token));
+        }
+    }
+}
+
+template <bool EXTRAS>
 DEVICE void write_failure(const sample_job &job, int64_t row, const slice &mine, int status) {
+    for (int i = threadIdx.x; EXTRAS && i < job.scored_count && mine.first == 0; i += blockDim.x)
+        write_scored(&job, row, i, -INFINITY);
     if (job.probabilities.bytes)
         write_probabilities(job, row, mine, [](float, uint32_t) { return 0.0F; });
     for (int i = threadIdx.x; i < job.top_count && mine.first == 0; i += blockDim.x)

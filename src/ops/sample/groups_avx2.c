@@ -80,6 +80,41 @@ PORTABLE __m256 powers_of(__m256 logits, struct weighing weighing) {
     return _mm256_max_ps(_mm256_mul_ps(below, _mm256_set1_ps(weighing.scale)), _mm256_set1_ps(LOWEST_POWER));
 }
 
+PORTABLE __m256 shared_log2s(__m256 values) {
+    const __m256 one = _mm256_set1_ps(1), tiny = _mm256_cmp_ps(values, _mm256_set1_ps(FLT_MIN), _CMP_LT_OQ);
+    const __m256i bits =
+        _mm256_castps_si256(_mm256_mul_ps(values, _mm256_blendv_ps(one, _mm256_set1_ps(0x1p24F), tiny)));
+    const __m256i exponents = _mm256_sub_epi32(
+        _mm256_srli_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x3f800000 - 0x3f3504f3)), 23),
+        _mm256_set1_epi32(127));
+    const __m256 mantissas = _mm256_castsi256_ps(_mm256_sub_epi32(bits, _mm256_slli_epi32(exponents, 23)));
+    const __m256 ratios = _mm256_div_ps(_mm256_sub_ps(mantissas, one), _mm256_add_ps(mantissas, one));
+    const __m256 squares = _mm256_mul_ps(ratios, ratios);
+    __m256 series = _mm256_set1_ps(1.0F / 9);
+    for (int odd = 7; odd > 0; odd -= 2)
+        series = _mm256_fmadd_ps(series, squares, _mm256_set1_ps(1.0F / (float)odd));
+    return _mm256_fmadd_ps(
+        _mm256_mul_ps(_mm256_set1_ps(2 * LOG2_E), ratios), series,
+        _mm256_sub_ps(_mm256_cvtepi32_ps(exponents), _mm256_and_ps(tiny, _mm256_set1_ps(24))));
+}
+
+// Probabilities become their log_ratio, which is a logit in a row whose largest is 0.
+static inline const float *as_logits(const float *group, struct weighing *weighing, float *logs) {
+    if (!weighing->of_probabilities)
+        return group;
+    for (int i = 0; i < GROUP_TOKENS; i += FLOAT_LANES) {
+        const __m256 eight = f32_load(group + i), largest = _mm256_set1_ps(weighing->largest);
+        const __m256 ratios = _mm256_div_ps(eight, largest);
+        const __m256 lost = _mm256_div_ps(_mm256_fnmadd_ps(ratios, largest, eight), eight);
+        _mm256_storeu_ps(logs + i,
+                         _mm256_blendv_ps(_mm256_set1_ps(-INFINITY),
+                                          _mm256_fmadd_ps(shared_log2s(ratios), _mm256_set1_ps(LN_2), lost),
+                                          _mm256_cmp_ps(ratios, _mm256_setzero_ps(), _CMP_GT_OQ)));
+    }
+    weighing->largest = 0;
+    return logs;
+}
+
 // Of CHAINS vectors of logits.
 PORTABLE void unrounded_weights(const float *logits, struct weighing weighing, __m256 *weights) {
     const float coefficients[] = {EXP2_COEFFICIENTS, 1};
@@ -107,6 +142,8 @@ PORTABLE void unrounded_weights(const float *logits, struct weighing weighing, _
 
 static uint64_t find_weights(const float *group, uint64_t marks, struct weighing weighing,
                              uint32_t *weights) {
+    float logs[GROUP_TOKENS];
+    group = as_logits(group, &weighing, logs);
     __m256i sums = _mm256_setzero_si256();
     for (int start = 0; start < GROUP_TOKENS; start += CHAINS * FLOAT_LANES) {
         __m256 unrounded[CHAINS];
@@ -127,6 +164,8 @@ static uint64_t find_weights(const float *group, uint64_t marks, struct weighing
 
 static void find_probabilities(const float *group, uint64_t marks, struct weighing weighing, uint64_t total,
                                float *probabilities) {
+    float logs[GROUP_TOKENS];
+    group = as_logits(group, &weighing, logs);
     for (int start = 0; start < GROUP_TOKENS; start += CHAINS * FLOAT_LANES) {
         __m256 unrounded[CHAINS];
         unrounded_weights(group + start, weighing, unrounded);

@@ -37,7 +37,7 @@ static uint64_t find_weights(const float *group, uint64_t marks, struct weighing
                              uint32_t *weights) {
     uint64_t sum = 0;
     for (int i = 0; i < GROUP_TOKENS; i++) {
-        weights[i] = marks >> i & 1 ? weight_of(power_of(group[i], weighing.largest, weighing.scale)) : 0;
+        weights[i] = marks >> i & 1 ? weight_of(power_of(weighing, group[i])) : 0;
         sum += weights[i];
     }
     return sum;
@@ -46,8 +46,7 @@ static uint64_t find_weights(const float *group, uint64_t marks, struct weighing
 static void find_probabilities(const float *group, uint64_t marks, struct weighing weighing, uint64_t total,
                                float *probabilities) {
     for (int i = 0; i < GROUP_TOKENS; i++)
-        probabilities[i] =
-            marks >> i & 1 ? probability_of(group[i], weighing.largest, weighing.scale, total) : 0;
+        probabilities[i] = marks >> i & 1 ? probability_of(weighing, group[i], total) : 0;
 }
 
 const struct group_loops group_loops_portable = {widen,      mask,         find_maxima,

@@ -18,11 +18,6 @@ PORTABLE float logit_of_level(uint32_t level) {
     return logit_of_key((uint64_t)level << 32);
 }
 
-// What turns a logit into a weight.
-struct weighing {
-    float largest, scale;
-};
-
 struct group_loops {
     // From any number of F32, F16 or BF16 elements.
     void (*widen)(tamis_type type, const void *elements, int32_t count, float *logits);
@@ -39,9 +34,3 @@ struct group_loops {
 };
 
 extern const struct group_loops group_loops_portable, group_loops_avx2;
-
-PORTABLE float logit_at(tamis_type type, const void *elements, int32_t token) {
-    return type == TAMIS_F32   ? ((const f32_element *)elements)[token]
-           : type == TAMIS_F16 ? f16_to_float(((const f16_element *)elements)[token])
-                               : bf16_to_float(((const bf16_element *)elements)[token]);
-}

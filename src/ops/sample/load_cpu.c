@@ -23,8 +23,10 @@ static void apply_penalties(const struct logit_row *row, const struct sample_job
             if (token >= (uint64_t)row->vocabulary)
                 continue;
             if (pass == APPLY && row->times[token])
-                row->adjusted[token] = penalised(&inputs->settings, row->adjusted[token], row->times[token]);
-            row->times[token] = pass == COUNT ? row->times[token] + 1 : 0;
+                row->adjusted[token] =
+                    penalised(&inputs->settings, row->adjusted[token], row->times[token] - 1);
+            row->times[token] =
+                pass == COUNT ? (row->times[token] ? row->times[token] : 1) + (i >= inputs->prompt_end) : 0;
         }
 }
 
@@ -38,6 +40,8 @@ static void apply_mask(const struct logit_row *row, const uint32_t *words) {
 static void adjust(struct logit_row *row, const struct sample_job *job, int64_t index,
                    const struct row_inputs *inputs) {
     row->loops->widen(job->type, row_start(&job->logits, index), row->vocabulary, row->adjusted);
+    for (int32_t token = 0; job->of_probabilities && token < row->vocabulary; token++)
+        row->adjusted[token] = held_probability(row->adjusted[token]);
     add_biases(row, job, index, inputs);
     apply_penalties(row, job, inputs);
     if (inputs->mask)
@@ -65,7 +69,8 @@ int32_t row_load(struct logit_row *row, const struct sample_job *job, int64_t in
                  const struct row_inputs *inputs) {
     if (!settings_are_valid(&inputs->settings))
         return TAMIS_ROW_BAD_SETTINGS;
-    if (job->type != TAMIS_F32 || inputs->mask || inputs->biases ||
+    row->of_probabilities = job->of_probabilities;
+    if (job->type != TAMIS_F32 || job->of_probabilities || inputs->mask || inputs->biases ||
         inputs->history_first < inputs->history_end)
         adjust(row, job, index, inputs);
     else

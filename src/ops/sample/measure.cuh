@@ -4,12 +4,11 @@
 #include "ops/sample/slice.cuh"
 
 struct measure {
-    float largest; // of the row's logits
-    float scale;
+    weighing weights;
     bool by_weight;
 
     __device__ uint32_t weight(float logit) const {
-        return weight_of(power_of(logit, largest, scale));
+        return weight_of(power_of(weights, logit));
     }
 
     __device__ uint32_t of(float logit) const {

@@ -13,9 +13,10 @@ struct logit_row {
     int32_t vocabulary, groups;
     const float *logits; // the caller's if those need no change, and else `adjusted`
     float largest;
+    bool of_probabilities;
     float last_group[GROUP_TOKENS]; // filled up with -inf
     float *adjusted;
-    uint32_t *times;  // that a token is in the history
+    uint32_t *times;  // that a token is in the history after the prompt, plus 1
     float *maxima;    // for each group
     float *probes;    // the logit at each group's probe_place
     uint64_t *masses; // for each group
@@ -25,6 +26,10 @@ struct logit_row {
 
 static inline const float *group_of(const struct logit_row *row, int32_t group) {
     return group == row->groups - 1 ? row->last_group : row->logits + group * GROUP_TOKENS;
+}
+
+static inline struct weighing weighing_of(const struct logit_row *row, float scale) {
+    return (struct weighing){row->largest, scale, row->of_probabilities};
 }
 
 // The step is odd, so that the probes take every place of a group in turn.

@@ -8,6 +8,9 @@
 //   4. min-p keeps logits from min_p_floor up
 //   5. the token is the first, by id, at which the running sum of kept weights at draw_scale exceeds
 //   draw_target
+//
+// A row of probabilities is held as it is, with -inf for 0, so that it ranks exactly. Only distances from the
+// largest become logarithms.
 #pragma once
 
 #include <float.h>
@@ -32,6 +35,7 @@ struct row_rules {
     int32_t top_k; // 0 if off; 1 for every form of greedy
     float top_p;   // 1 if off
     float min_p;
+    bool joint;                     // top-p is taken of all tokens, and top-k is on
     float filter_scale, draw_scale; // powers of two for a unit of logit
 };
 
@@ -53,22 +57,27 @@ PORTABLE bool settings_penalise(const tamis_sampling *settings) {
            settings->presence_penalty != 0;
 }
 
-PORTABLE struct row_rules rules_of(const tamis_sampling *settings, int32_t vocabulary) {
+PORTABLE struct row_rules rules_of(const tamis_sampling *settings, int32_t vocabulary, bool joint) {
     const bool greedy = settings->temperature == 0 || settings->top_k == 1 || settings->top_p == 0;
     const float scale = greedy ? LOG2_E : fminf(LOG2_E / settings->temperature, FLT_MAX);
     struct row_rules rules = {greedy                         ? 1
                               : settings->top_k < vocabulary ? settings->top_k
                                                              : 0,
-                              greedy ? 1 : settings->top_p, settings->min_p,
-                              settings->flags & TAMIS_SAMPLING_TEMPERATURE_LAST ? LOG2_E : scale, scale};
+                              greedy ? 1 : settings->top_p,
+                              settings->min_p,
+                              false,
+                              settings->flags & TAMIS_SAMPLING_TEMPERATURE_LAST ? LOG2_E : scale,
+                              scale};
+    rules.joint = joint && rules.top_k && rules.top_p < 1;
     return rules;
 }
 
-// For an allowed token, after its bias is added, that is so many times in the history, at least once.
+// For an allowed token, after its bias is added, that is in the history: so many times after the prompt.
 PORTABLE float penalised(const tamis_sampling *settings, float logit, uint32_t times) {
     const float scaled =
         logit > 0 ? logit / settings->repetition_penalty : logit * settings->repetition_penalty;
-    return scaled - fmaf((float)times, settings->frequency_penalty, settings->presence_penalty);
+    return times ? scaled - fmaf((float)times, settings->frequency_penalty, settings->presence_penalty)
+                 : scaled;
 }
 
 // Smaller is better. For any logit but NaN; -0 equals +0.
@@ -80,11 +89,6 @@ PORTABLE uint64_t rank_key(float logit, uint32_t id) {
 PORTABLE float logit_of_key(uint64_t key) {
     const uint32_t bits = (uint32_t)(key >> 32);
     return float_from_bits(bits >> 31 ? bits : bits ^ 0x7fffffff);
-}
-
-// log2 of a token's probability relative to the best's.
-PORTABLE float power_of(float logit, float largest, float scale) {
-    return fmaxf((logit - largest) * scale, LOWEST_POWER);
 }
 
 // UNIT_WEIGHT * 2^power, for a power from LOWEST_POWER to 0.
@@ -120,6 +124,31 @@ PORTABLE float shared_log2(float value) {
     return fmaf(2 * LOG2_E * ratio, series, (float)(exponent - (tiny ? 24 : 0)));
 }
 
+// What a row holds for a probability.
+PORTABLE float held_probability(float probability) {
+    return probability == 0 ? -INFINITY : probability > 0 && is_finite(probability) ? probability : NAN;
+}
+
+// What turns a row's logit, or probability, into a weight.
+struct weighing {
+    float largest, scale;
+    bool of_probabilities;
+};
+
+// The natural log of a token's probability relative to the best's, at temperature 1.
+PORTABLE float log_ratio(struct weighing weighing, float logit) {
+    if (!weighing.of_probabilities)
+        return logit - weighing.largest;
+    const float ratio = logit / weighing.largest;
+    const float lost = fmaf(-ratio, weighing.largest, logit) / logit; // a low temperature would magnify it
+    return ratio > 0 ? fmaf(shared_log2(ratio), LN_2, lost) : -INFINITY;
+}
+
+// log2 of the same, at the weighing's scale.
+PORTABLE float power_of(struct weighing weighing, float logit) {
+    return fmaxf(log_ratio(weighing, logit) * weighing.scale, LOWEST_POWER);
+}
+
 // A float such as 0.8 lies a little off what its user meant, so both thresholds give way by that much: of
 // five equal tokens, a top-p of 0.8 keeps four.
 PORTABLE uint64_t top_p_target(float top_p, uint64_t total) {
@@ -133,6 +162,14 @@ PORTABLE float min_p_floor(const struct row_rules *rules, float largest) {
     return fmaxf(largest + shared_log2(rules->min_p) * (1 + 0x1p-20F) / rules->filter_scale, -FLT_MAX);
 }
 
+// The same for a row of probabilities. At temperature 1 it is the plain product.
+PORTABLE float min_p_probability(const struct row_rules *rules, float largest) {
+    if (rules->min_p == 0 || rules->filter_scale == LOG2_E)
+        return largest * rules->min_p;
+    const float power = shared_log2(rules->min_p) * (1 + 0x1p-20F) * (LOG2_E / rules->filter_scale);
+    return power > LOWEST_POWER ? largest * (unrounded_weight(power) / UNIT_WEIGHT) : 0;
+}
+
 // From 0 to total - 1: the high half of the 128-bit product.
 PORTABLE uint64_t draw_target(uint64_t random_bits, uint64_t total) {
 #ifdef __CUDA_ARCH__
@@ -143,11 +180,17 @@ PORTABLE uint64_t draw_target(uint64_t random_bits, uint64_t total) {
 }
 
 // Of a kept token, among kept tokens whose weights at that scale sum to `total`.
-PORTABLE float probability_of(float logit, float largest, float scale, uint64_t total) {
-    const float power = power_of(logit, largest, scale);
+PORTABLE float probability_of(struct weighing weighing, float logit, uint64_t total) {
+    const float power = power_of(weighing, logit);
     return power > LOWEST_POWER ? unrounded_weight(power) / (float)total : 0;
 }
 
-PORTABLE float logprob_of(float logit, float largest, float scale, uint64_t total) {
-    return ((logit - largest) * scale - shared_log2((float)total / UNIT_WEIGHT)) * LN_2;
+PORTABLE float logprob_of(struct weighing weighing, float logit, uint64_t total) {
+    return (log_ratio(weighing, logit) * weighing.scale - shared_log2((float)total / UNIT_WEIGHT)) * LN_2;
+}
+
+PORTABLE float logit_at(tamis_type type, const void *elements, int32_t token) {
+    return type == TAMIS_F32   ? ((const f32_element *)elements)[token]
+           : type == TAMIS_F16 ? f16_to_float(((const f16_element *)elements)[token])
+                               : bf16_to_float(((const bf16_element *)elements)[token]);
 }

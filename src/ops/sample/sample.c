@@ -91,13 +91,22 @@ static tamis_status read_job(const struct rows_reader *reader, const tamis_array
     tamis_sample_options options;
     TRY(versioned_read(&context->error, "sample options", their_options, &options, sizeof options));
     TRY(versioned_check_flags(&context->error, "sample options", options.flags,
-                              TAMIS_SAMPLE_FILTERED_LOGPROBS));
+                              TAMIS_SAMPLE_FILTERED_LOGPROBS | TAMIS_SAMPLE_PROBABILITIES |
+                                  TAMIS_SAMPLE_JOINT | TAMIS_SAMPLE_SPARE_PROMPT));
     *job = (struct sample_job){.filtered_logprobs = options.flags & TAMIS_SAMPLE_FILTERED_LOGPROBS,
-                               .forced_draw = context->forced.draw};
+                               .forced_draw = context->forced.draw,
+                               .of_probabilities = options.flags & TAMIS_SAMPLE_PROBABILITIES,
+                               .joint = options.flags & TAMIS_SAMPLE_JOINT,
+                               .spares_prompt = options.flags & TAMIS_SAMPLE_SPARE_PROMPT};
     TRY(read_logits(reader, logits, job));
-    if (!options.bias_tokens != !options.bias_values || !options.top_tokens != !options.top_logprobs)
+    if (!options.bias_tokens != !options.bias_values || !options.top_tokens != !options.top_logprobs ||
+        !options.scored_tokens != !options.scored_logprobs)
         return FAIL(&context->error, TAMIS_INVALID_ARGUMENT,
-                    "bias_tokens goes with bias_values, and top_tokens with top_logprobs");
+                    "bias_tokens goes with bias_values, top_tokens with top_logprobs, and scored_tokens with "
+                    "scored_logprobs");
+    if (job->of_probabilities && (options.bias_tokens || options.history))
+        return FAIL(&context->error, TAMIS_INVALID_ARGUMENT,
+                    "a bias and penalties apply to logits, not to probabilities; pass their logarithms");
     const struct wanted_array mask = {"mask", TAMIS_I32, .columns = divide_up(job->vocabulary, 32)};
     TRY(read_array(reader, job, options.mask, mask, &job->mask, NULL));
     TRY(read_ids(reader, job, "bias_tokens", options.bias_tokens, TAMIS_MAX_BIASES, &job->bias_tokens,
@@ -105,6 +114,11 @@ static tamis_status read_job(const struct rows_reader *reader, const tamis_array
     TRY(read_floats(reader, job, "bias_values", options.bias_values, job->biases, &job->bias_values));
     TRY(read_ids(reader, job, "history", options.history, TAMIS_MAX_HISTORY, &job->history,
                  &job->history_length));
+    TRY(rows_read_numbers(reader, "prompt_lengths", options.prompt_lengths, job->rows, &job->prompt_lengths));
+    TRY(read_ids(reader, job, "scored_tokens", options.scored_tokens, TAMIS_MAX_VOCABULARY,
+                 &job->scored_tokens, &job->scored_count));
+    TRY(read_floats(reader, job, "scored_logprobs", options.scored_logprobs, job->scored_count,
+                    &job->scored_logprobs));
     TRY(read_list(reader, job, "logprobs", options.logprobs, TAMIS_F32, &job->logprobs));
     TRY(read_ids(reader, job, "top_tokens", options.top_tokens, TAMIS_MAX_TOP_LOGPROBS, &job->top_tokens,
                  &job->top_count));

@@ -2,8 +2,9 @@
 #include "cuda/launch.cuh"
 #include "ops/sample/sample_step.cuh"
 
-// The bounds leave registers for three blocks of half the most threads.
-template <bool NATIVE>
+// The bounds leave registers for three blocks of half the most threads. A model's draws have no extras, and
+// so do not pay for them.
+template <bool NATIVE, bool EXTRAS>
 static __global__ void __launch_bounds__(3 * SAMPLE_MAX_THREADS / 2, 1)
     sample_kernel(const __grid_constant__ struct sample_plan plan) {
     extern __shared__ __align__(16) uint8_t shared_bytes[];
@@ -16,11 +17,15 @@ static __global__ void __launch_bounds__(3 * SAMPLE_MAX_THREADS / 2, 1)
     const slice mine = {logits, rank * plan.slice, plan.slice, plan.warp_tokens};
     prefetch_slice(plan.job, plan.first_row + index, mine);
     await_previous_kernel();
-    sample_step(plan.job, plan.first_row + index, blocks, mine, plan.busy);
+    sample_step<EXTRAS>(plan.job, plan.first_row + index, blocks, mine, plan.busy);
     blocks.leave();
 }
 
+template <bool EXTRAS> static auto kernel_for(const struct sample_plan *plan) {
+    return plan->variant == SAMPLE_CLUSTER ? sample_kernel<true, EXTRAS> : sample_kernel<false, EXTRAS>;
+}
+
 int sample_launch(const struct sample_plan *plan, void *stream) {
-    return launch_kernel(plan->variant == SAMPLE_CLUSTER ? sample_kernel<true> : sample_kernel<false>,
+    return launch_kernel(has_extras(&plan->job) ? kernel_for<true>(plan) : kernel_for<false>(plan),
                          &plan->launch, stream, *plan);
 }

@@ -38,7 +38,16 @@ struct sample_job {
     const struct draw *draws;      // [rows], in place of settings, for a model; NULL for any other job
     struct draw_outcome *outcomes; // [rows], with draws
     enum forced_draw forced_draw;
+    // The extras, which only the public calls have.
+    bool of_probabilities, joint, spares_prompt;
+    struct row_numbers prompt_lengths;
+    int32_t scored_count;
+    struct rows scored_tokens, scored_logprobs;
 };
+
+PORTABLE bool has_extras(const struct sample_job *job) {
+    return job->of_probabilities || job->joint || job->prompt_lengths.rows.bytes || job->scored_count;
+}
 
 // What a row reads from the device before it starts.
 struct row_inputs {
@@ -47,23 +56,31 @@ struct row_inputs {
     int32_t history_first, history_end; // empty if no penalty is on
     int64_t list_row;                   // of the biases and the history
     const uint32_t *mask;               // NULL if every token is allowed
+    int32_t prompt_end;                 // in the history
 };
 
-PORTABLE struct row_inputs row_inputs_of(const struct sample_job *job, int64_t row) {
+// `extras` may be false if the job has none, which lets a kernel go without their code.
+PORTABLE struct row_inputs row_inputs_of(const struct sample_job *job, int64_t row, bool extras) {
     struct row_inputs inputs;
     int64_t mask_row = row;
     if (job->draws) {
         const struct draw draw = job->draws[row];
-        const struct row_inputs drawn = {draw.settings,     draw.biases, draw.first_penalised,
-                                         draw.position + 1, draw.slot,   NULL};
+        const struct row_inputs drawn = {
+            draw.settings, draw.biases, draw.first_penalised, draw.position + 1, draw.slot, NULL, 0};
         inputs = drawn;
         mask_row = draw.mask;
     } else {
-        const struct row_inputs given = {job->settings[row], job->biases, 0, job->history_length, row, NULL};
+        const struct row_inputs given = {
+            job->settings[row], job->biases, 0, job->history_length, row, NULL, 0};
         inputs = given;
     }
     if (job->mask.bytes && mask_row >= 0)
         inputs.mask = (const uint32_t *)row_start(&job->mask, mask_row);
+    if (extras && job->prompt_lengths.rows.bytes) {
+        inputs.prompt_end = (int32_t)row_number(&job->prompt_lengths, row, job->history_length);
+        if (job->spares_prompt)
+            inputs.history_first = inputs.prompt_end;
+    }
     if (!settings_penalise(&inputs.settings))
         inputs.history_first = inputs.history_end;
     return inputs;
@@ -102,6 +119,10 @@ PORTABLE void write_top_entry(const struct sample_job *job, int64_t row, int pla
     element_store(row_start(&job->top_tokens, row), job->top_tokens.bytes, place,
                   logprob > -INFINITY ? token : UINT64_MAX);
     ((float *)row_start(&job->top_logprobs, row))[place] = logprob;
+}
+
+PORTABLE void write_scored(const struct sample_job *job, int64_t row, int32_t place, float logprob) {
+    ((float *)row_start(&job->scored_logprobs, row))[place] = logprob;
 }
 
 // The scratch is aligned to CARVE_ALIGNMENT and may hold anything. Its size depends only on rows and

@@ -24,9 +24,13 @@ static struct distribution distribution_of(const struct logit_row *row, uint64_t
 
 static uint64_t filter(const struct logit_row *row, const struct row_rules *rules) {
     uint64_t cut = rules->top_k ? cut_by_count(row, rules->top_k) : cut_at(-FLT_MAX);
-    if (rules->top_p < 1)
-        cut = cut_by_share(row, cut, rules->filter_scale, rules->top_p);
-    const uint64_t floor = cut_at(min_p_floor(rules, row->largest));
+    if (rules->top_p < 1) {
+        const uint64_t share =
+            cut_by_share(row, rules->joint ? cut_at(-FLT_MAX) : cut, rules->filter_scale, rules->top_p);
+        cut = share < cut ? share : cut;
+    }
+    const uint64_t floor = cut_at(row->of_probabilities ? min_p_probability(rules, row->largest)
+                                                        : min_p_floor(rules, row->largest));
     return floor < cut ? floor : cut;
 }
 
@@ -38,14 +42,14 @@ static int32_t draw(const struct logit_row *row, const struct distribution *kept
         target -= row->masses[group++];
     uint32_t weights[GROUP_TOKENS];
     (void)row->loops->weights(group_of(row, group), kept_marks(row, group, kept->cut),
-                              (struct weighing){row->largest, kept->scale}, weights);
+                              weighing_of(row, kept->scale), weights);
     while (weights[place] <= target)
         target -= weights[place++];
     return group * GROUP_TOKENS + place;
 }
 
 static void write_probabilities(const struct logit_row *row, const struct distribution *kept, float *output) {
-    const struct weighing weighing = {row->largest, kept->scale};
+    const struct weighing weighing = weighing_of(row, kept->scale);
     for (int32_t group = 0; group < row->groups; group++) {
         const int32_t start = group * GROUP_TOKENS;
         const bool whole = start + GROUP_TOKENS <= row->vocabulary;
@@ -61,7 +65,7 @@ static float logprob_in(const struct logit_row *row, const struct distribution *
                         uint32_t token) {
     const float logit = row->logits[token];
     return rank_key(logit, token) <= distribution->cut
-               ? logprob_of(logit, row->largest, distribution->scale, distribution->total)
+               ? logprob_of(weighing_of(row, distribution->scale), logit, distribution->total)
                : -INFINITY;
 }
 
@@ -100,17 +104,19 @@ static void write_failure(const struct sample_job *job, int64_t index, int32_t s
     if (job->probabilities.bytes)
         memset(row_start(&job->probabilities, index), 0, (size_t)job->vocabulary * sizeof(float));
     clear_top_entries(job, index, 0);
+    for (int32_t i = 0; i < job->scored_count; i++)
+        write_scored(job, index, i, -INFINITY);
     write_outcome(job, index, status, 0, -INFINITY);
 }
 
 static void sample_row(struct logit_row *row, const struct sample_job *job, int64_t index) {
-    const struct row_inputs inputs = row_inputs_of(job, index);
+    const struct row_inputs inputs = row_inputs_of(job, index, true);
     const int32_t status = row_load(row, job, index, &inputs);
     if (status != TAMIS_ROW_OK) {
         write_failure(job, index, status);
         return;
     }
-    const struct row_rules rules = rules_of(&inputs.settings, job->vocabulary);
+    const struct row_rules rules = rules_of(&inputs.settings, job->vocabulary, job->joint);
     const uint64_t cut = filter(row, &rules);
     const bool greedy = rules.top_k == 1;
     const struct distribution kept = greedy
@@ -121,10 +127,17 @@ static void sample_row(struct logit_row *row, const struct sample_job *job, int6
     if (job->probabilities.bytes)
         write_probabilities(row, &kept, (float *)row_start(&job->probabilities, index));
 
-    const bool unfiltered = !job->filtered_logprobs && (job->logprobs.bytes || job->top_count);
+    const bool unfiltered =
+        !job->filtered_logprobs && (job->logprobs.bytes || job->top_count || job->scored_count);
     const struct distribution reported = unfiltered ? distribution_of(row, cut_at(-FLT_MAX), LOG2_E) : kept;
     if (job->top_count)
         write_top_entries(row, &reported, job, index);
+    for (int32_t i = 0; i < job->scored_count; i++) {
+        const uint64_t scored = token_at(&job->scored_tokens, index, i);
+        write_scored(job, index, i,
+                     scored < (uint64_t)job->vocabulary ? logprob_in(row, &reported, (uint32_t)scored)
+                                                        : -INFINITY);
+    }
     write_outcome(job, index, TAMIS_ROW_OK, token, logprob_in(row, &reported, (uint32_t)token));
 }
 

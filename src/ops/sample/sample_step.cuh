@@ -50,20 +50,24 @@ DEVICE survey survey_row(cluster<NATIVE> &blocks, uint32_t own_best, int top_k, 
 // Top-k, top-p and min-p each keep a run of the best tokens, so together they are one cut. This finds the
 // first two.
 template <bool NATIVE>
-DEVICE found_cut search_row(cluster_list<NATIVE> &list, const row_rules &rules, float largest) {
+DEVICE found_cut search_row(cluster_list<NATIVE> &list, const row_rules &rules, weighing weights) {
     found_cut found = unsearched(last_key_from(-FLT_MAX));
     // One call of the search serves both filters, which keeps the kernel small.
 #pragma unroll 1
-    for (int by_weight = !rules.top_k; by_weight < 1 + (rules.top_p < 1); by_weight++)
-        found = find_cut(list, found.key, {largest, rules.filter_scale, by_weight != 0}, [&](uint64_t total) {
-            return by_weight ? top_p_target(rules.top_p, total) : rules.top_k;
-        });
+    for (int by_weight = !rules.top_k; by_weight < 1 + (rules.top_p < 1); by_weight++) {
+        const uint64_t earlier = found.key;
+        found = find_cut(
+            list, rules.joint ? last_key_from(-FLT_MAX) : earlier, {weights, by_weight != 0},
+            [&](uint64_t total) { return by_weight ? top_p_target(rules.top_p, total) : rules.top_k; });
+        if (rules.joint && earlier < found.key)
+            found = unsearched(earlier);
+    }
     return found;
 }
 
 // Steps 3 and 4, and any other outputs. If `from_search`, the search has already weighed what each block
 // keeps.
-template <bool NATIVE>
+template <bool EXTRAS, bool NATIVE>
 DEVICE void finish_row(const sample_job &job, int64_t row, cluster_list<NATIVE> &list, distribution drawn,
                        bool from_search, uint64_t own_before, uint64_t random_bits) {
     cluster<NATIVE> &blocks = list.blocks;
@@ -73,14 +77,18 @@ DEVICE void finish_row(const sample_job &job, int64_t row, cluster_list<NATIVE> 
     const uint64_t block_weight = blocks.sum_blocks(own_weight);
     drawn.total = warp_sum(block_weight);
     distribution reported = drawn;
-    if (!job.filtered_logprobs && (job.logprobs.bytes || job.top_count)) {
-        reported = {last_key_from(-FLT_MAX), {drawn.by.largest, LOG2_E, true}, 0};
+    if (!job.filtered_logprobs && (job.logprobs.bytes || job.top_count || (EXTRAS && job.scored_count))) {
+        reported = {last_key_from(-FLT_MAX),
+                    {{drawn.by.weights.largest, LOG2_E, drawn.by.weights.of_probabilities}, true},
+                    0};
         reported.total = warp_sum(blocks.sum_blocks(reported.by.weigh(mine, reported.kept)));
     }
     if (job.top_count)
         write_top(job, row, list, reported);
     blocks.stop_reading();
 
+    if (EXTRAS)
+        write_scores(job, row, mine, [&](float logit, uint32_t id) { return reported.logprob(logit, id); });
     uint64_t target = draw_target(random_bits, drawn.total);
     if (job.probabilities.bytes) {
         write_probabilities(job, row, mine,
@@ -98,18 +106,20 @@ DEVICE void finish_row(const sample_job &job, int64_t row, cluster_list<NATIVE> 
 }
 
 // The caller then calls blocks.leave().
-template <bool NATIVE>
+template <bool EXTRAS, bool NATIVE>
 DEVICE void sample_step(const sample_job &job, int64_t row, cluster<NATIVE> &blocks, const slice &mine,
                         bool busy) {
     sample_shared &shared = blocks.shared;
-    const row_inputs inputs = row_inputs_of(&job, row);
+    const row_inputs inputs = row_inputs_of(&job, row, EXTRAS);
+    const bool of_probabilities = EXTRAS && job.of_probabilities;
     const bool valid = settings_are_valid(&inputs.settings);
-    const row_rules rules = rules_of(&inputs.settings, job.vocabulary);
+    const row_rules rules = rules_of(&inputs.settings, job.vocabulary, EXTRAS && job.joint);
     const int top_k = valid ? rules.top_k : 0, part = (top_k + blocks.size - 1U) / blocks.size;
-    survey seen = survey_row(blocks, load_slice(job, row, inputs, mine).word(), top_k, part);
+    survey seen =
+        survey_row(blocks, load_slice(job, row, inputs, of_probabilities, mine).word(), top_k, part);
     if (!valid || seen.status != TAMIS_ROW_OK) {
         blocks.stop_reading();
-        return write_failure(job, row, mine, valid ? seen.status : TAMIS_ROW_BAD_SETTINGS);
+        return write_failure<EXTRAS>(job, row, mine, valid ? seen.status : TAMIS_ROW_BAD_SETTINGS);
     }
     if (seen.largest == INFINITY) {
         share_among_infinite(mine);
@@ -117,12 +127,13 @@ DEVICE void sample_step(const sample_job &job, int64_t row, cluster<NATIVE> &blo
     }
 
     cluster_list<NATIVE> list = {blocks, shared, mine};
-    const bool is_short =
-        top_k && !isnan(seen.top_k_floor) && list.make_kept(last_key_from(seen.top_k_floor), SHORT_LIST);
-    const bool needs_row =
-        job.probabilities.bytes || job.top_count || (job.logprobs.bytes && !job.filtered_logprobs);
+    const bool is_short = top_k && !rules.joint && !of_probabilities && !isnan(seen.top_k_floor) &&
+                          list.make_kept(last_key_from(seen.top_k_floor), SHORT_LIST);
+    const bool needs_row = job.probabilities.bytes || job.top_count ||
+                           (job.logprobs.bytes && !job.filtered_logprobs) || (EXTRAS && job.scored_count);
+    const weighing filtering = {seen.largest, rules.filter_scale, of_probabilities};
     if (is_short && (needs_row || blocks.rank == 0))
-        list.copy({seen.largest, rules.filter_scale, true});
+        list.copy({filtering, true});
     if (is_short && !needs_row) {
         blocks.stop_reading();
         if (blocks.rank == 0)
@@ -133,11 +144,14 @@ DEVICE void sample_step(const sample_job &job, int64_t row, cluster<NATIVE> &blo
     }
     const found_cut found = is_short
                                 ? unsearched(cut_short_list(shared, list.count, rules, seen.largest).last)
-                                : search_row(list, rules, seen.largest);
-    const uint64_t min_p_key = last_key_from(min_p_floor(&rules, seen.largest));
+                                : search_row(list, rules, filtering);
+    const uint64_t min_p_key = last_key_from(of_probabilities ? min_p_probability(&rules, seen.largest)
+                                                              : min_p_floor(&rules, seen.largest));
     // On a busy card it pays that only the block which draws sweeps its slice again.
     const bool from_search = busy && found.whole_bin_listed && rules.top_p < 1 && found.key < min_p_key &&
                              rules.draw_scale == rules.filter_scale;
-    finish_row(job, row, list, {min(found.key, min_p_key), {seen.largest, rules.draw_scale, true}, 0},
-               from_search, found.own_before, row_random_bits(&job, &inputs.settings));
+    finish_row<EXTRAS>(
+        job, row, list,
+        {min(found.key, min_p_key), {{seen.largest, rules.draw_scale, of_probabilities}, true}, 0},
+        from_search, found.own_before, row_random_bits(&job, &inputs.settings));
 }

@@ -50,7 +50,8 @@ DEVICE void draw_short_list(const sample_job &job, int64_t row, sample_shared &s
     auto &list = shared.outbox.list;
     const bool has_entry = threadIdx.x < kept.count;
     const uint64_t key = list.keys[has_entry ? threadIdx.x : 0];
-    const uint32_t weight = weight_of(power_of(logit_of_key(key), largest, rules.draw_scale));
+    const weighing weights = {largest, rules.draw_scale, false};
+    const uint32_t weight = weight_of(power_of(weights, logit_of_key(key)));
     if (has_entry)
         list.weights[threadIdx.x] = weight;
     __syncthreads();
@@ -64,6 +65,5 @@ DEVICE void draw_short_list(const sample_job &job, int64_t row, sample_shared &s
         before += (uint32_t)list.keys[other] < (uint32_t)key ? theirs : 0;
     }
     if (draw_target(random_bits, total) - before < weight)
-        write_outcome(&job, row, TAMIS_ROW_OK, (int32_t)key,
-                      logprob_of(logit_of_key(key), largest, rules.draw_scale, total));
+        write_outcome(&job, row, TAMIS_ROW_OK, (int32_t)key, logprob_of(weights, logit_of_key(key), total));
 }

@@ -87,9 +87,13 @@ struct slice {
 
 // Before the logits arrive, each token's place holds a note: the number of its last bias entry, from 1, above
 // the times that it is in the history. So those are sorted out by integer atomics, with no memory of their
-// own.
+// own. With a prompt, the times are those after it, plus 1 for a token that is anywhere in the history.
 constexpr int TIMES_BITS = 20;
 static_assert(TAMIS_MAX_HISTORY < 1 << TIMES_BITS && TAMIS_MAX_BIASES < 1 << (32 - TIMES_BITS));
+
+DEVICE bool has_prompt(const row_inputs &inputs) {
+    return inputs.prompt_end > 0 && inputs.prompt_end > inputs.history_first;
+}
 
 DEVICE void write_notes(const sample_job &job, const row_inputs &inputs, const slice &mine) {
     uint32_t *notes = (uint32_t *)mine.logits;
@@ -100,7 +104,14 @@ DEVICE void write_notes(const sample_job &job, const row_inputs &inputs, const s
         if (const uint64_t at = token_at(&job.bias_tokens, inputs.list_row, i) - mine.first; at < mine.size)
             atomicMax(&notes[at], (uint32_t)(i + 1) << TIMES_BITS);
     __syncthreads();
-    for (int i = inputs.history_first + threadIdx.x; i < inputs.history_end; i += blockDim.x)
+    if (has_prompt(inputs)) {
+        for (int i = inputs.history_first + threadIdx.x; i < inputs.history_end; i += blockDim.x)
+            if (const uint64_t at = token_at(&job.history, inputs.list_row, i) - mine.first; at < mine.size)
+                atomicOr(&notes[at], 1);
+        __syncthreads();
+    }
+    const int first_counted = has_prompt(inputs) ? inputs.prompt_end : inputs.history_first;
+    for (int i = first_counted + threadIdx.x; i < inputs.history_end; i += blockDim.x)
         if (const uint64_t at = token_at(&job.history, inputs.list_row, i) - mine.first; at < mine.size)
             atomicAdd(&notes[at], 1);
     __syncthreads();
@@ -110,7 +121,7 @@ DEVICE float apply_note(const sample_job &job, const row_inputs &inputs, float l
     if (note >> TIMES_BITS)
         logit += ((const float *)row_start(&job.bias_values, inputs.list_row))[(note >> TIMES_BITS) - 1];
     const uint32_t times = note % (1 << TIMES_BITS);
-    return times ? penalised(&inputs.settings, logit, times) : logit;
+    return times ? penalised(&inputs.settings, logit, times - has_prompt(inputs)) : logit;
 }
 
 // The best of a thread's logits, and whether one is NaN.
@@ -168,7 +179,7 @@ DEVICE void read_input(const sample_job &job, int64_t row, const slice &mine, Us
 
 // Fills the slice. A thread writes only what it sweeps.
 DEVICE best_logit load_slice(const sample_job &job, int64_t row, const row_inputs &inputs,
-                             const slice &mine) {
+                             bool of_probabilities, const slice &mine) {
     best_logit best;
     const auto load = [&](auto adjust) {
         with_float_format(job.type, [&](auto format) {
@@ -181,7 +192,7 @@ DEVICE best_logit load_slice(const sample_job &job, int64_t row, const row_input
     };
     const bool has_notes =
         (job.biases || job.history_length) && (inputs.biases || inputs.history_first < inputs.history_end);
-    if (!has_notes && !inputs.mask) {
+    if (!has_notes && !inputs.mask && !of_probabilities) {
         load([](quad *, int) {});
         return best;
     }
@@ -192,6 +203,8 @@ DEVICE best_logit load_slice(const sample_job &job, int64_t row, const row_input
         uint32_t allowed = id < job.vocabulary ? ~0U >> max(id + 32 - job.vocabulary, 0) : 0;
         if (inputs.mask && allowed)
             allowed &= inputs.mask[id / 32] >> id % 32;
+        if (of_probabilities)
+            for_items<QUAD>(QUAD, [&](int i) { four->logits[i] = held_probability(four->logits[i]); });
         const uint4 notes = has_notes ? *(const uint4 *)(mine.logits + at) : uint4{};
         if (notes.x | notes.y | notes.z | notes.w) {
             uint32_t *place = (uint32_t *)mine.logits + at;
