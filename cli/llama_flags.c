@@ -62,8 +62,9 @@ const struct llama_flag llama_flags[] = {
     {"--in-prefix-bos", .refusal = "tamis chat uses the model's chat template"},
     {"--chat-template-kwargs", ONE_VALUE, .refusal = "only tamis serve takes it; tamis chat has --think"},
     {"-rea, --reasoning", ONE_VALUE, .synonym = "--think", .refusal = ONLY_CHAT},
-    {"--reasoning-budget", ONE_VALUE, .refusal = "thinking has no budget; tamis chat has --think off",
+    {"--reasoning-budget", ONE_VALUE, .refusal = "only tamis serve takes it; tamis chat has --think off",
      .neutral = "-1"},
+    {"--reasoning-budget-message", .value = ONE_VALUE},
 
     // Samplers that are off unless one flag turns them on, and the flags that only tune them.
     {"--mirostat, --dry-multiplier, --xtc-probability, --dynatemp-range", ONE_VALUE, .refusal = NO_SAMPLER,
@@ -104,10 +105,10 @@ const struct llama_flag llama_flags[] = {
      "--no-ui-mcp-proxy, --no-webui-mcp-proxy, -no-ag, --no-agent, --spm-infill, --spec-default, "
      "--reuse-port",
      .value = NO_VALUE},
-    {"--threads-http, --sse-ping-interval, -sps, --slot-prompt-similarity, --slot-save-path, -ctxcp, -cms, "
+    {"--threads-http, -sps, --slot-prompt-similarity, --slot-save-path, -ctxcp, -cms, "
      "--checkpoint-min-step, --tags, --cors-methods, --cors-headers, --ui-config, --webui-config, "
      "--ui-config-file, --webui-config-file, --sleep-idle-seconds, --media-path, --image-min-tokens, "
-     "--image-max-tokens, --reasoning-budget-message, --pooling, --embd-normalize",
+     "--image-max-tokens, --pooling, --embd-normalize",
      .value = ONE_VALUE},
     {"-lcs, --lookup-cache-static, -lcd, --lookup-cache-dynamic, --spec-type, --spec-draft-model, "
      "--spec-draft-hf, --spec-draft-n-max, --spec-draft-n-min, --spec-draft-p-min, --spec-draft-p-split, "

@@ -85,9 +85,7 @@ static void add_bias(const char *command, const char *text, struct sampling *sam
     sampling->bias_values[place] = isnan(sum) ? -INFINITY : sum; // a ban outweighs even +inf
 }
 
-// Reads llama.cpp's list of samplers, sets the order, and returns the TAMIS_STATES_ bits of those that it
-// names.
-static uint32_t parse_samplers(const char *command, const char *text, uint32_t *flags) {
+bool sampling_keep_only(const char *text, tamis_sampling *settings, uint32_t *off) {
     enum { FIRST_TEMPERATURE = 2, LAST_TEMPERATURE = 6 };
     // Each has its place in our order. Those at 0 are always off, so they may be anywhere.
     static const struct {
@@ -112,17 +110,19 @@ static uint32_t parse_samplers(const char *command, const char *text, uint32_t *
                                            (samplers[i].place == 0 || samplers[i].place > reached)))
             i++;
         if (i == COUNT_OF(samplers) || (named & samplers[i].bits))
-            usage_error(
-                command,
-                "--samplers takes any of penalties;top_k;top_p;min_p in that order, with temperature before "
-                "top_k or at the end, not \"%s\"",
-                text);
+            return false;
         named |= samplers[i].bits;
         reached = samplers[i].place ? samplers[i].place : reached;
     }
     if (reached == LAST_TEMPERATURE)
-        *flags |= TAMIS_SAMPLING_TEMPERATURE_LAST;
-    return named;
+        settings->flags |= TAMIS_SAMPLING_TEMPERATURE_LAST;
+    *off = ~(named | TAMIS_STATES_REPEAT_LAST_N);
+    if (*off & TAMIS_STATES_TOP_K)
+        settings->top_k = 0;
+    for (size_t i = 0; i < COUNT_OF(real_settings); i++)
+        if (*off & real_settings[i].bit)
+            *float_at(settings, real_settings[i].ours) = real_settings[i].off;
+    return true;
 }
 
 static void read_settings(const char *command, const struct sampling_choice *choice,
@@ -130,23 +130,18 @@ static void read_settings(const char *command, const struct sampling_choice *cho
     tamis_sampling *settings = &sampling->settings;
     *settings = choice->settings;
     settings->flags = choice->temperature_last ? TAMIS_SAMPLING_TEMPERATURE_LAST : 0;
-    const uint32_t off =
-        choice->samplers
-            ? ~(parse_samplers(command, choice->samplers, &settings->flags) | TAMIS_STATES_REPEAT_LAST_N)
-            : 0;
+    settings->top_k = choice->top_k != NOT_GIVEN ? (int32_t)choice->top_k : DEFAULT_TOP_K;
+    uint32_t off = 0;
+    if (choice->samplers && !sampling_keep_only(choice->samplers, settings, &off))
+        usage_error(command, "--samplers takes " SAMPLER_ORDERS ", not \"%s\"", choice->samplers);
     sampling->given = off | (choice->top_k != NOT_GIVEN ? TAMIS_STATES_TOP_K : 0) |
                       (choice->repeat_last_n != NOT_GIVEN ? TAMIS_STATES_REPEAT_LAST_N : 0);
-    settings->top_k = choice->top_k != NOT_GIVEN ? (int32_t)choice->top_k : DEFAULT_TOP_K;
-    if (off & TAMIS_STATES_TOP_K)
-        settings->top_k = 0;
     sampling->repeat_last_n =
         choice->repeat_last_n != NOT_GIVEN ? (int32_t)choice->repeat_last_n : DEFAULT_REPEAT_LAST_N;
     for (size_t i = 0; i < COUNT_OF(real_settings); i++) {
         const struct real_setting *setting = &real_settings[i];
         float *value = float_at(settings, setting->ours);
-        if (off & setting->bit)
-            *value = setting->off;
-        else if (isnan(*value))
+        if (isnan(*value))
             *value = setting->fallback;
         else
             sampling->given |= setting->bit;

@@ -63,6 +63,13 @@ struct sampling {
 
 struct sampling_choice sampling_defaults(void);
 
+#define SAMPLER_ORDERS                                                                                       \
+    "any of penalties;top_k;top_p;min_p in that order, with temperature before top_k or at the end"
+
+// Reads llama.cpp's list of samplers, sets the order, and turns off those that it leaves out, whose
+// TAMIS_STATES_ bits go to *off. False for a list that tamis cannot follow.
+bool sampling_keep_only(const char *text, tamis_sampling *settings, uint32_t *off);
+
 // Both exit on wrong usage.
 void sampling_read(const char *command, const struct sampling_choice *choice, struct sampling *sampling);
 void sampling_check_tokens(const char *command, const struct sampling *sampling, int64_t vocabulary_size);

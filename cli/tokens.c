@@ -3,28 +3,29 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "numbers.h"
 #include "report.h"
 
 tamis_status tokenize_quietly(tamis_context *context, const tamis_vocabulary *vocabulary,
-                              const struct text *text, uint32_t flags, struct tokens *tokens) {
+                              const struct text *text, uint32_t flags, int64_t most, struct tokens *tokens) {
     tamis_tokenize_options options = TAMIS_TOKENIZE_OPTIONS;
-    options.flags = flags;
     // A token a byte is nearly always enough. If not, the first call gives the count for a second.
-    *tokens = (struct tokens){.count = (int64_t)text->length + 8};
+    *tokens = (struct tokens){.count = smaller((int64_t)text->length + 8, most)};
     tamis_status status;
     do {
         free(tokens->ids);
         if (!(tokens->ids = malloc((tokens->count + 1) * sizeof *tokens->ids)))
             return TAMIS_OUT_OF_MEMORY;
+        options.flags = flags | (tokens->count == most ? TAMIS_TOKENIZE_STOP_AT_CAPACITY : 0);
         status = tamis_tokenize(context, vocabulary, text->bytes, text->length, tokens->ids, tokens->count,
                                 &tokens->count, &options);
-    } while (status == TAMIS_TOO_SMALL);
+    } while (status == TAMIS_TOO_SMALL && tokens->count <= most);
     return status;
 }
 
 bool tokenize(tamis_context *context, const tamis_vocabulary *vocabulary, const struct text *text,
               uint32_t flags, struct tokens *tokens) {
-    const tamis_status status = tokenize_quietly(context, vocabulary, text, flags, tokens);
+    const tamis_status status = tokenize_quietly(context, vocabulary, text, flags, INT64_MAX, tokens);
     return tokens->ids ? succeeded(context, status)
                        : FAIL("there is too little memory for the text's tokens");
 }

@@ -20,9 +20,9 @@ bool tokenize(tamis_context *context, const tamis_vocabulary *vocabulary, const 
               uint32_t flags, struct tokens *tokens);
 
 // The same, but it prints nothing. A failure's cause is in the context, unless the ids are NULL for lack of
-// memory.
+// memory. A text of more than `most` tokens gives TAMIS_TOO_SMALL, without being tokenized to its end.
 tamis_status tokenize_quietly(tamis_context *context, const tamis_vocabulary *vocabulary,
-                              const struct text *text, uint32_t flags, struct tokens *tokens);
+                              const struct text *text, uint32_t flags, int64_t most, struct tokens *tokens);
 
 // Names on stderr the bytes of the text for which the vocabulary has no token.
 bool warn_of_lost_bytes(tamis_context *context, const tamis_vocabulary *vocabulary, const struct text *text);

@@ -13,6 +13,7 @@
 enum {
     DEFAULT_PORT = 8080,
     DEFAULT_TIMEOUT = 60,
+    DEFAULT_PING_INTERVAL = 15, // well within the minute after which proxies drop a silent stream
     DEFAULT_MAX_BODY = 16 << 20,
     DEFAULT_QUEUE = 1024,
     // The prompt tokens in a pass while others decode. A GPU's tensor cores are nearly as busy as with a
@@ -31,24 +32,23 @@ struct settings {
     uint64_t cache_bytes;
     bool no_prefix_cache, no_prefill;
     enum thinking thinking;
-    const char *reasoning_effort, *template_variables;
+    int64_t reasoning_budget;
+    const char *reasoning_effort, *budget_message, *template_variables;
 };
 
 // The flags that are read once all are parsed.
 struct serve_choice {
     struct generation_choice generation;
     const char *max_body, *cache_size, *reasoning;
-    int64_t reasoning_budget;
     bool no_page;
 };
 
-static enum thinking read_reasoning(const struct serve_choice *choice) {
-    const char *text = choice->reasoning;
+static enum thinking read_reasoning(const char *text, int64_t budget) {
     if (!has_name("on, off, auto", text, strlen(text)))
         usage_error("serve", "--reasoning takes on, off or auto, not \"%s\"", text);
-    return choice->reasoning_budget == 0 || strcmp(text, "off") == 0 ? THINKING_OFF
-           : strcmp(text, "on") == 0                                 ? THINKING_ON
-                                                                     : THINKING_UNSET;
+    return budget == 0 || strcmp(text, "off") == 0 ? THINKING_OFF
+           : strcmp(text, "on") == 0               ? THINKING_ON
+                                                   : THINKING_UNSET;
 }
 
 static void read_choice(struct serve_choice *choice, struct settings *settings) {
@@ -64,14 +64,14 @@ static void read_choice(struct serve_choice *choice, struct settings *settings) 
     if (*server->prefix && (*server->prefix != '/' || server->prefix[strlen(server->prefix) - 1] == '/'))
         usage_error("serve", "--api-prefix starts with / and does not end with one, as /llm does");
     server->has_page = !choice->no_page;
-    settings->thinking = read_reasoning(choice);
+    settings->thinking = read_reasoning(choice->reasoning, settings->reasoning_budget);
     if (settings->reasoning_effort && strcmp(settings->reasoning_effort, "default") == 0)
         settings->reasoning_effort = NULL;
 }
 
 static bool read_settings(char **arguments, struct settings *settings) {
     struct generation_settings *generation = &settings->generation;
-    struct serve_choice choice = {generation_choose(generation), .reasoning = "auto", .reasoning_budget = -1};
+    struct serve_choice choice = {generation_choose(generation), .reasoning = "auto"};
     // clang-format off
     const struct option options[] = {
         MODEL_OPTIONS(&generation->model),
@@ -92,6 +92,8 @@ static bool read_settings(char **arguments, struct settings *settings) {
         {"--max-body", "SIZE", "the largest request; a larger one gets 413 (default: 16MiB)", .text = &choice.max_body},
         {"-to, --timeout", "SECONDS", "for a client to send a request, or to read on (default: 60)",
          .integer = &settings->server.timeout, .minimum = 1, .maximum = INT32_MAX},
+        {"--sse-ping-interval", "SECONDS", "of silence, after which a stream gets a comment; -1 for never (default: 15)",
+         .integer = &settings->server.ping_interval, .minimum = -1, .maximum = INT32_MAX},
         {"--cache-size", "SIZE", "memory for the attention cache (default: a GPU's free memory; on the CPU it grows)",
          .text = &choice.cache_size},
         {"--no-cache-prompt", NULL, "keep no prompt for later requests", .flag = &settings->no_prefix_cache},
@@ -101,8 +103,9 @@ static bool read_settings(char **arguments, struct settings *settings) {
         {"--chat-template-kwargs", "JSON", "variables for the template, under a request's own", .text = &settings->template_variables},
         {"-rea, --reasoning", "on|off|auto", "whether the model thinks, unless a request says (default: auto)", .text = &choice.reasoning},
         {"--reasoning-effort", "LEVEL", "such as low or high, unless a request says", .text = &settings->reasoning_effort},
-        {"--reasoning-budget", "-1|0", "0 turns thinking off; there is no other budget",
-         .integer = &choice.reasoning_budget, .minimum = -1},
+        {"--reasoning-budget", "N", "the most tokens of thinking, unless a request says; 0 turns it off (default: -1, no limit)",
+         .integer = &settings->reasoning_budget, .minimum = -1, .maximum = INT32_MAX},
+        {"--reasoning-budget-message", "TEXT", "the last words of thinking that the budget ends", .text = &settings->budget_message},
         {"--no-prefill-assistant", NULL, "start a new answer after a last assistant's message, rather than continue it",
          .flag = &settings->no_prefill},
         {"--ignore-eos", NULL, "go on after the end of a text, unless a request says", .flag = &generation->ignore_eos},
@@ -219,20 +222,23 @@ static bool start_service(struct serving *serving) {
         !load(serving, &info))
         return false;
     serving->name = name_model(settings);
-    serving->service = (struct service){.name = serving->name.text,
-                                        .created = time(NULL),
-                                        .model = generator->runner.info,
-                                        .context_length = info.context_length,
-                                        .vocabulary = generator->vocabulary,
-                                        .chat_template = serving->chat_template,
-                                        .why_no_template = serving->why_no_template,
-                                        .sampling = &generator->sampling,
-                                        .max_tokens = settings->generation.max_tokens,
-                                        .ignore_eos = settings->generation.ignore_eos,
-                                        .continues_assistant = !settings->no_prefill,
-                                        .thinking = settings->thinking,
-                                        .reasoning_effort = settings->reasoning_effort,
-                                        .template_variables = serving->template_variables};
+    serving->service =
+        (struct service){.name = serving->name.text,
+                         .created = time(NULL),
+                         .model = generator->runner.info,
+                         .context_length = info.context_length,
+                         .vocabulary = generator->vocabulary,
+                         .chat_template = serving->chat_template,
+                         .why_no_template = serving->why_no_template,
+                         .sampling = &generator->sampling,
+                         .max_tokens = settings->generation.max_tokens,
+                         .ignore_eos = settings->generation.ignore_eos,
+                         .continues_assistant = !settings->no_prefill,
+                         .thinking = settings->thinking,
+                         .reasoning_effort = settings->reasoning_effort,
+                         .reasoning_budget = settings->reasoning_budget ? settings->reasoning_budget : -1,
+                         .budget_message = settings->budget_message,
+                         .template_variables = serving->template_variables};
     serving->dispatcher = dispatcher_start(generator->runner.context, generator->runner.engine,
                                            info.max_sequences + (int)settings->queue);
     return serving->dispatcher != NULL;
@@ -256,11 +262,14 @@ static bool serve(struct serving *serving) {
 }
 
 bool command_serve(char **arguments) {
-    struct serving serving = {
-        .settings = {.server = {.prefix = "", .timeout = DEFAULT_TIMEOUT, .max_body = DEFAULT_MAX_BODY},
-                     .host = "127.0.0.1",
-                     .port = DEFAULT_PORT,
-                     .queue = DEFAULT_QUEUE}};
+    struct serving serving = {.settings = {.server = {.prefix = "",
+                                                      .timeout = DEFAULT_TIMEOUT,
+                                                      .ping_interval = DEFAULT_PING_INTERVAL,
+                                                      .max_body = DEFAULT_MAX_BODY},
+                                           .host = "127.0.0.1",
+                                           .port = DEFAULT_PORT,
+                                           .reasoning_budget = -1,
+                                           .queue = DEFAULT_QUEUE}};
     const bool done = read_settings(arguments, &serving.settings) && serve(&serving);
     server_stop(&serving.server);
     dispatcher_stop(serving.dispatcher);

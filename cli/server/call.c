@@ -1,6 +1,7 @@
 #include "server/call.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,11 +9,11 @@
 #include "server/routes.h"
 
 enum {
-    // Bodies above the first size share the budget.
+    // Calls whose bodies and answers are above the first size share the budget.
     SMALL_BODY_BYTES = 256 << 10,
-    BODY_BUDGET = 512 << 20,
+    BUDGET_BYTES = 512 << 20,
     STREAM_BLOCK_BYTES = 16 << 10,
-    PING_MILLISECONDS = 15000, // well within the minute after which proxies drop a silent stream
+    LONGEST_WAIT_SECONDS = 60,
 };
 
 // The page may load only its own files, and no other page may frame it.
@@ -28,6 +29,7 @@ struct call {
     bool is_preflight, speaks_anthropic;
     double start;
     struct output body;
+    size_t uploaded_bytes;
     long long budgeted_bytes;
     struct exchange exchange; // it has the refusal and the output of any call
     struct job *job;
@@ -81,18 +83,28 @@ static void check_headers(struct call *call, const char *path, const char *metho
                stage == SERVER_LOADING ? "the model is loading" : "the server is stopping");
 }
 
+// A body counts until the call ends, since its prompt and its tools are kept. A call that is refused gives
+// its share back at once, so that it takes no others with it.
+static void charge_budget(struct call *call) {
+    struct refusal *refusal = &call->exchange.refusal;
+    const size_t held = call->uploaded_bytes + call->exchange.answer_bytes;
+    const long long more =
+        (refusal->status || held <= SMALL_BODY_BYTES ? 0 : (long long)held) - call->budgeted_bytes;
+    call->budgeted_bytes += more;
+    if (more != 0 && (call->server->held_bytes += more) > BUDGET_BYTES && more > 0) {
+        refuse(refusal, HTTP_TOO_MANY,
+               "the server holds too many large requests and answers; try again soon");
+        call->server->held_bytes -= call->budgeted_bytes;
+        call->budgeted_bytes = 0;
+    }
+}
+
 // A refused body is still read, since a client that cannot finish sending may never see the response.
 static void take_upload(struct call *call, const char *bytes, size_t length) {
     struct refusal *refusal = &call->exchange.refusal;
-    const size_t total = call->body.length + length;
-    if (total > call->server->settings.max_body)
+    if ((call->uploaded_bytes += length) > call->server->settings.max_body)
         refuse_size(call);
-    if (!refusal->status && total > SMALL_BODY_BYTES) {
-        call->budgeted_bytes += (long long)length;
-        call->server->body_bytes += (long long)length;
-        if (call->server->body_bytes > BODY_BUDGET)
-            refuse(refusal, HTTP_TOO_MANY, "the server holds too many large requests; try again soon");
-    }
+    charge_budget(call);
     if (refusal->status)
         output_free(&call->body);
     else
@@ -165,11 +177,12 @@ static void set_timeout(const struct call *call, int64_t seconds) {
 }
 
 // Gives the exchange the engine's next events.
-static enum job_news relay(struct call *call) {
+static enum job_news relay(struct call *call, double seconds) {
     struct exchange *exchange = &call->exchange;
     const int socket =
         MHD_get_connection_info(call->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    const enum job_news news = job_wait(call->job, socket, PING_MILLISECONDS);
+    const enum job_news news =
+        job_wait(call->job, socket, (int)ceil(1e3 * fmin(seconds, LONGEST_WAIT_SECONDS)));
     if (news == JOB_LOST_EVENTS)
         refuse(&exchange->refusal, HTTP_UNAVAILABLE,
                "the server has no room for more of the answer than the client has read");
@@ -184,6 +197,7 @@ static enum job_news relay(struct call *call) {
             metrics_count_answer(&call->server->metrics, &choice->totals);
         }
     }
+    charge_budget(call);
     if (news == JOB_LOST_CLIENT || exchange_is_over(exchange)) {
         job_close(call->job);
         call->job = NULL;
@@ -191,17 +205,19 @@ static enum job_news relay(struct call *call) {
     return news;
 }
 
-// False if the client has left.
+// False if the client has left. A stream can be silent while tokens come, as they do for a long call.
 static bool refill_stream(struct call *call) {
     struct output *output = &call->exchange.output;
     output->length = call->sent_bytes = 0;
     set_timeout(call, 0);
-    while (output->length == 0 && call->job) {
-        const enum job_news news = relay(call);
-        if (news == JOB_LOST_CLIENT)
-            return false;
-        if (news == JOB_IS_SILENT)
+    const int64_t interval = call->server->settings.ping_interval;
+    const double ping_time = interval > 0 ? now() + (double)interval : INFINITY;
+    while (output->length == 0 && !output->failed && call->job) {
+        const double seconds = ping_time - now();
+        if (seconds <= 0)
             put(output, ": ping\n\n");
+        else if (relay(call, seconds) == JOB_LOST_CLIENT)
+            return false;
     }
     call->is_written = !call->job;
     if (call->is_written)
@@ -234,6 +250,7 @@ static void read_body(struct call *call) {
     exchange_read(&call->exchange, call->body.bytes, call->body.length);
     output_free(&call->body);
     sem_post(places);
+    charge_budget(call);
 }
 
 static void submit(struct call *call) {
@@ -264,7 +281,7 @@ static enum MHD_Result answer_post(struct call *call) {
         return respond(call, HTTP_OK, response, "text/event-stream");
     }
     while (call->job)
-        if (relay(call) == JOB_LOST_CLIENT)
+        if (relay(call, INFINITY) == JOB_LOST_CLIENT)
             return MHD_NO;
     if (!call->exchange.is_answered)
         exchange_finish(&call->exchange, false);
@@ -278,6 +295,12 @@ static enum MHD_Result answer(struct call *call) {
     if (call->is_preflight)
         return respond(call, HTTP_NO_CONTENT,
                        MHD_create_response_from_buffer(0, NULL, MHD_RESPMEM_PERSISTENT), NULL);
+    if (route->is_bare_prefix) {
+        struct MHD_Response *response = MHD_create_response_from_buffer(0, NULL, MHD_RESPMEM_PERSISTENT);
+        if (response)
+            add_header(response, "Location", format_text("%s/", call->server->settings.prefix).text);
+        return respond(call, HTTP_REDIRECT, response, NULL);
+    }
     if (route->protocol)
         return answer_post(call);
     if (route->put)
@@ -349,7 +372,7 @@ void call_end(void *argument, struct MHD_Connection *connection, void **state,
     log_call(call, cause == MHD_REQUEST_TERMINATED_COMPLETED_OK);
     exchange_free(&call->exchange);
     server_return_context(server, call->exchange.context);
-    server->body_bytes -= call->budgeted_bytes;
+    server->held_bytes -= call->budgeted_bytes;
     output_free(&call->body);
     free(call);
     *state = NULL;

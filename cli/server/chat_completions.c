@@ -8,6 +8,8 @@ static const struct unsupported unsupported[] = {
     {"function_call", "use tool_choice", 0},
     {"web_search_options", "the server has no tools of its own", 0},
     {"moderation", "the server has no moderation model", 0},
+    {"chat_template", "start the server with --chat-template-file", 0},
+    {"echo", "use /v1/completions", 0},
     {NULL, NULL, 0},
 };
 
@@ -36,6 +38,17 @@ static bool continues_last_message(const struct exchange *exchange, const json_o
            !json_member(exchange->body, "continue_final_message");
 }
 
+static void refuse_other_reasoning_formats(struct exchange *exchange) {
+    const json_object *format = json_member(exchange->body, "reasoning_format");
+    const char *name = exchange->hides_reasoning                                         ? "thinking.display"
+                       : json_is_false(json_member(exchange->body, "include_reasoning")) ? "include_reasoning"
+                       : format && !is_one_of(format, "auto, deepseek, parsed")          ? "reasoning_format"
+                                                                                         : NULL;
+    if (name)
+        refuse_field(&exchange->refusal, name,
+                     "that '%s' is not supported: reasoning always comes as 'reasoning_content'", name);
+}
+
 static void read_request(struct exchange *exchange) {
     static const char *const passed[] = {"messages",
                                          "documents",
@@ -46,6 +59,7 @@ static void read_request(struct exchange *exchange) {
                                          "structured_outputs",
                                          "parallel_tool_calls",
                                          "stop",
+                                         "include_stop_str_in_output",
                                          NULL};
     struct refusal *refusal = &exchange->refusal;
     const json_object *body = exchange->body;
@@ -62,6 +76,7 @@ static void read_request(struct exchange *exchange) {
 
     struct chat_request chat = {.thinking = read_thinking(exchange),
                                 .reasoning_effort = text_field(refusal, body, "reasoning_effort")};
+    refuse_other_reasoning_formats(exchange);
     if (continues_last_message(exchange, required_field(refusal, body, "messages", json_type_array)))
         put(&chat.members, ",'continue_final_message':true");
     put_members(&chat.members, body, passed);
@@ -77,9 +92,9 @@ static void put_choice_end(struct exchange *exchange, struct choice *choice, boo
         return;
     }
     put(&exchange->output, "{'content':");
-    put_token_logprobs(exchange, choice, choice->sent_scores, score_count(choice));
+    put_token_logprobs(exchange, choice, choice->sent_scores, choice->shown_scores);
     put(&exchange->output, ",'refusal':null}}");
-    choice->sent_scores = score_count(choice);
+    choice->sent_scores = choice->shown_scores;
 }
 
 static void put_whole(struct exchange *exchange) {
@@ -103,7 +118,7 @@ static void open_chunk(struct exchange *exchange, const struct choice *choice) {
 }
 
 static void close_chunk(struct exchange *exchange, struct choice *choice) {
-    put_choice_end(exchange, choice, choice->sent_scores < score_count(choice));
+    put_choice_end(exchange, choice, choice->sent_scores < choice->shown_scores);
     put_chunk_end(exchange, choice);
 }
 

@@ -17,6 +17,8 @@ static const struct unsupported unsupported[] = {
 static void read_stops(struct exchange *exchange) {
     json_object *stops = exchange->stop_texts = json_object_get(json_member(exchange->body, "stop"));
     const bool is_list = json_object_is_type(stops, json_type_array);
+    exchange->keeps_stop =
+        boolean_field(&exchange->refusal, exchange->body, "include_stop_str_in_output", false);
     size_t total = 0;
     for (int64_t i = 0; i < (is_list ? json_length(stops) : stops != NULL); i++) {
         const json_object *stop = is_list ? json_item(stops, i) : stops;
@@ -64,8 +66,10 @@ static void read_schema(struct exchange *exchange) {
 
 // A client that writes a chat's format by itself spells its control tokens, so a text may hold them.
 static void add_prompt(struct exchange *exchange, json_object *prompt) {
+    const bool is_bare = !boolean_field(&exchange->refusal, exchange->body, "add_special_tokens", true);
     if (json_text(prompt))
-        add_text_prompt(exchange, prompt, TAMIS_TOKENIZE_SPECIAL | TAMIS_TOKENIZE_PROMPT);
+        add_text_prompt(exchange, prompt,
+                        TAMIS_TOKENIZE_SPECIAL | TAMIS_TOKENIZE_PROMPT | (is_bare ? TAMIS_TOKENIZE_BARE : 0));
     else if (json_length(prompt) > 0)
         add_token_prompt(exchange, "prompt", prompt);
     else
@@ -145,7 +149,7 @@ static void put_top_logprobs(struct exchange *exchange, const struct scored_toke
 
 static void put_logprobs(struct exchange *exchange, struct choice *choice) {
     struct output *output = &exchange->output;
-    const size_t first = choice->sent_scores, end = score_count(choice);
+    const size_t first = choice->sent_scores, end = choice->shown_scores;
     put(output, "{'tokens':[");
     for (size_t i = first; i < end; i++)
         put_piece(exchange, score_at(choice, i)->tokens[0]);

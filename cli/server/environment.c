@@ -37,6 +37,8 @@ static const struct variable {
     {"REASONING", "--reasoning", false},
     {"REASONING_EFFORT", "--reasoning-effort", false},
     {"THINK_BUDGET", "--reasoning-budget", false},
+    {"THINK_BUDGET_MESSAGE", "--reasoning-budget-message", false},
+    {"SSE_PING_INTERVAL", "--sse-ping-interval", false},
     {"TEMPERATURE", "--temp", false},
     {"TOP_K", "--top-k", false},
     {"TOP_P", "--top-p", false},

@@ -7,6 +7,16 @@
 #include <sys/random.h>
 #include <time.h>
 
+#include "numbers.h"
+
+enum {
+    LEAST_COUNTED_TOKENS = 1 << 16, // of a prompt, however small the context
+    MOST_TOKENIZED = 1 << 20,       // by the endpoints that only count, unless a prompt may have more
+    // A token in a list of log-probabilities: its names and number, and each byte as text and as a number.
+    SCORE_BYTES = 48,
+    SCORE_BYTES_PER_BYTE = 5,
+};
+
 static void make_choices(struct exchange *exchange) {
     const int count = exchange->prompt_count * exchange->choices_per_prompt;
     if (count > MAX_CHOICES) {
@@ -28,17 +38,44 @@ static void make_choices(struct exchange *exchange) {
 }
 
 // Clients that shorten a conversation by themselves look for the code, or for the first words.
-static void check_lengths(struct exchange *exchange) {
+static void check_length(struct exchange *exchange, int64_t count, const char *remark) {
     const int64_t context = exchange->service->context_length;
     const int64_t most = context - !(exchange->request.flags & TAMIS_REQUEST_PROMPT_ONLY);
-    for (int i = 0; i < exchange->prompt_count && !exchange->refusal.status; i++)
-        if (exchange->prompts[i].count > most) {
-            refuse(&exchange->refusal, HTTP_BAD_REQUEST,
-                   "prompt is too long: %" PRId64 " tokens > %" PRId64
-                   " maximum. This model's maximum context length is %" PRId64 " tokens, with the answer",
-                   exchange->prompts[i].count, most, context);
-            exchange->refusal.code = "context_length_exceeded";
-        }
+    if (count <= most || exchange->refusal.status)
+        return;
+    refuse(&exchange->refusal, HTTP_BAD_REQUEST,
+           "prompt is too long: %" PRId64 " tokens > %" PRId64
+           " maximum%s. This model's maximum context length is %" PRId64 " tokens, with the answer",
+           count, most, remark, context);
+    exchange->refusal.code = "context_length_exceeded";
+}
+
+// A client that shortens a prompt gets its exact length, unless it is far too long.
+int64_t exchange_most_counted(const struct exchange *exchange) {
+    return larger(2 * exchange->service->context_length,
+                  exchange->protocol->put_whole ? LEAST_COUNTED_TOKENS : MOST_TOKENIZED);
+}
+
+void exchange_refuse_uncounted(struct exchange *exchange) {
+    const int64_t most = exchange_most_counted(exchange);
+    if (exchange->protocol->put_whole)
+        check_length(exchange, most + 1, ", where counting stopped");
+    else
+        refuse(&exchange->refusal, HTTP_BAD_REQUEST,
+               "the text has more than the %" PRId64 " tokens that the server counts; send it in parts",
+               most);
+}
+
+bool exchange_grow_answer(struct exchange *exchange, size_t bytes) {
+    exchange->answer_bytes += bytes;
+    return exchange->answer_bytes <= MAX_ANSWER_BYTES ||
+           refuse(&exchange->refusal, HTTP_BAD_REQUEST,
+                  "the response would be larger than the server's limit of %d MiB; ask for less%s",
+                  MAX_ANSWER_BYTES >> 20,
+                  exchange->request.flags & TAMIS_REQUEST_LOGPROBS && !exchange->streams &&
+                          !exchange->protocol->repeats_scores
+                      ? ", or for a stream"
+                      : "");
 }
 
 void exchange_read(struct exchange *exchange, const char *body, size_t bytes) {
@@ -61,7 +98,8 @@ void exchange_read(struct exchange *exchange, const char *body, size_t bytes) {
     exchange->body = NULL;
     if (exchange->is_answered)
         return;
-    check_lengths(exchange);
+    for (int i = 0; i < exchange->prompt_count; i++)
+        check_length(exchange, exchange->prompts[i].count, "");
     if (exchange->bias_tokens.failed || exchange->bias_values.failed || exchange->stops.failed ||
         exchange->stop_bytes.failed || exchange->cache_key.failed)
         refuse_for_memory(&exchange->refusal);
@@ -98,7 +136,7 @@ const char *token_piece(const struct service *service, int32_t token, size_t *by
 }
 
 void spell_prompt(const struct service *service, const struct prompt *prompt, struct output *text) {
-    for (int64_t i = 0; i < prompt->count; i++) {
+    for (int64_t i = 0; i < prompt->count && text->length <= MAX_ANSWER_BYTES; i++) {
         size_t bytes;
         const char *piece = token_piece(service, prompt->tokens[i], &bytes);
         output_add(text, piece, bytes);
@@ -113,20 +151,51 @@ static int64_t count_characters(const char *text, size_t bytes) {
 }
 
 // The token that ends a text is no part of it.
-static void keep_score(const struct exchange *exchange, struct choice *choice, const tamis_event *event) {
+static void keep_score(struct exchange *exchange, struct choice *choice, const tamis_event *event) {
     const tamis_vocabulary *vocabulary = exchange->service->vocabulary;
     if (!(exchange->request.flags & TAMIS_REQUEST_LOGPROBS) || event->token < 0 ||
         (event->finish == TAMIS_FINISH_END && tamis_token_ends_text(vocabulary, event->token)))
         return;
-    struct scored_token score = {choice->characters, 1 + event->top_count, {event->token}, {event->logprob}};
+    struct scored_token score = {choice->characters,
+                                 choice->spelled_bytes,
+                                 .count = 1 + event->top_count,
+                                 {event->token},
+                                 {event->logprob}};
     for (int i = 0; i < event->top_count; i++) {
         score.tokens[1 + i] = event->top_tokens[i];
         score.logprobs[1 + i] = event->top_logprobs[i];
     }
-    output_add(&choice->scores, &score, sizeof score);
     size_t bytes;
+    for (int i = 0; i < score.count; i++) {
+        (void)token_piece(exchange->service, score.tokens[i], &bytes);
+        score.json_bytes += SCORE_BYTES + SCORE_BYTES_PER_BYTE * bytes;
+    }
+    (void)exchange_grow_answer(exchange,
+                               score.json_bytes = (size_t)larger((int64_t)score.json_bytes, sizeof score));
+    output_add(&choice->scores, &score, sizeof score);
     const char *text = tamis_token_text(vocabulary, event->token, &bytes);
     choice->characters += text ? count_characters(text, bytes) : 0;
+    choice->spelled_bytes += bytes;
+}
+
+// A token is listed once some of its text is in the answer, so those of a stop string never are.
+static void show_scores(struct choice *choice, size_t held_bytes) {
+    const size_t count = choice->scores.length / sizeof(struct scored_token);
+    while (choice->shown_scores < count &&
+           (held_bytes == 0 ||
+            score_at(choice, choice->shown_scores)->start + held_bytes < choice->spelled_bytes))
+        choice->shown_scores++;
+}
+
+static void forget_sent_scores(struct exchange *exchange, struct choice *choice) {
+    if (choice->sent_scores == 0 || exchange->protocol->repeats_scores)
+        return;
+    for (size_t i = 0; i < choice->sent_scores; i++)
+        exchange->answer_bytes -= score_at(choice, i)->json_bytes;
+    choice->scores.length -= choice->sent_scores * sizeof(struct scored_token);
+    memmove(choice->scores.bytes, score_at(choice, choice->sent_scores), choice->scores.length);
+    choice->shown_scores -= choice->sent_scores;
+    choice->sent_scores = 0;
 }
 
 #define STREAM(exchange, function, ...)                                                                      \
@@ -157,6 +226,9 @@ static bool open_part(struct exchange *exchange, struct choice *choice, const ta
 
 static void take_delta(struct exchange *exchange, struct choice *choice, const tamis_delta *delta) {
     choice->reasoning_tokens = delta->reasoning_tokens;
+    if (exchange->refusal.status || !exchange_grow_answer(exchange, delta->text_bytes))
+        return;
+    show_scores(choice, delta->held_bytes);
     if (delta->kind == TAMIS_DELTA_END) {
         choice->finish = delta->finish;
         output_add(&choice->stop, delta->text, delta->text_bytes);
@@ -170,20 +242,24 @@ static void take_delta(struct exchange *exchange, struct choice *choice, const t
     if (!continues && !open_part(exchange, choice, delta))
         return;
     output_add(&last_part(choice)->text, delta->text, delta->text_bytes);
-    last_part(choice)->end_score = score_count(choice);
+    last_part(choice)->end_score = choice->shown_scores;
     STREAM(exchange, grow_part, exchange, choice, delta);
     if (is_call)
         STREAM(exchange, close_part, exchange, choice);
 }
 
 // Outside a chat.
-static void take_text(struct exchange *exchange, struct choice *choice, const char *bytes, size_t length) {
+static void take_text(struct exchange *exchange, struct choice *choice, const char *bytes, size_t length,
+                      size_t held_bytes) {
     struct output text = {0};
     output_add_utf8(&text, bytes, length);
     exchange->output.failed |= text.failed;
     if (text.length > 0)
         take_delta(exchange, choice,
-                   &(tamis_delta){.kind = TAMIS_DELTA_TEXT, .text = text.bytes, .text_bytes = text.length});
+                   &(tamis_delta){.kind = TAMIS_DELTA_TEXT,
+                                  .text = text.bytes,
+                                  .text_bytes = text.length,
+                                  .held_bytes = held_bytes});
     output_free(&text);
 }
 
@@ -196,8 +272,27 @@ static void echo_prompt(struct exchange *exchange, struct choice *choice) {
     else
         spell_prompt(exchange->service, prompt, &spelled);
     exchange->output.failed |= spelled.failed;
-    take_text(exchange, choice, spelled.bytes, spelled.length);
+    take_text(exchange, choice, spelled.bytes, spelled.length, 0);
     output_free(&spelled);
+}
+
+static void take_plain_event(struct exchange *exchange, struct choice *choice, const tamis_event *event) {
+    const bool has_stopped = event->finish == TAMIS_FINISH_STOP;
+    const size_t stop_bytes =
+        has_stopped && exchange->keeps_stop ? ((const size_t *)exchange->stop_bytes.bytes)[event->stop] : 0;
+    choice->released_bytes += event->text_bytes + stop_bytes;
+    const size_t held_bytes =
+        (event->finish && !has_stopped) || choice->released_bytes > choice->spelled_bytes
+            ? 0
+            : choice->spelled_bytes - choice->released_bytes;
+    take_text(exchange, choice, event->text, event->text_bytes, held_bytes);
+    if (stop_bytes > 0)
+        take_text(exchange, choice, ((const char *const *)exchange->stops.bytes)[event->stop], stop_bytes,
+                  held_bytes);
+    if (event->finish)
+        take_delta(
+            exchange, choice,
+            &(tamis_delta){.kind = TAMIS_DELTA_END, .finish = event->finish, .held_bytes = held_bytes});
 }
 
 void exchange_take(struct exchange *exchange, int index, const tamis_event *event) {
@@ -223,10 +318,9 @@ void exchange_take(struct exchange *exchange, int index, const tamis_event *even
     } else {
         if (is_first && exchange->echoed_texts)
             echo_prompt(exchange, choice);
-        take_text(exchange, choice, event->text, event->text_bytes);
-        if (event->finish)
-            take_delta(exchange, choice, &(tamis_delta){.kind = TAMIS_DELTA_END, .finish = event->finish});
+        take_plain_event(exchange, choice, event);
     }
+    forget_sent_scores(exchange, choice);
     if (choice->scores.failed || exchange->output.failed)
         refuse_for_memory(&exchange->refusal);
 }
@@ -295,6 +389,7 @@ void exchange_free(struct exchange *exchange) {
     tamis_grammar_destroy(exchange->grammar);
     json_object_put(exchange->echoed_texts);
     json_object_put(exchange->stop_texts);
+    json_object_put(exchange->namespaced);
     output_free(&exchange->output);
     output_free(&exchange->echo);
     output_free(&exchange->bias_tokens);

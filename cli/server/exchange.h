@@ -5,7 +5,7 @@
 #include "sampling.h"
 #include "server/fields.h"
 
-enum { MAX_CHOICES = 128, MAX_TOP_LOGPROBS = 20 };
+enum { MAX_CHOICES = 128, MAX_TOP_LOGPROBS = 20, MAX_ANSWER_BYTES = 64 << 20 };
 
 enum thinking { THINKING_UNSET, THINKING_OFF, THINKING_ON };
 
@@ -24,6 +24,8 @@ struct service {
     bool continues_assistant; // whether a chat that ends with an assistant's message continues it
     enum thinking thinking;
     const char *reasoning_effort;    // or NULL
+    int64_t reasoning_budget;        // -1 for no limit
+    const char *budget_message;      // or NULL
     json_object *template_variables; // each as the text of its JSON, since json-c changes what it prints
 };
 
@@ -37,8 +39,10 @@ struct part {
 
 // A generated token, with the likeliest ones in its place.
 struct scored_token {
-    int64_t offset; // in characters of the text
-    int count;      // of the arrays, in which the generated token comes first
+    int64_t offset;    // in characters of the text
+    size_t start;      // the same in bytes
+    size_t json_bytes; // an estimate
+    int count;         // of the arrays, in which the generated token comes first
     int32_t tokens[1 + MAX_TOP_LOGPROBS];
     float logprobs[1 + MAX_TOP_LOGPROBS];
 };
@@ -48,8 +52,10 @@ struct choice {
     int index;
     tamis_reply *reply;          // NULL outside a chat
     struct output parts, scores; // arrays of part and scored_token
+    size_t shown_scores;         // the first ones, whose tokens' text is not held back
     size_t sent_scores;
-    int64_t characters; // that its tokens have spelled
+    int64_t characters;                   // that its tokens have spelled
+    size_t spelled_bytes, released_bytes; // the same, and those that the engine's events have had as text
     int calls;
     tamis_finish finish; // TAMIS_FINISH_NONE until it has ended
     struct output stop;  // the string that ended it
@@ -66,6 +72,7 @@ struct exchange;
 // The functions write to the exchange's output. One that is NULL writes nothing.
 struct protocol {
     const char *id_prefix;
+    bool repeats_scores; // at a stream's end, so they must be kept
     // Fills in the settings, the prompts and the turn, or refuses. Or it writes the whole answer itself.
     void (*read)(struct exchange *exchange);
     void (*put_error)(struct output *output, const struct refusal *refusal);
@@ -99,7 +106,10 @@ struct exchange {
     int64_t created;
     bool is_answered; // without the engine
     bool streams, streams_usage;
+    bool hides_reasoning;
+    size_t answer_bytes;       // about what the kept text and scores take in a response
     json_object *echoed_texts; // if answers start with their prompts: the text of each, or null for ids
+    json_object *namespaced;   // by the name that the model sees, each such tool's namespace; or NULL
     struct output echo;        // members that the response repeats
     int sequence;              // of the stream's next event
 
@@ -107,6 +117,7 @@ struct exchange {
     tamis_sampling sampling;
     struct output bias_tokens, bias_values, stops, stop_bytes, cache_key;
     json_object *stop_texts; // which the stops point into
+    bool keeps_stop;         // in the text
     tamis_grammar *grammar;  // outside a chat
     tamis_turn *turn;
     struct prompt prompts[MAX_CHOICES];
@@ -125,6 +136,10 @@ tamis_request exchange_request(const struct exchange *exchange, int index, tamis
 
 // Takes a choice's next event. The choice can end before the engine's request does.
 void exchange_take(struct exchange *exchange, int index, const tamis_event *event);
+
+// The most tokens of a prompt that are worth counting, and the refusal of one that has more.
+int64_t exchange_most_counted(const struct exchange *exchange);
+void exchange_refuse_uncounted(struct exchange *exchange);
 
 // Whether every choice has ended, or there is a refusal.
 bool exchange_is_over(const struct exchange *exchange);
@@ -149,10 +164,6 @@ static inline struct part *last_part(const struct choice *choice) {
     return part_at(choice, part_count(choice) - 1);
 }
 
-static inline size_t score_count(const struct choice *choice) {
-    return choice->scores.length / sizeof(struct scored_token);
-}
-
 static inline const struct scored_token *score_at(const struct choice *choice, size_t index) {
     return (const struct scored_token *)choice->scores.bytes + index;
 }
@@ -166,4 +177,9 @@ const char *finish_reason(const struct choice *choice);
 
 // The bytes of a token, which for a control token are its name.
 const char *token_piece(const struct service *service, int32_t token, size_t *bytes);
+
+// It stops early, with a text that is longer than any answer may be.
 void spell_prompt(const struct service *service, const struct prompt *prompt, struct output *text);
+
+// Counts more bytes of the answer, and refuses one that has grown too large.
+bool exchange_grow_answer(struct exchange *exchange, size_t bytes);

@@ -1,8 +1,16 @@
 // POST /v1/messages and /v1/messages/count_tokens: Anthropic's protocol.
+#include <string.h>
+
+#include <openssl/evp.h>
+
+#include "numbers.h"
 #include "server/protocols.h"
 #include "server/request.h"
 
 #define NO_TOOLS "the server has no tools of its own"
+
+// Reasoning that is not to be displayed travels in its block's signature: this, and then its base64.
+#define SIGNATURE_START "tamis:"
 
 static const struct unsupported unsupported[] = {
     {"container", NO_TOOLS, 0}, {"mcp_servers", NO_TOOLS, 0}, {NULL, NULL, 0}};
@@ -12,16 +20,40 @@ static void add_block_text(struct refusal *refusal, const json_object *block, co
     join_texts(refusal, member, required_field(refusal, block, member, json_type_string), NULL, text);
 }
 
-// The messages of one role in a row, which this protocol combines.
+// The messages of one role in a row, which this protocol combines. A later system message counts as the
+// user's, since many templates refuse one or leave it out.
 struct run {
     struct output reasoning, text, calls;
     bool has_text, has_results;
 };
 
+// The signature of another server is left out.
+static void add_thinking(struct refusal *refusal, const json_object *block, struct output *reasoning) {
+    const size_t earlier = reasoning->length;
+    const char *signature = text_field(refusal, block, "signature");
+    if (!signature || strncmp(signature, SIGNATURE_START, strlen(SIGNATURE_START)) != 0) {
+        add_block_text(refusal, block, "thinking", reasoning);
+        return;
+    }
+    const char *code = signature + strlen(SIGNATURE_START);
+    const size_t length = strlen(code), start = earlier + (earlier > 0),
+                 padding = length - strcspn(code, "=");
+    output_add(reasoning, "\n", start - earlier);
+    output_add(reasoning, code, length); // for the room
+    if (reasoning->failed)
+        return;
+    const int bytes =
+        EVP_DecodeBlock((uint8_t *)reasoning->bytes + start, (const uint8_t *)code, (int)length);
+    if (bytes < (int)padding)
+        refuse_field(refusal, "messages", "'messages': the 'signature' of a thinking block is damaged");
+    else
+        reasoning->length = start + (size_t)bytes - padding;
+}
+
 // Thinking that was redacted means nothing to another model.
 static void add_assistants_block(struct refusal *refusal, const json_object *block, struct run *run) {
     if (has_type(block, "thinking"))
-        add_block_text(refusal, block, "thinking", &run->reasoning);
+        add_thinking(refusal, block, &run->reasoning);
     else if (has_type(block, "tool_use"))
         put(&run->calls, "%,{'id':%j,'type':'function','function':{'name':%j,'arguments':%j}}",
             required_field(refusal, block, "id", json_type_string),
@@ -31,9 +63,27 @@ static void add_assistants_block(struct refusal *refusal, const json_object *blo
         refuse_type(refusal, "messages", "content", block);
 }
 
+// Templates have no mark for a call that failed, so the text says so.
 static void put_result(struct refusal *refusal, const json_object *block, struct output *chat) {
+    const json_object *status = json_member(block, "status");
+    if (status && !is_one_of(status, "completed, failed"))
+        refuse_field(refusal, "messages",
+                     "'messages': the 'status' of a tool's result must be completed or failed");
     struct output result = {0};
-    join_texts(refusal, "messages", json_member(block, "content"), "text", &result);
+    if (boolean_field(refusal, block, "is_error", is_one_of(status, "failed")))
+        output_print(&result, "Error:");
+    const json_object *content = json_member(block, "content");
+    if (!json_object_is_type(content, json_type_array))
+        join_texts(refusal, "messages", content, NULL, &result);
+    for (int64_t i = 0; i < json_length(content); i++) {
+        const json_object *part = json_item(content, i);
+        if (has_type(part, "text"))
+            add_block_text(refusal, part, "text", &result);
+        else if (has_type(part, "tool_reference")) // a deferred tool is in the prompt from the start
+            add_block_text(refusal, part, "tool_name", &result);
+        else
+            refuse_type(refusal, "messages", "content", part);
+    }
     put(chat, "%,{'role':'tool','tool_call_id':%j,'content':%o}",
         required_field(refusal, block, "tool_use_id", json_type_string), &result);
     output_free(&result);
@@ -66,22 +116,26 @@ static void add_message(struct refusal *refusal, const json_object *message, str
     }
 }
 
+static bool has_role(const json_object *messages, int64_t index, const char *roles) {
+    return is_one_of(json_member(json_item(messages, index), "role"), roles);
+}
+
 // Returns the index after the run.
 static int64_t put_run(struct refusal *refusal, const json_object *messages, int64_t index,
                        struct output *chat) {
-    json_object *role = json_member(json_item(messages, index), "role");
-    if (!is_one_of(role, "user, assistant, system")) {
+    const bool is_assistants = has_role(messages, index, "assistant");
+    if (!has_role(messages, index, "user, assistant, system")) {
         refuse_field(refusal, "messages",
                      "each of 'messages' must have the 'role' user, assistant or system");
         return index + 1;
     }
     struct run run = {0};
-    while (is_one_of(json_member(json_item(messages, index), "role"), json_text(role)))
+    while (has_role(messages, index, is_assistants ? "assistant" : "user, system"))
         add_message(refusal, json_item(messages, index++), &run, chat);
-    if (is_one_of(role, "assistant"))
+    if (is_assistants)
         put_assistant_message(chat, &run.reasoning, &run.text, &run.calls);
     else if (run.has_text || !run.has_results)
-        put(chat, "%,{'role':%j,'content':%o}", role, &run.text);
+        put(chat, "%,{'role':'user','content':%o}", &run.text);
     output_free(&run.text);
     return index;
 }
@@ -92,18 +146,32 @@ static bool is_start_of_answer(const json_object *message) {
            (json_text(content) || has_type(json_item(content, json_length(content) - 1), "text"));
 }
 
+// Claude Code starts with a line that is meant for Anthropic's servers. It differs between conversations, so
+// they would share no prefix.
+static void add_system(struct refusal *refusal, const json_object *system, struct output *text) {
+    static const char header[] = "x-anthropic-billing-header:";
+    join_texts(refusal, "system", system, "text", text);
+    if (text->length == 0 || strncmp(text->bytes, header, strlen(header)) != 0)
+        return;
+    const size_t line = (size_t)smaller((int64_t)strcspn(text->bytes, "\n") + 1, (int64_t)text->length);
+    memmove(text->bytes, text->bytes + line, text->length -= line);
+}
+
 static void put_messages(struct exchange *exchange, struct output *chat) {
     struct refusal *refusal = &exchange->refusal;
     const json_object *messages = required_field(refusal, exchange->body, "messages", json_type_array);
     if (json_length(messages) == 0)
         refuse_field(refusal, "messages", "'messages' must have one or more");
     struct output system = {0};
-    join_texts(refusal, "system", json_member(exchange->body, "system"), "text", &system);
+    add_system(refusal, json_member(exchange->body, "system"), &system);
+    int64_t first = 0;
+    for (; has_role(messages, first, "system"); first++)
+        join_texts(refusal, "messages", json_member(json_item(messages, first), "content"), "text", &system);
     put(chat, ",'messages':[");
     if (system.length > 0 || system.failed)
         put(chat, "{'role':'system','content':%o}", &system);
     output_free(&system);
-    for (int64_t i = 0; i < json_length(messages);)
+    for (int64_t i = first; i < json_length(messages);)
         i = put_run(refusal, messages, i, chat);
     put(chat, "],'continue_final_message':%b",
         is_start_of_answer(json_item(messages, json_length(messages) - 1)));
@@ -166,9 +234,26 @@ static void count_tokens(struct exchange *exchange) {
     exchange->is_answered = true;
 }
 
-static void put_block(struct output *output, const struct part *part) {
+static void put_signature(struct output *output, const struct output *reasoning) {
+    enum { GROUP_BYTES = 3, GROUP_DIGITS = 4 };
+    put(output, reasoning->length > 0 ? "'signature':'" SIGNATURE_START : "'signature':'");
+    for (size_t at = 0; at < reasoning->length; at += GROUP_BYTES) {
+        uint8_t digits[GROUP_DIGITS + 1];
+        (void)EVP_EncodeBlock(digits, (const uint8_t *)reasoning->bytes + at,
+                              (int)smaller((int64_t)(reasoning->length - at), GROUP_BYTES));
+        output_add(output, digits, GROUP_DIGITS);
+    }
+    put(output, "'");
+}
+
+static void put_block(struct exchange *exchange, const struct part *part) {
+    struct output *output = &exchange->output;
     if (part->kind == TAMIS_DELTA_TEXT) {
         put(output, "{'type':'text','text':%o}", &part->text);
+    } else if (part->kind == TAMIS_DELTA_REASONING && exchange->hides_reasoning) {
+        put(output, "{'type':'thinking','thinking':'',");
+        put_signature(output, &part->text);
+        put(output, "}");
     } else if (part->kind == TAMIS_DELTA_REASONING) {
         put(output, "{'type':'thinking','thinking':%o,'signature':''}", &part->text);
     } else {
@@ -205,7 +290,7 @@ static void put_whole(struct exchange *exchange) {
         exchange->service->name);
     for (int i = 0; i < part_count(exchange->choices); i++) {
         put(output, "%,");
-        put_block(output, part_at(exchange->choices, i));
+        put_block(exchange, part_at(exchange->choices, i));
     }
     put(output, "],");
     put_stop_reason(output, exchange->choices);
@@ -230,7 +315,7 @@ static void open_stream(struct exchange *exchange) {
 static void open_part(struct exchange *exchange, struct choice *choice) {
     open_event(exchange, "content_block_start");
     put(&exchange->output, ",'index':%d,'content_block':", part_count(choice) - 1);
-    put_block(&exchange->output, last_part(choice));
+    put_block(exchange, last_part(choice));
     put(&exchange->output, "}\n\n");
 }
 
@@ -239,12 +324,20 @@ static void grow_part(struct exchange *exchange, struct choice *choice, const ta
         [TAMIS_DELTA_TEXT] = "{'type':'text_delta','text':%S}}\n\n",
         [TAMIS_DELTA_REASONING] = "{'type':'thinking_delta','thinking':%S}}\n\n",
         [TAMIS_DELTA_CALL] = "{'type':'input_json_delta','partial_json':%S}}\n\n"};
+    if (delta->kind == TAMIS_DELTA_REASONING && exchange->hides_reasoning)
+        return;
     open_event(exchange, "content_block_delta");
     put(&exchange->output, ",'index':%d,'delta':", part_count(choice) - 1);
     put(&exchange->output, patterns[delta->kind], delta->text, delta->text_bytes);
 }
 
 static void close_part(struct exchange *exchange, struct choice *choice) {
+    if (last_part(choice)->kind == TAMIS_DELTA_REASONING && exchange->hides_reasoning) {
+        open_event(exchange, "content_block_delta");
+        put(&exchange->output, ",'index':%d,'delta':{'type':'signature_delta',", part_count(choice) - 1);
+        put_signature(&exchange->output, &last_part(choice)->text);
+        put(&exchange->output, "}}\n\n");
+    }
     open_event(exchange, "content_block_stop");
     put(&exchange->output, ",'index':%d}\n\n", part_count(choice) - 1);
 }

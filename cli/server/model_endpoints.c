@@ -62,6 +62,7 @@ static void tokenize_text(struct exchange *exchange) {
         else
             put(&exchange->output, "%,%d", prompt->tokens[i]);
     put(&exchange->output, "]}");
+    (void)exchange_grow_answer(exchange, exchange->output.length);
     exchange->is_answered = true;
 }
 
@@ -70,7 +71,8 @@ static void detokenize(struct exchange *exchange) {
                      required_field(&exchange->refusal, exchange->body, "tokens", json_type_array));
     struct output text = {0};
     spell_prompt(exchange->service, exchange->prompts, &text);
-    put(&exchange->output, "{'content':%o}", &text);
+    if (exchange_grow_answer(exchange, text.length))
+        put(&exchange->output, "{'content':%o}", &text);
     output_free(&text);
     exchange->is_answered = true;
 }

@@ -15,6 +15,12 @@
 static const struct unsupported extensions[] = {
     {"mirostat", NO_SAMPLER, 0},
     {"typical_p", NO_SAMPLER, 1},
+    {"typ_p", NO_SAMPLER, 1},
+    {"tfs_z", NO_SAMPLER, 1},
+    {"adaptive_target", NO_SAMPLER, -1},
+    {"min_keep", "a filter keeps one token at least", 1},
+    {"logits_processors", NO_SAMPLER, 0},
+    {"length_penalty", NO_SAMPLER, 1},
     {"dry_multiplier", NO_SAMPLER, 0},
     {"xtc_probability", NO_SAMPLER, 0},
     {"dynatemp_range", NO_SAMPLER, 0},
@@ -28,7 +34,14 @@ static const struct unsupported extensions[] = {
     {"min_tokens", "use ignore_eos", 0},
     {"stop_token_ids", "use stop", 0},
     {"bad_words", "use logit_bias", 0},
+    {"allowed_token_ids", "use logit_bias or structured_outputs", 0},
+    {"n_indent", "use stop", 0},
+    {"t_max_predict_ms", "use max_tokens, or close the connection", -1},
     {"n_probs", "use logprobs", 0},
+    {"post_sampling_probs", "log-probabilities are taken before the filters", 0},
+    {"return_token_ids", "use logprobs, or /tokenize", 0},
+    {"return_tokens_as_token_ids", "use /tokenize", 0},
+    {"prompt_embeds", "send text or token ids", 0},
     {"prompt_logprobs", "only an answer's tokens have log-probabilities", 0},
     {"truncate_prompt_tokens", "a prompt is never cut", 0},
     {"lora", "merge the adapter into the model", 0},
@@ -59,6 +72,24 @@ static void read_seed(struct exchange *exchange) {
     const int64_t value = integer_field(&exchange->refusal, exchange->body, "seed", INT64_MIN, INT64_MAX, -1);
     if (value != -1)
         exchange->sampling.seed = (uint64_t)value;
+}
+
+// llama-server takes a list, or the text of its flag.
+static void read_samplers(struct exchange *exchange) {
+    const json_object *samplers = json_member(exchange->body, "samplers");
+    if (!samplers)
+        return;
+    struct output names = {0};
+    output_print(&names, "%s", json_text(samplers) ? json_text(samplers) : "");
+    bool is_list = json_text(samplers) || json_object_is_type(samplers, json_type_array);
+    for (int64_t i = 0; i < json_length(samplers) && (is_list = json_text(json_item(samplers, i))); i++)
+        output_print(&names, "%s;", json_text(json_item(samplers, i)));
+    exchange->sampling.flags = 0;
+    if (names.failed)
+        refuse_for_memory(&exchange->refusal);
+    else if (!is_list || !sampling_keep_only(names.bytes, &exchange->sampling, &(uint32_t){0}))
+        refuse_field(&exchange->refusal, "samplers", "'samplers' takes " SAMPLER_ORDERS);
+    output_free(&names);
 }
 
 // The three penalties share one history. Clients expect that of the presence and frequency penalties to be
@@ -152,13 +183,15 @@ void read_settings(struct exchange *exchange, const char *const *length_names) {
     read_length(exchange, length_names);
     read_seed(exchange);
     read_penalties(exchange);
+    read_samplers(exchange);
     read_biases(exchange);
     read_cache_key(exchange);
 }
 
 void read_choices(struct exchange *exchange) {
     struct refusal *refusal = &exchange->refusal;
-    exchange->choices_per_prompt = (int)integer_field(refusal, exchange->body, "n", 1, MAX_CHOICES, 1);
+    exchange->choices_per_prompt = (int)integer_field(
+        refusal, exchange->body, json_member(exchange->body, "n_cmpl") ? "n_cmpl" : "n", 1, MAX_CHOICES, 1);
     const json_object *options = field(refusal, exchange->body, "stream_options", json_type_object);
     exchange->streams_usage = boolean_field(refusal, options, "include_usage", false);
 }
@@ -170,6 +203,7 @@ void ask_for_logprobs(struct exchange *exchange, int64_t top_count) {
 
 enum thinking read_thinking(struct exchange *exchange) {
     const json_object *thinking = json_member(exchange->body, "thinking");
+    exchange->hides_reasoning = is_one_of(json_member(thinking, "display"), "omitted");
     if (json_is_true(thinking) || has_type(thinking, "enabled, adaptive, between_tools"))
         return THINKING_ON;
     if (json_is_false(thinking) || has_type(thinking, "disabled"))
@@ -215,6 +249,28 @@ static void put_variables(struct exchange *exchange, bool chooses_thinking, stru
     put(json, "}");
 }
 
+// Anthropic, llama-server and vLLM each have their own names for it.
+static void put_budget(struct exchange *exchange, struct output *json) {
+    static const char *const names[] = {"reasoning_budget_tokens", "thinking_budget_tokens",
+                                        "thinking_token_budget"};
+    struct refusal *refusal = &exchange->refusal;
+    const json_object *body = exchange->body;
+    int64_t budget = integer_field(refusal, json_member(body, "thinking"), "budget_tokens", -1, INT64_MAX,
+                                   exchange->service->reasoning_budget);
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        budget = integer_field(refusal, body, names[i], -1, INT64_MAX, budget);
+    const char *message = text_field(refusal, body, "reasoning_budget_message");
+    put(json, ",'reasoning_budget':%l,'reasoning_budget_message':%s", budget,
+        message ? message : exchange->service->budget_message);
+}
+
+// False, with a refusal, unless the prompt was tokenized.
+static bool is_counted(struct exchange *exchange, tamis_status status) {
+    if (status == TAMIS_TOO_SMALL)
+        exchange_refuse_uncounted(exchange);
+    return accepted(&exchange->refusal, exchange->context, status);
+}
+
 void read_turn(struct exchange *exchange, struct chat_request *request) {
     const struct service *service = exchange->service;
     const bool chooses_thinking = request->thinking != THINKING_UNSET || request->reasoning_effort;
@@ -226,15 +282,17 @@ void read_turn(struct exchange *exchange, struct chat_request *request) {
     put_variables(exchange, chooses_thinking, &json);
     if (thinking != THINKING_UNSET)
         put(&json, ",'thinking':%b", thinking == THINKING_ON);
-    put(&json, ",'reasoning_effort':%s%r}", effort, &request->members);
+    put_budget(exchange, &json);
+    put(&json, ",'max_prompt_tokens':%l,'reasoning_effort':%s%r}", exchange_most_counted(exchange), effort,
+        &request->members);
     output_free(&request->members);
     if (!service->chat_template)
         refuse(&exchange->refusal, HTTP_BAD_REQUEST, "this model cannot chat: %s", service->why_no_template);
     if (json.failed)
         refuse_for_memory(&exchange->refusal);
-    if (!exchange->refusal.status && accepted(&exchange->refusal, exchange->context,
-                                              tamis_turn_create(exchange->context, service->chat_template,
-                                                                json.bytes, json.length, &exchange->turn))) {
+    if (!exchange->refusal.status &&
+        is_counted(exchange, tamis_turn_create(exchange->context, service->chat_template, json.bytes,
+                                               json.length, &exchange->turn))) {
         exchange->prompts[0].tokens = tamis_turn_tokens(exchange->turn, &exchange->prompts[0].count);
         exchange->prompt_count = 1;
     }
@@ -244,12 +302,13 @@ void read_turn(struct exchange *exchange, struct chat_request *request) {
 void add_text_prompt(struct exchange *exchange, const json_object *text, uint32_t tokenize_flags) {
     const struct text bytes = {(char *)json_text(text), (size_t)json_object_get_string_len(text)};
     struct tokens tokens;
-    const tamis_status status =
-        tokenize_quietly(exchange->context, exchange->service->vocabulary, &bytes, tokenize_flags, &tokens);
-    exchange->prompts[exchange->prompt_count++] = (struct prompt){tokens.ids, tokens.count};
+    const tamis_status status = tokenize_quietly(exchange->context, exchange->service->vocabulary, &bytes,
+                                                 tokenize_flags, exchange_most_counted(exchange), &tokens);
+    exchange->prompts[exchange->prompt_count++] =
+        (struct prompt){tokens.ids, status == TAMIS_OK ? tokens.count : 0};
     if (!tokens.ids)
         refuse_for_memory(&exchange->refusal);
-    accepted(&exchange->refusal, exchange->context, status);
+    is_counted(exchange, status);
 }
 
 void add_token_prompt(struct exchange *exchange, const char *name, const json_object *ids) {

@@ -26,7 +26,7 @@ void read_turn(struct exchange *exchange, struct chat_request *request);
 void put_assistant_message(struct output *messages, struct output *reasoning, struct output *text,
                            struct output *calls);
 
-// Reads "thinking" as true, false, or Anthropic's object.
+// Reads "thinking" as true, false, or Anthropic's object, which may also hide the reasoning.
 enum thinking read_thinking(struct exchange *exchange);
 
 // Copies the named members of an object that are not null, each after a comma. The list ends with NULL.

@@ -1,10 +1,12 @@
 // POST /v1/responses, with no state: each request carries its whole conversation.
 #include <string.h>
 
+#include "json_output.h"
 #include "server/protocols.h"
 #include "server/request.h"
 
 #define STATELESS "the server stores nothing; send the whole conversation as input"
+#define NAMESPACE_END "__" // the model sees a function in a namespace under both names, with this between
 #define TEXT_TYPES "input_text, output_text, text, refusal"
 
 static const struct unsupported unsupported[] = {
@@ -26,6 +28,22 @@ static bool is_assistants(const json_object *item) {
     return is_message(item, "assistant") || has_type(item, "reasoning, function_call");
 }
 
+// The caller frees it.
+static struct output full_name(struct refusal *refusal, const char *namespace, const json_object *function) {
+    const char *own = json_text(required_field(refusal, function, "name", json_type_string));
+    struct output name = {0};
+    output_print(&name, "%s%s%s", namespace ? namespace : "", namespace ? NAMESPACE_END : "", own ? own : "");
+    return name;
+}
+
+static void put_call(struct refusal *refusal, const json_object *item, struct output *calls) {
+    struct output name = full_name(refusal, text_field(refusal, item, "namespace"), item);
+    put(calls, "%,{'id':%j,'type':'function','function':{'name':%o,'arguments':%j}}",
+        required_field(refusal, item, "call_id", json_type_string), &name,
+        required_field(refusal, item, "arguments", json_type_string));
+    output_free(&name);
+}
+
 // A run of reasoning, text and calls is one message of a chat. Returns the index after it.
 static int64_t put_assistant(struct refusal *refusal, const json_object *input, int64_t index,
                              struct output *chat) {
@@ -33,10 +51,7 @@ static int64_t put_assistant(struct refusal *refusal, const json_object *input, 
     for (const json_object *item; is_assistants(item = json_item(input, index)); index++) {
         const json_object *content = json_member(item, "content");
         if (has_type(item, "function_call"))
-            put(&calls, "%,{'id':%j,'type':'function','function':{'name':%j,'arguments':%j}}",
-                required_field(refusal, item, "call_id", json_type_string),
-                required_field(refusal, item, "name", json_type_string),
-                required_field(refusal, item, "arguments", json_type_string));
+            put_call(refusal, item, &calls);
         else if (has_type(item, "reasoning"))
             join_texts(refusal, "input", json_length(content) > 0 ? content : json_member(item, "summary"),
                        "reasoning_text, summary_text", &reasoning);
@@ -62,15 +77,24 @@ static int64_t put_system(struct exchange *exchange, const json_object *input, s
     return index;
 }
 
+// Messages in a row are one turn of the user's. Many templates refuse a second, and refuse or leave out a
+// later system message. Returns the index after them.
+static int64_t put_user(struct refusal *refusal, const json_object *input, int64_t index,
+                        struct output *chat) {
+    struct output text = {0};
+    for (; is_message(json_item(input, index), "user, system, developer"); index++)
+        join_texts(refusal, "input", json_member(json_item(input, index), "content"), TEXT_TYPES, &text);
+    put(chat, "%,{'role':'user','content':%o}", &text);
+    output_free(&text);
+    return index;
+}
+
 static void put_item(struct refusal *refusal, const json_object *item, struct output *chat) {
     struct output text = {0};
     if (has_type(item, "function_call_output")) {
         join_texts(refusal, "input", json_member(item, "output"), TEXT_TYPES, &text);
         put(chat, "%,{'role':'tool','tool_call_id':%j,'content':%o}",
             required_field(refusal, item, "call_id", json_type_string), &text);
-    } else if (is_message(item, "user, system, developer")) {
-        join_texts(refusal, "input", json_member(item, "content"), TEXT_TYPES, &text);
-        put(chat, "%,{'role':%j,'content':%o}", json_member(item, "role"), &text);
     } else if (has_type(item, "message") || json_member(item, "role")) {
         refuse_field(refusal, "input",
                      "'input': a message's role must be user, assistant, system or developer");
@@ -89,11 +113,50 @@ static void put_messages(struct exchange *exchange, struct output *chat) {
     for (int64_t i = put_system(exchange, input, chat); i < json_length(input);)
         if (is_assistants(json_item(input, i)))
             i = put_assistant(&exchange->refusal, input, i, chat);
+        else if (is_message(json_item(input, i), "user, system, developer"))
+            i = put_user(&exchange->refusal, input, i, chat);
         else
             put_item(&exchange->refusal, json_item(input, i++), chat);
     if (json_text(input))
         put(chat, "%,{'role':'user','content':%j}", input);
     put(chat, "]");
+}
+
+static void put_function(struct exchange *exchange, const char *namespace, const json_object *tool,
+                         struct output *chat) {
+    if (!has_type(tool, "function"))
+        refuse_type(&exchange->refusal, "tools", "a tool", tool);
+    struct output name = full_name(&exchange->refusal, namespace, tool);
+    put(chat, "%,{'type':'function','function':{'name':%o", &name);
+    put_members(chat, tool, (const char *const[]){"description", "parameters", "strict", NULL});
+    put(chat, "}}");
+    if (namespace && !name.failed) {
+        if (!exchange->namespaced)
+            exchange->namespaced = json_object_new_object();
+        if (!exchange->namespaced || !json_add_text(exchange->namespaced, name.bytes, namespace))
+            refuse_for_memory(&exchange->refusal);
+    }
+    output_free(&name);
+}
+
+static void put_namespace(struct exchange *exchange, const json_object *tool, struct output *chat) {
+    enum { MAX_NAME_BYTES = 256 }; // it is repeated for each function
+    struct refusal *refusal = &exchange->refusal;
+    const char *name = json_text(required_field(refusal, tool, "name", json_type_string));
+    const json_object *functions = required_field(refusal, tool, "tools", json_type_array);
+    if (name && strlen(name) > MAX_NAME_BYTES)
+        refuse_field(refusal, "tools", "'tools': a namespace's name may have up to %d bytes", MAX_NAME_BYTES);
+    for (int64_t i = 0; i < json_length(functions) && !refusal->status; i++)
+        put_function(exchange, name, json_item(functions, i), chat);
+}
+
+// Codex offers a web search in every request. Beside the client's own tools it is left out, as the response's
+// list of tools shows. Without them it is what the request is for, and is refused.
+static bool has_own_tools(const json_object *tools) {
+    for (int64_t i = 0; i < json_length(tools); i++)
+        if (has_type(json_item(tools, i), "function, namespace"))
+            return true;
+    return false;
 }
 
 static void put_tools(struct exchange *exchange, struct output *chat) {
@@ -105,16 +168,15 @@ static void put_tools(struct exchange *exchange, struct output *chat) {
     if (json_member(choice, "type") && !has_type(choice, "function, allowed_tools"))
         refuse_type(refusal, "tool_choice", "a choice", choice);
     put(chat, ",'tool_choice':%j,'tools':[", allowed ? json_member(choice, "mode") : choice);
+    const bool omits_search = has_own_tools(tools);
     for (int64_t i = 0; i < json_length(tools); i++) {
         const json_object *tool = json_item(tools, i);
         if (allowed && !is_allowed_tool(allowed, json_member(tool, "name")))
             continue;
-        if (!has_type(tool, "function"))
-            refuse_type(refusal, "tools", "a tool", tool);
-        put(chat, "%,{'type':'function','function':{'name':%j",
-            required_field(refusal, tool, "name", json_type_string));
-        put_members(chat, tool, (const char *const[]){"description", "parameters", "strict", NULL});
-        put(chat, "}}");
+        if (has_type(tool, "namespace"))
+            put_namespace(exchange, tool, chat);
+        else if (!omits_search || !has_type(tool, "web_search"))
+            put_function(exchange, NULL, tool, chat);
     }
     put(chat, "]");
     put_members(chat, exchange->body, (const char *const[]){"parallel_tool_calls", NULL});
@@ -126,7 +188,11 @@ static void keep_settings(struct exchange *exchange) {
     json_object *tools = json_member(body, "tools"), *choice = json_member(body, "tool_choice");
     put(&exchange->echo, "'store':false,'parallel_tool_calls':%b",
         !json_is_false(json_member(body, "parallel_tool_calls")));
-    put(&exchange->echo, tools ? ",'tools':%j" : ",'tools':[]", tools);
+    put(&exchange->echo, ",'tools':[");
+    for (int64_t i = 0; i < json_length(tools); i++)
+        if (!has_type(json_item(tools, i), "web_search"))
+            put(&exchange->echo, "%,%j", json_item(tools, i));
+    put(&exchange->echo, "]");
     put(&exchange->echo, choice ? ",'tool_choice':%j" : ",'tool_choice':'auto'", choice);
     put_members(&exchange->echo, body,
                 (const char *const[]){"instructions", "max_output_tokens", "metadata", "reasoning", "text",
@@ -172,6 +238,14 @@ static void put_content(struct exchange *exchange, const struct part *part) {
     put(&exchange->output, "}");
 }
 
+static void put_call_name(struct exchange *exchange, const struct part *part) {
+    const char *name = part->name.bytes ? part->name.bytes : "";
+    const char *namespace = json_text(json_member(exchange->namespaced, name));
+    if (namespace)
+        put(&exchange->output, "'namespace':%s,", namespace);
+    put(&exchange->output, "'name':%s", namespace ? name + strlen(namespace) + strlen(NAMESPACE_END) : name);
+}
+
 static void put_output_item(struct exchange *exchange, int index, bool is_done) {
     struct output *output = &exchange->output;
     const struct choice *choice = exchange->choices;
@@ -182,8 +256,8 @@ static void put_output_item(struct exchange *exchange, int index, bool is_done) 
         : is_cut ? "incomplete"
                  : "completed");
     if (part->kind == TAMIS_DELTA_CALL) {
-        put(output, "'type':'function_call','call_id':%o,'name':%o,'arguments':%o}", &part->id, &part->name,
-            &part->text);
+        put_call_name(exchange, part);
+        put(output, ",'type':'function_call','call_id':%o,'arguments':%o}", &part->id, &part->text);
         return;
     }
     put(output, part->kind == TAMIS_DELTA_TEXT ? "'type':'message','role':'assistant','content':["
@@ -282,9 +356,9 @@ static void grow_part(struct exchange *exchange, struct choice *choice, const ta
     put(&exchange->output, "'delta':%S", delta->text, delta->text_bytes);
     if (delta->kind == TAMIS_DELTA_TEXT) {
         put(&exchange->output, ",'logprobs':");
-        put_token_logprobs(exchange, choice, choice->sent_scores, score_count(choice));
+        put_token_logprobs(exchange, choice, choice->sent_scores, choice->shown_scores);
     }
-    choice->sent_scores = score_count(choice);
+    choice->sent_scores = choice->shown_scores;
     put(&exchange->output, "}\n\n");
 }
 
@@ -292,9 +366,8 @@ static void close_part(struct exchange *exchange, struct choice *choice) {
     const struct part *part = last_part(choice);
     open_content_event(exchange, NULL, ".done");
     if (part->kind == TAMIS_DELTA_CALL)
-        put(&exchange->output, "'name':%o,'arguments':%o", &part->name, &part->text);
-    else
-        put(&exchange->output, "'text':%o", &part->text);
+        put_call_name(exchange, part);
+    put(&exchange->output, part->kind == TAMIS_DELTA_CALL ? ",'arguments':%o" : "'text':%o", &part->text);
     if (part->kind == TAMIS_DELTA_TEXT) {
         put(&exchange->output, ",'logprobs':");
         put_token_logprobs(exchange, exchange->choices, part->first_score, part->end_score);
@@ -311,6 +384,7 @@ static void close_stream(struct exchange *exchange) {
 }
 
 const struct protocol responses_protocol = {.id_prefix = "resp_",
+                                            .repeats_scores = true,
                                             .read = read_request,
                                             .put_error = put_openai_error,
                                             .put_whole = put_response,

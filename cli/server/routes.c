@@ -36,6 +36,7 @@ static const struct route routes[] = {
     {"/health", .put = put_health, .needs_no_key = true},
     {"/metrics", .put = list_metrics, .content_type = "text/plain; version=0.0.4; charset=utf-8"},
     {"/", .page_file = page_index_html, .content_type = "text/html; charset=utf-8", .needs_no_key = true},
+    {"", .page_file = "", .is_bare_prefix = true, .needs_no_key = true},
     {"/page.css", .page_file = page_page_css, .content_type = "text/css; charset=utf-8",
      .needs_no_key = true},
     {"/page.js", .page_file = page_page_js, .content_type = "text/javascript; charset=utf-8",

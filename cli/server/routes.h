@@ -11,6 +11,7 @@ struct route {
     const char *page_file;
     const char *content_type; // NULL for JSON
     bool needs_no_key;
+    bool is_bare_prefix; // it redirects to the page, whose links need the last slash
 };
 
 // With or without the /v1 of OpenAI's and Anthropic's paths, as llama-server takes them; or NULL.

@@ -10,8 +10,9 @@
 #include "server/sockets.h"
 
 struct server_settings {
-    const char *prefix; // of every path, or ""
-    int64_t timeout;    // in seconds
+    const char *prefix;    // of every path, or ""
+    int64_t timeout;       // in seconds
+    int64_t ping_interval; // the same; there are no pings unless it is above 0
     uint64_t max_body;
     bool has_page, logs_requests;
 };
@@ -30,7 +31,7 @@ struct server {
     bool is_quiet; // the daemon has given the listener back
     struct peers peers;
     atomic_int calls;                   // HTTP requests that have not ended
-    atomic_llong body_bytes;            // that they hold, of those that count against the budget
+    atomic_llong held_bytes;            // by those whose bodies or answers are large
     sem_t small_readers, large_readers; // places for reading a body
     struct metrics metrics;
 

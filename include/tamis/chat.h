@@ -52,8 +52,8 @@ typedef struct tamis_chat_prompt tamis_chat_prompt;
  *   tools, documents        lists, which go to the template as they are
  *   chat_template_kwargs    more variables for the template, such as enable_thinking
  *   add_generation_prompt   whether to open the assistant's answer; by default true
- *   continue_final_message  if true, the prompt ends with the last message's content, so the model continues
- * it
+ *   continue_final_message  if true, the prompt ends with the last message's content, for the model to go on
+ *   max_prompt_tokens       a longer prompt gives TAMIS_TOO_SMALL, without being tokenized to its end
  *
  * A malformed request, a part such as an image, and a conversation that the template refuses give
  * TAMIS_INVALID_ARGUMENT. A template that passes its limits of time or memory gives TAMIS_UNSUPPORTED. */

@@ -48,8 +48,11 @@ typedef struct tamis_turn tamis_turn;
  *   structured_outputs    or one of {"json": schema}, {"regex": text} and {"choice": [texts]}
  *   thinking              true or false; chat_template_kwargs.enable_thinking takes precedence
  *   reasoning_effort      "none" turns thinking off; any other string turns it on, and goes to the template
+ *   reasoning_budget      after so many tokens, the grammar makes the model close its reasoning; -1 for no
+ *                         limit. It first writes any reasoning_budget_message
  *   stop                  a string or a list of them. They end the text, and never match in reasoning or in
  *                         a call. Leave the engine request's own stops empty
+ *   include_stop_str_in_output   if true, the text ends with the stop string, and not before it
  *
  * The template must outlive the turn, and the context need not. A malformed request gives
  * TAMIS_INVALID_ARGUMENT. TAMIS_UNSUPPORTED is for a schema that cannot be enforced, and for tools with a
@@ -104,6 +107,9 @@ typedef struct tamis_delta {
     /* At the end, why; otherwise TAMIS_FINISH_NONE. TAMIS_FINISH_END with calls is "tool_calls". */
     tamis_finish finish;
     int64_t reasoning_tokens; /* so far, markers included */
+    /* How much of the end of the tokens' text this event's deltas leave out: it may start a stop string or a
+     * marker, or at the end it is a stop string and what followed. It tells which tokens wrote the text. */
+    size_t held_bytes;
 } tamis_delta;
 
 /* The last event's next delta, or NULL if there are no more. It is valid until the next tamis_reply_read. */

@@ -32,7 +32,9 @@ TAMIS_API int32_t tamis_vocabulary_bos(const tamis_vocabulary *vocabulary);
 enum {
     TAMIS_TOKENIZE_BARE = 1,    /* add none of the tokens that the model wants around a text */
     TAMIS_TOKENIZE_SPECIAL = 2, /* text that spells a control token becomes it; never for untrusted text */
-    TAMIS_TOKENIZE_PROMPT = 4   /* the model is to continue the text, so no token that ends it is added */
+    TAMIS_TOKENIZE_PROMPT = 4,  /* the model is to continue the text, so no token that ends it is added */
+    /* Give up as soon as the text is known not to fit. With TAMIS_TOO_SMALL, *count is then a lower bound. */
+    TAMIS_TOKENIZE_STOP_AT_CAPACITY = 8
 };
 
 typedef struct tamis_tokenize_options {

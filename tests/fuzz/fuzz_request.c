@@ -34,6 +34,7 @@ static void set_up(void) {
                                .chat_template = chat_template,
                                .sampling = &sampling,
                                .max_tokens = -1,
+                               .reasoning_budget = -1,
                                .continues_assistant = true};
 }
 
@@ -68,11 +69,13 @@ static void answer(struct exchange *exchange, int index, const uint8_t *bytes, s
         REQUIRE(request.prompt[i] >= 0 && request.prompt[i] < service.model.vocabulary_size);
     for (int64_t i = 0; i < request.stop_count; i++)
         REQUIRE(request.stop_bytes[i] > 0 && request.stops[i][request.stop_bytes[i]] == '\0');
+    tamis_finish finish = (int)(1 + count % TAMIS_FINISH_ERROR);
+    if (finish == TAMIS_FINISH_STOP && request.stop_count == 0)
+        finish = TAMIS_FINISH_END;
     for (size_t at = 0; at <= count; at++) {
         const int32_t token = at < count ? bytes[at] : -1;
         const tamis_event event = {.struct_size = sizeof event,
-                                   .finish =
-                                       at < count ? TAMIS_FINISH_NONE : (int)(1 + count % TAMIS_FINISH_ERROR),
+                                   .finish = at < count ? TAMIS_FINISH_NONE : finish,
                                    .token = token,
                                    .top_tokens = &token,
                                    .top_logprobs = &(float){-1},

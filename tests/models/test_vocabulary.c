@@ -317,6 +317,42 @@ static void a_short_buffer_gets_the_count_and_is_not_overrun(void **state) {
     assert_int_equal(count, 0);
 }
 
+// A text fits exactly if it does without the flag, and one far too long is not merged.
+static void check_stop_at_capacity(const char *letters) {
+    enum { BYTES = 100000, SMALL = 1000 };
+    static char text[BYTES];
+    static int32_t tokens[BYTES];
+    uint32_t random = 1;
+    for (size_t at = 0; at < BYTES; at++) {
+        random = random * 1664525 + 1013904223;
+        text[at] = letters[(random >> 16) % strlen(letters)];
+    }
+    int64_t exact, count;
+    const int32_t *expected = tokenize(text, BYTES, PLAIN, &exact);
+    const tamis_tokenize_options options = {sizeof options, PLAIN | TAMIS_TOKENIZE_STOP_AT_CAPACITY};
+    assert_ok(context, tamis_tokenize(context, vocabulary, text, BYTES, tokens, exact, &count, &options));
+    assert_int_equal(count, exact);
+    assert_memory_equal(tokens, expected, (size_t)exact * sizeof *tokens);
+    assert_int_equal(tamis_tokenize(context, vocabulary, text, BYTES, tokens, exact - 1, &count, &options),
+                     TAMIS_TOO_SMALL);
+    assert_int_equal(count, exact);
+    assert_int_equal(tamis_tokenize(context, vocabulary, text, BYTES, tokens, SMALL, &count, &options),
+                     TAMIS_TOO_SMALL);
+    assert_in_range(count, SMALL + 1, 2 * SMALL);
+}
+
+static void counting_can_stop_at_the_capacity(void **state) {
+    (void)state;
+    for (const char *const *letters = LIST("a", " ", "aaaaaaab", "aaa "); *letters; letters++) {
+        LOAD("llama", .tokens = LIST(".aa", ".aaaa", ".aaaaaaaa", ".▁▁", ".▁", ".a"),
+             .flag_key = "tokenizer.ggml.add_space_prefix");
+        check_stop_at_capacity(*letters);
+        LOAD("gpt2", "llama3", LIST(".aa", ".aaaa", ".aaaaaaaa", ".ĠĠ", ".ĠĠĠĠ"),
+             .merges = LIST("a a", "aa aa", "aaaa aaaa", "Ġ Ġ", "ĠĠ ĠĠ"));
+        check_stop_at_capacity(*letters);
+    }
+}
+
 static void bad_arguments_are_refused(void **state) {
     (void)state;
     LOAD("gpt2", .pre = "gpt-2");
@@ -329,7 +365,7 @@ static void bad_arguments_are_refused(void **state) {
     assert_int_equal(tamis_tokenize(context, vocabulary, "a", 1, NULL, 1, &count, NULL), invalid);
     assert_int_equal(tamis_tokenize(context, vocabulary, "a", 1, &token, -1, &count, NULL), invalid);
     assert_int_equal(tamis_tokenize(context, vocabulary, "a", 1, &token, 1, NULL, NULL), invalid);
-    const tamis_tokenize_options newer = {sizeof newer, 8};
+    const tamis_tokenize_options newer = {sizeof newer, 1U << 30};
     assert_int_equal(tamis_tokenize(context, vocabulary, "a", 1, &token, 1, &count, &newer),
                      TAMIS_UNSUPPORTED);
     assert_int_equal(tamis_tokenize(context, vocabulary, "a", SIZE_MAX, &token, 1, &count, NULL),
@@ -410,6 +446,7 @@ int main(void) {
         cmocka_unit_test(the_merger_joins_as_a_plain_search_does),
         cmocka_unit_test(long_runs_and_any_bytes_round_trip),
         cmocka_unit_test(a_short_buffer_gets_the_count_and_is_not_overrun),
+        cmocka_unit_test(counting_can_stop_at_the_capacity),
         cmocka_unit_test(bad_arguments_are_refused),
         cmocka_unit_test(bad_vocabularies_are_refused_with_the_cause),
     };

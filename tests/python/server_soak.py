@@ -41,7 +41,11 @@ def good_request(rng):
     schema = {"type": "json_schema", "schema": TOOL["parameters"]}
     path, fields, extras = rng.choice(
         [
-            ("completions", {"prompt": text}, [{"logprobs": 2}, {"stop": "45"}, {"n": 3, "stream": False}]),
+            (
+                "completions",
+                {"prompt": text},
+                [{"logprobs": 2}, {"stop": "45", "logprobs": 1}, {"n": 3, "stream": False}],
+            ),
             (
                 "chat/completions",
                 {"messages": [user(text)]},
@@ -56,7 +60,10 @@ def good_request(rng):
             (
                 "messages",
                 {"messages": [user(text)]},
-                [{"stop_sequences": ["45"]}, {"thinking": {"type": "adaptive"}}],
+                [
+                    {"stop_sequences": ["45"]},
+                    {"thinking": {"type": "enabled", "budget_tokens": 2, "display": "omitted"}},
+                ],
             ),
             rng.choice(
                 [

@@ -193,7 +193,7 @@ class Server(Client):
 
         def address():
             assert self.process.poll() is None, self.log
-            return re.search(r"listening on http://127.0.0.1:(\d+)\S*\n", self.log)
+            return re.search(r"listening on http://[\d.]+:(\d+)\S*\n", self.log)
 
         try:
             super().__init__(int(until(address, 300)[1]))

@@ -61,6 +61,7 @@ def test_a_completion(server):
         ("w", {"max_tokens": -1}, "xyz", "stop"),
         ("a", {"stop": "de"}, "bc", "stop"),
         ("a", {"stop": ["", "dx", "fg"]}, "bcde", "stop"),
+        ("a", {"stop": ["x", "de"], "include_stop_str_in_output": True}, "bcde", "stop"),
         ("x", {"ignore_eos": True, "max_tokens": 5}, "yz01", "length"),
         ("vw", {"echo": True}, "vwxyz", "stop"),
         ("a", {"logit_bias": {str(ord("Q")): 100}, "max_tokens": 2}, "QQ", "length"),
@@ -88,11 +89,38 @@ def test_a_seed_gives_the_text_of_tamis_run(tamis, scripted, server):
     assert text_of(server.complete("abc", **HOT)) != text_of(server.complete("abc", **HOT))
 
 
+def test_samplers_choose_the_steps_and_their_order(tamis, scripted, server):
+    flags = [
+        "--temp",
+        30,
+        "--top-k",
+        2,
+        "--min-p",
+        1e-30,
+        "-n",
+        24,
+        "--ignore-eos",
+        "-s",
+        7,
+        "--device",
+        "cpu",
+    ]
+    fields = HOT | {"top_k": 2, "min_p": 1e-30, "seed": 7}
+    texts = {text_of(server.complete("abc", **fields))}
+    for names in (["dry", "temperature"], ["min_p", "temperature"], []):
+        text = text_of(server.complete("abc", samplers=names, **fields))
+        expected = output_of(tamis("run", scripted, "-p", "abc", *flags, "--samplers", ";".join(names)))
+        assert text.replace("\ufffd", "") == expected.decode(errors="ignore")
+        texts.add(text)
+    assert len(texts) == 4
+
+
 def test_each_choice_is_the_lone_answer_of_the_next_seed(server):
     completion = server.complete(["ab", [ord("c")]], n=2, seed=5, **HOT)
     alone = [text_of(server.complete(prompt, seed=seed, **HOT)) for prompt in ("ab", "c") for seed in (5, 6)]
     assert [(each["index"], each["text"]) for each in completion["choices"]] == list(enumerate(alone))
     assert len(set(alone)) == 4
+    assert server.complete(["ab", [ord("c")]], n_cmpl=2, seed=5, **HOT)["choices"] == completion["choices"]
     assert (completion["usage"]["prompt_tokens"], completion["usage"]["completion_tokens"]) == (3, 4 * 24)
 
 
@@ -145,6 +173,34 @@ def test_logprobs_of_a_chat_spell_its_bytes(server):
 
 
 @pytest.mark.parametrize("path", ["/v1/completions", "/v1/chat/completions"])
+@pytest.mark.parametrize(
+    ("cue", "fields", "last_tokens"),
+    [
+        ("a", {"stop": "def"}, "bc"),
+        ("a", {"stop": "bc"}, []),
+        ("a", {"stop": ["cdefx", "efg"]}, "bcd"),
+        ("a", {"stop": "dex", "max_tokens": 4}, "bcde"),
+        ("a", {"stop": "de", "include_stop_str_in_output": True}, "bcde"),
+        ("?", {"stop": " sun"}, ["</think>", "\n\nIt is"]),
+        ("?", {"stop": " sun", "tools": TOOLS}, ["</think>", "\n\nIt is"]),
+        ("?", {"stop": "is s"}, ["</think>", "\n\nIt is"]),
+        ("?", {"stop": "ny"}, ["\n\nIt is", " sunny."]),
+    ],
+)
+def test_logprobs_leave_out_the_tokens_of_a_stop_string(server, path, cue, fields, last_tokens):
+    def tokens_of(chunk):
+        logprobs = chunk["choices"][0]["logprobs"] or {}
+        return logprobs.get("tokens") or [each["token"] for each in logprobs.get("content", [])]
+
+    body = {"prompt": cue, "messages": [user(cue)], "logprobs": True} | fields
+    tokens = tokens_of(server.ok(path, body).json)
+    assert (tokens if cue == "a" else tokens[-2:]) == [*last_tokens]
+    assert [
+        x for each in server.ok(path, body | {"stream": True}).events[:-1] for x in tokens_of(each)
+    ] == tokens
+
+
+@pytest.mark.parametrize("path", ["/v1/completions", "/v1/chat/completions"])
 @pytest.mark.parametrize("options", [None, {"include_usage": False}, {"include_usage": True}])
 def test_a_stream_has_usage_only_if_asked(server, path, options):
     body = {"prompt": "w", "messages": [user("w")], "stream": True, "stream_options": options}
@@ -173,6 +229,7 @@ def test_a_chat_takes_parts_and_a_developer(server):
     [
         ({"max_completion_tokens": 2, "max_tokens": 9}, "bc", "length"),
         ({"stop": ["def"]}, "bc", "stop"),
+        ({"stop": ["def"], "include_stop_str_in_output": True}, "bcdef", "stop"),
         ({"messages": [user("a"), {"role": "assistant", "content": "uv"}]}, "wxyz", "stop"),
         ({"structured_outputs": {"choice": ["yes"]}, "thinking": False}, "yes", "stop"),
     ],
@@ -241,6 +298,40 @@ def test_with_thinking_off_all_is_content(server, fields):
     assert answer(server, "?", **fields) == ({"role": "assistant", "content": ALPHABET}, "stop")
 
 
+@pytest.mark.parametrize(
+    "name", ["reasoning_budget_tokens", "thinking_budget_tokens", "thinking_token_budget"]
+)
+@pytest.mark.parametrize(
+    ("budget", "reasoning"), [(0, None), (2, "Let me"), (3, "Let me see."), (-1, "Let me see.")]
+)
+def test_a_budget_ends_the_reasoning(server, name, budget, reasoning):
+    message, _ = answer(server, "?", max_tokens=20, temperature=0, **{name: budget})
+    assert message.get("reasoning_content") == reasoning
+    assert message["content"][0] == ("I" if budget < 0 else "?")  # which follows the > of a forced </think>
+
+
+def test_a_budget_changes_no_answer_that_keeps_to_it(server):
+    for content, fields in (("a", HOT | {"seed": 3}), ("?", {}), ("!", {"tools": TOOLS})):
+        budgeted = answer(server, content, thinking_budget_tokens=4, **fields)
+        assert budgeted == answer(server, content, **fields)
+
+
+def test_a_schema_follows_a_budget_and_its_message(serve):
+    schema = {"json_schema": {"enum": [{"a": 1}]}, "temperature": 0}
+    with serve("--reasoning-budget", 2, "--reasoning-budget-message", " stop.") as server:
+        message, reason = answer(server, "?", **schema)
+        assert (message["reasoning_content"], reason) == ("Let me stop.", "stop")
+        assert json.loads(message["content"]) == {"a": 1}
+        assert answer(server, "?", thinking_budget_tokens=-1)[0]["reasoning_content"] == "Let me see."
+
+
+def test_a_budget_waits_for_the_end_of_a_character(tamis, serve, tmp_path):
+    model = write_model(tamis.path, tmp_path, {"?": ["\n<thi", b"nk>caf\xc3", b"\xa9 </th", "at"]})
+    with serve(model=model) as server:
+        message, _ = answer(server, "?", thinking_budget_tokens=2, max_tokens=20)
+    assert message["reasoning_content"] == "café </th"
+
+
 def test_a_schema_follows_the_reasoning(server):
     schema = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"enum": [{"a": 1}]}}}
     message, reason = answer(server, "?", response_format=schema, temperature=0)
@@ -271,6 +362,11 @@ def test_harmony_goes_on_after_its_reasoning(tamis, serve, outside_data, tmp_pat
     model = write_model(tamis.path, tmp_path, scripts, template.read_text(), controls, end="<|return|>")
     with serve(model=model) as server:
         message, reason = answer(server, "Hello", tools=TOOLS, max_tokens=20)
+        cut = server.chat(
+            "Hello", thinking_budget_tokens=0, reasoning_budget_message="!", max_tokens=20, logprobs=True
+        )
+    tokens = "".join(each["token"] for each in cut.json["choices"][0]["logprobs"]["content"])
+    assert tokens.startswith(f"{pieces[0]}!<|end|><|start|>assistant")
     assert (message["reasoning_content"], reason) == ("Hm.", "tool_calls")
     assert calls_of(message) == [("weather", {"city": "Oslo"})]
 
@@ -328,6 +424,10 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}
                 ("logit_bias", [[1, 1]] * 4096),
                 ("grammar", 'root ::= "a"'),
                 ("mirostat", 2),
+                ("allowed_token_ids", [1]),
+                ("n_cmpl", 0),
+                ("samplers", ["min_p", "top_k"]),
+                ("samplers", [1]),
             ]
         ),
         ("completions", {"echo": True, "logprobs": 1}, "echo"),
@@ -347,6 +447,15 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}
         ("chat/completions", {"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "tools"),
         ("chat/completions", {"response_format": {"type": "xml"}}, "response_format"),
         ("chat/completions", {"thinking": "much"}, "thinking"),
+        ("chat/completions", {"thinking": {"type": "enabled", "budget_tokens": 0.5}}, "budget_tokens"),
+        ("chat/completions", {"thinking": {"type": "enabled", "display": "omitted"}}, "display"),
+        ("chat/completions", {"reasoning_format": "none"}, "reasoning_format"),
+        (
+            "chat/completions",
+            {"thinking_budget_tokens": 1, "reasoning_budget_message": "</think>"},
+            "message",
+        ),
+        ("chat/completions", {"thinking_budget_tokens": 1, "reasoning_budget_message": "a" * 300}, "message"),
     ],
     ids=lambda value: str(value)[:40],
 )

@@ -3,14 +3,17 @@
 import contextlib
 import json
 import os
+import secrets
 import select
 import shutil
 import signal
+import socket
+from pathlib import Path
 
 import pytest
 from cli_support import assert_error
 from server_soak import soak
-from server_support import ALPHABET, finish, until, user
+from server_support import ALPHABET, finish, until, user, write_model
 
 BODY = {"prompt": "w", "messages": [user("w")], "input": "w"}
 PATHS = ["/v1/completions", "/v1/chat/completions", "/v1/responses", "/v1/messages"]
@@ -35,6 +38,7 @@ def is_closed(connection):
         ({"Host": "[::1]:1"}, 200),
         ({"Host": "localhost:1", "Origin": "http://localhost:1"}, 200),
         ({"Host": "site.example"}, 403),
+        ({"Host": "192.0.2.1"}, 403),
         ({"Host": "localhost.site.example"}, 403),
         ({"Host": "127.0.0.1.site.example:80"}, 403),
         ({"Host": "localhost:1@site.example"}, 403),
@@ -100,6 +104,17 @@ def test_no_key_or_an_empty_one_does_not_open_the_server(tamis, tmp_path):
     assert_error(tamis(*start, "--api-key-file", tmp_path / "keys"), "no API key")
 
 
+def test_off_loopback_any_address_and_the_machines_name_are_its_own(serve):
+    """The test connects only through loopback, and names the others in its headers."""
+    key = secrets.token_hex()
+    with serve("--host", "0.0.0.0", env={"TAMIS_API_KEY": key}) as server:
+        for host in ("192.0.2.1:8080", "[2001:db8::1]", socket.gethostname(), "localhost"):
+            assert server.request(PATHS[0], BODY, {"Host": host}).status == 401
+            server.ok(PATHS[0], BODY, {"Host": host, "Origin": f"http://{host}"} | bearer(key))
+        for headers in ({"Host": "site.example"}, {"Host": "192.0.2.1", "Origin": "http://192.0.2.2"}):
+            assert server.request(PATHS[0], BODY, headers | bearer(key)).status == 403
+
+
 def test_keys_share_no_prefix_and_logs_hold_no_secrets(serve):
     with serve("--api-key", "secret-one,secret-two", "-v") as server:
         cached = []
@@ -151,6 +166,89 @@ def test_a_large_body_is_refused_before_it_is_sent(server, serve):
         for size, status in ((1024, 200), (1025, 413)):
             chunks = iter([json.dumps(BODY).ljust(size - 1).encode(), b" "])
             assert small.request(PATHS[0], chunks).status == status
+
+
+def unread_bytes(server):
+    """In the queues of its connections, at both ends."""
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    queues = (row[4] for row in rows if f"{server.port:04X}" in (row[1][-4:], row[2][-4:]))
+    return sum(int(size, 16) for queue in queues for size in queue.split(":"))
+
+
+def test_large_bodies_share_a_budget(serve):
+    size, large = 60 << 20, BODY | {"padding": " " * (1 << 20)}
+    head = f"POST {PATHS[0]} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {size + 1}\r\n\r\n"
+    with serve("--max-body", "64MiB") as server:
+        with contextlib.ExitStack() as stack:
+            for length in [size] * 8 + [(512 << 20) - 8 * size]:
+                connection = stack.enter_context(server.connect())
+                connection.sendall(head.encode())
+                server.ok(PATHS[0], BODY)
+                connection.sendall(bytes(length - (1 << 16)))
+            until(lambda: unread_bytes(server) == 0)
+            reply = server.request(PATHS[0], large)
+            assert (reply.status, reply.headers["Retry-After"]) == (429, "1")
+            server.ok(PATHS[0], BODY | {"padding": " " * (200 << 10)})
+        until(lambda: server.request(PATHS[0], large).status == 200)
+
+
+def test_counting_stops_in_a_text_that_is_far_too_long(serve):
+    with serve("-c", 32) as server:
+        for path in PATHS:
+            long = "a" * 70000
+            name = "prompt" if path == PATHS[0] else "input"
+            reply = server.request(path, {name: long, "messages": [user(long)], "stream": True})
+            assert reply.status == 400
+            assert "prompt is too long: 65537 tokens > 31 maximum, where" in reply.json["error"]["message"]
+        most = "a" * (1 << 20)
+        assert len(server.ok("/tokenize", {"content": most}).json["tokens"]) == len(most)
+        for path in ("/tokenize", "/v1/messages/count_tokens"):
+            reply = server.request(path, {"content": most + "a", "messages": [user(most)]})
+            assert reply.status == 400
+            assert "more than the 1048576 tokens" in reply.json["error"]["message"]
+
+
+def test_a_response_has_a_limit_which_a_stream_of_logprobs_may_pass(tamis, serve, tmp_path):
+    piece = "long " * 200
+    with serve(model=write_model(tamis.path, tmp_path, {"?": [piece]})) as server:
+        token = server.ok("/v1/models").json["data"][0]["meta"]["n_vocab"] - 1
+        assert server.ok("/detokenize", {"tokens": [token]}).json["content"] == piece
+        scored = {"prompt": "0", "logprobs": 2, "logit_bias": {token: 1000}, "n": 16, "max_tokens": 450}
+        for path, body in [
+            ("/detokenize", {"tokens": [token] * 100000}),
+            (PATHS[0], {"prompt": [token] * 600, "echo": True, "n": 128, "max_tokens": 1}),
+            (PATHS[0], scored),
+        ]:
+            reply = server.request(path, body)
+            assert reply.status == 400
+            assert "limit of 64 MiB" in reply.json["error"]["message"]
+        assert server.ok(PATHS[0], scored | {"stream": True}).body.endswith(b"data: [DONE]\n\n")
+
+
+def test_a_silent_stream_is_pinged(serve):
+    """One waits for its turn. The other gets tokens all along, but they are a call that is not yet whole."""
+    tool = {"name": "f", "parameters": {"properties": {"a": {"pattern": "^x+$"}}, "required": ["a"]}}
+    endless_call = {
+        "tools": [{"function": tool}],
+        "tool_choice": "required",
+        "logit_bias": {ord("x"): 1000},
+        "thinking": False,
+    }
+    with serve("-np", 1, "--sse-ping-interval", 1) as server, contextlib.ExitStack() as stack:
+        responses = []
+        for fields in (endless_call, {}):
+            connection = server.send(PATHS[1], BODY | fields | {"stream": True})
+            responses.append(stack.enter_context(contextlib.closing(connection)).getresponse())
+        calling, waiting = responses
+        assert b'"role"' in calling.readline()
+        assert [calling.readline(), calling.readline(), waiting.readline()] == [b"\n", *[b": ping\n"] * 2]
+
+
+def test_the_page_is_found_without_the_prefixs_last_slash(serve):
+    with serve("--api-prefix", "/llm", "--api-key", "k") as server:
+        reply = server.request("/llm")
+        assert (reply.status, reply.headers["Location"]) == (307, "/llm/")
+        assert b"<html" in server.ok("/llm/").body
 
 
 def test_a_prompt_is_never_cut(serve):
@@ -304,7 +402,7 @@ def test_a_line_for_llama_server(serve):
         completion = server.ok("/llm/v1/completions", {"prompt": "a", "max_tokens": 9}).json
         assert (completion["model"], completion["choices"][0]["text"]) == ("name", "bc")
         assert server.ok("/llm/v1/models").json["data"][0]["max_model_len"] == 4096
-        assert [server.request(path).status for path in ("/llm/", "/health")] == [404, 404]
+        assert [server.request(path).status for path in ("/llm/", "/llm", "/health")] == [404] * 3
         assert "--threads-http" in server.log
 
 

@@ -95,6 +95,67 @@ def test_a_response_is_the_same_chat(server):
     assert (usage["input_tokens"], usage["input_tokens_details"]["cached_tokens"]) == (tokens, tokens - 1)
 
 
+def is_the_same_prompt(server, chat, path, body):
+    salt = {"cache_salt": repr(body)[:1000], "max_tokens": 1, "max_output_tokens": 1}
+    tokens = server.chat("", **chat, **salt).json["usage"]["prompt_tokens"]
+    usage = server.ok(path, body | salt).json["usage"]
+    if path == "/v1/messages":
+        return (usage["input_tokens"], usage["cache_read_input_tokens"]) == (1, tokens - 1)
+    return (usage["input_tokens"], usage["input_tokens_details"]["cached_tokens"]) == (tokens, tokens - 1)
+
+
+def test_a_request_as_claude_code_sends_it(server):
+    result = {
+        "type": "tool_result",
+        "tool_use_id": "1",
+        "content": [{"type": "tool_reference", "tool_name": "weather"}],
+    }
+    body = {
+        "system": [text("x-anthropic-billing-header: cc_version=2.1.358.388;"), text("Be brief.")],
+        "messages": [user([result, text("Hello")]), {"role": "system", "content": [text("So w")]}],
+        "tools": [ANTHROPIC_TOOLS[0] | {"defer_loading": True}],
+        "thinking": {"type": "adaptive", "display": "omitted"},
+        "context_management": {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]},
+    }
+    messages = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "tool", "content": "weather"},
+        user("Hello\nSo w"),
+    ]
+    assert is_the_same_prompt(server, {"messages": messages, "tools": TOOLS}, "/v1/messages", body)
+
+
+def test_a_request_as_codex_sends_it(server):
+    tool = TOOL | {"parameters": {"properties": {}}}
+    tools = [
+        {
+            "type": "namespace",
+            "name": "sky",
+            "description": "Of the sky.",
+            "tools": [{"type": "function"} | tool],
+        }
+    ]
+    body = {
+        "input": [user("Hello"), {"role": "developer", "content": "Be brief."}, user("So w")],
+        "tools": [*tools, {"type": "web_search", "external_web_access": False}],
+        "reasoning": {"summary": "auto"},
+        "include": ["reasoning.encrypted_content"],
+    }
+    choice = {"tool_choice": "required", "parallel_tool_calls": False, "max_output_tokens": 200}
+    response = response_of(server, None, **body, **choice, temperature=0)
+    [call] = response["output"]
+    assert (call["namespace"], call["name"], response["tools"]) == ("sky", "weather", tools)
+    function = {"name": "sky__weather", "arguments": call["arguments"]}
+    chat = {
+        "messages": [
+            user("Hello\nBe brief.\nSo w"),
+            {"role": "assistant", "tool_calls": [{"function": function}]},
+        ],
+        "tools": [{"type": "function", "function": tool | {"name": "sky__weather"}}],
+    }
+    assert is_the_same_prompt(server, chat, "/v1/responses", body | {"input": [*body["input"], call]})
+
+
 def message_of(server, content, **fields):
     """The whole message, which the stream must add up to."""
     body = {"messages": [user(content)], "max_tokens": 99} | fields
@@ -115,6 +176,8 @@ def message_of(server, content, **fields):
             blocks, block = [*blocks, block], None
         elif block["type"] == "tool_use":
             block["input"] = json.loads(event["delta"]["partial_json"])
+        elif event["delta"]["type"] == "signature_delta":
+            block["signature"] = event["delta"]["signature"]
         else:
             block[block["type"]] += event["delta"][block["type"]]
     assert blocks == whole["content"]
@@ -154,6 +217,37 @@ def test_how_a_message_ends(server, content, fields, answer, reason, sequence):
 def test_a_message_thinks_if_asked(server):
     thought, answer = message_of(server, "?", thinking={"type": "enabled", "budget_tokens": 1024})["content"]
     assert (thought["type"], thought["thinking"], answer) == ("thinking", "Let me see.", text("It is sunny."))
+
+
+def test_a_message_thinks_within_its_budget(server):
+    thought, _ = message_of(server, "?", thinking={"type": "enabled", "budget_tokens": 2}, temperature=0)[
+        "content"
+    ]
+    assert thought["thinking"] == "Let me"
+
+
+@pytest.mark.parametrize("budget", [2, 3])
+def test_thinking_that_is_omitted_comes_back_by_its_signature(server, budget):
+    thinking = {"type": "enabled", "budget_tokens": budget, "display": "omitted"}
+    hidden = message_of(server, "?", thinking=thinking, temperature=0)["content"]
+    shown = message_of(server, "?", thinking=thinking | {"display": "summarized"}, temperature=0)["content"]
+    assert (hidden[0]["thinking"], hidden[1]) == ("", shown[1])
+    for content in (shown, hidden):
+        messages = [user("?"), {"role": "assistant", "content": content}, user("w")]
+        usage = server.ok("/v1/messages", {"messages": messages, "cache_salt": f"omitted {budget}"}).json[
+            "usage"
+        ]
+    assert usage["input_tokens"] == 1  # the rest was cached, so the prompts are equal
+
+
+@pytest.mark.parametrize("failure", [{"is_error": True}, {"status": "failed"}])
+def test_a_result_says_that_its_call_failed(server, failure):
+    result = {"type": "tool_result", "tool_use_id": "1"}
+    for block in (result | {"content": "Error:\nw", "is_error": False}, result | {"content": "w"} | failure):
+        usage = server.ok("/v1/messages", {"messages": [user([block])], "cache_salt": str(failure)}).json[
+            "usage"
+        ]
+    assert usage["input_tokens"] == 1
 
 
 @pytest.mark.parametrize(("alone", "cities"), [(False, ["Oslo", "Rome"]), (True, ["Oslo"])])
@@ -229,6 +323,11 @@ def test_a_failure_within_a_stream_has_each_protocols_shape(server):
         ({"messages": [{"role": "tool", "content": "a"}]}, "role"),
         ({"messages": [user(None)]}, "content"),
         ({"messages": []}, "messages"),
+        ({"messages": [user([{"type": "tool_result", "tool_use_id": "1", "status": "running"}])]}, "status"),
+        (
+            {"messages": [{"role": "assistant", "content": [{"type": "thinking", "signature": "tamis:?"}]}]},
+            "signature",
+        ),
         ({"system": 1}, "system"),
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "web_search_20250305"),
         ({"tools": [{"name": "f"}]}, "input_schema"),

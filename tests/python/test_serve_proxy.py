@@ -1,6 +1,7 @@
 """Two replicas behind examples/nginx.conf, in which only the ports are changed."""
 
 import contextlib
+import json
 import os
 import shutil
 import socket
@@ -70,6 +71,31 @@ def test_a_conversation_stays_on_one_replica(cluster):
         used.add(replica)
     assert len(used) == 2
     assert len({replica_of([user(f"{number} w")], {"X-Conversation-Id": "7"}) for number in range(12)}) == 1
+
+
+@pytest.mark.parametrize("style", [{"sort_keys": True}, {"indent": 2}, {"separators": (",", ":")}])
+def test_a_conversation_is_known_however_a_client_writes_it(cluster, style):
+    proxy, first, _ = cluster
+
+    def replica_of(path, **body):
+        before = first.metrics()["first_token_seconds_count"]
+        proxy.ok(path, json.dumps(body | {"max_tokens": 1, "max_output_tokens": 1}, **style))
+        return first.metrics()["first_token_seconds_count"] - before
+
+    system = {"role": "system", "content": [{"type": "text", "text": 'All share "role": "user" ]}\\'}]}
+    later = [{"role": "assistant", "content": "xyz"}, user("More")]
+    used = set()
+    for number in range(CONVERSATIONS):
+        text = f'{{"a": [1]}}\\ {number}'
+        part = {"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}
+        [replica] = {
+            replica_of("/v1/chat/completions", messages=[system, user(text), *later]),
+            replica_of("/v1/messages", messages=[user([part])]),
+            replica_of("/v1/responses", input=text),
+            replica_of("/v1/completions", prompt=text),
+        }
+        used.add(replica)
+    assert len(used) == 2
 
 
 def test_streams_pass_through_and_any_replica_gives_the_same_answer(cluster):

@@ -1,5 +1,6 @@
 // A rendered text as tokens. Control tokens and the template's markers are looked for only where the template
 // wrote them. What lies between two of them, whoever wrote it, is tokenized together, as in transformers.
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/context.h"
@@ -82,13 +83,13 @@ tamis_status chat_encode(struct text_encoder *encoder, const tamis_chat_template
 
 // A token a byte is nearly always enough. If not, the first pass gives the count for a second.
 static tamis_status fill_prompt(struct error *error, const tamis_chat_template *chat_template,
-                                const struct string *text, tamis_chat_prompt *prompt) {
+                                const struct string *text, int64_t most_tokens, tamis_chat_prompt *prompt) {
     prompt->text = malloc(text->length + 1);
     if (!prompt->text)
         return FAIL_NO_MEMORY(error);
     *(char *)mempcpy(prompt->text, text->bytes, text->length) = '\0';
     prompt->bytes = text->length;
-    prompt->count = (int64_t)text->length + 1;
+    prompt->count = smaller((int64_t)text->length + 1, most_tokens);
     tamis_status status;
     do {
         free(prompt->tokens);
@@ -97,15 +98,23 @@ static tamis_status fill_prompt(struct error *error, const tamis_chat_template *
             return FAIL_NO_MEMORY(error);
         struct text_encoder encoder = {.error = error,
                                        .vocabulary = chat_template->vocabulary,
+                                       .stops_at_capacity = prompt->count == most_tokens,
                                        .tokens = prompt->tokens,
                                        .capacity = prompt->count};
         status = encoder_close(&encoder, chat_encode(&encoder, chat_template, text), &prompt->count);
-    } while (status == TAMIS_TOO_SMALL);
+    } while (status == TAMIS_TOO_SMALL && prompt->count <= most_tokens);
+    if (status == TAMIS_TOO_SMALL)
+        return FAIL(error, status, "the prompt has more than the %" PRId64 " tokens of 'max_prompt_tokens'",
+                    most_tokens);
     return status;
 }
 
 tamis_status chat_render_json(struct error *error, const tamis_chat_template *chat_template,
                               json_object *request, size_t bytes, tamis_chat_prompt **prompt) {
+    const json_object *limit = json_member(request, "max_prompt_tokens");
+    int64_t most_tokens = INT64_MAX;
+    if (limit && !json_integer(limit, 1, INT64_MAX, &most_tokens))
+        return FAIL(error, TAMIS_INVALID_ARGUMENT, "'max_prompt_tokens' must be a whole number above 0");
     tamis_chat_prompt *made = calloc(1, sizeof *made);
     if (!made)
         return FAIL_NO_MEMORY(error);
@@ -117,7 +126,7 @@ tamis_status chat_render_json(struct error *error, const tamis_chat_template *ch
     if (status == TAMIS_OK)
         status = chat_render_request(&machine, chat_template, parsed, &text);
     if (status == TAMIS_OK)
-        status = fill_prompt(&cause, chat_template, text, made);
+        status = fill_prompt(&cause, chat_template, text, most_tokens, made);
     machine_free(&machine);
     if (status != TAMIS_OK) {
         *error = cause;

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "text/grammar/builder.h"
+#include "text/grammar/deadline.h"
 #include "text/grammar/terminal.h"
 
 enum rule_kind {
@@ -42,4 +43,6 @@ struct tamis_grammar {
     struct rule *rules;
     int32_t rule_count;
     grammar_rule root;
+    bool is_free; // its rules do not count, and any token may come until the deadline
+    struct deadline deadline;
 };

@@ -12,8 +12,9 @@ enum { HISTORY = TAMIS_MAX_REWIND + 1, CACHED_MASKS = 8 };
 
 struct tamis_matcher {
     struct parser parser;
-    parser_state *history; // a ring of the states after the latest tokens
-    parser_state *path;    // follows it in memory: the state at each depth of a trie
+    parser_state *history;                    // a ring of the states after the latest tokens
+    parser_state *path;                       // follows it in memory: the state at each depth of a trie
+    struct deadline_state deadlines[HISTORY]; // beside the history
     int32_t now, rewindable;
     // A text stays in one state for most of a string, and comes back to others in a list.
     uint32_t *masks;
@@ -35,6 +36,7 @@ static tamis_status start(struct error *error, const tamis_grammar *grammar, tam
     TRY(ALLOCATE(arena, matcher->history, states));
     for (int i = 0; i < HISTORY; i++)
         matcher->history[i] = first;
+    matcher->deadlines[0] = deadline_start(&grammar->deadline);
     matcher->path = matcher->history + HISTORY;
     return ALLOCATE(arena, matcher->masks, CACHED_MASKS * (int64_t)grammar->tokens->words);
 }
@@ -146,6 +148,17 @@ tamis_status matcher_fill_mask(struct error *error, tamis_matcher *matcher, uint
     const int64_t needed = divide_up(grammar->vocabulary->size, 32);
     if (words < needed)
         return FAIL(error, TAMIS_TOO_SMALL, "a mask needs %" PRId64 " words, not %" PRId64, needed, words);
+    const int32_t forced = deadline_forced_token(&grammar->deadline, matcher->deadlines[matcher->now]);
+    if (forced >= 0 || grammar->is_free) {
+        const int32_t allowed = forced >= 0 ? 0 : grammar->vocabulary->size;
+        memset(mask, 0xff, (size_t)(allowed / 32) * sizeof *mask);
+        memset(mask + allowed / 32, 0, (size_t)(words - allowed / 32) * sizeof *mask);
+        for (int32_t token = allowed / 32 * 32; token < allowed; token++)
+            mask_add(mask, token);
+        if (forced >= 0)
+            mask_add(mask, forced);
+        return TAMIS_OK;
+    }
     const parser_state state = prepare(error, matcher);
     int slot = 0;
     for (int i = 1; i < CACHED_MASKS && matcher->mask_states[slot] != state; i++)
@@ -163,23 +176,34 @@ tamis_status matcher_fill_mask(struct error *error, tamis_matcher *matcher, uint
     return TAMIS_OK;
 }
 
-tamis_status matcher_accept(struct error *error, tamis_matcher *matcher, int32_t token) {
+static tamis_status parse_token(struct error *error, tamis_matcher *matcher, int32_t token,
+                                parser_state *next) {
     const tamis_grammar *grammar = matcher->parser.grammar;
     const tamis_vocabulary *vocabulary = grammar->vocabulary;
-    if (token < 0 || token >= vocabulary->size)
-        return FAIL(error, TAMIS_INVALID_ARGUMENT, "the vocabulary has no token %d", token);
     struct word text = {0};
     if (mask_has(grammar->tokens->text_mask, token))
         text = (struct word){vocabulary->texts[token].data, vocabulary->texts[token].length};
-    parser_state next;
-    TRY(name_grammar(error,
-                     parser_take_token(&matcher->parser, prepare(error, matcher), token, text, &next)));
-    if (next == DEAD_STATE && vocabulary->ends_text[token] && tamis_matcher_may_end(matcher))
-        TRY(name_grammar(error, parser_end_state(&matcher->parser, &next)));
-    if (next == DEAD_STATE)
+    TRY(parser_take_token(&matcher->parser, prepare(error, matcher), token, text, next));
+    if (*next == DEAD_STATE && vocabulary->ends_text[token] && tamis_matcher_may_end(matcher))
+        TRY(parser_end_state(&matcher->parser, next));
+    return TAMIS_OK;
+}
+
+tamis_status matcher_accept(struct error *error, tamis_matcher *matcher, int32_t token) {
+    const tamis_grammar *grammar = matcher->parser.grammar;
+    if (token < 0 || token >= grammar->vocabulary->size)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT, "the vocabulary has no token %d", token);
+    const struct deadline_state deadline = matcher->deadlines[matcher->now];
+    const int32_t forced = deadline_forced_token(&grammar->deadline, deadline);
+    parser_state next = matcher->history[matcher->now];
+    if (!grammar->is_free)
+        TRY(name_grammar(error, parse_token(error, matcher, token, &next)));
+    if (next == DEAD_STATE || (forced >= 0 && token != forced))
         return FAIL(error, TAMIS_INVALID_ARGUMENT, "the grammar does not allow token %d here", token);
     matcher->now = (matcher->now + 1) % HISTORY;
     matcher->history[matcher->now] = next;
+    matcher->deadlines[matcher->now] =
+        deadline_after(&grammar->deadline, grammar->vocabulary, deadline, token);
     matcher->rewindable += matcher->rewindable < TAMIS_MAX_REWIND;
     return TAMIS_OK;
 }
@@ -194,12 +218,12 @@ tamis_status matcher_rewind(struct error *error, tamis_matcher *matcher, int32_t
 }
 
 int tamis_matcher_may_end(const tamis_matcher *matcher) {
-    return matcher &&
+    return matcher && matcher->deadlines[matcher->now].stretch != STRETCH_CLOSING &&
            parser_items(&matcher->parser, matcher->history[matcher->now]).items[0].rule == RULE_END;
 }
 
 int tamis_matcher_must_end(const tamis_matcher *matcher) {
-    return tamis_matcher_may_end(matcher) &&
+    return tamis_matcher_may_end(matcher) && !matcher->parser.grammar->is_free &&
            parser_items(&matcher->parser, matcher->history[matcher->now]).count == 1;
 }
 

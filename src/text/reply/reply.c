@@ -20,6 +20,7 @@ enum {
 struct stream {
     struct buffer whole; // what has been sent
     struct buffer spaces;
+    size_t taken; // bytes of the input, which are in the two above, in the holdback or past a stop string
     bool has_begun;
 };
 
@@ -102,9 +103,12 @@ static void send_until_stop(tamis_reply *reply, const char *text, size_t bytes) 
     for (size_t at = 0; at < bytes && reply->part != PART_END; at += PIECE_BYTES) {
         const bool stops = holdback_add(holdback, text + at, (size_t)smaller(bytes - at, PIECE_BYTES));
         send(reply, TAMIS_DELTA_TEXT, holdback->text, holdback->released);
-        if (stops)
-            send_end(reply, TAMIS_FINISH_STOP, reply->turn->stops[holdback->stopped_by],
-                     reply->turn->stop_bytes[holdback->stopped_by]);
+        if (!stops)
+            continue;
+        const char *stop = reply->turn->stops[holdback->stopped_by];
+        const size_t stop_bytes = reply->turn->stop_bytes[holdback->stopped_by];
+        send(reply, TAMIS_DELTA_TEXT, stop, reply->turn->keeps_stop ? stop_bytes : 0);
+        send_end(reply, TAMIS_FINISH_STOP, stop, stop_bytes);
     }
 }
 
@@ -123,13 +127,12 @@ static void take_byte(tamis_reply *reply, struct scanner *scanner) {
     scan_step(scanner);
     if ((uint8_t)*byte == TOKEN_START)
         return;
-    if (is_white_space(*byte) && !(is_text && turn->keeps_spaces && !turn->calls)) {
-        if (!stream->has_begun && !(is_text && turn->keeps_spaces))
-            return;
-        if (!is_text || turn->calls) {
-            buffer_add(&stream->spaces, byte, 1);
-            return;
-        }
+    if (is_white_space(*byte) && !stream->has_begun && !(is_text && turn->keeps_spaces))
+        return;
+    stream->taken++;
+    if (is_white_space(*byte) && (!is_text || turn->calls)) {
+        buffer_add(&stream->spaces, byte, 1);
+        return;
     }
     stream->has_begun = true;
     if (is_text) {
@@ -145,8 +148,10 @@ static void take_byte(tamis_reply *reply, struct scanner *scanner) {
 // A line feed keeps it apart from an earlier part of its kind.
 static void begin_part(tamis_reply *reply, enum part part) {
     struct stream *stream = part == PART_TEXT ? &reply->text : &reply->reasoning;
-    if (stream->has_begun && stream->spaces.length == 0)
+    if (stream->has_begun && stream->spaces.length == 0) {
         buffer_add_text(&stream->spaces, "\n");
+        stream->taken++;
+    }
     reply->part = part;
 }
 
@@ -373,6 +378,22 @@ tamis_status tamis_reply_read(tamis_context *context, tamis_reply *reply, const 
     return FAIL_NO_MEMORY(&context->error);
 }
 
+// Text that waits, or that a stop string has cut off, and the input behind it.
+static size_t held_bytes(const tamis_reply *reply) {
+    const size_t count = queue_length(reply);
+    const tamis_finish finish = queued(reply)[count - 1].delta.finish;
+    if (finish ? finish != TAMIS_FINISH_STOP : reply->part != PART_TEXT)
+        return 0;
+    size_t bytes = reply->text.taken - reply->text.whole.length + (size_t)reply->character_bytes;
+    bool in_control = false;
+    for (size_t at = 0; at < reply->input.length; at++) {
+        in_control |= (uint8_t)reply->input.bytes[at] == TOKEN_START;
+        bytes += !in_control;
+        in_control &= (uint8_t)reply->input.bytes[at] != TOKEN_END;
+    }
+    return bytes;
+}
+
 const tamis_delta *tamis_reply_next(tamis_reply *reply) {
     if (!reply || reply->taken == queue_length(reply))
         return NULL;
@@ -380,6 +401,7 @@ const tamis_delta *tamis_reply_next(tamis_reply *reply) {
     tamis_delta *delta = &item->delta;
     delta->text = reply->strings.bytes + item->text;
     delta->reasoning_tokens = reply->reasoning_tokens;
+    delta->held_bytes = reply->taken > 1 ? queued(reply)[0].delta.held_bytes : held_bytes(reply);
     if (delta->kind == TAMIS_DELTA_CALL) {
         delta->name = reply->strings.bytes + item->name;
         delta->id = reply->strings.bytes + item->id;

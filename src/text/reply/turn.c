@@ -7,6 +7,7 @@
 #include "base/context.h"
 #include "base/sizes.h"
 #include "text/chat/chat.h"
+#include "text/grammar/grammar.h"
 #include "text/reply/calls.h"
 
 #define REFUSE_REQUEST(error, ...) FAIL(error, TAMIS_INVALID_ARGUMENT, __VA_ARGS__)
@@ -39,6 +40,8 @@ static tamis_status read_stops(struct error *error, tamis_turn *turn) {
     const int64_t count = json_text(stops) ? 1 : json_length(stops);
     if (stops && !json_text(stops) && !are_all_texts(stops))
         return REFUSE_REQUEST(error, "'stop' must be a string, or an array of them");
+    TRY(check_boolean(error, turn->request, "include_stop_str_in_output"));
+    turn->keeps_stop = json_is_true(json_member(turn->request, "include_stop_str_in_output"));
     if (count > TAMIS_MAX_STOPS)
         return REFUSE_REQUEST(error, "'stop' may have at most %d strings", TAMIS_MAX_STOPS);
     turn->stops = calloc((size_t)count + 1, sizeof *turn->stops);
@@ -199,16 +202,32 @@ static bool ends_with(const tamis_chat_prompt *prompt, const char *marker) {
     return end >= strlen(marker) && memcmp(prompt->text + end - strlen(marker), marker, strlen(marker)) == 0;
 }
 
+// The control tokens that it spells are those tokens.
+static tamis_status encode_markers(struct text_encoder *encoder, const char *text) {
+    const size_t bytes = strlen(text);
+    size_t start = 0;
+    for (size_t at = 0; at < bytes; at++) {
+        const struct literal *control = control_token_at(encoder->vocabulary, text + at, bytes - at);
+        if (!control || at < start)
+            continue;
+        TRY(encoder_encode_plain(encoder, text + start, at - start));
+        emit(encoder, control->token);
+        start = at + control->spelling.length;
+    }
+    return encoder_encode_plain(encoder, text + start, bytes - start);
+}
+
 // For a template that has no switch for thinking.
 static tamis_status close_reasoning(struct error *error, tamis_turn *turn, const tamis_chat_prompt *prompt) {
     enum { MAX_BYTES = 128, ROOM = 4 * MAX_BYTES };
     const struct reasoning_format *format = turn->reasoning;
     const bool has_lines = prompt->bytes > 0 && prompt->text[prompt->bytes - 1] == '\n';
     char text[MAX_BYTES];
-    const int bytes = has_headers(format) ? snprintf(text, sizeof text, "%s%s%s", format->open, format->close,
-                                                     format->next_message)
-                                          : snprintf(text, sizeof text, "%s%s%s", has_lines ? "\n" : "",
-                                                     format->close, has_lines ? format->gap : "");
+    if (has_headers(format))
+        (void)snprintf(text, sizeof text, "%s%s%s", format->open, format->close, format->next_message);
+    else
+        (void)snprintf(text, sizeof text, "%s%s%s", has_lines ? "\n" : "", format->close,
+                       has_lines ? format->gap : "");
     int32_t *grown = realloc(turn->tokens, (size_t)(turn->count + ROOM) * sizeof *grown);
     if (!grown)
         return FAIL_NO_MEMORY(error);
@@ -219,19 +238,7 @@ static tamis_status close_reasoning(struct error *error, tamis_turn *turn, const
                                    .capacity = turn->count + ROOM,
                                    .count = turn->count,
                                    .no_space_prefix = true};
-    tamis_status status = TAMIS_OK;
-    size_t start = 0;
-    for (size_t at = 0; at < (size_t)bytes && status == TAMIS_OK; at++) {
-        const struct literal *control = control_token_at(turn->vocabulary, text + at, (size_t)bytes - at);
-        if (!control || at < start)
-            continue;
-        status = encoder_encode_plain(&encoder, text + start, at - start);
-        emit(&encoder, control->token);
-        start = at + control->spelling.length;
-    }
-    if (status == TAMIS_OK)
-        status = encoder_encode_plain(&encoder, text + start, (size_t)bytes - start);
-    return encoder_close(&encoder, status, &turn->count);
+    return encoder_close(&encoder, encode_markers(&encoder, text), &turn->count);
 }
 
 // Where the reply starts, which the end of the prompt decides.
@@ -256,6 +263,55 @@ static tamis_status find_start(struct error *error, tamis_turn *turn, const tami
     return TAMIS_OK;
 }
 
+// The message and the markers that end reasoning once its budget is spent.
+static tamis_status write_closing(struct error *error, const tamis_turn *turn, struct deadline *deadline) {
+    const struct reasoning_format *format = turn->reasoning;
+    const json_object *given = json_member(turn->request, "reasoning_budget_message");
+    const char *message = given ? json_text(given) : "";
+    if (!message || strstr(message, format->close))
+        return REFUSE_REQUEST(error, "'reasoning_budget_message' must be a string without %s", format->close);
+    struct text_encoder encoder = {.error = error,
+                                   .vocabulary = turn->vocabulary,
+                                   .no_space_prefix = true,
+                                   .stops_at_capacity = true,
+                                   .tokens = deadline->closing,
+                                   .capacity = MAX_CLOSING_TOKENS};
+    tamis_status status = encoder_encode(&encoder, message, strlen(message));
+    if (status == TAMIS_OK)
+        status = encode_markers(&encoder, format->close);
+    if (status == TAMIS_OK && has_headers(format))
+        status = encode_markers(&encoder, format->next_message);
+    int64_t count = 0;
+    status = encoder_close(&encoder, status, &count);
+    deadline->closing_count = (int32_t)count;
+    return status == TAMIS_TOO_SMALL ? REFUSE_REQUEST(error, "'reasoning_budget_message' is too long")
+                                     : status;
+}
+
+// The grammar carries it, so that every user of the engine gets the same tokens.
+static tamis_status limit_reasoning(struct error *error, tamis_turn *turn) {
+    const json_object *budget = json_member(turn->request, "reasoning_budget");
+    struct deadline deadline = {.tokens = -1, .starts_open = turn->first_part == PART_REASONING};
+    if (budget && !json_integer(budget, -1, INT64_MAX, &deadline.tokens))
+        return REFUSE_REQUEST(error, "'reasoning_budget' must be a number of tokens, or -1 for no limit");
+    if (deadline.tokens < 0 || !(deadline.starts_open || turn->may_think))
+        return TAMIS_OK;
+    deadline.open = turn->reasoning->open;
+    deadline.close = turn->reasoning->close;
+    deadline.opens_anywhere = has_headers(turn->reasoning);
+    if (!turn->grammar) {
+        struct grammar_builder *builder;
+        TRY(grammar_begin(error, turn->vocabulary, &builder));
+        TRY(grammar_finish(builder, RULE_EMPTY, &turn->grammar));
+        turn->grammar->is_free = true;
+    } else if (turn->thinking_is_off && !deadline.starts_open) { // so the grammar allows no reasoning
+        return TAMIS_OK;
+    }
+    TRY(write_closing(error, turn, &deadline));
+    turn->grammar->deadline = deadline;
+    return TAMIS_OK;
+}
+
 static tamis_status prepare(struct error *error, const tamis_chat_template *chat_template, size_t bytes,
                             tamis_turn *turn) {
     TRY(read_stops(error, turn));
@@ -274,7 +330,8 @@ static tamis_status prepare(struct error *error, const tamis_chat_template *chat
     json_object_object_del(turn->request, "messages");
     for (int64_t i = 0; i < turn->count; i++)
         turn->hash = hash_more(turn->hash, turn->tokens[i] + 1);
-    return turn_constrain(error, turn);
+    TRY(turn_constrain(error, turn));
+    return limit_reasoning(error, turn);
 }
 
 tamis_status tamis_turn_create(tamis_context *context, const tamis_chat_template *chat_template,

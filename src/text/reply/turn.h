@@ -41,6 +41,7 @@ struct tamis_turn {
 
     struct answer_format answer;
     bool keeps_spaces; // at the text's start
+    bool keeps_stop;   // at its end
     const char **stops;
     size_t *stop_bytes;
     int32_t stop_count;

@@ -92,6 +92,7 @@ static struct join join_by_merges(const void *user, const struct symbol *left, c
 static tamis_status encode_piece(void *user, const char *piece, size_t length) {
     struct text_encoder *encoder = user;
     const tamis_vocabulary *vocabulary = encoder->vocabulary;
+    TRY(encoder_check_capacity(encoder, piece, length, false));
     if (vocabulary->byte_level.whole_words) {
         const size_t spelled = byte_level_spell(piece, length, encoder->spelling);
         const int32_t token = token_index_find(&vocabulary->index, encoder->spelling, spelled);

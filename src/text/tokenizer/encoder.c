@@ -48,12 +48,13 @@ tamis_status encoder_encode(struct text_encoder *encoder, const char *text, size
 tamis_status encoder_close(struct text_encoder *encoder, tamis_status status, int64_t *count) {
     merger_free(&encoder->merger);
     free(encoder->spelling);
-    TRY(status);
+    if (status != TAMIS_TOO_SMALL)
+        TRY(status);
     *count = encoder->count;
     if (encoder->count > encoder->capacity)
         return FAIL(encoder->error, TAMIS_TOO_SMALL,
-                    "the text has %" PRId64 " tokens, but there is room for %" PRId64
+                    "the text has %s%" PRId64 " tokens, but there is room for %" PRId64
                     "; pass a larger buffer",
-                    encoder->count, encoder->capacity);
+                    status == TAMIS_TOO_SMALL ? "at least " : "", encoder->count, encoder->capacity);
     return TAMIS_OK;
 }

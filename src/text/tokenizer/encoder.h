@@ -7,8 +7,9 @@
 struct text_encoder {
     struct error *error;
     const tamis_vocabulary *vocabulary;
-    const bool *reserved; // by token, or NULL: no text becomes one of these
-    bool no_space_prefix; // even if SentencePiece would add one
+    const bool *reserved;   // by token, or NULL: no text becomes one of these
+    bool no_space_prefix;   // even if SentencePiece would add one
+    bool stops_at_capacity; // the count is then a lower bound, once it is past the capacity
     int32_t *tokens;
     int64_t capacity;
     int64_t count; // goes on past the capacity
@@ -29,6 +30,11 @@ tamis_status encoder_encode(struct text_encoder *encoder, const char *text, size
 
 // The same, but it finds user-defined tokens.
 tamis_status encoder_encode_plain(struct text_encoder *encoder, const char *text, size_t length);
+
+// Call it before merging a piece, which is bytes of the text or else spelled as tokens are. With
+// stops_at_capacity, a text that can no longer fit gives TAMIS_TOO_SMALL, which encoder_close explains.
+tamis_status encoder_check_capacity(struct text_encoder *encoder, const char *piece, size_t length,
+                                    bool is_spelled);
 
 // Frees the encoder and, if the work's status is good, gives the count.
 tamis_status encoder_close(struct text_encoder *encoder, tamis_status status, int64_t *count);

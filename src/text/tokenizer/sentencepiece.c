@@ -111,6 +111,7 @@ static size_t character_end(const struct text_encoder *encoder, size_t start, si
 
 static tamis_status encode_piece(struct text_encoder *encoder, size_t start, size_t end, size_t characters) {
     struct merger *merger = &encoder->merger;
+    TRY(encoder_check_capacity(encoder, encoder->spelling + start, end - start, true));
     TRY(merger_reset(encoder->error, merger, characters));
     for (size_t at = start; at < end;) {
         const size_t next = character_end(encoder, at, end);

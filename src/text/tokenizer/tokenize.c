@@ -82,7 +82,8 @@ static tamis_status read_flags(struct error *error, const tamis_tokenize_options
     tamis_tokenize_options ours;
     TRY(versioned_read(error, "tamis_tokenize_options", options, &ours, sizeof ours));
     TRY(versioned_check_flags(error, "tamis_tokenize_options", ours.flags,
-                              TAMIS_TOKENIZE_BARE | TAMIS_TOKENIZE_SPECIAL | TAMIS_TOKENIZE_PROMPT));
+                              TAMIS_TOKENIZE_BARE | TAMIS_TOKENIZE_SPECIAL | TAMIS_TOKENIZE_PROMPT |
+                                  TAMIS_TOKENIZE_STOP_AT_CAPACITY));
     *flags = ours.flags;
     return TAMIS_OK;
 }
@@ -97,5 +98,6 @@ tamis_status tamis_tokenize(tamis_context *context, const tamis_vocabulary *voca
     TRY(encoder_check_length(encoder.error, text_bytes));
     uint32_t flags;
     TRY(read_flags(encoder.error, options, &flags));
+    encoder.stops_at_capacity = flags & TAMIS_TOKENIZE_STOP_AT_CAPACITY;
     return encoder_close(&encoder, encode_text(&encoder, text ? text : "", text_bytes, flags), count);
 }
