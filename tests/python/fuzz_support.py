@@ -244,7 +244,11 @@ def requests():
             {"type": "function_call", "call_id": "1"} | call,
             {"type": "function_call_output", "call_id": "1", "output": "2"},
         ],
-        "tools": [{"type": "function", "parameters": schema} | tool],
+        "tools": [
+            {"type": "function", "parameters": schema} | tool,
+            {"type": "namespace", "name": "n", "tools": [{"type": "function"} | tool]},
+            {"type": "web_search"},
+        ],
         "reasoning": {"effort": "low"},
         "include": ["message.output_text.logprobs"],
         "metadata": {"k": "v"},
@@ -255,15 +259,18 @@ def requests():
         "messages": [
             {"role": "assistant", "content": [{"type": "thinking", "thinking": "t"}, text, use]},
             {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": [text]}]},
+            {"role": "assistant", "content": [{"type": "thinking", "signature": "tamis:dA=="}]},
+            {"role": "system", "content": "s"},
         ],
         "tools": [tool | {"input_schema": schema}],
         "tool_choice": {"type": "auto"},
-        "thinking": {"type": "enabled"},
+        "thinking": {"type": "enabled", "budget_tokens": 2, "display": "omitted"},
         "stop_sequences": ["zz"],
     }
     generating = [
         (0, {"prompt": ["a", [1, 2]], "stop": ["b"], "logprobs": 1, "json_schema": schema} | settings),
         (0, {"prompt": [1, 2], "echo": True, "max_tokens": 9, "logit_bias": [[1, False]]}),
+        (0, {"prompt": "a", "stop": "b", "include_stop_str_in_output": True, "samplers": ["top_k"]}),
         (1, chat),
         (2, response),
         (3, message),
