@@ -28,7 +28,8 @@ struct module {
 };
 
 static struct extents config_extents(const struct config *config) {
-    const struct shape shape = {.width = (int)config->width,
+    const struct shape shape = {.architecture = config->family->architecture,
+                                .width = (int)config->width,
                                 .feed_forward_width = (int)config->hidden_width,
                                 .heads = (int)config->heads,
                                 .kv_heads = (int)config->key_heads,

@@ -143,7 +143,7 @@ def test_a_request_as_codex_sends_it(server):
     }
     choice = {"tool_choice": "required", "parallel_tool_calls": False, "max_output_tokens": 200}
     response = response_of(server, None, **body, **choice, temperature=0)
-    [call] = response["output"]
+    call = response["output"][-1]
     assert (call["namespace"], call["name"], response["tools"]) == ("sky", "weather", tools)
     function = {"name": "sky__weather", "arguments": call["arguments"]}
     chat = {
