@@ -107,9 +107,8 @@ PORTABLE int delta_net_alpha_at(struct delta_net_shape shape, int head) {
     return delta_net_beta_at(shape, shape.heads) + head;
 }
 
-PORTABLE float delta_net_log_decay(const struct delta_net *step, int head, float alpha) {
-    const float x = alpha + step->alpha_bias[head];
-    return step->decay_rate[head] * (fmaxf(x, 0) + log1pf(expf(-fabsf(x))));
+PORTABLE float softplus(float x) {
+    return fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
 }
 
 // What scales a query or a key to length 1, from the sum of its squares.

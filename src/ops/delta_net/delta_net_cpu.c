@@ -118,8 +118,8 @@ static void prepare_row(const struct head *head, const float *input, struct recu
     }
     row->query_key = dot(row->parts[DELTA_NET_QUERY], row->parts[DELTA_NET_KEY], head->padded);
     row->beta = 1 / (1 + expf(-input[delta_net_beta_at(shape, head->index)]));
-    const float log_decay =
-        delta_net_log_decay(head->step, head->index, input[delta_net_alpha_at(shape, head->index)]);
+    const float alpha = input[delta_net_alpha_at(shape, head->index)] + head->step->alpha_bias[head->index];
+    const float log_decay = head->step->decay_rate[head->index] * softplus(alpha);
     row->decay = log_decay < negligible_log_decay ? 0 : expf(log_decay);
 }
 
