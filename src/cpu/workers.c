@@ -23,7 +23,7 @@
 
 enum {
     CACHE_LINE_BYTES = 64,
-    STACK_BYTES = 2 << 20, // kernels keep about 100 KB there, and other libraries their thread-local data
+    STACK_BYTES = 2 << 20, // kernels keep about 200 KB there, and other libraries their thread-local data
     PAUSES = 16,           // between two looks at the clock
 };
 

@@ -16,6 +16,7 @@
 #include "engine/placement.h"
 #include "engine/plan.h"
 #include "io/gguf.h"
+#include "ops/attention/attention_plan.h"
 
 static void count_weights(tamis_model *model) {
     for (int64_t i = 0; i < tamis_gguf_tensor_count(model->file); i++) {
@@ -27,6 +28,20 @@ static void count_weights(tamis_model *model) {
     const bool tied = table->data == model->weights.head.matrices[0].data;
     model->weight_bytes_per_token =
         model->weight_bytes - model->weights.unread_bytes - (tied ? 0 : table->rows * table->row_stride);
+}
+
+static tamis_status check_attention_fits(const tamis_model *model) {
+    const struct gpu_limits *gpu = &model->context->gpu;
+    for (int layer = 0; layer < model->shape.layers; layer++) {
+        const struct attention_spec spec = layer_spec_of(&model->shape, layer).attention;
+        if (!attention_fits(
+                gpu, &(struct attention){.head_size = spec.head_size, .latent.size = spec.latent_size}))
+            return FAIL(&model->context->error, TAMIS_UNSUPPORTED,
+                        "latent attention, and heads longer than 256, need a GPU with 99 KB of shared memory "
+                        "a block, and this one has %d; use the CPU",
+                        gpu->shared_bytes >> 10);
+    }
+    return TAMIS_OK;
 }
 
 // The whole file is checked before any of it goes to a GPU.
@@ -42,8 +57,10 @@ static tamis_status load(tamis_model *model, const tamis_model_options *options)
     TRY(weights_bind(error, model->file, &model->shape, NULL, &model->weights));
     count_weights(model);
     model->resident_layers = model->shape.layers;
-    if (ON_GPU(model->context))
+    if (ON_GPU(model->context)) {
+        TRY(check_attention_fits(model));
         TRY(model_place(model, options));
+    }
     return model_report(model, options, model->weight_bytes);
 }
 

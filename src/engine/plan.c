@@ -4,6 +4,7 @@
 
 #include "base/versioned.h"
 #include "device/memory.h"
+#include "ops/delta_net/delta_net.h"
 
 enum {
     DEFAULT_CAPACITY = 4096, // of a sequence
@@ -155,15 +156,18 @@ tamis_status plan_engine(struct error *error, const tamis_model *model, const ta
                                             most_pages ? cache_tokens_in(&layout, most_pages) : INT64_MAX);
     if (!known.max_sequences)
         slots = (int32_t)smaller(slots, MAX_DEFAULT_POSITIONS / length);
-    const int32_t batch = choose_batch(model, known.batch, (int64_t)slots * length);
+    const int32_t least_batch =
+        layout.state_bytes ? DELTA_NET_CHUNK : 1; // a GPU cuts a prompt only between those
+    const int32_t batch =
+        (int32_t)larger(choose_batch(model, known.batch, (int64_t)slots * length), least_batch);
     const int64_t assured = known.context_length ? length : smaller(length, DEFAULT_ROOM);
     const tamis_context *context = model->context;
     *plan = (struct engine_plan){
         // A prompt that is only read may fill the context, and the token after it is drawn all the same.
         .size = {slots, length + 1, batch + slots - 1, slots, known.decoder, length},
         .batch = batch,
-        .batch_while_decoding =
-            (int32_t)smaller(known.batch_while_decoding ? known.batch_while_decoding : batch, batch),
+        .batch_while_decoding = (int32_t)smaller(
+            known.batch_while_decoding ? larger(known.batch_while_decoding, least_batch) : batch, batch),
         .context_length = length,
         .wanted_length = smaller(wanted, MAX_CAPACITY),
         .most_pages = most_pages,

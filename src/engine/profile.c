@@ -46,7 +46,7 @@ static int64_t positions_read(const struct attention *step, const struct pass_ti
 static int64_t attention_bytes(const struct attention *step, const struct pass_times *times) {
     const int64_t norms =
         vector_bytes(step->query_norm, step->head_size) + vector_bytes(step->key_norm, step->head_size);
-    const int64_t halves = 2 * (int64_t)step->kv_heads * attention_cached_size(step->head_size);
+    const int64_t halves = attention_page_halves(step) / PAGE_POSITIONS;
     return norms * times->passes + halves * (int64_t)sizeof(f16_element) * positions_read(step, times);
 }
 

@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "engine/annex.h"
 #include "engine/swap.h"
+#include "ops/delta_net/delta_net.h"
 
 enum {
     // A prompt that shares so many uncached tokens with one of this pass waits for the next, and finds them

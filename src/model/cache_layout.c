@@ -29,7 +29,9 @@ static struct part part_of(const struct shape *shape, int layer, int first_windo
         return (struct part){.group = GROUP_SHARED};
     const bool slides =
         attention->window && attention->window < shape->context_length && layer >= first_windowed;
-    const int64_t halves = 2 * attention_value_offset(attention->kv_heads, attention->head_size);
+    const int64_t halves = attention_page_halves(&(struct attention){.kv_heads = attention->kv_heads,
+                                                                     .head_size = attention->head_size,
+                                                                     .latent.size = attention->latent_size});
     return (struct part){slides ? GROUP_WINDOW : GROUP_FULL, halves * (int64_t)sizeof(f16_element),
                          slides ? attention->window : 0};
 }

@@ -54,6 +54,7 @@ struct attention_spec {
     // same.
     bool shares_cache;
     int cache_layer;
+    int latent_size;  // see struct latent; head_size then includes the rotary part
     bool window_rope; // it takes the shape's window_rope_base
 };
 

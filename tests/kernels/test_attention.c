@@ -276,11 +276,12 @@ static void pages_that_held_nan(void **state) {
     attending_destroy(&fixture);
 }
 
-// Positions ascend, since each run spoils the cache before its window.
-static void check_window(tamis_context *context, struct head_shape shape, unsigned features, int depth) {
+// Single tokens and batches in turn, on a GPU in both kinds of block. Positions ascend, since each run spoils
+// the cache before its window.
+static void check_turns(tamis_context *context, struct head_shape shape, unsigned features, int depth) {
     static const int batches[] = {1, 1, 70, 1, 3, 1};
-    for (int large = context_on_gpu(context) && shape.head_size <= 128; large >= 0; large--) {
-        context->forced.large_attention_blocks = large;
+    for (int other = context_on_gpu(context); other >= 0; other--) {
+        context->forced.large_attention_blocks = other;
         struct attending fixture = one_sequence(context, shape, depth + 77);
         attending_add_features(&fixture, features);
         for (int i = 0, position = depth; i < (int)COUNT_OF(batches); position += batches[i++]) {
@@ -292,9 +293,9 @@ static void check_window(tamis_context *context, struct head_shape shape, unsign
 }
 
 static void small_windows_sinks_and_scales(void **state) {
-    check_window(*state, (struct head_shape){6, 1, 64, 64}, WINDOW(20) | SINKS | ROTARY_HALVES, 130);
-    check_window(*state, (struct head_shape){2, 1, 100, 64}, WINDOW(70) | SINKS | SCALES, 30);
-    check_window(*state, (struct head_shape){1, 1, 256, 0}, WINDOW(5) | SCALES | HEAD_NORMS, 0);
+    check_turns(*state, (struct head_shape){6, 1, 64, 64}, WINDOW(20) | SINKS | ROTARY_HALVES, 130);
+    check_turns(*state, (struct head_shape){2, 1, 100, 64}, WINDOW(70) | SINKS | SCALES, 30);
+    check_turns(*state, (struct head_shape){1, 1, 256, 0}, WINDOW(5) | SCALES | HEAD_NORMS, 0);
 }
 
 // Each is entered from a depth at which it is not yet full, and from one far beyond it.
@@ -304,8 +305,8 @@ static void windows_around_a_tile_a_page_and_a_split(void **state) {
         {2, 1, 64, 64}, {1, 1, 128, 128}, {5, 1, 24, 8}, {1, 1, 256, 64}};
     for (size_t i = 0; i < COUNT_OF(windows); i++) {
         const struct head_shape shape = shapes[i % COUNT_OF(shapes)];
-        check_window(*state, shape, WINDOW(windows[i]), windows[i] - 1);
-        check_window(*state, shape, WINDOW(windows[i]) | SINKS, windows[i] + 254);
+        check_turns(*state, shape, WINDOW(windows[i]), windows[i] - 1);
+        check_turns(*state, shape, WINDOW(windows[i]) | SINKS, windows[i] + 254);
     }
 }
 
@@ -358,6 +359,62 @@ static void sinks_far_from_every_score(void **state) {
     attending_destroy(&fixture);
 }
 
+static void small_gates_value_norms_and_shared_caches(void **state) {
+    check_turns(*state, (struct head_shape){5, 1, 256, 64}, GATED | HEAD_NORMS | ROTARY_HALVES, 0);
+    check_turns(*state, (struct head_shape){4, 2, 33, 16}, GATED | VALUE_NORM, 400);
+    check_turns(*state, (struct head_shape){4, 2, 128, 128}, VALUE_NORM | VALUES_ARE_KEYS | HEAD_NORMS, 14);
+    check_turns(*state, (struct head_shape){4, 2, 64, 64}, SHARED_CACHE | HEAD_NORMS, 382);
+    check_turns(*state, (struct head_shape){2, 1, 256, 256}, SHARED_CACHE | WINDOW(40), 15);
+}
+
+static void small_wide_heads_and_latents(void **state) {
+    check_turns(*state, (struct head_shape){2, 1, 512, 512},
+                VALUE_NORM | VALUES_ARE_KEYS | HEAD_NORMS | ROTARY_HALVES, 100);
+    check_turns(*state, (struct head_shape){2, 2, 260, 20}, GATED | SINKS | SCALES | WINDOW(150), 200);
+    check_turns(*state, (struct head_shape){1, 1, 512, 0}, SHARED_CACHE, 0);
+    check_turns(*state, (struct head_shape){2, 1, 576, 64}, LATENT | HEAD_NORMS | SCALES, 100);
+    check_turns(*state, (struct head_shape){35, 1, 28, 8}, LATENT | HEAD_NORMS, 0);
+}
+
+// A GPU takes 32 decoding rows at a time, and splits the deep ones.
+static void the_layers_of_gemma_4_and_glm_4_7(void **state) {
+    struct chunk chunks[37];
+    for (int i = 0; i < 37; i++)
+        chunks[i] = (struct chunk){i, i % 16 == 1 ? 700 + 30 * i : i, i < 35 ? 1 : 5};
+    check_pass(*state, (struct head_shape){16, 2, 512, 512},
+               VALUE_NORM | VALUES_ARE_KEYS | HEAD_NORMS | ROTARY_HALVES, chunks, 37, 35);
+    check_pass(*state, (struct head_shape){20, 1, 576, 64}, LATENT | HEAD_NORMS, chunks, 37, 35);
+    check_pass(*state, (struct head_shape){2, 1, 40, 8}, LATENT, (struct chunk[]){{0, 20000, 1}}, 1, 1);
+}
+
+static void small_quantized_caches(void **state) {
+    check_turns(*state, (struct head_shape){5, 1, 32, 32}, Q8_KEYS | Q8_VALUES, 0);
+    check_turns(*state, (struct head_shape){4, 2, 64, 32}, Q4_KEYS | Q4_VALUES | SINKS | WINDOW(50), 100);
+    check_turns(*state, (struct head_shape){2, 2, 96, 96}, Q4_VALUES | VALUE_NORM, 60);
+    check_turns(*state, (struct head_shape){2, 1, 128, 128}, Q8_KEYS | HEAD_NORMS | ROTARY_HALVES, 400);
+    check_turns(*state, (struct head_shape){2, 1, 256, 64}, Q8_KEYS | Q4_VALUES | GATED, 30);
+    check_turns(*state, (struct head_shape){2, 1, 64, 64}, Q4_KEYS | Q8_VALUES | SHARED_CACHE, 30);
+    check_turns(*state, (struct head_shape){1, 1, 512, 128}, Q4_KEYS | Q8_VALUES | VALUES_ARE_KEYS, 60);
+    check_turns(*state, (struct head_shape){1, 1, 576, 64}, Q8_KEYS | LATENT | HEAD_NORMS, 60);
+}
+
+// A key that is not a number must not be rounded into one, and a block of zeros has no scale to divide by.
+static void a_quantized_cache_keeps_nan_and_zeros(void **state) {
+    enum { SIZE = 64 };
+    for (int variant = 0; variant < 4; variant++) {
+        const int tokens = 1 + variant % 2;
+        struct attending fixture = one_sequence(*state, (struct head_shape){1, 1, SIZE, 0}, 9);
+        attending_add_features(&fixture, variant / 2 ? Q4_KEYS | Q4_VALUES : Q8_KEYS | Q8_VALUES);
+        plan_tokens(&fixture, 9 - tokens, tokens);
+        memset(input_head(&fixture, tokens - 1, 1), 0, 2 * SIZE * sizeof(float));
+        run_and_check(&fixture);
+        input_head(&fixture, tokens - 1, 2)[5] = NAN;
+        attending_run(&fixture);
+        assert_true(isnan(output_row(&fixture, tokens - 1)[5]));
+        attending_destroy(&fixture);
+    }
+}
+
 enum row_kind { DECODING, PROMPT, EITHER };
 
 // How some positions of sequence 0 are run.
@@ -373,6 +430,11 @@ struct trial {
     unsigned features;
     int first, end;
 };
+
+static int output_width(struct trial trial) {
+    return trial.shape.heads *
+           (trial.shape.head_size - (trial.features & LATENT ? trial.shape.rotary_size : 0));
+}
 
 enum { OTHERS_CAPACITY = 128, DEEP_CAPACITY = 1300 };
 
@@ -423,7 +485,7 @@ static float *run_schedule(tamis_context *context, struct trial trial, struct sc
     struct attending fixture =
         attending_create(context, trial.shape, capacities, 1 + schedule.others, schedule.seed);
     attending_add_features(&fixture, trial.features);
-    const size_t width = (size_t)trial.shape.heads * (size_t)trial.shape.head_size;
+    const size_t width = (size_t)output_width(trial);
     float *outputs = zeroed((size_t)(trial.end - trial.first) * width, sizeof *outputs);
     for (struct chunk chunk = {0, trial.first, 0}; chunk.position < trial.end; chunk.position += chunk.rows) {
         const bool decodes =
@@ -444,7 +506,7 @@ static float *run_schedule(tamis_context *context, struct trial trial, struct sc
 // Frees the second.
 static void compare_outputs(struct trial trial, const float *expected, float *outputs, const char *how,
                             size_t index) {
-    const int width = trial.shape.heads * trial.shape.head_size;
+    const int width = output_width(trial);
     for (int at = 0; at < (trial.end - trial.first) * width; at++)
         if (float_to_bits(outputs[at]) != float_to_bits(expected[at]) || isnan(outputs[at])) {
             record_failure("%d/%d heads of %d, %s %zu: element %d at position %d is %a, not %a",
@@ -455,11 +517,11 @@ static void compare_outputs(struct trial trial, const float *expected, float *ou
     free(outputs);
 }
 
-// Against the first schedule. Every other one runs on five threads or, on a GPU, in large blocks.
+// Against the first schedule. Every other one runs on five threads or, on a GPU, in the other kind of block.
 static void check_schedules(tamis_context *context, struct trial trial, const struct schedule *schedules,
                             size_t count) {
     tamis_context *other = backend_context(5, 0);
-    other->forced.large_attention_blocks = trial.shape.head_size <= 128;
+    other->forced.large_attention_blocks = true;
     context->forced.large_attention_blocks = false;
     float *expected = run_schedule(context, trial, schedules[0]);
     for (size_t i = 1; i < count; i++)
@@ -474,7 +536,10 @@ static const struct trial prompt_trials[] = {{{4, 2, 64, 64}, 0, 0, 290},
                                              {{1, 1, 40, 16}, 0, 0, 200},
                                              {{2, 1, 256, 256}, 0, 90, 170},
                                              {{8, 1, 64, 64}, WINDOW(128) | SINKS | SCALES, 100, 290},
-                                             {{1, 1, 128, 128}, WINDOW(21) | SINKS, 0, 170}};
+                                             {{1, 1, 128, 128}, WINDOW(21) | SINKS, 0, 170},
+                                             {{3, 1, 64, 64}, WINDOW(70) | Q4_KEYS | Q8_VALUES, 100, 170},
+                                             {{3, 1, 40, 8}, LATENT, 100, 170},
+                                             {{1, 1, 264, 64}, GATED, 20, 70}};
 
 static void prompt_rows_have_the_same_bits_in_any_chunks_and_company(void **state) {
     static const struct schedule schedules[] = {
@@ -491,7 +556,9 @@ static void decoding_rows_have_the_same_bits_in_any_company(void **state) {
                                           {{1, 1, 256, 64}, 0, 510, 514},
                                           {{16, 1, 24, 24}, 0, 700, 703},
                                           {{8, 1, 64, 64}, WINDOW(128) | SINKS | SCALES, 1021, 1025},
-                                          {{4, 1, 128, 128}, WINDOW(600) | SINKS, 1000, 1003}};
+                                          {{4, 1, 128, 128}, WINDOW(600) | SINKS, 1000, 1003},
+                                          {{4, 1, 64, 64}, Q8_KEYS | Q4_VALUES, 510, 513},
+                                          {{5, 1, 40, 8}, LATENT, 510, 513}};
     static const struct schedule schedules[] = {{DECODING, 0, 0, 0},
                                                 {DECODING, 0, 0, 1},
                                                 {DECODING, 0, 2, 2},
@@ -552,6 +619,11 @@ int main(int argc, char **argv) {
         RECORDED_TEST(the_layers_of_gpt_oss_and_qwen3_30b),
         RECORDED_TEST(a_sink_is_in_the_denominator_once),
         RECORDED_TEST(sinks_far_from_every_score),
+        RECORDED_TEST(small_gates_value_norms_and_shared_caches),
+        RECORDED_TEST(small_wide_heads_and_latents),
+        RECORDED_TEST(the_layers_of_gemma_4_and_glm_4_7),
+        RECORDED_TEST(small_quantized_caches),
+        RECORDED_TEST(a_quantized_cache_keeps_nan_and_zeros),
         RECORDED_TEST(prompt_rows_have_the_same_bits_in_any_chunks_and_company),
         RECORDED_TEST(decoding_rows_have_the_same_bits_in_any_company),
         RECORDED_TEST(on_the_cpu_decoding_rows_equal_prompt_rows),

@@ -8,7 +8,7 @@ static void check_decoding_rows(const struct gpu_limits *card, struct attention 
     step.segments = (struct segments){.count = rows, .rows = rows, .decoding_rows = rows};
     struct carver measured = {0};
     const struct attention_plan plan = attention_plan(card, &step, &measured);
-    assert_in_range(plan.items.padded_size, step.head_size, ATTENTION_MAX_HEAD_SIZE);
+    assert_in_range(plan.items.padded_size, step.head_size, FLASH_MAX_HEAD_SIZE);
     assert_launchable(card, &plan.launch, plan.items.padded_size,
                       WARP_THREADS * ATTENTION_CHAINS(plan.items.padded_size));
     assert_int_equal(ATTENTION_CHAINS(plan.items.padded_size) * WARP_THREADS % plan.launch.threads, 0);
@@ -18,22 +18,24 @@ static void check_decoding_rows(const struct gpu_limits *card, struct attention 
     assert_int_equal(plan.items.head_blocks, plan.items.group_blocks * step.kv_heads);
     assert_true(plan.launch.blocks_x > 0);
     assert_int_equal(plan.items.max_splits, alone.items.max_splits); // a row's sums depend on it
+    const int64_t counters = plan.items.max_splits > 1 ? plan.items.head_blocks : 0;
+    assert_true(counters <= card->multiprocessors / 2);
     assert_true((int64_t)measured.used >=
                 4 * (int64_t)rows *
-                    (plan.items.head_blocks +
-                     (int64_t)step.heads * plan.items.max_splits * (plan.items.padded_size + 2)));
+                    (counters + (int64_t)step.heads * plan.items.max_splits * (plan.items.padded_size + 2)));
 }
 
 static void check_several_tokens(const struct gpu_limits *card, const struct attention *step, bool large) {
     struct carver measured = {0};
-    const struct flash_plan plan = flash_plan(card, step, large, &measured);
-    assert_launchable(card, &plan.append_launch, APPEND_THREADS, APPEND_THREADS);
+    const struct append_plan append = append_plan(card, step, &measured);
+    const struct flash_plan plan = flash_plan(card, &append, large);
+    assert_launchable(card, &append.launch, APPEND_THREADS, APPEND_THREADS);
     assert_launchable(card, &plan.launch, 32 * FLASH_WARPS, 32 * FLASH_WARPS);
-    assert_in_range(plan.padded_size, step->head_size, ATTENTION_MAX_HEAD_SIZE);
+    assert_in_range(plan.padded_size, step->head_size, FLASH_MAX_HEAD_SIZE);
     assert_true(plan.block_queries == 64 || (plan.block_queries == 128 && plan.padded_size <= 128));
     const int tile_rows = plan.block_queries + 2 * FLASH_KEYS(plan.padded_size); // queries, keys and values
     assert_true(plan.launch.shared_bytes >= 2 * tile_rows * plan.padded_size);
-    assert_int_equal(plan.append_launch.blocks_x, step->segments.rows);
+    assert_int_equal(append.launch.blocks_x, step->segments.rows);
     assert_int_equal(plan.launch.blocks_x % step->kv_heads, 0);
     const int64_t queries = (int64_t)step->segments.rows * step->heads;
     assert_true((int64_t)plan.launch.blocks_x * plan.block_queries >= queries);
@@ -56,13 +58,44 @@ static void every_plan_fits_its_card(void **state) {
     for (size_t c = 0; c < COUNT_OF(cards); c++)
         for (size_t k = 0; k < COUNT_OF(key_heads); k++)
             for (size_t g = 0; g < COUNT_OF(groups); g++)
-                for (int size = 2; size <= ATTENTION_MAX_HEAD_SIZE; size += 2)
+                for (int size = 2; size <= FLASH_MAX_HEAD_SIZE; size += 2)
                     check_every_length(&cards[c], (struct attention){.heads = key_heads[k] * groups[g],
                                                                      .kv_heads = key_heads[k],
                                                                      .head_size = size});
 }
 
+static void check_wide(const struct gpu_limits *card, struct attention step) {
+    step.segments = (struct segments){.count = 42, .rows = 1000, .decoding_rows = 40};
+    struct carver measured = {0};
+    const struct append_plan append = append_plan(card, &step, &measured);
+    assert_int_equal(append.launch.blocks_x, 1000);
+    assert_in_range(append.launch.threads, step.head_size, 1024);
+    const int rows[] = {WIDE_ROWS, 40 - WIDE_ROWS, 0};
+    const int max_splits = wide_plan(card, &append, 39, false, &(struct carver){0}).max_splits;
+    for (int i = 0, first = 0; i < 3; first += rows[i++]) {
+        const struct wide_plan plan = wide_plan(card, &append, first, false, &measured);
+        assert_launchable(card, &plan.launch, WIDE_THREADS, WIDE_THREADS);
+        assert_int_equal(plan.rows, rows[i]);
+        assert_int_equal(plan.max_splits, max_splits); // a row's sums depend on it
+        assert_true(plan.rows || plan.launch.blocks_x * WIDE_QUERIES >= 960U * (unsigned)step.heads);
+    }
+}
+
+static void wide_heads_run_where_a_block_has_99_kb(void **state) {
+    (void)state;
+    const struct attention steps[] = {{.heads = 16, .kv_heads = 2, .head_size = 512},
+                                      {.heads = 20, .kv_heads = 1, .head_size = 576, .latent.size = 512},
+                                      {.heads = 128, .kv_heads = 1, .head_size = 48, .latent.size = 32}};
+    for (size_t c = 0; c < COUNT_OF(cards); c++)
+        for (size_t i = 0; i < COUNT_OF(steps); i++) {
+            assert_int_equal(attention_fits(&cards[c], &steps[i]), cards[c].shared_bytes >= 99 << 10);
+            if (attention_fits(&cards[c], &steps[i]))
+                check_wide(&cards[c], steps[i]);
+        }
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_plan_fits_its_card)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_plan_fits_its_card),
+                                       cmocka_unit_test(wide_heads_run_where_a_block_has_99_kb)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

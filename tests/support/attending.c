@@ -27,20 +27,83 @@ static int cached_size(const struct attending *fixture) {
     return (fixture->step.head_size + 7) & ~7;
 }
 
+// Of a head of the input and of the output.
+static int value_size(const struct attending *fixture) {
+    return fixture->step.latent.size ? fixture->step.latent.size : fixture->step.head_size;
+}
+
+static int query_inputs(const struct attending *fixture) {
+    return fixture->step.heads * (fixture->step.gated ? 2 : 1);
+}
+
 static int input_heads(const struct attending *fixture) {
-    return fixture->step.heads + 2 * fixture->step.kv_heads;
+    const struct attention *step = &fixture->step;
+    const int kinds = step->shares_cache || step->latent.size ? 0 : step->values_are_keys ? 1 : 2;
+    return query_inputs(fixture) + kinds * step->kv_heads;
+}
+
+// A latent's only plane is its keys'.
+static int planes(const struct attending *fixture) {
+    return fixture->step.latent.size ? 1 : 2 * fixture->step.kv_heads;
+}
+
+static int bits_of(const struct attending *fixture, enum cache_part part) {
+    const enum cache_type type =
+        part == KEYS || fixture->step.latent.size ? fixture->step.key_type : fixture->step.value_type;
+    return type == CACHE_F16 ? 16 : type == CACHE_Q8_0 ? 8 : 4;
+}
+
+static int64_t row_halves(const struct attending *fixture, enum cache_part part) {
+    return cached_size(fixture) * bits_of(fixture, part) / 16;
+}
+
+static int64_t row_scales(const struct attending *fixture, enum cache_part part) {
+    return bits_of(fixture, part) == 16 ? 0 : cached_size(fixture) / 32;
+}
+
+static int64_t plane_halves(const struct attending *fixture, enum cache_part part) {
+    return PAGE_POSITIONS * (row_halves(fixture, part) + row_scales(fixture, part));
 }
 
 static int page_count(const struct attending *fixture, int sequence) {
     return fixture->first_pages[sequence + 1] - fixture->first_pages[sequence];
 }
 
-uint16_t *cached_head(const struct attending *fixture, enum cache_part part, int sequence, int head,
-                      int position) {
+static uint16_t *plane_of(const struct attending *fixture, enum cache_part part, int sequence, int head,
+                          int position) {
     uint16_t *page = mirror_row(&fixture->pool,
                                 fixture->places[fixture->first_pages[sequence] + position / PAGE_POSITIONS]);
-    const int64_t plane = (int64_t)part * fixture->step.kv_heads + head;
-    return page + OTHER_HALVES + (plane * PAGE_POSITIONS + position % PAGE_POSITIONS) * cached_size(fixture);
+    const int key_planes = part == VALUES && !fixture->step.latent.size ? fixture->step.kv_heads : 0;
+    return page + OTHER_HALVES + key_planes * plane_halves(fixture, KEYS) +
+           head * plane_halves(fixture, part);
+}
+
+uint16_t *cached_head(const struct attending *fixture, enum cache_part part, int sequence, int head,
+                      int position) {
+    return plane_of(fixture, part, sequence, head, position) +
+           position % PAGE_POSITIONS * row_halves(fixture, part);
+}
+
+static uint16_t *cached_scales(const struct attending *fixture, enum cache_part part, int sequence, int head,
+                               int position) {
+    return plane_of(fixture, part, sequence, head, position) + PAGE_POSITIONS * row_halves(fixture, part) +
+           position % PAGE_POSITIONS * row_scales(fixture, part);
+}
+
+static void read_head(const struct attending *fixture, enum cache_part part, int sequence, int head,
+                      int position, float *values) {
+    const uint16_t *row = cached_head(fixture, part, sequence, head, position);
+    const uint16_t *scales = cached_scales(fixture, part, sequence, head, position);
+    const int bits = bits_of(fixture, part);
+    for (int i = 0; i < cached_size(fixture); i++) {
+        if (bits == 16) {
+            values[i] = (float)half_value(row[i]);
+            continue;
+        }
+        const int integer =
+            bits == 8 ? ((const int8_t *)row)[i] : (row[i / 8 * 2 + i % 2] >> i % 8 / 2 * 4 & 15) - 8;
+        values[i] = (float)half_value(f16_from_float((float)half_value(scales[i / 32]) * (float)integer));
+    }
 }
 
 float *input_head(const struct attending *fixture, int row, int head) {
@@ -58,19 +121,28 @@ static uint64_t seed_of(int sequence, int position) {
 
 static void fill_position(const struct attending *fixture, int sequence, int position) {
     uint64_t seed = ~seed_of(sequence, position);
-    for (int plane = 0; plane < 2 * fixture->step.kv_heads; plane++) {
+    for (int plane = 0; plane < planes(fixture); plane++) {
         uint16_t *head = cached_head(fixture, plane % 2, sequence, plane / 2, position);
-        for (int i = 0; i < cached_size(fixture); i++)
-            head[i] = i < fixture->step.head_size ? random_half(&seed, -(i % 3)) : 0;
+        const int bits = bits_of(fixture, plane % 2);
+        for (int i = 0; i < row_halves(fixture, plane % 2); i++)
+            head[i] = bits < 16                     ? (uint16_t)random_bits(&seed)
+                      : i < fixture->step.head_size ? random_half(&seed, -(i % 3))
+                                                    : 0;
+        for (int i = 0; i < row_scales(fixture, plane % 2); i++)
+            cached_scales(fixture, plane % 2, sequence, plane / 2, position)[i] =
+                random_half(&seed, 1 - bits - i % 2);
     }
 }
 
-static void create_pool(struct attending *fixture, const int *capacities, int sequences, uint64_t seed) {
-    assert_in_range(sequences, 1, MAX_SEQUENCES);
+static void create_pool(struct attending *fixture) {
+    const int *capacities = fixture->capacities, sequences = fixture->sequences;
+    uint64_t seed = fixture->seed;
     for (int i = 0; i < sequences; i++)
         fixture->first_pages[i + 1] = fixture->first_pages[i] + (int)divide_up(capacities[i], PAGE_POSITIONS);
     const int pages = fixture->first_pages[sequences];
-    const int64_t layer_halves = (int64_t)2 * fixture->step.kv_heads * PAGE_POSITIONS * cached_size(fixture);
+    const int64_t layer_halves =
+        fixture->step.kv_heads *
+        (plane_halves(fixture, KEYS) + (fixture->step.latent.size ? 0 : plane_halves(fixture, VALUES)));
     fixture->pool =
         mirror_create(fixture->context, TAMIS_F16, pages, layer_halves + 2 * OTHER_HALVES, LAYOUT_EXACT);
     fixture->places = zeroed((size_t)pages, sizeof *fixture->places);
@@ -86,7 +158,9 @@ static void create_pool(struct attending *fixture, const int *capacities, int se
 
 struct attending attending_create(tamis_context *context, struct head_shape shape, const int *capacities,
                                   int sequences, uint64_t seed) {
-    struct attending fixture = {.context = context};
+    struct attending fixture = {.context = context, .sequences = sequences, .seed = seed};
+    assert_in_range(sequences, 1, MAX_SEQUENCES);
+    memcpy(fixture.capacities, capacities, (size_t)sequences * sizeof *capacities);
     for (int pair = 0; pair < shape.rotary_size / 2; pair++)
         fixture.rope_frequencies[pair] = pow(10000, -2.0 * pair / shape.rotary_size) / (2 * M_PI);
     fixture.device_frequencies =
@@ -97,14 +171,14 @@ struct attending attending_create(tamis_context *context, struct head_shape shap
                                       .kv_heads = shape.kv_heads,
                                       .head_size = shape.head_size,
                                       .rotary_size = shape.rotary_size};
-    create_pool(&fixture, capacities, sequences, seed);
+    create_pool(&fixture);
     return fixture;
 }
 
 static void *random_norm(const struct attending *fixture, float *weights, uint64_t seed) {
-    for (int i = 0; i < fixture->step.head_size; i++)
+    for (int i = 0; i < value_size(fixture); i++)
         weights[i] = 0.5F + (float)(random_bits(&seed) % 1024) / 1024;
-    return device_copy_of(fixture->context, weights, (size_t)fixture->step.head_size * sizeof *weights);
+    return device_copy_of(fixture->context, weights, (size_t)value_size(fixture) * sizeof *weights);
 }
 
 static void upload_sinks(struct attending *fixture) {
@@ -120,7 +194,25 @@ void attending_set_sinks(struct attending *fixture, float sink) {
     upload_sinks(fixture);
 }
 
+static void choose_cache(struct attending *fixture, unsigned features) {
+    struct attention *step = &fixture->step;
+    step->latent.size = features & LATENT ? step->head_size - step->rotary_size : 0;
+    step->key_type = features & Q8_KEYS ? CACHE_Q8_0 : features & Q4_KEYS ? CACHE_Q4_0 : CACHE_F16;
+    step->value_type = features & Q8_VALUES ? CACHE_Q8_0 : features & Q4_VALUES ? CACHE_Q4_0 : CACHE_F16;
+    mirror_destroy(&fixture->pool);
+    free(fixture->places);
+    create_pool(fixture);
+}
+
 void attending_add_features(struct attending *fixture, unsigned features) {
+    if (features & (LATENT | Q8_KEYS | Q4_KEYS | Q8_VALUES | Q4_VALUES))
+        choose_cache(fixture, features);
+    fixture->features = features;
+    fixture->step.gated = features & GATED;
+    fixture->step.value_norm = features & VALUE_NORM;
+    fixture->step.values_are_keys = features & VALUES_ARE_KEYS;
+    fixture->step.shares_cache = features & SHARED_CACHE;
+    fixture->step.norm_epsilon = 0.25F;
     if (features & SINKS) {
         for (int head = 0; head < MAX_SINKS; head++) // from negligible to more than thousands of positions
             fixture->sinks[head] = 8 - (float)(head * 5 % 12);
@@ -136,9 +228,10 @@ void attending_add_features(struct attending *fixture, unsigned features) {
     fixture->step.rotary_halves = features & ROTARY_HALVES;
     if (!(features & HEAD_NORMS))
         return;
-    fixture->step.query_norm = fixture->device_query_norm = random_norm(fixture, fixture->query_norm, 3);
-    fixture->step.key_norm = fixture->device_key_norm = random_norm(fixture, fixture->key_norm, 4);
-    fixture->step.norm_epsilon = 0.25F;
+    if (!(features & LATENT))
+        fixture->step.query_norm = fixture->device_query_norm = random_norm(fixture, fixture->query_norm, 3);
+    if (!(features & SHARED_CACHE))
+        fixture->step.key_norm = fixture->device_key_norm = random_norm(fixture, fixture->key_norm, 4);
 }
 
 void attending_share(struct attending *fixture, int sequence, int owner, int pages) {
@@ -151,6 +244,10 @@ static void forget_pass(struct attending *fixture) {
         return;
     mirror_destroy(&fixture->qkv);
     mirror_destroy(&fixture->output);
+    if (fixture->step.latent.size) {
+        mirror_destroy(&fixture->latent_keys);
+        mirror_destroy(&fixture->rotary_queries);
+    }
     tamis_free(fixture->context, (void *)fixture->step.segments.list);
     tamis_free(fixture->context, (void *)fixture->step.segments.pages);
 }
@@ -206,6 +303,25 @@ static void reserve_scratch(struct attending *fixture) {
     free(host);
 }
 
+static void fill_randomly(float *values, int count, uint64_t *seed) {
+    for (int at = 0; at < count; at++)
+        values[at] = (float)random_normal(seed);
+}
+
+// Their rows are longer than what the step reads of them.
+static void create_latent_inputs(struct attending *fixture) {
+    struct attention *step = &fixture->step;
+    const int64_t rows = step->segments.rows;
+    step->latent.key_stride = step->head_size + 3;
+    step->latent.query_stride = step->rotary_size + 5;
+    fixture->latent_keys =
+        mirror_create(fixture->context, TAMIS_F32, rows, step->latent.key_stride, LAYOUT_EXACT);
+    fixture->rotary_queries = mirror_create(fixture->context, TAMIS_F32, rows * step->heads,
+                                            step->latent.query_stride, LAYOUT_EXACT);
+    step->latent.keys = fixture->latent_keys.array.data;
+    step->latent.rotary_queries = fixture->rotary_queries.array.data;
+}
+
 void attending_plan(struct attending *fixture, const struct chunk *chunks, int count, int decoding_rows) {
     struct attention *step = &fixture->step;
     assert_in_range(count, 1, MAX_SEQUENCES);
@@ -213,50 +329,63 @@ void attending_plan(struct attending *fixture, const struct chunk *chunks, int c
     memcpy(fixture->chunks, chunks, (size_t)count * sizeof *chunks);
     step->segments = upload_segments(fixture, count, decoding_rows);
     const int64_t rows = step->segments.rows;
-    fixture->qkv = mirror_create(fixture->context, TAMIS_F32, rows * input_heads(fixture), step->head_size,
-                                 LAYOUT_EXACT);
+    fixture->qkv = mirror_create(fixture->context, TAMIS_F32, rows * input_heads(fixture),
+                                 value_size(fixture), LAYOUT_EXACT);
     fixture->output =
-        mirror_create(fixture->context, TAMIS_F32, rows * step->heads, step->head_size, LAYOUT_EXACT);
+        mirror_create(fixture->context, TAMIS_F32, rows * step->heads, value_size(fixture), LAYOUT_EXACT);
+    if (step->latent.size)
+        create_latent_inputs(fixture);
     step->qkv = fixture->qkv.array.data;
     step->output = fixture->output.array.data;
     for (int i = 0, row = 0; i < count; i++)
         for (int j = 0; j < chunks[i].rows; j++, row++) {
             uint64_t seed = seed_of(chunks[i].sequence, chunks[i].position + j);
-            float *input = input_head(fixture, row, 0);
-            for (int at = 0; at < input_heads(fixture) * step->head_size; at++)
-                input[at] = (float)random_normal(&seed);
+            fill_randomly(input_head(fixture, row, 0), input_heads(fixture) * value_size(fixture), &seed);
+            if (step->shares_cache)
+                fill_position(fixture, chunks[i].sequence, chunks[i].position + j);
+            if (!step->latent.size)
+                continue;
+            fill_randomly(mirror_row(&fixture->latent_keys, row), step->latent.key_stride, &seed);
+            fill_randomly(mirror_row(&fixture->rotary_queries, (int64_t)row * step->heads),
+                          step->heads * step->latent.query_stride, &seed);
         }
     if (ON_GPU(fixture->context))
         reserve_scratch(fixture);
 }
 
-static void poison(const struct attending *fixture, int sequence, int first, int end) {
-    for (int plane = 0; plane < 2 * fixture->step.kv_heads; plane++)
-        for (int position = first; position < end; position++)
-            memset(cached_head(fixture, plane % 2, sequence, plane / 2, position), POISON,
-                   (size_t)cached_size(fixture) * sizeof(uint16_t));
+// In a copy of the pool, or in the pool itself.
+static void poison(const struct attending *fixture, uint8_t *pool, int sequence, int first, int end) {
+    for (int plane = 0; plane < planes(fixture); plane++)
+        for (int position = first; position < end; position++) {
+            const uint8_t *row = (uint8_t *)cached_head(fixture, plane % 2, sequence, plane / 2, position);
+            const uint8_t *scales =
+                (uint8_t *)cached_scales(fixture, plane % 2, sequence, plane / 2, position);
+            memset(pool + (row - fixture->pool.host), POISON,
+                   (size_t)row_halves(fixture, plane % 2) * sizeof(uint16_t));
+            memset(pool + (scales - fixture->pool.host), POISON,
+                   (size_t)row_scales(fixture, plane % 2) * sizeof(uint16_t));
+        }
 }
 
 static void poison_unseen(const struct attending *fixture, struct chunk chunk) {
-    poison(fixture, chunk.sequence, 0, first_seen(fixture, chunk.position));
-    poison(fixture, chunk.sequence, chunk.position, page_count(fixture, chunk.sequence) * PAGE_POSITIONS);
+    poison(fixture, fixture->pool.host, chunk.sequence, 0, first_seen(fixture, chunk.position));
+    poison(fixture, fixture->pool.host, chunk.sequence,
+           chunk.position + (fixture->step.shares_cache ? chunk.rows : 0),
+           page_count(fixture, chunk.sequence) * PAGE_POSITIONS);
 }
 
 static void download_pool(const struct attending *fixture) {
     const struct mirror *pool = &fixture->pool;
     uint8_t *before = memcpy(zeroed(pool->bytes, 1), pool->host, pool->bytes);
     mirror_download(pool);
-    for (const struct chunk *chunk = fixture->chunks; chunk < fixture->chunks + fixture->step.segments.count;
-         chunk++)
-        for (int plane = 0; plane < 2 * fixture->step.kv_heads; plane++)
-            for (int i = 0; i < chunk->rows; i++) {
-                const void *head =
-                    cached_head(fixture, plane % 2, chunk->sequence, plane / 2, chunk->position + i);
-                memcpy(before + ((const uint8_t *)head - pool->host), head,
-                       (size_t)cached_size(fixture) * sizeof(uint16_t));
-            }
-    const bool only_appended = memcmp(before, pool->host, pool->bytes) == 0;
+    uint8_t *after = memcpy(zeroed(pool->bytes, 1), pool->host, pool->bytes);
+    for (int i = 0; i < fixture->step.segments.count && !fixture->step.shares_cache; i++) {
+        const struct chunk chunk = fixture->chunks[i];
+        poison(fixture, after, chunk.sequence, chunk.position, chunk.position + chunk.rows);
+    }
+    const bool only_appended = memcmp(before, after, pool->bytes) == 0;
     free(before);
+    free(after);
     assert_true(only_appended);
 }
 
@@ -265,13 +394,11 @@ static const char *describe(const struct attending *fixture) {
     static char text[240];
     const struct attention *step = &fixture->step;
     (void)snprintf(text, sizeof text,
-                   "%d/%d heads of %d, %d rotated%s%s%s%s, window %d; %d rows in %d segments, %d decoding, "
-                   "the first from %d",
+                   "%d/%d heads of %d, %d rotated, features %#x, window %d; %d rows in %d segments, %d "
+                   "decoding, the first from %d",
                    step->heads, step->kv_heads, step->head_size, step->rotary_size,
-                   step->rotary_halves ? " in halves" : "", step->query_norm ? ", with norms" : "",
-                   step->sinks ? ", with sinks" : "", step->scale != 0 ? ", with scales" : "", step->window,
-                   step->segments.rows, step->segments.count, step->segments.decoding_rows,
-                   fixture->chunks[0].position);
+                   fixture->features % (1U << WINDOW_SHIFT), step->window, step->segments.rows,
+                   step->segments.count, step->segments.decoding_rows, fixture->chunks[0].position);
     return text;
 }
 
@@ -282,6 +409,10 @@ void attending_run(struct attending *fixture) {
         poison_unseen(fixture, fixture->chunks[i]);
     mirror_upload(&fixture->pool);
     mirror_upload(&fixture->qkv);
+    if (fixture->step.latent.size) {
+        mirror_upload(&fixture->latent_keys);
+        mirror_upload(&fixture->rotary_queries);
+    }
     mirror_poison(&fixture->output);
     if (ON_GPU(context)) {
         assert_ok(context, attention_gpu(context, NULL, &fixture->step, fixture->scratch));
@@ -309,50 +440,103 @@ static bool check_element(const struct attending *fixture, const char *what, str
     return is_within(value, expected);
 }
 
-// One head of a row's input, after its norm if it has one; 0 in the padding.
-static void normalize(const struct attending *fixture, struct token token, int head, double *normal) {
+enum head_kind { KEY_HEAD, VALUE_HEAD, QUERY_HEAD };
+
+// One head of a row's input; 0 in the padding.
+static void gather(const struct attending *fixture, struct token token, enum head_kind kind, int head,
+                   double *values) {
     const struct attention *step = &fixture->step;
-    const float *input = input_head(fixture, token.row, head);
-    double squares = 0;
-    for (int i = 0; i < step->head_size; i++)
-        squares += (double)input[i] * input[i];
-    const bool has_norm = step->query_norm && head < step->heads + step->kv_heads;
-    const float *weights = head < step->heads ? fixture->query_norm : fixture->key_norm;
-    const double rms = sqrt(squares / step->head_size + step->norm_epsilon);
+    const int latent = step->latent.size;
+    const float *first, *rest = NULL;
+    if (latent && kind != QUERY_HEAD) {
+        first = mirror_row(&fixture->latent_keys, token.row);
+        rest = first + latent;
+    } else if (kind == QUERY_HEAD) {
+        first = input_head(fixture, token.row, step->gated ? 2 * head : head);
+        rest = latent ? mirror_row(&fixture->rotary_queries, (int64_t)token.row * step->heads + head) : NULL;
+    } else {
+        first = input_head(fixture, token.row,
+                           query_inputs(fixture) + head +
+                               (kind == VALUE_HEAD && !step->values_are_keys ? step->kv_heads : 0));
+    }
     for (int i = 0; i < cached_size(fixture); i++)
-        normal[i] = i >= step->head_size ? 0 : has_norm ? input[i] / rms * weights[i] : input[i];
+        values[i] = i >= step->head_size ? 0 : rest && i >= latent ? rest[i - latent] : first[i];
 }
 
-// The same after the rotation of its first `rotary_size`.
-static void prepare(const struct attending *fixture, struct token token, int head, int rotary_size,
-                    double *prepared) {
-    normalize(fixture, token, head, prepared);
-    for (int pair = 0; pair < rotary_size / 2; pair++) {
-        const bool halves = fixture->step.rotary_halves;
-        const int first = halves ? pair : 2 * pair, second = halves ? pair + rotary_size / 2 : first + 1;
-        const double magnitude = fixture->step.scale != 0 ? fixture->step.rope_magnitude : 1;
-        const double x = prepared[first] * magnitude, y = prepared[second] * magnitude;
-        const double angle = 2 * M_PI * fixture->rope_frequencies[pair] * token.position;
-        prepared[first] = x * cos(angle) - y * sin(angle);
-        prepared[second] = x * sin(angle) + y * cos(angle);
+static void normalize(const struct attending *fixture, const float *weights, double *values) {
+    double squares = 0;
+    for (int i = 0; i < value_size(fixture); i++)
+        squares += values[i] * values[i];
+    const double rms = sqrt(squares / value_size(fixture) + fixture->step.norm_epsilon);
+    for (int i = 0; i < value_size(fixture); i++)
+        values[i] = values[i] / rms * (weights ? weights[i] : 1);
+}
+
+static void rotate(const struct attending *fixture, int position, double *values) {
+    const struct attention *step = &fixture->step;
+    const double magnitude = step->rope_magnitude != 0 ? step->rope_magnitude : 1;
+    for (int pair = 0; pair < step->rotary_size / 2; pair++) {
+        const int first = step->rotary_halves ? pair : 2 * pair;
+        const int second = step->rotary_halves ? pair + step->rotary_size / 2 : first + 1;
+        const double x = values[first] * magnitude, y = values[second] * magnitude;
+        const double angle = 2 * M_PI * fixture->rope_frequencies[pair] * position;
+        values[first] = x * cos(angle) - y * sin(angle);
+        values[second] = x * sin(angle) + y * cos(angle);
     }
 }
 
-// Each is within half an ulp.
-static bool check_appended(const struct attending *fixture, struct token token, enum cache_part part) {
+static void multiply_by_hadamard_matrix(double values[32]) {
+    double products[32] = {0};
+    for (unsigned row = 0; row < 32; row++)
+        for (unsigned column = 0; column < 32; column++)
+            products[row] += (__builtin_parity(row & column) ? -values[column] : values[column]) / sqrt(32);
+    memcpy(values, products, sizeof products);
+}
+
+// As it is cached, or meets the cached keys.
+static void prepare(const struct attending *fixture, struct token token, enum head_kind kind, int head,
+                    double *values) {
     const struct attention *step = &fixture->step;
-    const int rotary_size = part == KEYS ? step->rotary_size : 0;
-    for (int head = 0; head < step->kv_heads; head++) {
-        double expected[ATTENTION_MAX_HEAD_SIZE] = {0};
-        prepare(fixture, token, step->heads + (int)part * step->kv_heads + head, rotary_size, expected);
-        const uint16_t *held = cached_head(fixture, part, token.sequence, head, token.position);
-        for (int i = 0; i < cached_size(fixture); i++) {
-            const bool computed = i < rotary_size || (part == KEYS && step->key_norm);
-            const double tolerance = f16_error * fabs(expected[i]) + (computed ? 1e-5 : subnormal_error);
-            if (!check_element(fixture, part == KEYS ? "key" : "value", token, head, i, half_value(held[i]),
-                               (struct expected){expected[i], tolerance}))
-                return false;
-        }
+    gather(fixture, token, kind, head, values);
+    if (kind == VALUE_HEAD) {
+        if (step->value_norm)
+            normalize(fixture, NULL, values);
+        return;
+    }
+    if (kind == KEY_HEAD ? step->key_norm : step->query_norm)
+        normalize(fixture, kind == KEY_HEAD ? fixture->key_norm : fixture->query_norm, values);
+    rotate(fixture, token.position, values + step->latent.size);
+    for (int at = 0; at < step->head_size && step->key_type != CACHE_F16 && !step->latent.size; at += 32)
+        multiply_by_hadamard_matrix(values + at);
+}
+
+// Half a step, but Q4_0 lacks the last step on one side.
+static double quantization_error(int bits, const double block[32], double value) {
+    double largest = 0;
+    for (int i = 0; i < 32; i++)
+        largest = fmax(largest, fabs(block[i]));
+    const double step = largest / (bits == 8 ? 127 : 8);
+    return 1.01 * (bits == 4 && fabs(value) > 7.4 * step ? step : step / 2);
+}
+
+// Each half is within half an ulp.
+static bool check_appended(const struct attending *fixture, struct token token, int plane) {
+    const struct attention *step = &fixture->step;
+    const enum cache_part part = plane % 2;
+    const int bits = bits_of(fixture, part), head = plane / 2;
+    double expected[ATTENTION_MAX_KEY_SIZE] = {0};
+    float held[ATTENTION_MAX_KEY_SIZE] = {0};
+    prepare(fixture, token, part == KEYS ? KEY_HEAD : VALUE_HEAD, head, expected);
+    read_head(fixture, part, token.sequence, head, token.position, held);
+    for (int i = 0; i < cached_size(fixture); i++) {
+        const bool rotated = i >= step->latent.size && i < step->latent.size + step->rotary_size;
+        const bool computed = part == KEYS ? rotated || step->key_norm : step->value_norm;
+        const double tolerance =
+            f16_error * fabs(expected[i]) + (computed ? 1e-5 : subnormal_error) +
+            (bits < 16 ? quantization_error(bits, expected + (i - i % 32), expected[i]) : 0);
+        if (!check_element(fixture, part == KEYS ? "key" : "value", token, head, i, held[i],
+                           (struct expected){expected[i], tolerance}))
+            return false;
     }
     return true;
 }
@@ -369,9 +553,9 @@ static float *decode_cache(const struct attending *fixture, enum cache_part part
     const int rows = fixture->step.kv_heads * positions;
     float *floats = zeroed((size_t)(rows * size), sizeof *floats);
     for (int row = 0; row < rows; row++) {
-        const uint16_t *head = cached_head(fixture, part, sequence, row / positions, row % positions);
-        for (int64_t i = 0; i < size; i++)
-            floats[row * size + i] = (float)half_value(head[i]);
+        float head[ATTENTION_MAX_KEY_SIZE];
+        read_head(fixture, part, sequence, row / positions, row % positions, head);
+        memcpy(floats + row * size, head, (size_t)size * sizeof *head);
     }
     return floats;
 }
@@ -405,8 +589,9 @@ static double reference_head(const struct attending *fixture, const struct decod
     const int64_t size = step->head_size, first = first_seen(fixture, token.position),
                   count = token.position + 1 - first;
     const int64_t start = (head * step->kv_heads / step->heads * caches->positions + first) * size;
-    double query[ATTENTION_MAX_HEAD_SIZE] = {0};
-    prepare(fixture, token, head, step->rotary_size, query);
+    const int64_t width = value_size(fixture);
+    double query[ATTENTION_MAX_KEY_SIZE] = {0};
+    prepare(fixture, token, QUERY_HEAD, head, query);
     const double scale =
         step->scale == 0
             ? 1 / sqrt((double)size)
@@ -420,24 +605,27 @@ static double reference_head(const struct attending *fixture, const struct decod
         reference_weights(query, caches->keys + start, size, count, weights, &total);
 
     // Tensor cores take queries and weights in f16. Both move a weight and the total that divides it.
-    const bool in_f16 = context_on_gpu(fixture->context) && token.row >= step->segments.decoding_rows;
+    const bool in_f16 = context_on_gpu(fixture->context) &&
+                        (token.row >= step->segments.decoding_rows || size > 256 || step->latent.size);
     const double relative = softmax_error + (in_f16 ? expm1(2 * f16_error * (score_magnitude + 1)) : 0);
     const double absolute = in_f16 ? subnormal_error : 0;
-    double sums[ATTENTION_MAX_HEAD_SIZE] = {0}, errors[ATTENTION_MAX_HEAD_SIZE] = {0}, squares = 0;
+    double sums[ATTENTION_MAX_KEY_SIZE] = {0}, errors[ATTENTION_MAX_KEY_SIZE] = {0}, squares = 0;
     for (int64_t position = 0; position < count; position++) {
         const float *value = caches->values + start + position * size;
         const double weight = weights[position], weight_error = relative * weight + absolute;
         total += weight;
 #pragma omp simd reduction(+ : squares)
-        for (int64_t i = 0; i < size; i++) {
+        for (int64_t i = 0; i < width; i++) {
             sums[i] += weight * value[i];
             errors[i] += weight_error * fabsf(value[i]);
             squares += weight * value[i] * weight * value[i];
         }
     }
     free(weights);
-    for (int i = 0; i < size; i++) {
-        means[i] = (struct expected){sums[i] / total, errors[i] / total};
+    for (int i = 0; i < width; i++) {
+        const double gate =
+            step->gated ? 1 / (1 + exp(-(double)input_head(fixture, token.row, 2 * head + 1)[i])) : 1;
+        means[i] = (struct expected){gate * sums[i] / total, gate * errors[i] / total};
         squares += sums[i] * sums[i];
     }
     return squares / total / total;
@@ -449,9 +637,9 @@ static bool check_row(const struct attending *fixture, const struct decoded_cach
     const float *output = output_row(fixture, token.row);
     double errors = 0, squares = 0;
     for (int head = 0; head < step->heads; head++) {
-        struct expected means[ATTENTION_MAX_HEAD_SIZE];
+        struct expected means[ATTENTION_MAX_KEY_SIZE];
         squares += reference_head(fixture, caches, token, head, means);
-        for (int i = 0; i < step->head_size; i++, output++) {
+        for (int i = 0; i < value_size(fixture); i++, output++) {
             if (!check_element(fixture, "output", token, head, i, *output, means[i]))
                 return false;
             errors += (*output - means[i].value) * (*output - means[i].value);
@@ -472,7 +660,8 @@ static void check_chunk(const struct attending *fixture, struct chunk chunk, int
     bool appended = true, attended = true;
     for (int i = 0; i < chunk.rows; i++) {
         const struct token token = {first_row + i, chunk.sequence, chunk.position + i};
-        appended = appended && check_appended(fixture, token, KEYS) && check_appended(fixture, token, VALUES);
+        for (int plane = 0; plane < planes(fixture) && !fixture->step.shares_cache; plane++)
+            appended = appended && check_appended(fixture, token, plane);
         attended = attended && check_row(fixture, &caches, token);
     }
     free(caches.keys);

@@ -11,8 +11,22 @@ struct head_shape {
 
 // Beyond plain attention with a rotation of adjacent pairs. SCALES are all three: of the scores, of RoPE's
 // cosines and sines, and of the queries by position.
-enum head_features { ROTARY_HALVES = 1, HEAD_NORMS = 2, SINKS = 4, SCALES = 8 };
-enum { WINDOW_SHIFT = 12 };
+enum head_features {
+    ROTARY_HALVES = 1,
+    HEAD_NORMS = 1 << 1,
+    SINKS = 1 << 2,
+    SCALES = 1 << 3,
+    GATED = 1 << 4,
+    VALUE_NORM = 1 << 5,
+    VALUES_ARE_KEYS = 1 << 6,
+    SHARED_CACHE = 1 << 7,
+    LATENT = 1 << 8, // all of the head but its rotary part
+    Q8_KEYS = 1 << 9,
+    Q4_KEYS = 1 << 10,
+    Q8_VALUES = 1 << 11,
+    Q4_VALUES = 1 << 12,
+};
+enum { WINDOW_SHIFT = 16 };
 #define WINDOW(positions) ((unsigned)(positions) << WINDOW_SHIFT) // another feature
 
 enum cache_part { KEYS, VALUES };
@@ -30,6 +44,10 @@ struct attending {
     tamis_context *context;
     struct attention step;
     struct mirror pool, qkv, output;
+    struct mirror latent_keys, rotary_queries;
+    int capacities[MAX_SEQUENCES], sequences;
+    uint64_t seed;
+    unsigned features;
     int first_pages[MAX_SEQUENCES + 1]; // each sequence's, in `places`
     int *places;                        // the pool's row for each page
     struct chunk chunks[MAX_SEQUENCES];
@@ -46,7 +64,7 @@ struct attending attending_create(tamis_context *context, struct head_shape shap
                                   int sequences, uint64_t seed);
 void attending_destroy(struct attending *fixture);
 
-// Called at most once. The norms' weights are random, and their epsilon is large enough to matter.
+// Called at most once, and first. The norms' weights are random, and their epsilon is large enough to matter.
 void attending_add_features(struct attending *fixture, unsigned features);
 
 // Gives every head this sink.

@@ -100,6 +100,10 @@ const char *persistent_plan(const struct gpu_limits *gpu, const struct forced_va
         if (!is_layer_step(step.kind))
             return "the model has a kind of step that it cannot run";
         if (step.kind == STEP_ATTENTION) {
+            if (step.attention.head_size > PERSISTENT_MAX_HEAD_SIZE || step.attention.latent.size)
+                return "the model's heads are longer than 128, or latent";
+            if (attention_is_quantized(&step.attention))
+                return "the cache is quantized";
             const struct attention_items items = lay_out_attention(gpu, plan, &step.attention).items;
             const int kind = item_kind(plan, &items);
             if (kind == PERSISTENT_ITEM_KINDS)
@@ -107,8 +111,6 @@ const char *persistent_plan(const struct gpu_limits *gpu, const struct forced_va
             plan->item_kinds += kind == plan->item_kinds;
             plan->items[kind] = items;
             plan->segments = step.attention.segments.list;
-            if (items.padded_size > PERSISTENT_MAX_HEAD_SIZE)
-                return "the model's heads are longer than 128";
             scratch = larger(scratch, ATTENTION_SHARED_BYTES(items.padded_size));
         }
         if (step.kind == STEP_EXPERTS && step.cache.stack_count)

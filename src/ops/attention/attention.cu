@@ -10,7 +10,7 @@ struct item_queue {
 };
 static_assert(sizeof(item_queue) <= ATTENTION_ITEMS_BYTES);
 
-template <int SIZE, int THREADS>
+template <int SIZE, int THREADS, bool QUANTIZED = false>
 static __global__ void __launch_bounds__(THREADS, THREADS == NARROW_THREADS ? NARROW_BLOCKS : 1)
     attention_kernel(const __grid_constant__ struct attention_plan plan) {
     extern __shared__ __align__(16) uint8_t shared[];
@@ -31,13 +31,15 @@ static __global__ void __launch_bounds__(THREADS, THREADS == NARROW_THREADS ? NA
 #pragma unroll 1
     for (int turn = 0; queue.has_item[turn]; turn ^= 1) {
         unsigned ticket = 0;
-        attend_item<SIZE, THREADS>(plan, queue.items[turn], *(attention_shared<SIZE> *)shared, [&] {
-            await_previous_kernel();
-            // A ticket is taken for each item, so the last leaves the counter at 0.
-            if (const unsigned count = item_count(plan.items, ends);
-                threadIdx.x == THREADS - 1 && count > gridDim.x)
-                ticket = atomicInc(plan.tickets, count - 1);
-        });
+        attend_item<SIZE, THREADS, QUANTIZED>(plan, queue.items[turn], *(attention_shared<SIZE> *)shared,
+                                              [&] {
+                                                  await_previous_kernel();
+                                                  // A ticket is taken for each item, so the last leaves the
+                                                  // counter at 0.
+                                                  if (const unsigned count = item_count(plan.items, ends);
+                                                      threadIdx.x == THREADS - 1 && count > gridDim.x)
+                                                      ticket = atomicInc(plan.tickets, count - 1);
+                                              });
         if (threadIdx.x == THREADS - 1)
             choose(turn ^ 1, gridDim.x + ticket);
         __syncthreads();
@@ -45,12 +47,16 @@ static __global__ void __launch_bounds__(THREADS, THREADS == NARROW_THREADS ? NA
 }
 
 int attention_launch(const struct attention_plan *plan, void *stream) {
-    void (*const wide[])(struct attention_plan) = {attention_kernel<64, STEP_THREADS>,
-                                                   attention_kernel<128, STEP_THREADS>,
-                                                   attention_kernel<256, ATTENTION_CHAINS(256) * WARP_LANES>};
+    void (*const whole[])(struct attention_plan) = {
+        attention_kernel<64, STEP_THREADS>, attention_kernel<128, STEP_THREADS>,
+        attention_kernel<256, ATTENTION_CHAINS(256) * WARP_LANES>};
     void (*const narrow[])(struct attention_plan) = {attention_kernel<64, NARROW_THREADS>,
                                                      attention_kernel<128, NARROW_THREADS>};
-    return launch_kernel(
-        (plan->launch.threads == NARROW_THREADS ? narrow : wide)[plan->items.padded_size / 128],
-        &plan->launch, stream, *plan);
+    void (*const quantized[])(struct attention_plan) = {
+        attention_kernel<64, STEP_THREADS, true>, attention_kernel<128, STEP_THREADS, true>,
+        attention_kernel<256, ATTENTION_CHAINS(256) * WARP_LANES, true>};
+    const auto kernels = attention_is_quantized(&plan->step)      ? quantized
+                         : plan->launch.threads == NARROW_THREADS ? narrow
+                                                                  : whole;
+    return launch_kernel(kernels[plan->items.padded_size / 128], &plan->launch, stream, *plan);
 }

@@ -1,4 +1,4 @@
-// First every row's key and value join the cache, and its queries, rotated and scaled, wait in the output.
+// First every row's key and value join the cache, and its queries, rotated, wait in the output.
 // Then a thread takes a block of queries that share keys and values, and walks the cache in tiles with an
 // online softmax: a running maximum, and sums that are rescaled when it grows. Tiles lie at absolute
 // positions and a query never meets a position that it does not see, so its arithmetic is the same in any
@@ -10,73 +10,17 @@
 
 #include "cpu/host.h"
 #include "cpu/workers.h"
+#include "ops/attention/append_cpu.h"
 #include "ops/attention/tile_cpu.h"
 
 enum {
     MIN_PARALLEL_WORK =
         1 << 16,        // queries times positions times head size; less is done before a thread wakes
     BLOCK_QUERIES = 48, // enough to make transposing the keys a small share of the time
-    BLOCK_FLOATS = BLOCK_QUERIES * 128, // longer heads make smaller blocks, to spare the stack and the cache
+    BLOCK_FLOATS = BLOCK_QUERIES * 256, // longer heads make smaller blocks, to spare the stack and the cache
     THREAD_BLOCKS = 4,                  // so that threads finish together though sequences differ in length
 };
 _Static_assert(PAGE_POSITIONS % TILE_POSITIONS == 0, "a tile lies within a page");
-
-struct rotation {
-    float cosines[ATTENTION_MAX_HEAD_SIZE / 2];
-    float sines[ATTENTION_MAX_HEAD_SIZE / 2];
-    int64_t pairs;
-    int64_t stride, distance; // from one pair to the next, and between its two elements
-};
-
-static void find_rotation(const struct attention *step, int64_t position, struct rotation *rotation) {
-    rotation->pairs = step->rotary_size / 2;
-    rotation->stride = step->rotary_halves ? 1 : 2;
-    rotation->distance = step->rotary_halves ? rotation->pairs : 1;
-    for (int64_t pair = 0; pair < rotation->pairs; pair++) {
-        const double turns = (double)position * step->rope_frequencies[pair];
-        const double angle = 2 * M_PI * (turns - floor(turns));
-        rotation->cosines[pair] = (float)cos(angle) * attention_rope_magnitude(step);
-        rotation->sines[pair] = (float)sin(angle) * attention_rope_magnitude(step);
-    }
-}
-
-static void rotate(const struct rotation *rotation, float *head) {
-    for (int64_t pair = 0; pair < rotation->pairs; pair++) {
-        float *at = head + pair * rotation->stride;
-        const float first = at[0], second = at[rotation->distance];
-        at[0] = first * rotation->cosines[pair] - second * rotation->sines[pair];
-        at[rotation->distance] = first * rotation->sines[pair] + second * rotation->cosines[pair];
-    }
-}
-
-// Pads it with zeros to its cached size. With weights, it is normalised.
-static void load_head(const struct attention *step, const float *source, const float *weights,
-                      float head[ATTENTION_MAX_HEAD_SIZE]) {
-    enum { LANES = 8 }; // separate sums let the compiler vectorise a loop that it may not reorder
-    memcpy(head, source, (size_t)step->head_size * sizeof *head);
-    for (int i = step->head_size; i < attention_cached_size(step->head_size); i++)
-        head[i] = 0;
-    if (!weights)
-        return;
-    float sums[LANES] = {0}, squares = 0;
-    for (int at = 0; at < step->head_size; at += LANES)
-        for (int lane = 0; lane < LANES; lane++)
-            sums[lane] += head[at + lane] * head[at + lane];
-    for (int lane = 0; lane < LANES; lane++)
-        squares += sums[lane];
-    const float inverse_rms = 1 / sqrtf(squares / (float)step->head_size + step->norm_epsilon);
-    for (int i = 0; i < step->head_size; i++)
-        head[i] *= inverse_rms * weights[i];
-}
-
-static void store_head(const struct attention *step, const float *head, f16_element *cached) {
-    for (int i = 0; i < attention_cached_size(step->head_size); i++)
-        cached[i] = f16_from_float(head[i]);
-}
-
-static float *head_output(const struct attention *step, int64_t row, int64_t head) {
-    return step->output + (row * step->heads + head) * step->head_size;
-}
 
 // The queries of a key head are numbered by row, then by head. A task has `task_queries` of them.
 struct attention_job {
@@ -89,32 +33,7 @@ struct attention_job {
 
 static void prepare_row(void *job, int64_t row, int thread) {
     (void)thread;
-    const struct attention *step = ((const struct attention_job *)job)->step;
-    const struct segment *segment = &step->segments.list[segment_of_row(&step->segments, (int)row)];
-    const int position = segment->position + (int)row - segment->first_row;
-    const int64_t size = step->head_size;
-    const float *queries = step->qkv + row * (step->heads + 2 * step->kv_heads) * size;
-    const float *keys = queries + step->heads * size, *values = keys + step->kv_heads * size;
-    struct rotation rotation;
-    find_rotation(step, position, &rotation);
-    float head[ATTENTION_MAX_HEAD_SIZE];
-    for (int i = 0; i < step->kv_heads; i++) {
-        f16_element *cached = attention_key(step, segment->first_page, i, position);
-        load_head(step, keys + i * size, step->key_norm, head);
-        rotate(&rotation, head);
-        store_head(step, head, cached);
-        load_head(step, values + i * size, NULL, head);
-        store_head(step, head, cached + attention_value_offset(step->kv_heads, step->head_size));
-    }
-    const float scale =
-        (step->scale != 0 ? step->scale : 1 / sqrtf((float)size)) * attention_query_growth(step, position);
-    for (int i = 0; i < step->heads; i++) {
-        load_head(step, queries + i * size, step->query_norm, head);
-        rotate(&rotation, head);
-        float *query = head_output(step, row, i);
-        for (int64_t j = 0; j < size; j++)
-            query[j] = head[j] * scale;
-    }
+    attention_append_row(((const struct attention_job *)job)->step, row);
 }
 
 // Queries of one segment and one key head.
@@ -124,14 +43,15 @@ struct block {
     float scores[BLOCK_QUERIES][TILE_POSITIONS];
     struct softmax softmax[BLOCK_QUERIES];
     int starts[BLOCK_QUERIES], ends[BLOCK_QUERIES]; // of the positions that each sees; both ascend
-    int count, size, stride;
+    f16_element expanded[PANEL_POSITIONS * ATTENTION_MAX_KEY_SIZE]; // a panel of a quantized cache
+    int count, size, stride, value_size;
     int first_page, kv_head;
 };
 
 static struct query_rows rows_of(struct block *block, int first, int end) {
     const int at = first * block->stride;
-    return (struct query_rows){block->queries + at, block->sums + at, block->scores + first,
-                               end - first,         block->size,      block->stride};
+    return (struct query_rows){block->queries + at, block->sums + at, block->scores + first, end - first,
+                               block->size,         block->stride,    block->value_size};
 }
 
 // The first query from `from` on whose bound is above the position, or the block's count.
@@ -144,12 +64,22 @@ static int first_above(const struct block *block, const int *bounds, int positio
 // A tile, and the queries from `first` to below `end`, which see some of it.
 struct tile {
     int start, first, end;
-    const f16_element *values;
+    f16_element *page;
 };
 
 // A query's start or end, within the tile.
 static int within(struct tile tile, int position) {
     return (int)smaller(larger(position - tile.start, 0), TILE_POSITIONS);
+}
+
+// Up to a panel of a quantized cache, or any part of a page of an f16 one.
+static const f16_element *as_halves(const struct attention_job *job, struct block *block, struct tile tile,
+                                    enum cached_part part, int position, int count) {
+    const struct cached_heads heads = attention_cached(job->step, tile.page, part, block->kv_head, position);
+    if (heads.type == CACHE_F16)
+        return heads.rows;
+    job->kernels->expand(heads, count, block->size, block->expanded);
+    return block->expanded;
 }
 
 static void score_tile(const struct attention_job *job, struct block *block, struct tile tile) {
@@ -158,55 +88,89 @@ static void score_tile(const struct attention_job *job, struct block *block, str
     const int skipped = within(tile, block->starts[tile.first]) / PANEL_POSITIONS * PANEL_POSITIONS;
     for (int at = tile.start + skipped; at < smaller(tile.start + TILE_POSITIONS, block->ends[tile.end - 1]);
          at += PANEL_POSITIONS) {
-        const f16_element *keys = attention_key(step, block->first_page, block->kv_head, at);
-        const int next = last_end - at > PANEL_POSITIONS ? at + PANEL_POSITIONS : at;
-        const struct key_panel panel = {keys, (int)smaller(PANEL_POSITIONS, last_end - at),
-                                        keys + attention_value_offset(step->kv_heads, step->head_size),
-                                        attention_key(step, block->first_page, block->kv_head, next)};
+        const int count = (int)smaller(PANEL_POSITIONS, last_end - at),
+                  next = last_end - at > count ? at + count : at;
+        const struct key_panel panel = {
+            as_halves(job, block, tile, CACHED_KEYS, at, count), count,
+            attention_cached(step, tile.page, CACHED_VALUES, block->kv_head, at).rows,
+            attention_cached(step, attention_page(step, block->first_page, next), CACHED_KEYS, block->kv_head,
+                             next)
+                .rows};
         const struct query_rows rows =
             rows_of(block, first_above(block, block->ends, at, tile.first), tile.end);
         job->kernels->score(&rows, &panel, at - tile.start);
     }
 }
 
-// Each row adds those of the tile's positions from `from` to below `to` that it sees.
+// The tile's positions from `first` to below `end`, and the first one's value.
+struct span {
+    int first, end;
+    const f16_element *values;
+};
+
+// For the queries from `first` to below `end`, and those of the span's positions from `from` to below `to`.
+static void accumulate(const struct attention_job *job, struct block *block, int first, int end,
+                       struct span span, int from, int to) {
+    const struct query_rows rows = rows_of(block, first, end);
+    from = (int)larger(from, span.first), to = (int)smaller(to, span.end);
+    if (from < to)
+        job->kernels->accumulate(&rows, span.values + (int64_t)(from - span.first) * block->size, from, to);
+}
+
+// Each row adds those of the positions that it sees.
 static void accumulate_by_row(const struct attention_job *job, struct block *block, struct tile tile,
-                              int from, int to) {
+                              struct span span, int from, int to) {
     for (int q = tile.first, next; q < tile.end; q = next) {
         next = first_above(block, block->ends, block->ends[q], q);
-        const int first = (int)larger(from, within(tile, block->starts[q]));
-        const int end = (int)smaller(to, within(tile, block->ends[q]));
-        const struct query_rows row = rows_of(block, q, next);
-        if (first < end)
-            job->kernels->accumulate(&row, tile.values, first, end);
+        accumulate(job, block, q, next, span, (int)larger(from, within(tile, block->starts[q])),
+                   (int)smaller(to, within(tile, block->ends[q])));
+    }
+}
+
+// The positions that all of the queries see are added for all at once.
+static void add_values(const struct attention_job *job, struct block *block, struct tile tile) {
+    const struct attention *step = job->step;
+    const int common = within(tile, block->starts[tile.end - 1]);
+    const int common_end = (int)larger(common, within(tile, block->ends[tile.first]));
+    const int end = within(tile, block->ends[tile.end - 1]);
+    const int most = attention_is_quantized(step) ? PANEL_POSITIONS : TILE_POSITIONS;
+    for (struct span span = {.first = within(tile, block->starts[tile.first])}; span.first < end;
+         span.first = span.end) {
+        span.end = (int)smaller(span.first + most, end);
+        span.values =
+            as_halves(job, block, tile, CACHED_VALUES, tile.start + span.first, span.end - span.first);
+        if (span.first < common)
+            accumulate_by_row(job, block, tile, span, 0, common);
+        accumulate(job, block, tile.first, tile.end, span, common, common_end);
+        if (common_end < span.end)
+            accumulate_by_row(job, block, tile, span, common_end, TILE_POSITIONS);
     }
 }
 
 static void add_tile(const struct attention_job *job, struct block *block, int start) {
-    const struct attention *step = job->step;
     const int first = first_above(block, block->ends, start, 0);
     const struct tile tile = {start, first,
                               first_above(block, block->starts, start + TILE_POSITIONS - 1, first),
-                              attention_key(step, block->first_page, block->kv_head, start) +
-                                  attention_value_offset(step->kv_heads, step->head_size)};
+                              attention_page(job->step, block->first_page, start)};
     score_tile(job, block, tile);
     for (int q = tile.first; q < tile.end; q++) {
         for (int p = 0; p < block->starts[q] - start; p++)
             block->scores[q][p] = -INFINITY;
         job->kernels->weigh(block->scores[q], within(tile, block->ends[q]), &block->softmax[q],
-                            block->sums + (int64_t)q * block->stride, block->size);
+                            block->sums + (int64_t)q * block->stride, block->value_size);
     }
+    add_values(job, block, tile);
+}
 
-    // The positions that all of them see are added for all at once.
-    const int common = within(tile, block->starts[tile.end - 1]);
-    const int common_end = (int)larger(common, within(tile, block->ends[tile.first]));
-    const struct query_rows all = rows_of(block, tile.first, tile.end);
-    if (common > 0)
-        accumulate_by_row(job, block, tile, 0, common);
-    if (common < common_end)
-        job->kernels->accumulate(&all, tile.values, common, common_end);
-    if (common_end < TILE_POSITIONS)
-        accumulate_by_row(job, block, tile, common_end, TILE_POSITIONS);
+static void deliver(const struct attention *step, int64_t row, int64_t head, const float *sums, float total) {
+    float *output = attention_output(step, row, head);
+    for (int i = 0; i < attention_value_size(step); i++)
+        output[i] = sums[i] / total;
+    if (!step->gated)
+        return;
+    const float *gates = attention_input(step, row, attention_query_input(step, (int)head) + 1);
+    for (int i = 0; i < step->head_size; i++)
+        output[i] /= 1 + expf(-gates[i]);
 }
 
 static int head_stride(const struct attention *step) {
@@ -221,18 +185,18 @@ static void attend_block(const struct attention_job *job, const struct segment *
     block.count = count;
     block.size = attention_cached_size(step->head_size);
     block.stride = head_stride(step);
+    block.value_size = attention_cached_size(attention_value_size(step));
     block.first_page = segment->first_page;
     block.kv_head = kv_head;
     memset(block.queries, 0, (size_t)count * (size_t)block.stride * sizeof(float));
     memset(block.sums, 0, (size_t)count * (size_t)block.stride * sizeof(float));
-    float *heads[BLOCK_QUERIES];
+    const int64_t first_head = (int64_t)kv_head * job->group;
     int last_end = 0;
     for (int64_t q = 0; q < count; q++) {
         const int64_t row = (first_query + q) / job->group;
-        const int64_t head = (int64_t)kv_head * job->group + (first_query + q) % job->group;
-        heads[q] = head_output(step, row, head);
-        memcpy(block.queries + q * block.stride, heads[q], (size_t)step->head_size * sizeof(float));
+        const int64_t head = first_head + (first_query + q) % job->group;
         block.ends[q] = last_end = segment->position + (int)row - segment->first_row + 1;
+        attention_take_query(step, row, head, last_end - 1, block.queries + q * block.stride);
         block.starts[q] = attention_window_start(step->window, last_end - 1);
         block.softmax[q] =
             step->sinks ? (struct softmax){step->sinks[head], 1} : (struct softmax){-INFINITY, 0};
@@ -243,8 +207,8 @@ static void attend_block(const struct attention_job *job, const struct segment *
          start += TILE_POSITIONS)
         add_tile(job, &block, (int)start);
     for (int64_t q = 0; q < count; q++)
-        for (int i = 0; i < step->head_size; i++)
-            heads[q][i] = block.sums[q * block.stride + i] / block.softmax[q].total;
+        deliver(step, (first_query + q) / job->group, first_head + (first_query + q) % job->group,
+                block.sums + q * block.stride, block.softmax[q].total);
 }
 
 // A prompt's later rows see more positions. They go first, so that threads finish together.

@@ -9,16 +9,17 @@ static float score_scale(const struct attention *step) {
 }
 
 static int padded_size(const struct attention *step) {
-    return step->head_size <= 64 ? 64 : step->head_size <= 128 ? 128 : 256;
+    return step->head_size <= 64 ? 64 : step->head_size <= 128 ? 128 : step->head_size <= 256 ? 256 : 512;
 }
 
 static int head_blocks(const struct attention *step) {
     return step->kv_heads * (int)divide_up(step->heads / step->kv_heads, BLOCK_HEADS);
 }
 
-// They come first in the scratch, at the same place for any rows, since they must stay zeros between steps.
-static unsigned *carve_counters(const struct attention *step, struct carver *scratch) {
-    return carve(scratch, 1 + (int64_t)MAX_DECODING_ROWS * head_blocks(step), sizeof(unsigned));
+// They come first in the scratch, at the same place for any rows and any layer, since they must stay zeros
+// between steps. Only rows that are split count arrivals, and their heads take at most half of the card.
+static unsigned *carve_counters(const struct gpu_limits *gpu, struct carver *scratch) {
+    return carve(scratch, 1 + (int64_t)MAX_DECODING_ROWS * (gpu->multiprocessors / 2), sizeof(unsigned));
 }
 
 struct attention_plan attention_plan(const struct gpu_limits *gpu, const struct attention *step,
@@ -34,7 +35,8 @@ struct attention_plan attention_plan(const struct gpu_limits *gpu, const struct 
     // As many as let a lone row fill the card. The sums depend on it, so it ignores the number of rows.
     plan.items.max_splits = (int)larger(gpu->multiprocessors / plan.items.head_blocks, 1);
     const int64_t rows = step->segments.decoding_rows, least_items = rows * plan.items.head_blocks;
-    const bool narrow = plan.items.padded_size <= NARROW_THREADS && least_items > gpu->multiprocessors / 2;
+    const bool narrow = plan.items.padded_size <= NARROW_THREADS && !attention_is_quantized(step) &&
+                        least_items > gpu->multiprocessors / 2;
     // A graph fixes the grid, so it is made for the longest contexts, and spare blocks leave at once.
     const int64_t blocks = smaller(least_items * plan.items.max_splits,
                                    (int64_t)gpu->multiprocessors * (narrow ? NARROW_BLOCKS : 1));
@@ -42,34 +44,85 @@ struct attention_plan attention_plan(const struct gpu_limits *gpu, const struct 
                             narrow ? NARROW_THREADS : ATTENTION_CHAINS(plan.items.padded_size) * WARP_THREADS,
                             ATTENTION_SHARED_BYTES(plan.items.padded_size) + ATTENTION_ITEMS_BYTES +
                                 (int)(rows * (int64_t)sizeof(int)));
-    plan.tickets = carve_counters(step, scratch);
+    plan.tickets = carve_counters(gpu, scratch);
     plan.arrivals = plan.tickets ? plan.tickets + 1 : NULL;
     plan.parts = carve(scratch, rows * step->heads * plan.items.max_splits,
                        (size_t)(plan.items.padded_size + 2) * sizeof(float));
     return plan;
 }
 
-struct flash_plan flash_plan(const struct gpu_limits *gpu, const struct attention *step, bool force_large,
-                             struct carver *scratch) {
-    const struct segments *segments = &step->segments;
-    const int64_t rows = segments->rows - segments->decoding_rows;
-    struct flash_plan plan = {.append_launch = launch_of(gpu, rows, APPEND_THREADS, 0),
-                              .step = *step,
-                              .padded_size = padded_size(step),
-                              .reach = attention_reach(step),
-                              .score_scale = score_scale(step)};
-    const int64_t group_queries = rows * (step->heads / step->kv_heads);
+struct append_plan append_plan(const struct gpu_limits *gpu, const struct attention *step,
+                               struct carver *scratch) {
+    const int rows = step->segments.rows,
+              first_row = attention_is_wide(step) ? 0 : step->segments.decoding_rows;
+    const int size = attention_cached_size(step->head_size);
+    const int threads = step->latent.size ? (int)round_up(size, WARP_THREADS) : APPEND_THREADS;
+    (void)carve_counters(gpu, scratch);
+    return (struct append_plan){
+        launch_of(gpu, rows - first_row, threads, 0), *step,
+        carve(scratch, (int64_t)rows * step->heads, (size_t)size * sizeof(f16_element)), first_row,
+        padded_size(step)};
+}
+
+static int64_t prompt_queries(const struct attention *step) {
+    return (int64_t)(step->segments.rows - step->segments.decoding_rows) * step->heads;
+}
+
+// A block for each run of so many queries, and each key head. See first_run.
+static int64_t prompt_blocks(const struct attention *step, int queries) {
+    return (prompt_queries(step) / step->kv_heads / queries + step->segments.count -
+            step->segments.decoding_rows) *
+           step->kv_heads;
+}
+
+struct flash_plan flash_plan(const struct gpu_limits *gpu, const struct append_plan *append,
+                             bool force_large) {
+    const struct attention *step = &append->step;
+    const int size = padded_size(step);
     // Large blocks read less, but only many of them keep the card busy while the longest ones end.
-    const bool many =
-        group_queries * step->kv_heads >= (int64_t)MIN_QUERIES_FOR_LARGE_BLOCKS * gpu->multiprocessors;
-    const int queries = plan.block_queries = plan.padded_size <= 128 && (many || force_large) ? 128 : 64;
-    const int keys = FLASH_KEYS(plan.padded_size);
-    const int64_t runs =
-        group_queries / queries + (segments->count - segments->decoding_rows); // see flash.cu
-    plan.launch = launch_of(gpu, runs * step->kv_heads, FLASH_WARPS * WARP_THREADS,
-                            (queries + 2 * keys) * plan.padded_size * (int)sizeof(f16_element));
-    (void)carve_counters(step, scratch);
-    plan.queries = carve(scratch, (int64_t)segments->rows * step->heads,
-                         (size_t)attention_cached_size(step->head_size) * sizeof(f16_element));
+    const bool many = prompt_queries(step) >= (int64_t)MIN_QUERIES_FOR_LARGE_BLOCKS * gpu->multiprocessors;
+    const int queries = size <= 128 && !attention_is_quantized(step) && (many || force_large) ? 128 : 64;
+    const int shared_bytes = (queries + 2 * FLASH_KEYS(size)) * size * (int)sizeof(f16_element);
+    return (struct flash_plan){
+        .launch = launch_of(gpu, prompt_blocks(step, queries), FLASH_WARPS * WARP_THREADS, shared_bytes),
+        .step = *step,
+        .queries = append->queries,
+        .padded_size = size,
+        .block_queries = queries,
+        .reach = attention_reach(step),
+        .score_scale = score_scale(step)};
+}
+
+static int wide_shared_bytes(const struct attention *step, int buffers) {
+    const int size = step->latent.size ? ATTENTION_MAX_KEY_SIZE : ATTENTION_MAX_HEAD_SIZE;
+    return WIDE_SHARED_BYTES + buffers * WIDE_KEYS * size * (int)sizeof(f16_element);
+}
+
+bool attention_fits(const struct gpu_limits *gpu, const struct attention *step) {
+    return !attention_is_wide(step) || wide_shared_bytes(step, 2) <= gpu->shared_bytes;
+}
+
+struct wide_plan wide_plan(const struct gpu_limits *gpu, const struct append_plan *append, int first_row,
+                           bool force_short_ring, struct carver *scratch) {
+    const struct attention *step = &append->step;
+    struct wide_plan plan = {.step = *step,
+                             .queries = append->queries,
+                             .first_row = first_row,
+                             .rows = (int)smaller(step->segments.decoding_rows - first_row, WIDE_ROWS),
+                             .group = step->heads / step->kv_heads,
+                             .reach = attention_reach(step),
+                             .score_scale = score_scale(step)};
+    plan.buffers = !force_short_ring && wide_shared_bytes(step, WIDE_MOST_BUFFERS) <= gpu->shared_bytes
+                       ? WIDE_MOST_BUFFERS
+                       : 2;
+    plan.split_items = step->kv_heads * (int)divide_up(plan.group, WIDE_QUERIES);
+    plan.max_splits = (int)larger(gpu->multiprocessors / plan.split_items, 1);
+    const int64_t blocks =
+        plan.rows ? smaller((int64_t)plan.rows * plan.split_items * plan.max_splits, gpu->multiprocessors)
+                  : prompt_blocks(step, WIDE_QUERIES);
+    plan.launch = launch_of(gpu, blocks, WIDE_THREADS, wide_shared_bytes(step, plan.buffers));
+    plan.merge_launch = launch_of(gpu, (int64_t)plan.rows * step->heads, WIDE_THREADS, 0);
+    plan.merge_launch.blocks_y = (unsigned)divide_up(attention_value_size(step), MERGE_ELEMENTS);
+    plan.parts = carve(scratch, (int64_t)plan.rows * step->heads * plan.max_splits, sizeof *plan.parts);
     return plan;
 }

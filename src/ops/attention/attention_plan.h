@@ -1,5 +1,5 @@
 // How an attention step is laid over a GPU. Decoding rows have one kernel. Prompt rows are appended by a
-// second, and attend in a third.
+// second, and attend in a third. With wide heads, all rows are appended first, and attend in wide.cu.
 #pragma once
 
 #include "base/portable.h"
@@ -17,7 +17,7 @@ enum {
     ATTENTION_ITEMS_BYTES = 112, // of shared memory, for the kernel's current item and its next
 };
 
-// The running softmaxes that share out a split's tiles. A wide block has a warp for each. A tile of long
+// The running softmaxes that share out a split's tiles. A whole block has a warp for each. A tile of long
 // heads needs more registers.
 #define ATTENTION_CHAINS(padded_size) ((padded_size) > 128 ? 8 : STEP_THREADS / WARP_THREADS)
 
@@ -53,14 +53,27 @@ struct attention_plan attention_plan(const struct gpu_limits *gpu, const struct 
 
 C_LINKAGE int attention_launch(const struct attention_plan *plan, void *stream);
 
-enum { APPEND_THREADS = 512, FLASH_WARPS = 4 };
+enum { APPEND_THREADS = 512, FLASH_WARPS = 4, FLASH_MAX_HEAD_SIZE = 256 };
 
-struct flash_plan {
-    struct launch append_launch, launch;
+struct append_plan {
+    struct launch launch;
     struct attention step;
     f16_element *queries; // [rows][heads][cached size], rotated
-    int padded_size;      // of a head in the kernels: 64, 128 or 256
-    int block_queries;    // 64, or 128 with heads up to 128
+    int first_row;
+    int padded_size; // of a head in the kernel: a power of two from 64 on
+};
+
+// For the rows that need it, which are the prompt rows unless the heads are wide. It comes first in the
+// scratch.
+struct append_plan append_plan(const struct gpu_limits *gpu, const struct attention *step,
+                               struct carver *scratch);
+
+struct flash_plan {
+    struct launch launch;
+    struct attention step;
+    const f16_element *queries;
+    int padded_size;   // of a head in the kernel: 64, 128 or 256
+    int block_queries; // 64, or 128 with heads up to 128
     int reach;
     float score_scale;
 };
@@ -69,8 +82,50 @@ struct flash_plan {
 #define FLASH_KEYS(padded_size) ((padded_size) > 128 ? 32 : 64)
 
 // For the prompt rows.
-struct flash_plan flash_plan(const struct gpu_limits *gpu, const struct attention *step, bool force_large,
-                             struct carver *scratch);
+struct flash_plan flash_plan(const struct gpu_limits *gpu, const struct append_plan *append,
+                             bool force_large);
 
-C_LINKAGE int append_launch(const struct flash_plan *plan, void *stream);
+enum {
+    WIDE_THREADS = 256,
+    WIDE_QUERIES = 32,
+    WIDE_KEYS = 32,
+    WIDE_SPLIT = 4 * WIDE_KEYS, // the positions of a split, until a lone row fills the card
+    WIDE_ROWS = WARP_THREADS,   // decoding rows in a launch, which bounds the scratch for their parts
+    WIDE_MOST_BUFFERS = 4,
+    WIDE_SHARED_BYTES = 47 * 512, // before the ring of tiles
+    MERGE_ELEMENTS = 4 * WARP_THREADS,
+};
+
+// What one split adds to a head.
+struct __attribute__((aligned(16))) wide_part {
+    float sums[ATTENTION_MAX_HEAD_SIZE];
+    float largest, total;
+};
+
+struct wide_plan {
+    struct launch launch, merge_launch;
+    struct attention step;
+    const f16_element *queries;
+    int first_row, rows; // the decoding rows that it takes; with none it takes the prompt rows
+    int group, reach;
+    int max_splits, split_items;
+    int buffers; // tiles in the ring
+    float score_scale;
+    struct wide_part *parts; // [rows][heads][max_splits]
+};
+
+PORTABLE bool attention_is_wide(const struct attention *step) {
+    return step->head_size > FLASH_MAX_HEAD_SIZE || step->latent.size;
+}
+
+// For the next WIDE_ROWS decoding rows from `first_row` on, or past those for the prompt rows. `scratch` is
+// what append_plan left.
+struct wide_plan wide_plan(const struct gpu_limits *gpu, const struct append_plan *append, int first_row,
+                           bool force_short_ring, struct carver *scratch);
+
+// Whether a block of the card has the shared memory for the step.
+bool attention_fits(const struct gpu_limits *gpu, const struct attention *step);
+
+C_LINKAGE int append_launch(const struct append_plan *plan, void *stream);
 C_LINKAGE int flash_launch(const struct flash_plan *plan, void *stream);
+C_LINKAGE int wide_launch(const struct wide_plan *plan, void *stream);

@@ -111,34 +111,49 @@ DEVICE void gather_token(const struct attention &step, const attention_item &min
     const int element = thread_index_anew() % SIZE;
     if (element >= step.head_size)
         return;
-    const float *qkv =
-        step.qkv + (int64_t)mine.row * (step.heads + 2 * step.kv_heads) * step.head_size + element;
+    const float *qkv = step.qkv + mine.row * attention_input_floats(&step) + element;
     float loaded[slots::ITEMS] = {};
     slots::for_slots([&](int i, int slot) {
-        const int head = slot < KEY_SLOT ? mine.first_head + min(slot, mine.heads - 1)
-                                         : step.heads + (slot == KEY_SLOT ? 0 : step.kv_heads) + mine.kv_head;
+        const int head =
+            slot < KEY_SLOT || step.shares_cache
+                ? attention_query_input(&step, mine.first_head + min(slot, mine.heads - 1))
+                : attention_cache_input(&step, slot == KEY_SLOT ? CACHED_KEYS : CACHED_VALUES, mine.kv_head);
         loaded[i] = __ldcg(qkv + head * step.head_size);
     });
     slots::for_slots([&](int i, int slot) { gathered[slot][element] = loaded[i]; });
 }
 
-template <int SIZE, int THREADS>
-DEVICE void prepare_token(const struct attention_plan &plan, attention_shared<SIZE> &shared) {
+// A quantized cache is appended to here, where a warp has a block of the key or of the value.
+template <int SIZE, int THREADS, bool QUANTIZED>
+DEVICE void prepare_token(const struct attention_plan &plan, const attention_item &mine,
+                          attention_shared<SIZE> &shared) {
     const rotation turn = shared.rotations[thread_index_anew() % SIZE];
     const struct attention &step = plan.step;
     const int element = turn.element;
     new_token<SIZE> &token = shared.token;
     token_slots<SIZE, THREADS>::for_slots([&](int, int slot) {
         const float *norm = slot == VALUE_SLOT ? NULL : slot == KEY_SLOT ? step.key_norm : step.query_norm;
-        const float value = rotated(step, shared.gathered[slot], norm,
-                                    slot == VALUE_SLOT ? rotation{element, element, 1, 0} : turn);
+        float value =
+            rotated<SIZE>(step, shared.gathered[slot], slot == VALUE_SLOT ? step.value_norm : norm != NULL,
+                          norm, slot == VALUE_SLOT ? rotation{element, element, 1, 0} : turn);
+        if (QUANTIZED && slot != VALUE_SLOT && attention_spreads_keys(&step))
+            value = hadamard(value);
         if (slot < KEY_SLOT) {
             const __half2 both = half_and_rest(value * shared.query_scale);
             token.queries[2 * slot][element] = __low2half(both);
             token.queries[2 * slot + 1][element] = __high2half(both);
             return;
         }
-        (slot == KEY_SLOT ? token.key : token.value)[element] = __float2half_rn(value);
+        __half &stored = (slot == KEY_SLOT ? token.key : token.value)[element];
+        if (!QUANTIZED) {
+            stored = __float2half_rn(value);
+            return;
+        }
+        f16_element *page = attention_page(&step, mine.first_page, mine.position);
+        stored =
+            store_element(attention_cached(&step, page, slot == KEY_SLOT ? CACHED_KEYS : CACHED_VALUES,
+                                           mine.kv_head, mine.position),
+                          element, value, mine.appends && !step.shares_cache && element < step.head_size);
     });
 }
 
@@ -201,8 +216,12 @@ DEVICE void finish_heads(const struct attention_plan &plan, const attention_item
         const int at = (int)(first_head + head) * size + element;
         if (plan.step.sinks)
             all.total = fmaf(exp2f(shared.sinks[head] - all.largest), WEIGHT_GAIN, all.total);
-        const float values[] = {all.values.x / all.total, all.values.y / all.total};
+        float values[] = {all.values.x / all.total, all.values.y / all.total};
         for (int i = 0; i < 2 && element + i < size; i++) {
+            if (plan.step.gated)
+                values[i] /=
+                    1 +
+                    expf(-__ldcg(attention_gates(plan.step, mine.row, mine.first_head + head) + element + i));
             plan.step.output[at + i] = values[i];
             if (plan.output_halves)
                 store_crossed(plan.output_halves, at + i, values[i]);
@@ -239,7 +258,7 @@ DEVICE void find_scales(const struct attention_plan &plan, const attention_item 
 
 // For a block's first THREADS. `await_input` returns once the row's queries, key and value may be read. A
 // barrier must come before the block's next item.
-template <int SIZE, int THREADS, typename Await>
+template <int SIZE, int THREADS, bool QUANTIZED = false, typename Await>
 DEVICE void attend_item(const struct attention_plan &plan, const attention_item &mine,
                         attention_shared<SIZE> &shared, Await await_input) {
     constexpr int CHAINS = ATTENTION_CHAINS(SIZE), WARPS = THREADS / WARP_LANES;
@@ -254,16 +273,24 @@ DEVICE void attend_item(const struct attention_plan &plan, const attention_item 
     const auto load = [&](int tile, bool may_be_first = false) {
         int size = attention_cached_size(step.head_size);
         asm volatile("" : "+r"(size)); // or every word's offset would keep a register from tile to tile
+        const int earlier = tile < mine.end_tile ? mine.position - tile * TILE_POSITIONS : -1;
+        const int unseen = may_be_first ? earlier + 1 - plan.items.reach : 0,
+                  rows = earlier + step.shares_cache;
+        const int first = min(tile, mine.end_tile - 1) * TILE_POSITIONS;
+        if (QUANTIZED) {
+            f16_element *page = attention_page(&step, mine.first_page, first);
+            return cached.load_any(attention_cached(&step, page, CACHED_KEYS, mine.kv_head, first),
+                                   attention_cached(&step, page, CACHED_VALUES, mine.kv_head, first), size,
+                                   unseen, rows);
+        }
         const int64_t values = attention_value_offset(step.kv_heads, step.head_size);
-        const f16_element *keys = keys_at(min(tile, mine.end_tile - 1) * TILE_POSITIONS);
-        const int rows = tile < mine.end_tile ? mine.position - tile * TILE_POSITIONS : 0;
-        const int unseen = may_be_first ? rows + 1 - plan.items.reach : 0;
+        const f16_element *keys = keys_at(first);
         // The usual tile has constant offsets and no bounds.
         if (size == SIZE && rows >= TILE_POSITIONS && unseen <= 0)
             cached.load(keys, keys + values, SIZE, 0, TILE_POSITIONS);
         else
             cached.load(keys, keys + values, size, unseen, rows);
-        // A wide block is alone on its multiprocessor, so nothing else keeps memory busy while it computes.
+        // A whole block is alone on its multiprocessor, so nothing else keeps memory busy while it computes.
         if (WARPS == CHAINS && tile + CHAINS < mine.end_tile && lane_index() < 2)
             prefetch_to_l2(keys_at((tile + CHAINS) * TILE_POSITIONS) + lane_index() * values,
                            TILE_POSITIONS * size * (int)sizeof(f16_element));
@@ -276,7 +303,7 @@ DEVICE void attend_item(const struct attention_plan &plan, const attention_item 
     await_input();
     gather_token<SIZE, THREADS>(step, mine, shared.gathered);
     sync_first(THREADS);
-    prepare_token<SIZE, THREADS>(plan, shared);
+    prepare_token<SIZE, THREADS, QUANTIZED>(plan, mine, shared);
     sync_first(THREADS);
 
 #pragma unroll 1
@@ -284,7 +311,9 @@ DEVICE void attend_item(const struct attention_plan &plan, const attention_item 
         running_softmax<SIZE> softmax;
         for (int tile = mine.first_tile + chain;; load(tile)) {
             const int earlier = mine.position - tile * TILE_POSITIONS;
-            if (earlier < TILE_POSITIONS)
+            if (QUANTIZED)
+                cached.expand(step.key_type, step.value_type);
+            if (earlier < TILE_POSITIONS && !step.shares_cache)
                 cached.insert(shared.token, earlier);
             softmax.absorb(cached, shared.token, earlier, plan.items.reach);
             if ((tile += CHAINS) >= mine.end_tile)
@@ -297,7 +326,7 @@ DEVICE void attend_item(const struct attention_plan &plan, const attention_item 
     }
     sync_first(THREADS);
 
-    if (mine.appends && warp_index_anew() == WARPS - 1)
+    if (!QUANTIZED && mine.appends && !step.shares_cache && warp_index_anew() == WARPS - 1)
         append_token(step, mine, shared.token);
     finish_heads<SIZE, THREADS>(plan, mine, shared);
 }

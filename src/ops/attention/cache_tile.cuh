@@ -7,8 +7,8 @@
 
 #include <float.h>
 
-#include "cuda/tensor_cores.cuh"
 #include "ops/attention/attention_plan.h"
+#include "ops/attention/cached_heads.cuh"
 
 constexpr int LANE_GROUPS = WARP_LANES / BLOCK_HEADS;
 
@@ -71,6 +71,23 @@ template <int SIZE> struct cache_tile {
             word = make_uint4(0, 0, 0, 0);
             if (row + down >= first && row + down < end && element + across < size)
                 word = __ldcg((const uint4 *)(own + down * size + across));
+        });
+    }
+
+    // The same from a cache of any type. The words stay as they are stored, so nothing waits for them before
+    // `expand`.
+    __device__ __forceinline__ void load_any(cached_heads first_key, cached_heads first_value, int size,
+                                             int first, int end) {
+        for_words([&](uint4 &word, bool is_key, int row, int element, int down, int across) {
+            word = make_uint4(0, 0, 0, 0);
+            if (row + down >= first && row + down < end && element + across < size)
+                word = load_stored(is_key ? first_key : first_value, (row + down) * size + element + across);
+        });
+    }
+
+    __device__ __forceinline__ void expand(enum cache_type key_type, enum cache_type value_type) {
+        for_words([&](uint4 &word, bool is_key, int, int, int, int) {
+            word = expand_stored(is_key ? key_type : value_type, word);
         });
     }
 

@@ -10,49 +10,7 @@
 #include <float.h>
 
 #include "cuda/launch.cuh"
-#include "cuda/tensor_cores.cuh"
-#include "ops/attention/attention_plan.h"
-
-constexpr int FLASH_THREADS = FLASH_WARPS * WARP_LANES, FRAGMENT_ROWS = 16, ROW_LANES = 4;
-
-DEVICE float power_of_two(float exponent) {
-    float result; // exp2f would spend two more instructions on results too small for a half
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
-    return result;
-}
-
-// Heads in shared memory. A row's 16-byte words are permuted, so that eight rows' same word share no bank.
-template <int SIZE, int ROWS> struct head_tile {
-    static constexpr int WORDS = SIZE / 8;
-    uint4 *words;
-
-    // The rows from `skipped` to below `count` are heads of `size` halves, offset_of(row) from `heads`. The
-    // others become zeros.
-    template <typename OffsetOf>
-    __device__ __forceinline__ void fetch(const f16_element *heads, int size, int skipped, int count,
-                                          OffsetOf offset_of) const {
-        const int word = threadIdx.x % WORDS, own_row = threadIdx.x / WORDS;
-        const int real_rows = 8 * word < size ? count - own_row : 0;
-        heads += min(8 * word, size - 8);
-        UNROLL
-        for (int first = 0; first < ROWS; first += FLASH_THREADS / WORDS) {
-            const int row = first + own_row;
-            copy_word(words + row * WORDS + (word ^ row % 8), heads + offset_of(row),
-                      first < real_rows && row >= skipped);
-        }
-        end_copy_group();
-    }
-
-    // 16 rows by 16 elements: the upper and the lower rows of the first eight elements, then of the second.
-    template <bool TRANSPOSED>
-    __device__ __forceinline__ uint4 fragments(int first_row, int first_element) const {
-        const unsigned lane = lane_index();
-        const unsigned within = lane % FRAGMENT_ROWS * WORDS + (lane / FRAGMENT_ROWS ^ lane % 8);
-        const unsigned word = first_element / 8;
-        return load_fragments<TRANSPOSED>(shared_address(words) +
-                                          16 * (first_row * WORDS + word / 8 * 8 + (within ^ word % 8)));
-    }
-};
+#include "ops/attention/head_tile.cuh"
 
 // A lane has two rows of each of the warp's fragments of queries, and shares each row with three others.
 template <int SIZE, int QUERIES> struct flash_warp {
@@ -139,15 +97,15 @@ template <int SIZE, int QUERIES> struct flash_warp {
         }
     }
 
-    // `output` is NULL for a query past the last, and `sink` for a head without one.
+    // `output` is NULL for a query past the last, and `sink` and `gates` for a head without them.
     __device__ __forceinline__ void write(int row, float *output, int head_size, const float *sink,
-                                          float scale) {
+                                          float scale, const float *gates) {
         float total = lanes_sum(totals[row], ROW_LANES);
         if (sink)
             total += exp2f(*sink * (float)M_LOG2E - largest[row] * scale);
         const float inverse = 1 / total;
         const bool in_pairs = head_size == SIZE && (uintptr_t)output % sizeof(float2) == 0;
-        if (output && in_pairs) {
+        if (output && in_pairs && !gates) {
             UNROLL
             for (int i = 0; i < SIZE / 8; i++) {
                 const float *pair = &sums[row / 2][i][row % 2 * 2];
@@ -157,33 +115,14 @@ template <int SIZE, int QUERIES> struct flash_warp {
         } else if (output) {
             for_row(sums, row, [&](float sum, int element) {
                 if (element < head_size)
-                    output[element] = sum * inverse;
+                    output[element] = gates ? sum * inverse / (1 + expf(-gates[element])) : sum * inverse;
             });
         }
     }
 };
 
-// Each run of queries has a block for each key head. A segment's runs are numbered from here, which leaves
-// room for its last, short one without a sum over the segments before it.
-template <int QUERIES> DEVICE int first_run(const struct segments &segments, int index, unsigned group) {
-    return (segments.list[index].first_row - segments.decoding_rows) * group / QUERIES + index -
-           segments.decoding_rows;
-}
-
-template <int QUERIES> DEVICE int segment_of_run(const struct segments &segments, int run, unsigned group) {
-    int low = segments.decoding_rows;
-    for (int high = segments.count - 1; low < high;) {
-        const int middle = (low + high + 1) / 2;
-        if (first_run<QUERIES>(segments, middle, group) <= run)
-            low = middle;
-        else
-            high = middle - 1;
-    }
-    return low;
-}
-
 // The last queries see the most keys, so their blocks go first.
-template <int SIZE, int QUERIES>
+template <int SIZE, int QUERIES, bool QUANTIZED = false>
 static __global__ void __launch_bounds__(FLASH_THREADS, 2)
     flash_kernel(const __grid_constant__ struct flash_plan plan) {
     using warp = flash_warp<SIZE, QUERIES>;
@@ -208,7 +147,15 @@ static __global__ void __launch_bounds__(FLASH_THREADS, 2)
     const auto position_of = [&](unsigned query) { return segment.position + (int)(query / group); };
     const int first_end = position_of(first_query) + 1, end = position_of(last_query) + 1;
     // Outside what the block's queries see lies garbage, and even a weight of 0 would make a NaN of some.
-    const auto fetch = [&](head_tile<SIZE, warp::KEYS> tile, const f16_element *rows, int first) {
+    const auto fetch = [&](head_tile<SIZE, warp::KEYS> tile, enum cached_part part,
+                           const f16_element *first_key, int first) {
+        if (QUANTIZED)
+            return tile.template fetch_any<FLASH_THREADS>(
+                attention_cached(&step, attention_page(&step, segment.first_page, first), part, kv_head,
+                                 first),
+                size, first_end - plan.reach - first, end - first);
+        const f16_element *rows =
+            first_key + (part == CACHED_VALUES ? attention_value_offset(step.kv_heads, step.head_size) : 0);
         int stride = size;
         asm volatile("" : "+r"(stride)); // or every row's offset would keep a register from tile to tile
         tile.fetch(rows, size, first_end - plan.reach - first, end - first,
@@ -222,18 +169,18 @@ static __global__ void __launch_bounds__(FLASH_THREADS, 2)
     await_previous_kernel();
     queries.fetch(plan.queries, size, 0, QUERIES,
                   [&](int row) { return head_of(min(first_query + row, last_query)) * size; });
-    fetch(keys, cached_keys, start);
+    fetch(keys, CACHED_KEYS, cached_keys, start);
 
     warp mine;
     for (int first = start; first < end; first += warp::KEYS) {
         await_copies<0>();
-        fetch(values, cached_keys + attention_value_offset(step.kv_heads, step.head_size), first);
+        fetch(values, CACHED_VALUES, cached_keys, first);
         cached_keys = keys_at(first + warp::KEYS);
         typename warp::scores scores = {};
         warp::score(queries, keys, scores);
         await_copies<0>();
         if (first + warp::KEYS < end)
-            fetch(keys, cached_keys, first + warp::KEYS);
+            fetch(keys, CACHED_KEYS, cached_keys, first + warp::KEYS);
         if (first + warp::KEYS > first_end || first < end - plan.reach)
             for_items<warp::ROWS>(warp::ROWS, [&](int row) {
                 const int last = position_of(first_query + warp::query_of(row)) - first;
@@ -248,7 +195,10 @@ static __global__ void __launch_bounds__(FLASH_THREADS, 2)
         const unsigned query = first_query + warp::query_of(row);
         mine.write(row, query <= last_query ? step.output + head_of(query) * step.head_size : NULL,
                    step.head_size, step.sinks ? step.sinks + kv_head * group + query % group : NULL,
-                   plan.score_scale);
+                   plan.score_scale,
+                   step.gated ? attention_gates(step, segment.first_row + query / group,
+                                                kv_head * group + query % group)
+                              : NULL);
     });
 }
 
@@ -256,6 +206,10 @@ int flash_launch(const struct flash_plan *plan, void *stream) {
     void (*const small[])(struct flash_plan) = {flash_kernel<64, 64>, flash_kernel<128, 64>,
                                                 flash_kernel<256, 64>};
     void (*const large[])(struct flash_plan) = {flash_kernel<64, 128>, flash_kernel<128, 128>};
-    return launch_kernel((plan->block_queries == 64 ? small : large)[plan->padded_size / 128], &plan->launch,
-                         stream, *plan);
+    void (*const quantized[])(struct flash_plan) = {flash_kernel<64, 64, true>, flash_kernel<128, 64, true>,
+                                                    flash_kernel<256, 64, true>};
+    const auto kernels = attention_is_quantized(&plan->step) ? quantized
+                         : plan->block_queries == 64         ? small
+                                                             : large;
+    return launch_kernel(kernels[plan->padded_size / 128], &plan->launch, stream, *plan);
 }

@@ -1,4 +1,4 @@
-// The norm of a query's or a key's head, and RoPE, an element at a time.
+// A head's input, an element at a time: its norm, RoPE, and its gate.
 #pragma once
 
 #include "cuda/primitives.cuh"
@@ -28,21 +28,33 @@ DEVICE rotation rotation_of(const struct attention &step, int element, int posit
     return turn;
 }
 
-// The whole warp calls this with one head, and `norm` may be NULL. Past the head's end it gives 0.
-DEVICE float rotated(const struct attention &step, const float *head, const float *norm, rotation turn) {
+// The whole warp calls this with one head, of at most MAX_SIZE elements.
+template <int MAX_SIZE> DEVICE float inverse_rms(const float *head, int size, float epsilon) {
+    float squares = 0;
+    for_items<MAX_SIZE / WARP_LANES>(MAX_SIZE / WARP_LANES, [&](int i) {
+        const int element = i * WARP_LANES + lane_index();
+        const float value = element < size ? head[element] : 0;
+        squares = fmaf(value, value, squares);
+    });
+    return rsqrtf(lanes_sum(squares) / (float)size + epsilon);
+}
+
+// Likewise, and the norm's `weights` may be NULL. Past the head's end it gives 0.
+template <int MAX_SIZE>
+DEVICE float rotated(const struct attention &step, const float *head, bool normed, const float *weights,
+                     rotation turn) {
     const bool real = turn.element < step.head_size;
     float own = real ? head[turn.element] : 0,
           partner = turn.partner != turn.element ? head[turn.partner] : 0;
-    if (norm) {
-        float squares = 0;
-        for_items<ATTENTION_MAX_HEAD_SIZE / WARP_LANES>(ATTENTION_MAX_HEAD_SIZE / WARP_LANES, [&](int i) {
-            const int element = i * WARP_LANES + lane_index();
-            const float value = element < step.head_size ? head[element] : 0;
-            squares = fmaf(value, value, squares);
-        });
-        const float inverse_rms = rsqrtf(lanes_sum(squares) / (float)step.head_size + step.norm_epsilon);
-        own = real ? own * inverse_rms * norm[turn.element] : 0;
-        partner = turn.partner != turn.element ? partner * inverse_rms * norm[turn.partner] : 0;
+    if (normed) {
+        const float factor = inverse_rms<MAX_SIZE>(head, step.head_size, step.norm_epsilon);
+        own = real ? own * factor * (weights ? weights[turn.element] : 1) : 0;
+        partner = turn.partner != turn.element ? partner * factor * weights[turn.partner] : 0;
     }
     return own * turn.cosine + partner * turn.sine;
+}
+
+DEVICE const float *attention_gates(const struct attention &step, int row, int head) {
+    return step.qkv + row * attention_input_floats(&step) +
+           (attention_query_input(&step, head) + 1) * step.head_size;
 }

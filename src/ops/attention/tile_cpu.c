@@ -6,26 +6,35 @@
 
 #include "ops/attention/attention.h"
 
-static void score(const struct query_rows *rows, const struct key_panel *panel, int first) {
-    float columns[ATTENTION_MAX_HEAD_SIZE][PANEL_POSITIONS];
+// Adds the terms of so many elements, from `at` on.
+static void score_elements(const struct query_rows *rows, const struct key_panel *panel, int first, int at,
+                           int count) {
+    float columns[PANEL_ELEMENTS][PANEL_POSITIONS];
     for (int p = 0; p < PANEL_POSITIONS; p++) {
-        const f16_element *key = panel->keys + smaller(p, panel->positions - 1) * rows->size;
-        float floats[ATTENTION_MAX_HEAD_SIZE];
-        for (int i = 0; i < rows->size; i++)
+        const f16_element *key = panel->keys + smaller(p, panel->positions - 1) * rows->size + at;
+        float floats[PANEL_ELEMENTS];
+        for (int i = 0; i < count; i++)
             floats[i] = f16_to_float(key[i]);
-        for (int i = 0; i < rows->size; i++)
+        for (int i = 0; i < count; i++)
             columns[i][p] = floats[i];
     }
     for (int64_t q = 0; q < rows->count; q++) {
         float sums[PANEL_POSITIONS] = {0};
-        for (int i = 0; i < rows->size; i++) {
-            const float factor = rows->queries[q * rows->stride + i];
+        if (at > 0)
+            memcpy(sums, &rows->scores[q][first], sizeof sums);
+        for (int i = 0; i < count; i++) {
+            const float factor = rows->queries[q * rows->stride + at + i];
 #pragma omp simd
             for (int p = 0; p < PANEL_POSITIONS; p++)
                 sums[p] += columns[i][p] * factor;
         }
         memcpy(&rows->scores[q][first], sums, sizeof sums);
     }
+}
+
+static void score(const struct query_rows *rows, const struct key_panel *panel, int first) {
+    for (int at = 0; at < rows->size; at += PANEL_ELEMENTS)
+        score_elements(rows, panel, first, at, (int)smaller(PANEL_ELEMENTS, rows->size - at));
 }
 
 static void weigh(float scores[TILE_POSITIONS], int count, struct softmax *softmax, float *sums, int size) {
@@ -44,12 +53,13 @@ static void weigh(float scores[TILE_POSITIONS], int count, struct softmax *softm
 
 static void accumulate(const struct query_rows *rows, const f16_element *values, int first, int end) {
     enum { STRIP = HEAD_ALIGNMENT };
-    for (int at = 0; at < rows->size; at += STRIP) {
-        const int width = (int)smaller(STRIP, rows->size - at);
+    for (int at = 0; at < rows->value_size; at += STRIP) {
+        const int width = (int)smaller(STRIP, rows->value_size - at);
         float strips[TILE_POSITIONS][STRIP];
         for (int64_t p = first; p < end; p++) {
             f16_element halves[STRIP] = {0};
-            memcpy(halves, values + p * rows->size + at, width == STRIP ? sizeof halves : sizeof halves / 2);
+            memcpy(halves, values + (p - first) * rows->size + at,
+                   width == STRIP ? sizeof halves : sizeof halves / 2);
 #pragma omp simd
             for (int i = 0; i < STRIP; i++)
                 strips[p][i] = f16_to_float(halves[i]);
@@ -67,4 +77,18 @@ static void accumulate(const struct query_rows *rows, const f16_element *values,
     }
 }
 
-const struct tile_kernels tile_kernels_portable = {score, weigh, accumulate};
+static void expand(struct cached_heads heads, int count, int size, f16_element *halves) {
+    const int8_t *bytes = (const int8_t *)heads.rows;
+    for (int at = 0; at < count * size; at += 8) {
+        const float scale = f16_to_float(heads.scales[at / CACHE_BLOCK]);
+        uint32_t nibbles;
+        memcpy(&nibbles, bytes + at / 2, sizeof nibbles);
+        for (int i = 0; i < 8; i++) {
+            const int integer =
+                heads.type == CACHE_Q8_0 ? bytes[at + i] : (int)(nibbles >> cache_nibble_shift(i) & 15) - 8;
+            halves[at + i] = f16_from_float(scale * (float)integer);
+        }
+    }
+}
+
+const struct tile_kernels tile_kernels_portable = {score, weigh, accumulate, expand};

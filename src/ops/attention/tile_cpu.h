@@ -5,11 +5,12 @@
 
 #include <stdint.h>
 
-#include "format/floats.h"
+#include "ops/attention/cached_heads.h"
 
 enum {
     TILE_POSITIONS = 64,  // enough to make a softmax's maximum and rescaling cheap
     PANEL_POSITIONS = 32, // keys that are transposed together; as floats they stay in a core's L1 cache
+    PANEL_ELEMENTS = 256, // of each of those keys, at a time
     HEAD_ALIGNMENT = 16,  // floats in the widest register
 };
 
@@ -19,8 +20,9 @@ struct query_rows {
     float *sums;
     float (*scores)[TILE_POSITIONS];
     int count;
-    int size;   // a head's cached size
-    int stride; // that, rounded up to HEAD_ALIGNMENT
+    int size;       // a head's cached size
+    int stride;     // that, rounded up to HEAD_ALIGNMENT
+    int value_size; // the elements of a value that count: a multiple of 8
 };
 
 struct key_panel {
@@ -40,8 +42,10 @@ struct tile_kernels {
     // For one query: raises the maximum to cover `count` scores, and shrinks the total and `size` sums to
     // match. Then scores[p] = exp(scores[p] - maximum), which are added to the total.
     void (*weigh)(float scores[TILE_POSITIONS], int count, struct softmax *softmax, float *sums, int size);
-    // sums[q] += scores[q][p] * values[p], for each p from `first` to below `end` in turn.
+    // sums[q] += scores[q][p] * values[p - first], for each p from `first` to below `end` in turn.
     void (*accumulate)(const struct query_rows *rows, const f16_element *values, int first, int end);
+    // Turns so many quantized heads into halves.
+    void (*expand)(struct cached_heads heads, int count, int size, f16_element *halves);
 };
 
 extern const struct tile_kernels tile_kernels_portable;
@@ -49,4 +53,5 @@ extern const struct tile_kernels tile_kernels_avx2;
 extern const struct tile_kernels tile_kernels_vnni; // the same bits as AVX2, in 512-bit registers
 
 // Which VNNI uses too.
+void expand_avx2(struct cached_heads heads, int count, int size, f16_element *halves);
 void weigh_avx2(float scores[TILE_POSITIONS], int count, struct softmax *softmax, float *sums, int size);

@@ -15,9 +15,10 @@ struct product {
     float *sums;
     int64_t factor_stride, vector_stride, sum_stride;
     int depth, width;
+    bool is_first; // the sums start from zero
 };
 
-// Scores start from zero and meet transposed keys, which are floats. Outputs meet values as they are cached.
+// Scores meet transposed keys, which are floats. Outputs meet values as they are cached.
 enum product_kind { SCORES, OUTPUTS };
 
 // Only `count` may be read, if that is less than a register holds.
@@ -40,8 +41,9 @@ PORTABLE void multiply_strip(const struct product *product, int at, int width, i
     for (int q = 0; q < queries; q++) {
         UNROLL
         for (int v = 0; v < vectors; v++)
-            tile[q][v] = kind == SCORES ? WIDE(setzero_ps)()
-                                        : WIDE(loadu_ps)(sums + q * product->sum_stride + v * WIDE_LANES);
+            tile[q][v] = kind == SCORES && product->is_first
+                             ? WIDE(setzero_ps)()
+                             : WIDE(loadu_ps)(sums + q * product->sum_stride + v * WIDE_LANES);
     }
     for (int64_t k = 0; k < product->depth; k++) {
         wide_floats loaded[MAX_VECTORS];
@@ -124,11 +126,13 @@ PORTABLE void store_sixteen(float *floats, __m256i halves) {
 #endif
 }
 
-// Sixteen keys from position `first` on, eight elements at a time. The last stands in for any past the end.
-PORTABLE void transpose_keys(const struct key_panel *panel, int size, int first, int positions,
+// So many elements, from `start` on, of sixteen keys from position `first` on. The last stands in for any
+// past the end.
+PORTABLE void transpose_keys(const struct key_panel *panel, int size, int start, int count, int first,
                              float (*columns)[PANEL_POSITIONS]) {
     enum { KEYS = 2 * FLOAT_LANES, LINE_HALVES = CACHE_LINE_BYTES / sizeof(f16_element) };
-    for (int at = 0; at < size; at += FLOAT_LANES) {
+    const int positions = panel->positions;
+    for (int at = start; at < start + count; at += FLOAT_LANES) {
         __m256i rows[FLOAT_LANES];
         UNROLL
         for (int i = 0; i < FLOAT_LANES; i++)
@@ -137,7 +141,7 @@ PORTABLE void transpose_keys(const struct key_panel *panel, int size, int first,
         transpose_halves(rows);
         UNROLL
         for (int i = 0; i < FLOAT_LANES; i++)
-            store_sixteen(&columns[at + i][first], rows[i]);
+            store_sixteen(&columns[at - start + i][first], rows[i]);
         UNROLL
         for (int i = 0; i < KEYS * FLOAT_LANES; i += LINE_HALVES) {
             __builtin_prefetch(panel->values + first * size + at * KEYS + i);
@@ -147,23 +151,21 @@ PORTABLE void transpose_keys(const struct key_panel *panel, int size, int first,
 }
 
 static void score(const struct query_rows *rows, const struct key_panel *panel, int first) {
-    _Alignas(CACHE_LINE_BYTES) float columns[ATTENTION_MAX_HEAD_SIZE][PANEL_POSITIONS];
-    for (int p = 0; p < PANEL_POSITIONS; p += 2 * FLOAT_LANES)
-        transpose_keys(panel, rows->size, p, panel->positions, columns);
-    const struct product product = {rows->queries, columns,         &rows->scores[0][first],
-                                    rows->stride,  PANEL_POSITIONS, TILE_POSITIONS,
-                                    rows->size,    PANEL_POSITIONS};
-    multiply(product, rows->count, SCORES);
+    _Alignas(CACHE_LINE_BYTES) float columns[PANEL_ELEMENTS][PANEL_POSITIONS];
+    for (int at = 0; at < rows->size; at += PANEL_ELEMENTS) {
+        const int count = (int)smaller(PANEL_ELEMENTS, rows->size - at);
+        for (int p = 0; p < PANEL_POSITIONS; p += 2 * FLOAT_LANES)
+            transpose_keys(panel, rows->size, at, count, p, columns);
+        const struct product product = {
+            rows->queries + at, columns, &rows->scores[0][first], rows->stride, PANEL_POSITIONS,
+            TILE_POSITIONS,     count,   PANEL_POSITIONS,         at == 0};
+        multiply(product, rows->count, SCORES);
+    }
 }
 
 static void accumulate(const struct query_rows *rows, const f16_element *values, int first, int end) {
-    const struct product product = {&rows->scores[0][first],
-                                    values + (int64_t)first * rows->size,
-                                    rows->sums,
-                                    TILE_POSITIONS,
-                                    rows->size,
-                                    rows->stride,
-                                    end - first,
-                                    rows->size};
+    const struct product product = {
+        &rows->scores[0][first], values, rows->sums, TILE_POSITIONS, rows->size, rows->stride, end - first,
+        rows->value_size,        false};
     multiply(product, rows->count, OUTPUTS);
 }
