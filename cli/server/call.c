@@ -91,7 +91,7 @@ static void charge_budget(struct call *call) {
     const long long more =
         (refusal->status || held <= SMALL_BODY_BYTES ? 0 : (long long)held) - call->budgeted_bytes;
     call->budgeted_bytes += more;
-    if (more != 0 && (call->server->held_bytes += more) > BUDGET_BYTES && more > 0) {
+    if (more != 0 && atomic_fetch_add(&call->server->held_bytes, more) + more > BUDGET_BYTES && more > 0) {
         refuse(refusal, HTTP_TOO_MANY,
                "the server holds too many large requests and answers; try again soon");
         call->server->held_bytes -= call->budgeted_bytes;
