@@ -133,7 +133,8 @@ static bool set_item(PyObject *tuple, int index, int64_t value) {
     return item && PyTuple_SetItem(tuple, index, item) == 0;
 }
 
-static PyObject *allocate(struct call *call, enum element element, const int64_t *sizes, int dimensions) {
+static PyObject *allocate(struct call *call, PyObject *like, enum element element, const int64_t *sizes,
+                          int dimensions) {
     PyObject *shape = PyTuple_New(dimensions), *strides = PyTuple_New(dimensions);
     PyObject *kind = PyLong_FromLong(element), *device = PyLong_FromLong(call->view->device);
     bool made = shape && strides && kind && device;
@@ -142,8 +143,8 @@ static PyObject *allocate(struct call *call, enum element element, const int64_t
         made = set_item(shape, i, sizes[i]) && set_item(strides, i, (int64_t)stride);
         stride *= sizes[i] ? (uint64_t)sizes[i] : 1;
     }
-    PyObject *array = made ? PyObject_CallMethodObjArgs(call->framework, names.empty, call->input, shape,
-                                                        strides, kind, device, NULL)
+    PyObject *array = made ? PyObject_CallMethodObjArgs(call->framework, names.empty, like, shape, strides,
+                                                        kind, device, NULL)
                            : NULL;
     Py_XDECREF(shape);
     Py_XDECREF(strides);
@@ -152,16 +153,21 @@ static PyObject *allocate(struct call *call, enum element element, const int64_t
     return hold(call, array);
 }
 
+PyObject *call_array(struct call *call, PyObject *like, enum element element, const int64_t *sizes,
+                     int dimensions, struct view *view) {
+    PyObject *array = allocate(call, like, element, sizes, dimensions);
+    return array && view_as_it_is(call, array, view) ? array : NULL;
+}
+
 PyObject *call_output(struct call *call, enum element element, int64_t columns, struct view *view) {
     const struct view *input = call->view;
     const bool one_a_row = columns == ONE_A_ROW;
     int64_t sizes[MAX_DIMENSIONS];
     memcpy(sizes, input->shape, (size_t)input->dimensions * sizeof *sizes);
     sizes[input->dimensions] = columns;
-    PyObject *array = allocate(call, element, sizes, input->dimensions + !(one_a_row || input->is_scalar));
-    if (!array || !view_as_it_is(call, array, view))
-        return NULL;
-    if (one_a_row) {
+    PyObject *array = call_array(call, call->input, element, sizes,
+                                 input->dimensions + !(one_a_row || input->is_scalar), view);
+    if (array && one_a_row) {
         view_packed(input, view->data, view->type, 1, view);
         view->is_one_a_row = true;
     }
@@ -195,8 +201,7 @@ bool call_scratch(struct call *call, size_t bytes, void **memory) {
         }
     }
     struct view view;
-    PyObject *array = allocate(call, BYTE, &size, 1);
-    if (!array || !view_as_it_is(call, array, &view))
+    if (!call_array(call, call->input, BYTE, &size, 1, &view))
         return false;
     *memory = view.data;
     return true;

@@ -13,7 +13,10 @@ enum element { LIKE_INPUT, INDEX, FLOAT32, INT32, BYTE };
 // Results with one element for each row, and so a dimension fewer.
 enum { ONE_A_ROW = -1 };
 
-enum { MAX_HELD = 4 * MAX_OPERANDS + 4, MAX_SCRATCH = 3 };
+// A call by names has so many arrays, and may view each twice.
+enum { MAX_NAMED = 16 };
+
+enum { MAX_HELD = 5 * (MAX_NAMED + 1) + 4, MAX_SCRATCH = 3 };
 
 struct call {
     PyObject *framework, *input;
@@ -43,11 +46,18 @@ bool call_view(struct call *call, PyObject *array, const char *name, bool pack, 
 /* A new array with the input's batch. The reference is the call's. */
 PyObject *call_output(struct call *call, enum element element, int64_t columns, struct view *view);
 
+/* A new array of any shape, whose type for LIKE_INPUT is that of `like`. The reference is the call's. */
+PyObject *call_array(struct call *call, PyObject *like, enum element element, const int64_t *sizes,
+                     int dimensions, struct view *view);
+
 /* Device memory that lasts for the work that the call queues. */
 bool call_scratch(struct call *call, size_t bytes, void **memory);
 
 bool call_run(struct call *call, operation *run, const void *arguments, const struct view *const *views,
               int count);
+
+/* Raises for the first of a draw's statuses that is a failure. `fault` words TAMIS_ROW_NAN, unless NULL. */
+bool expect_all_drawn(const int32_t *rows, int64_t count, const char *fault);
 
 /* For functions of the METH_FASTCALL kind. */
 bool expect_arguments(Py_ssize_t given, Py_ssize_t wanted);

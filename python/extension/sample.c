@@ -32,9 +32,9 @@ static const char *fault_in(const tamis_sampling *row) {
 
 static bool read_numbers(PyObject *numbers, tamis_sampling *row) {
     PyObject *seed, *step;
-    if (!PyArg_ParseTuple(numbers, "fifffffO!O!:sample", &row->temperature, &row->top_k, &row->top_p,
+    if (!PyArg_ParseTuple(numbers, "fifffffO!O!|I:sample", &row->temperature, &row->top_k, &row->top_p,
                           &row->min_p, &row->repetition_penalty, &row->frequency_penalty,
-                          &row->presence_penalty, &PyLong_Type, &seed, &PyLong_Type, &step))
+                          &row->presence_penalty, &PyLong_Type, &seed, &PyLong_Type, &step, &row->flags))
         return false;
     row->seed = PyLong_AsUnsignedLongLong(seed);
     row->step = PyErr_Occurred() ? 0 : PyLong_AsUnsignedLongLong(step);
@@ -136,16 +136,16 @@ static tamis_status run_sample(tamis_context *context, const tamis_exec *exec, c
                         arrays[STATUSES].struct_size ? &arrays[STATUSES] : NULL, &options);
 }
 
-static bool expect_all_drawn(const struct view *statuses) {
-    const int32_t *rows = (const int32_t *)statuses->data;
-    const int64_t count = view_rows(statuses);
+bool expect_all_drawn(const int32_t *rows, int64_t count, const char *fault) {
     for (int64_t i = 0; i < count; i++) {
         if (rows[i] == TAMIS_ROW_OK)
             continue;
-        PyErr_Format(PyExc_ValueError, "no token can be drawn for row %lld: %s", (long long)i,
-                     rows[i] == TAMIS_ROW_NAN               ? "a logit is NaN"
-                     : rows[i] == TAMIS_ROW_NOTHING_ALLOWED ? "every token is masked or at -inf"
-                                                            : "a setting is out of range");
+        PyErr_Format(
+            PyExc_ValueError, "no token can be drawn for row %lld: %s", (long long)i,
+            rows[i] == TAMIS_ROW_NAN ? (fault ? fault : "a logit is NaN")
+            : rows[i] == TAMIS_ROW_NOTHING_ALLOWED
+                ? (fault ? "every token is masked or has no probability" : "every token is masked or at -inf")
+                : "a setting is out of range");
         return false;
     }
     return true;
@@ -169,7 +169,7 @@ static PyObject *draw(struct call *call, PyObject *given, PyObject *mask, PyObje
     PyObject *statuses =
         tokens && views[STATUSES] ? call_output(call, INT32, ONE_A_ROW, &storage[STATUSES]) : NULL;
     if (!tokens || (views[STATUSES] && !statuses) || !call_run(call, run_sample, NULL, views, OPERANDS) ||
-        (raises && !expect_all_drawn(&storage[STATUSES])))
+        (raises && !expect_all_drawn((const int32_t *)storage[STATUSES].data, view_rows(call->view), NULL)))
         return NULL;
     return with_statuses ? PyTuple_Pack(2, tokens, statuses) : Py_NewRef(tokens);
 }

@@ -5,8 +5,15 @@ from ._generation import Answer, Delta, ToolCall
 from ._gguf import GGUFTensor, read_gguf
 from ._model import Model
 from ._native import version as __version__
-from ._order import ValuesAndIndices, argsort, sort, topk
-from ._sampling import TokensAndStatuses, sample
+from ._order import KeysAndValues, ValuesAndIndices, argsort, sort, sort_pairs, topk
+from ._sampling import (
+    TokensAndLogprobs,
+    TokensAndStatuses,
+    VerifiedDrafts,
+    sample,
+    sample_distribution,
+    verify_drafts,
+)
 from ._threads import get_num_threads, set_num_threads
 from ._weights import dequantize, matmul, matmul_experts, quantize
 
@@ -15,10 +22,13 @@ __all__ = [
     "ChatStream",
     "Delta",
     "GGUFTensor",
+    "KeysAndValues",
     "Model",
+    "TokensAndLogprobs",
     "TokensAndStatuses",
     "ToolCall",
     "ValuesAndIndices",
+    "VerifiedDrafts",
     "__version__",
     "argsort",
     "dequantize",
@@ -28,7 +38,10 @@ __all__ = [
     "quantize",
     "read_gguf",
     "sample",
+    "sample_distribution",
     "set_num_threads",
     "sort",
+    "sort_pairs",
     "topk",
+    "verify_drafts",
 ]

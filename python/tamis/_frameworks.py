@@ -55,6 +55,14 @@ class Framework:
         """Whether results must carry the array's derivatives, in reverse or forward mode."""
         return False
 
+    def has_no_data(self, array: Any) -> bool:
+        """Whether it stands only for a shape and a type, as while PyTorch traces."""
+        return False
+
+    def from_list(self, like: Any, numbers: list[Any], dtype: Any) -> Any:
+        """An array on the device of `like`."""
+        return self.module.asarray(numbers, dtype)
+
     def fresh_seed(self, like: Any) -> Any:
         return random.getrandbits(63)
 
@@ -98,6 +106,10 @@ class CuPy(Framework):
     def on_host(self, array: Any, function: Callable[[Any], Any]) -> Any:
         with array.device:
             return self.module.asarray(function(array.get()))
+
+    def from_list(self, like: Any, numbers: list[Any], dtype: Any) -> Any:
+        with like.device:
+            return super().from_list(like, numbers, dtype)
 
 
 class Torch(Framework):
@@ -152,6 +164,12 @@ class Torch(Framework):
             and isinstance(array, self.array_type)
             and self.forward_ad.unpack_dual(array).tangent is not None
         )
+
+    def has_no_data(self, array: Any) -> bool:
+        return bool(array.is_meta) or isinstance(array, self.module._subclasses.FakeTensor)
+
+    def from_list(self, like: Any, numbers: list[Any], dtype: Any) -> Any:
+        return self.module.tensor(numbers, dtype=dtype, device=like.device)
 
     def fresh_seed(self, like: Any) -> Any:
         """From the device's generator, so that torch.manual_seed governs it."""
@@ -210,6 +228,9 @@ class Jax(Framework):
         if device.platform == "cpu":
             return function(array)
         return self.jax.device_put(function(self.jax.device_get(array).copy()), device)
+
+    def from_list(self, like: Any, numbers: list[Any], dtype: Any) -> Any:
+        return self.jax.device_put(super().from_list(like, numbers, dtype), self.device_of(like))
 
 
 _ADAPTERS = {"torch": Torch, "numpy": NumPy, "cupy": CuPy, "jax": Jax}

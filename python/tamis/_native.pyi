@@ -14,6 +14,17 @@ def settings(framework: Framework, logits: Any, numbers: tuple[float, ...], /) -
 def sample(
     framework: Framework, logits: Any, settings: Any, mask: Any, history: Any, statuses: bool, /
 ) -> Any: ...
+def run(
+    framework: Framework,
+    operation: str,
+    first: Any,
+    inputs: dict[str, Any],
+    outputs: dict[str, Any],
+    flags: int,
+    max_length: int,
+    page_size: int,
+    /,
+) -> dict[str, Any]: ...
 def quantize(framework: Framework, input: Any, type: int, /) -> Any: ...
 def dequantize(framework: Framework, weight: Any, type: int, /) -> Any: ...
 def matmul_experts(framework: Framework, input: Any, weight: Any, ids: Any, type: int, /) -> Any: ...

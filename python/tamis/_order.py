@@ -3,7 +3,7 @@
 import operator
 from typing import Any, Literal, NamedTuple, TypeVar, overload
 
-from . import _native
+from . import _native, _order_options
 from ._frameworks import framework_of
 
 Array = TypeVar("Array")
@@ -14,6 +14,13 @@ class ValuesAndIndices(NamedTuple):
 
     values: Any
     indices: Any
+
+
+class KeysAndValues(NamedTuple):
+    """Both are arrays of the keys' kind."""
+
+    keys: Any
+    values: Any
 
 
 _pair = tuple.__new__  # quicker than the named tuple's own constructor
@@ -34,6 +41,13 @@ def _sort_one(input: Any, dim: int, descending: bool, values: bool) -> Any:
     return _sort_one(input.swapaxes(dim, -1), -1, descending, values).swapaxes(dim, -1)
 
 
+def _sort_with_options(keys: Any, **options: Any) -> list[Any]:
+    framework = framework_of(keys)
+    if options["wants_keys"] and any(map(framework.is_differentiated, (keys, options.get("values")))):
+        return _order_options.sort_with_derivatives(_order_options.sort, keys, **options)
+    return _order_options.sort(keys, **options)
+
+
 @overload
 def sort(
     input: Any,
@@ -42,6 +56,12 @@ def sort(
     stable: bool = ...,
     *,
     return_indices: Literal[True] = ...,
+    starts: Any = ...,
+    lengths: Any = ...,
+    max_length: int | None = ...,
+    second_keys: Any = ...,
+    second_descending: bool = ...,
+    out_int32: bool = ...,
 ) -> ValuesAndIndices: ...
 @overload
 def sort(
@@ -51,14 +71,43 @@ def sort(
     stable: bool = ...,
     *,
     return_indices: Literal[False],
+    starts: Any = ...,
+    lengths: Any = ...,
+    max_length: int | None = ...,
+    second_keys: Any = ...,
+    second_descending: bool = ...,
+    out_int32: bool = ...,
 ) -> Array: ...
 def sort(
-    input: Any, dim: int = -1, descending: bool = False, stable: bool = True, *, return_indices: bool = True
+    input: Any,
+    dim: int = -1,
+    descending: bool = False,
+    stable: bool = True,
+    *,
+    return_indices: bool = True,
+    starts: Any = None,
+    lengths: Any = None,
+    max_length: int | None = None,
+    second_keys: Any = None,
+    second_descending: bool = False,
+    out_int32: bool = False,
 ) -> Any:
     """The elements in order along `dim`, and where each came from. The elements alone are quicker.
 
-    The sort is stable whatever `stable` says. NaN is the largest value, and -0 equals +0.
+    The sort is stable whatever `stable` says. NaN is the largest value, and -0 equals +0. Equal
+    elements go by `second_keys`, if there are any.
+
+    `starts` and `lengths` have an element for each row, and give the window of it that is sorted. The rest is
+    copied, with indices of -1, and indices count from the start. A one-dimensional input may have any number
+    of windows, in order and without overlap; `max_length` then saves reading the lengths back from a GPU.
     """
+    if out_int32 or not (starts is lengths is max_length is second_keys is None):
+        results = _sort_with_options(
+            input, dim=dim, descending=descending, wants_keys=True, wants_indices=return_indices,
+            starts=starts, lengths=lengths, max_length=max_length, second_keys=second_keys,
+            second_descending=second_descending, out_int32=out_int32,
+        )  # fmt: skip
+        return ValuesAndIndices(*results) if return_indices else results[0]
     framework = framework_of(input)
     if framework.is_differentiated(input):
         indices = argsort(input, dim, descending)
@@ -72,19 +121,108 @@ def sort(
     return ValuesAndIndices(values.swapaxes(dim, -1), indices.swapaxes(dim, -1))
 
 
-def argsort(input: Array, dim: int = -1, descending: bool = False, stable: bool = True) -> Array:
+def argsort(
+    input: Array,
+    dim: int = -1,
+    descending: bool = False,
+    stable: bool = True,
+    *,
+    starts: Any = None,
+    lengths: Any = None,
+    max_length: int | None = None,
+    second_keys: Any = None,
+    second_descending: bool = False,
+    out_int32: bool = False,
+) -> Array:
     """The indices of `sort`, without its values."""
-    indices: Array = _sort_one(input, dim, descending, False)
+    indices: Array
+    if out_int32 or not (starts is lengths is max_length is second_keys is None):
+        (indices,) = _sort_with_options(
+            input, dim=dim, descending=descending, wants_keys=False, wants_indices=True,
+            starts=starts, lengths=lengths, max_length=max_length, second_keys=second_keys,
+            second_descending=second_descending, out_int32=out_int32,
+        )  # fmt: skip
+    else:
+        indices = _sort_one(input, dim, descending, False)
     return indices
 
 
-def topk(input: Any, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
+def sort_pairs(
+    keys: Any,
+    values: Any,
+    dim: int = -1,
+    descending: bool = False,
+    *,
+    starts: Any = None,
+    lengths: Any = None,
+    max_length: int | None = None,
+    second_keys: Any = None,
+    second_descending: bool = False,
+) -> KeysAndValues:
+    """The keys in order, as by `sort`, and each one's value, which has 2, 4 or 8 bytes."""
+    framework_of(keys).check(values, "values")
+    return KeysAndValues(
+        *_sort_with_options(
+            keys, dim=dim, descending=descending, wants_keys=True, wants_indices=False, values=values,
+            starts=starts, lengths=lengths, max_length=max_length, second_keys=second_keys,
+            second_descending=second_descending,
+        )
+    )  # fmt: skip
+
+
+def topk(
+    input: Any,
+    k: int,
+    dim: int = -1,
+    largest: bool = True,
+    sorted: bool = True,
+    *,
+    starts: Any = None,
+    lengths: Any = None,
+    max_length: int | None = None,
+    second_keys: Any = None,
+    second_descending: bool = False,
+    last_ties: bool = False,
+    input_indices: Any = None,
+    index_offsets: Any = None,
+    page_table: Any = None,
+    page_table_rows: Any = None,
+    page_size: int = 1,
+    out_int32: bool = False,
+) -> ValuesAndIndices:
     """The `k` largest or smallest elements along `dim`, and where each came from.
 
     They are exactly the first `k` of a stable sort. With `sorted=False` they come in the order of their
-    indices, which is quicker.
+    indices, which is quicker. With `last_ties`, elements that tie for the last places are taken from the end.
+
+    Windows and second keys are as in `sort`, but windows may overlap. One with fewer than `k` elements is
+    padded with indices of -1. Each other index is replaced by its element of `input_indices`, then gets its
+    row's `index_offsets` added, and then is looked up in its row of `page_table`.
     """
     framework = framework_of(input)
+    has_arrays = not (
+        starts
+        is lengths
+        is second_keys
+        is input_indices
+        is index_offsets
+        is page_table
+        is page_table_rows
+        is None
+    )
+    if has_arrays or last_ties or out_int32 or max_length is not None or page_size != 1:
+        options = {
+            "k": operator.index(k), "dim": dim, "largest": largest, "sorted": sorted,
+            "starts": starts, "lengths": lengths, "max_length": max_length, "second_keys": second_keys,
+            "second_descending": second_descending, "last_ties": last_ties, "input_indices": input_indices,
+            "index_offsets": index_offsets, "page_table": page_table, "page_table_rows": page_table_rows,
+            "page_size": page_size, "out_int32": out_int32,
+        }  # fmt: skip
+        if framework.is_differentiated(input):
+            return ValuesAndIndices(
+                *_order_options.topk_with_derivatives(_order_options.topk, input, **options)
+            )
+        return ValuesAndIndices(*_order_options.topk(input, **options))
     if framework.is_differentiated(input):
         indices = topk(input.detach(), k, dim, largest, sorted).indices
         return ValuesAndIndices(input.gather(dim, indices), indices)

@@ -3,6 +3,7 @@
 They work along the last dimension, and return packed tensors.
 """
 
+import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -25,6 +26,17 @@ def is_eager(tensor: Tensor) -> bool:
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
     )
+
+
+def as_signed(counter: int | Tensor) -> int | Tensor:
+    """A seed or a step has 64 unsigned bits, and an op's integers are signed."""
+    if isinstance(counter, Tensor):
+        return counter
+    if not isinstance(counter, (int, torch.SymInt)):
+        counter = operator.index(counter)  # NumPy's integers would overflow below
+    if counter < 0 or counter >= 1 << 64:
+        raise ValueError("seed and step must be from 0 to 2**64 - 1")
+    return counter - (1 << 64) if counter >= 1 << 63 else counter
 
 
 @torch.library.custom_op("tamis::sort", mutates_args=())
@@ -54,7 +66,7 @@ def sample(
     return_statuses: bool,
 ) -> tuple[Tensor, Tensor]:
     """Each of the three lists has a place for every setting. The statuses are empty unless asked for."""
-    settings = {
+    settings: dict[str, Any] = {
         field.name: array if array is not None else real if field.dtype == "float32" else integer
         for field, real, integer, array in zip(_sampling.FIELDS, floats, integers, arrays, strict=True)
     }
@@ -149,7 +161,7 @@ def _batch_rows(op: Any) -> None:
     op.register_vmap(rule)
 
 
-def _one_by_one(op: Any, info: Any, dims: Any, *arguments: Any) -> tuple[Any, int]:
+def one_by_one(op: Any, info: Any, dims: Any, *arguments: Any) -> tuple[Any, int]:
     def item(argument: Any, dim: Any, index: int) -> Any:
         if isinstance(argument, list) and dim is not None:
             return [item(*pair, index) for pair in zip(argument, dim, strict=True)]
@@ -162,14 +174,14 @@ def _one_by_one(op: Any, info: Any, dims: Any, *arguments: Any) -> tuple[Any, in
 @matmul.register_vmap
 def _(info: Any, dims: Any, input: Tensor, weight: Tensor, type: str | None) -> tuple[Any, int]:
     if dims[1] is not None or input.ndim == 1:
-        return _one_by_one(matmul, info, dims, input, weight, type)
+        return one_by_one(matmul, info, dims, input, weight, type)
     return matmul(input.movedim(dims[0], 0), weight, type), 0
 
 
 @matmul_experts.register_vmap
 def _(info: Any, dims: Any, input: Tensor, weight: Tensor, ids: Tensor, type: str | None) -> tuple[Any, int]:
     if dims[1] is not None:
-        return _one_by_one(matmul_experts, info, dims, input, weight, ids, type)
+        return one_by_one(matmul_experts, info, dims, input, weight, ids, type)
     input, ids = (
         tensor.expand(info.batch_size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
         for tensor, dim in ((input, dims[0]), (ids, dims[2]))
@@ -178,7 +190,7 @@ def _(info: Any, dims: Any, input: Tensor, weight: Tensor, ids: Tensor, type: st
 
 
 # As one batch, the items' rows would derive other seeds than each item's do alone.
-sample.register_vmap(partial(_one_by_one, sample))
+sample.register_vmap(partial(one_by_one, sample))
 for _op in (sort, argsort, topk, quantize, dequantize):
     _batch_rows(_op)
 
