@@ -118,7 +118,9 @@ def argument_facts(name: str, arguments: ast.arguments) -> Iterator[str]:
             place = f"argument {index}" if index < len(positional) else "keyword"
             yield f"python {name}: {place} {argument.arg} = {ast.unparse(default)}"
     rest = ["*"] * bool(arguments.vararg) + ["**"] * bool(arguments.kwarg)
-    yield f"python {name}({', '.join(required + rest)})"
+    yield f"python {name}({', '.join(required)})"
+    if rest:  # a line of its own, since a function may gain them
+        yield f"python {name}({', '.join(required + rest)})"
 
 
 def definition_facts(prefix: str, body: list[ast.stmt]) -> Iterator[str]:

@@ -84,6 +84,7 @@ static void check_select(const struct gpu_limits *card, struct select_job job) {
 static void check_shape(const struct gpu_limits *card, int64_t rows, int64_t columns) {
     for (int key_bytes = 1; key_bytes <= 8; key_bytes *= 2) {
         check_sort(card, sort_job_of(rows, columns, key_bytes, 0, false));
+        check_sort(card, sort_job_of(rows, columns, key_bytes, 2, false));
         for (int value_bytes = 4; value_bytes <= 8; value_bytes *= 2) {
             check_sort(card, sort_job_of(rows, columns, key_bytes, value_bytes, false));
             check_sort(card, sort_job_of(rows, columns, key_bytes, value_bytes, true));
@@ -104,6 +105,25 @@ static void every_plan_fits_its_card_and_its_promise(void **state) {
                 check_shape(&cards[c], row_counts[r], power + 1);
                 check_shape(&cards[c], row_counts[r], power + power / 2);
             }
+}
+
+// One long segment among many short ones.
+static void segments_take_scratch_by_their_total(void **state) {
+    (void)state;
+    enum { ROWS = 1 << 20, LONGEST = 1 << 22, TOTAL = 1 << 27 };
+    const struct row_bounds bounds = {.starts = {{.bytes = 4}}, .width = TOTAL, .shared = true};
+    struct sort_job sort = sort_job_of(ROWS, LONGEST, 4, 4, false);
+    sort.bounds = bounds;
+    struct carver measured = {0};
+    sort_plan(&cards[H100], &unforced, &sort, &measured, &(struct sort_plan){0});
+    assert_true(measured.used <= 8 * (size_t)TOTAL * 11 / 10 + MEBIBYTE);
+    for (int64_t k = 10; k <= 10000; k *= 1000) {
+        struct select_job select = select_job_of(ROWS, LONGEST, k, 4);
+        select.bounds = bounds;
+        measured = (struct carver){0};
+        select_plan(&cards[H100], &unforced, &select, &measured, &(struct select_plan){0});
+        assert_true(measured.used <= (size_t)TOTAL + MEBIBYTE);
+    }
 }
 
 static enum sort_variant sort_variant_of(struct forced_variants forced, int64_t rows, int64_t columns) {
@@ -145,6 +165,7 @@ static void fewer_rows_may_need_more_workspace(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(every_plan_fits_its_card_and_its_promise),
+                                       cmocka_unit_test(segments_take_scratch_by_their_total),
                                        cmocka_unit_test(each_variant_has_its_shapes_and_can_be_forced),
                                        cmocka_unit_test(fewer_rows_may_need_more_workspace)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -12,6 +12,8 @@ enum {
     WIDE_MIN_CHUNK = 1024,
     WIDE_MAX_CHUNK = 1 << 27, // a block counts in 32 bits
     WIDE_BUFFER_SHARE = 6,    // the candidates' buffers take up to a sixth of the input
+
+    SHARED_BATCH_KEYS = 1 << 26, // enough to fill the card
 };
 
 _Static_assert(sizeof(struct wide_row) % 16 == 0, "it is cleared in 16-byte words");
@@ -108,14 +110,22 @@ static enum select_variant choose(const struct gpu_limits *gpu, const struct for
     return SELECT_RADIX;
 }
 
+// Rows that share one row of keys may be mostly far shorter than the longest, for which each gets scratch.
+static int64_t affordable_rows(const struct select_job *job, enum select_variant variant) {
+    return job->bounds.shared && variant != SELECT_BLOCK
+               ? larger(job->bounds.width, SHARED_BATCH_KEYS) / larger(job->columns, 1)
+               : job->rows;
+}
+
 void select_plan(const struct gpu_limits *gpu, const struct forced_variants *forced,
                  const struct select_job *job, struct carver *scratch, struct select_plan *plan) {
     static const int most_rows[] = {
         [SELECT_BLOCK] = MAX_BATCH_ROWS, [SELECT_PYRAMID] = MAX_GRID_Y, [SELECT_RADIX] = WIDE_MAX_ROWS};
     *plan = (struct select_plan){.pyramid = {.job = *job}, .wide = {.job = *job}};
     plan->variant = choose(gpu, forced, &plan->pyramid);
-    plan->batch_rows =
-        divide_up(job->rows, divide_up(job->rows, forced->small_launches ? 3 : most_rows[plan->variant]));
+    const int64_t most =
+        smaller(forced->small_launches ? 3 : most_rows[plan->variant], affordable_rows(job, plan->variant));
+    plan->batch_rows = divide_up(job->rows, divide_up(job->rows, most));
     if (plan->variant == SELECT_RADIX)
         plan_wide(gpu, forced->small_launches, scratch, plan);
     else
