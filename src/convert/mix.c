@@ -31,6 +31,16 @@ const struct mix mixes[] = {
     {"Q3_K_M", 12, TAMIS_Q3_K, MIX_BRANCH_ENDS},
     {"IQ4_NL", 25, TAMIS_IQ4_NL, MIX_EARLY},
     {"IQ4_XS", 30, TAMIS_IQ4_XS, MIX_EARLY},
+    {"IQ1_S", 24, TAMIS_IQ1_S, MIX_OUTPUT},
+    {"IQ1_M", 31, TAMIS_IQ1_M, MIX_OUTPUT},
+    {"IQ2_XXS", 19, TAMIS_IQ2_XXS, MIX_OUTPUT},
+    {"IQ2_XS", 20, TAMIS_IQ2_XS, MIX_OUTPUT},
+    {"IQ2_S", 28, TAMIS_IQ2_S, MIX_OUTPUT},
+    {"IQ3_XXS", 23, TAMIS_IQ3_XXS, MIX_OUTPUT},
+    {"IQ3_S", 26, TAMIS_IQ3_S, MIX_OUTPUT},
+    {"TQ1_0", 36, TAMIS_TQ1_0, MIX_OUTPUT},
+    {"TQ2_0", 37, TAMIS_TQ2_0, MIX_OUTPUT},
+    {"NVFP4", 39, TAMIS_NVFP4, MIX_OUTPUT},
 };
 const int mix_count = COUNT_OF(mixes);
 
@@ -141,7 +151,16 @@ static tamis_type fallback_of(tamis_type type) {
     switch (type) {
     case TAMIS_Q2_K:
     case TAMIS_Q3_K:
+    case TAMIS_TQ1_0:
+    case TAMIS_TQ2_0:
         return TAMIS_Q4_0;
+    case TAMIS_IQ1_S:
+    case TAMIS_IQ1_M:
+    case TAMIS_IQ2_XXS:
+    case TAMIS_IQ2_XS:
+    case TAMIS_IQ2_S:
+    case TAMIS_IQ3_XXS:
+    case TAMIS_IQ3_S:
     case TAMIS_IQ4_XS:
         return TAMIS_IQ4_NL;
     case TAMIS_Q4_K:

@@ -15,7 +15,8 @@ struct recipe {
 };
 
 // Uniform integers of 2, 3, 4, 5, 6 and 8 bits deviate by 1.1, 2.3, 4.6, 9.2, 18.5 and 74, and IQ4's levels
-// by 67. The RMS of a random unsigned scale is 8.8 for 4 bits and 36 for 6.
+// by 67. The RMS of a random unsigned scale is 8.8 for 4 bits and 36 for 6, and that of an odd multiple 9.2
+// for 3 bits and 18.5 for 4. The other factors are the RMS of a codebook.
 static const struct recipe recipes[] = {
     {TAMIS_Q4_0, 0, 4.6F, 0},
     {TAMIS_Q4_1, 0, 4.6F, -7.5F},
@@ -30,7 +31,17 @@ static const struct recipe recipes[] = {
     {TAMIS_Q6_K, offsetof(struct q6_k_block, scale_unit), 74 * 18.5F, 0},
     {TAMIS_IQ4_NL, 0, 67, 0},
     {TAMIS_IQ4_XS, 0, 18.5F * 67, 0},
-    {TAMIS_MXFP4, 0, 2.9F, 0},
+    {TAMIS_MXFP4, 0, 2.93F, 0},
+    {TAMIS_NVFP4, 0, 2.93F, 0},
+    {TAMIS_IQ1_S, 0, 9.2F * 0.78F, 0},
+    {TAMIS_IQ1_M, 0, 9.2F * 0.78F, 0},
+    {TAMIS_IQ2_XXS, 0, 18.5F * 23.1F / 8, 0},
+    {TAMIS_IQ2_XS, 0, 18.5F * 24.2F / 8, 0},
+    {TAMIS_IQ2_S, 0, 18.5F * 24.4F / 8, 0},
+    {TAMIS_IQ3_XXS, 0, 18.5F * 30.8F / 4, 0},
+    {TAMIS_IQ3_S, 0, 18.5F * 7.6F, 0},
+    {TAMIS_TQ1_0, offsetof(struct tq1_0_block, scale), 0.82F, 0},
+    {TAMIS_TQ2_0, offsetof(struct tq2_0_block, scale), 1.22F, 0},
 };
 
 #define COUNT_FORMAT(name, NAME) 0,
@@ -79,16 +90,46 @@ static void centre_short_slices(uint8_t scales[16]) {
         scales[i] = (scales[i] & 0x1f) | (scales[i] & 0x0e) << 4;
 }
 
+// Chooses between two scales, so that on average the square is that of `wanted`.
+static bool takes_higher(uint64_t bits, float lower, float higher, float wanted) {
+    const float chance = (float)(bits & 0xffff) * 0x1p-16F;
+    return lower * lower + chance * (higher * higher - lower * lower) < wanted * wanted;
+}
+
+// An E4M3 has the bits of an f16 that is 256 times smaller.
+static float e4m3_value(int byte) {
+    return f16_to_float((f16_element)(byte << 7)) * 256;
+}
+
+// For the formats whose scale is no plain f16. False for the others.
+static bool set_unusual_scale(uint64_t bits, tamis_type type, float scale, void *block) {
+    if (type == TAMIS_MXFP4) {
+        const uint32_t exponent = float_to_bits(scale) >> 23;
+        const float lower = float_from_bits(exponent << 23);
+        ((struct mxfp4_block *)block)->exponent =
+            (uint8_t)(exponent + takes_higher(bits, lower, 2 * lower, scale));
+    } else if (type == TAMIS_NVFP4) {
+        const int lower = (int)smaller(f16_from_float(scale / 256) >> 7, 0x7d);
+        for (int slice = 0; slice < 4; slice++)
+            ((struct nvfp4_block *)block)->scales[slice] =
+                (uint8_t)(lower +
+                          takes_higher(bits >> 10 * slice, e4m3_value(lower), e4m3_value(lower + 1), scale));
+    } else if (type == TAMIS_IQ1_M) {
+        uint16_t *scales = ((struct iq1_m_block *)block)->scales;
+        for (int i = 0; i < 4; i++)
+            scales[i] = (uint16_t)((scales[i] & 0x0fff) | f16_from_float(scale) >> 4 * i << 12);
+    } else {
+        return false;
+    }
+    return true;
+}
+
 static void finish_block(uint64_t bits, const struct recipe *recipe, float deviation, void *block) {
     const float scale = deviation / recipe->spread * (0.75F + (float)(bits >> 48) * 0x1p-17F);
-    if (recipe->type == TAMIS_MXFP4) { // the power of two below or above, so that the mean square is right
-        const float excess = float_from_bits((float_to_bits(scale) & 0x7fffff) | float_to_bits(1));
-        const bool above = (float)(bits & 0xffff) * 0x1p-16F < (excess * excess - 1) / 3;
-        ((struct mxfp4_block *)block)->exponent = (uint8_t)((float_to_bits(scale) >> 23) + above);
+    if (set_unusual_scale(bits, recipe->type, scale, block))
         return;
-    }
     f16_element *scales = (f16_element *)block + recipe->scale_at / sizeof *scales;
-    if (recipe->offset == 0) { // the integers' mean is below 0, which scales of either sign cancel
+    if (recipe->offset == 0) { // the integers' mean is not 0, which scales of either sign cancel
         scales[0] = f16_from_float(bits & 1 ? -scale : scale);
         return;
     }

@@ -7,8 +7,9 @@
 //   NAME_HAS_OFFSET   whether a slice also has an offset
 // so that weight = scale * (integer - ZERO) + offset.
 //
-// The kernels rely on the integers' range. With a ZERO above 0 it is [0, 2 * ZERO), and with offsets [0, 32).
-// With neither they are any signed bytes, in slices of 32.
+// The kernels rely on the integers' range. A ZERO above 0 is a power of two up to 64, and the range is then
+// [0, 2 * ZERO), or [0, 4) for a ZERO of 1. With offsets it is [0, 32). With neither they are any signed
+// bytes, in slices of 32.
 //
 // name_unpack(block, part, out) unpacks a whole block, or part 0 or 1 of a block of 256 weights.
 #pragma once
@@ -95,6 +96,34 @@ PORTABLE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t choices) {
     return low;
 }
 #endif
+
+PORTABLE uint32_t byte_of(uint32_t word, int index) {
+#ifdef __CUDA_ARCH__
+    return permute_bytes(word, 0, 0x4440 + index);
+#else
+    return word >> 8 * index & 0xff;
+#endif
+}
+
+// Bytes 1 and 3 of one word, then those of the other.
+PORTABLE uint32_t odd_bytes(uint32_t first, uint32_t second) {
+#ifdef __CUDA_ARCH__
+    return permute_bytes(first, second, 0x7531);
+#else
+    const uint64_t odd = ((uint64_t)second << 32 | first) >> 8 & 0x00ff00ff00ff00ff;
+    const uint64_t pairs = odd | odd >> 8;
+    return (uint32_t)((pairs & 0xffff) | (pairs >> 16 & 0xffff0000));
+#endif
+}
+
+// For a part whose four slices have one scale.
+PORTABLE void repeat_scale(float *scales, float scale) {
+#ifdef FORMAT_AVX2
+    _mm_storeu_ps(scales, _mm_set1_ps(scale));
+#else
+    scales[0] = scales[1] = scales[2] = scales[3] = scale;
+#endif
+}
 
 // An unsigned byte of a word, less `zero`.
 PORTABLE float byte_to_float(uint32_t word, int index, int zero) {

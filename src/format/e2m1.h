@@ -4,10 +4,6 @@
 
 #include "format/block.h"
 
-#if defined(__SSSE3__) && !defined(__CUDACC__)
-#include <tmmintrin.h>
-#endif
-
 enum { E2M1_ZERO = 16 };
 
 #define E2M1_INTEGERS                                                                                        \
@@ -31,7 +27,7 @@ PORTABLE void e2m1_unpack(uint32_t *integers, const uint32_t *packed, int slice_
         integers[low] = permute_bytes(fours[0], fours[1], 0x6420);
         integers[low + slice_words] = permute_bytes(fours[0], fours[1], 0x7531);
     }
-#elif defined(__SSSE3__) && !defined(__CUDACC__)
+#elif defined(FORMAT_AVX2)
     static const int8_t levels[] = E2M1_INTEGERS;
     const __m128i table = _mm_loadu_si128((const __m128i *)levels), mask = _mm_set1_epi8(0x0f),
                   nibbles = _mm_loadu_si128((const __m128i *)packed);

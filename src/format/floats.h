@@ -6,6 +6,12 @@
 
 #include "base/portable.h"
 
+// Where a file is compiled for AVX2, the formats' shared pieces use it.
+#if defined(__AVX2__) && defined(__FMA__) && defined(__F16C__) && !defined(__CUDACC__)
+#define FORMAT_AVX2
+#include <immintrin.h>
+#endif
+
 PORTABLE float float_from_bits(uint32_t bits) {
     float value;
     memcpy(&value, &bits, sizeof value);
@@ -35,6 +41,8 @@ PORTABLE float f16_to_float(f16_element value) {
     float result;
     asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(value));
     return result;
+#elif defined(FORMAT_AVX2)
+    return _cvtsh_ss(value);
 #else
     const uint32_t sign = (uint32_t)(value & 0x8000) << 16;
     const uint32_t magnitude = value & 0x7fffU;

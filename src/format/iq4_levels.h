@@ -3,10 +3,6 @@
 
 #include "format/block.h"
 
-#if defined(__SSSE3__) && !defined(__CUDACC__)
-#include <tmmintrin.h>
-#endif
-
 #define IQ4_LEVELS                                                                                           \
     { -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113 }
 
@@ -28,7 +24,7 @@ PORTABLE void iq4_levels_unpack(uint32_t *integers, const uint32_t *packed) {
         integers[i] = permute_bytes(fours[0], fours[1], 0x6420);
         integers[4 + i] = permute_bytes(fours[0], fours[1], 0x7531);
     }
-#elif defined(__SSSE3__) && !defined(__CUDACC__)
+#elif defined(FORMAT_AVX2)
     const __m128i table = _mm_loadu_si128((const __m128i *)levels),
                   nibbles = _mm_loadu_si128((const __m128i *)packed);
     const __m128i mask = _mm_set1_epi8(0x0f);

@@ -12,15 +12,11 @@ int gguf_kind_bytes(enum gguf_kind kind) {
     return bytes[kind];
 }
 
-// By GGUF number. The table of supported formats comes first, so a row here is harmless once it has one.
+// Those that are no weight types here, by GGUF number, so that a refusal can name them.
 static const struct gguf_type other_types[] = {
-    [9] = {"Q8_1", 32, 40},     [15] = {"Q8_K", 256, 292},   [16] = {"IQ2_XXS", 256, 66},
-    [17] = {"IQ2_XS", 256, 74}, [18] = {"IQ3_XXS", 256, 98}, [19] = {"IQ1_S", 256, 50},
-    [21] = {"IQ3_S", 256, 110}, [22] = {"IQ2_S", 256, 82},   [24] = {"I8", 1, 1},
-    [25] = {"I16", 1, 2},       [26] = {"I32", 1, 4},        [27] = {"I64", 1, 8},
-    [28] = {"F64", 1, 8},       [29] = {"IQ1_M", 256, 56},   [34] = {"TQ1_0", 256, 54},
-    [35] = {"TQ2_0", 256, 66},  [39] = {"MXFP4", 32, 17},    [40] = {"NVFP4", 64, 36},
-    [41] = {"Q1_0", 128, 18},
+    [9] = {"Q8_1", 32, 40}, [15] = {"Q8_K", 256, 292}, [24] = {"I8", 1, 1},
+    [25] = {"I16", 1, 2},   [26] = {"I32", 1, 4},      [27] = {"I64", 1, 8},
+    [28] = {"F64", 1, 8},   [41] = {"Q1_0", 128, 18},  [42] = {"Q2_0", 64, 18},
 };
 
 struct gguf_type gguf_describe_type(tamis_type type) {

@@ -97,11 +97,9 @@ static void check_embedding(const struct mirror *table, int32_t first, int32_t c
     const struct segment list[] = {{1, 0, 1, DECODING_POSITION, 0}, {0, 1, count - 1, first, 0}};
     void *device_list = device_copy_of(context, list, sizeof list);
     void *device_tokens = device_copy_of(context, tokens, sizeof *tokens * 2 * (size_t)capacity);
-    const struct embed step = {table->array,
-                               {device_list, NULL, count > 1 ? 2 : 1, count, 1},
-                               device_tokens,
-                               capacity,
-                               output.array.data};
+    const struct embed step = {table->array,      {device_list, NULL, count > 1 ? 2 : 1, count, 1},
+                               device_tokens,     capacity,
+                               output.array.data, 0};
     if (ON_GPU(context))
         assert_ok(context, embed_gpu(context, NULL, &step));
     else

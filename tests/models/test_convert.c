@@ -201,14 +201,14 @@ static void a_full_disk_leaves_nothing(void **state) {
 
 static void a_gguf_that_cannot_be_converted_is_refused(void **state) {
     (void)state;
-    const char *messages[] = {"holds no tensor", "IQ3_S"};
+    const char *messages[] = {"holds no tensor", "Q1_0"};
     for (int fault = 0; fault < (int)COUNT_OF(messages); fault++) {
         struct gguf_writer writer;
         const int descriptor = scratch_create("in.gguf");
         gguf_writer_start(&writer, &context->error, descriptor);
         if (fault) {
-            gguf_declare_tensor(&writer, "matrix.weight", 21, 1, (int64_t[]){256});
-            (void)gguf_write_data(&writer, (uint8_t[110]){0}, 110);
+            gguf_declare_tensor(&writer, "matrix.weight", 41, 1, (int64_t[]){256});
+            (void)gguf_write_data(&writer, (uint8_t[36]){0}, 36);
         }
         assert_ok(context, gguf_writer_finish(&writer));
         assert_int_equal(close(descriptor), 0);

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "format/types.h"
 #include "io/gguf.h"
 #include "models/support/scratch.h"
 #include "support/harness.h"
@@ -231,18 +232,19 @@ static void the_stated_alignment_is_used(void **state) {
 static void an_unsupported_type_fails_only_when_it_is_used(void **state) {
     (void)state;
     struct bytes bytes = header(3, 3, 0);
-    put_matrix(&bytes, "a", 256, 1, 21, 0);
-    put_matrix(&bytes, "b", 256, 1, 22, 128);
+    put_matrix(&bytes, "a", 256, 1, 41, 0);
+    put_matrix(&bytes, "b", 256, 1, 42, 128);
     put_matrix(&bytes, "c", 256, 1, 999, 0);
-    put_data(&bytes, 32, 128 + 82);
+    put_data(&bytes, 32, 128 + 72);
     tamis_gguf *file = open_bytes(&bytes);
-    const char *messages[] = {"a has the unsupported type IQ3_S", "IQ2_S", "unknown type 999"};
+    const char *messages[] = {"a has the unsupported type Q1_0", "Q2_0", "unknown type 999"};
     for (size_t i = 0; i < COUNT_OF(messages); i++) {
         struct error error;
         assert_null(gguf_tensors(file)[i].data);
         assert_int_equal(gguf_check_type(&error, &gguf_tensors(file)[i]), TAMIS_UNSUPPORTED);
         assert_contains(error.text, messages[i]);
         assert_contains(error.text, "Q4_K");
+        assert_contains(error.text, weight_types[weight_type_count - 1].name);
     }
     tamis_gguf_close(file);
     bytes.size--;

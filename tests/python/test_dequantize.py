@@ -10,7 +10,8 @@ gguf = pytest.importorskip("gguf")
 
 BACKENDS = {"cpu": 1, "cuda": 2}
 TYPES = ["F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL"]
-TYPES += ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS", "MXFP4"]
+TYPES += ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS", "MXFP4", "NVFP4", "TQ1_0", "TQ2_0"]
+TYPES += ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
 KEY_TYPES = ["F64", "I8", "I16", "I32", "I64"]  # which are never weights
 ROWS, COLUMNS = 257, 1024
 

@@ -26,7 +26,7 @@ CONTENTS = {
     "BF16": (30, (COLUMNS, ROWS), (VALUES.view(np.uint32) >> 16).astype(np.uint16).tobytes()),
     "bias": (0, (ROWS,), BIAS.tobytes()),
     "\udcffids": (0, (8,), np.arange(8, dtype=np.float32).tobytes()),
-    "IQ2_XXS": (16, (256, 16), bytes(66 * 16)),
+    "Q1_0": (41, (256, 16), bytes(36 * 16)),
 }
 TYPES = list(CONTENTS)[:4]
 
@@ -84,9 +84,9 @@ def test_it_is_a_mapping(tensors):
     assert len(tensors) == len(CONTENTS)
     assert tensors["\udcffids"].data.tolist() == [list(range(8))]
     assert tensors.get("absent") is None
-    assert "IQ2_XXS" in tensors
-    with pytest.raises(NotImplementedError, match="unsupported type IQ2_XXS"):
-        tensors["IQ2_XXS"]
+    assert "Q1_0" in tensors
+    with pytest.raises(NotImplementedError, match="unsupported type Q1_0"):
+        tensors["Q1_0"]
 
 
 def test_an_array_is_a_view_that_keeps_the_file_mapped(tmp_path):

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "support/codebook_weights.h"
 #include "support/harness.h"
 
 enum { HALF_ONE = 0x3c00, HALF_SIGN = 0x8000 };
@@ -92,6 +93,33 @@ static float e2m1(int code) {
     return code < 8 ? values[code] : 0 - values[code - 8];
 }
 
+static float nvfp4_weight(const uint8_t *block, int i) {
+    const int byte = block[i / 16], exponent = byte / 8 % 16, fraction = byte % 8;
+    const float scale = byte == 0x7f ? 0
+                        : exponent   ? ldexpf((float)(8 + fraction), exponent - 10)
+                                     : ldexpf((float)fraction, -9);
+    return scale * e2m1(nibble(block + 4 + (i - i % 16) / 2, 8, i % 16));
+}
+
+// The 32, the 16 and the 4 bytes each give one digit of all their bytes at a time.
+static int ternary_digit(const uint8_t *block, int i) {
+    const int first = i < 160 ? 0 : i < 240 ? 32 : 48, count = i < 160 ? 32 : i < 240 ? 16 : 4;
+    int fraction = block[first + (i - 5 * first) % count];
+    for (int digit = (i - 5 * first) / count; digit > 0; digit--)
+        fraction = fraction * 3 % 256;
+    return fraction * 3 / 256;
+}
+
+// IQ1_M's unit is the top nibbles of its last four 16-bit words.
+static int iq1_m_unit(const uint8_t *block) {
+    return block[49] / 16 + block[51] / 16 * 16 + block[53] / 16 * 256 + block[55] / 16 * 4096;
+}
+
+static void put_iq1_m_unit(uint8_t *block, int bits) {
+    for (int i = 0; i < 4; i++)
+        block[49 + 2 * i] = (uint8_t)(block[49 + 2 * i] % 16 + (bits >> 4 * i) % 16 * 16);
+}
+
 static float block_weight(tamis_type type, const uint8_t *block, int i) {
     float value = NAN;
     switch (type) {
@@ -131,8 +159,16 @@ static float block_weight(tamis_type type, const uint8_t *block, int i) {
         return iq4_xs_weight(block, i);
     case TAMIS_MXFP4:
         return ldexpf(e2m1(nibble(block + 1, 16, i)), block[0] - 127);
+    case TAMIS_NVFP4:
+        return nvfp4_weight(block, i);
+    case TAMIS_TQ1_0:
+        return half_at(block + 52) * (float)(ternary_digit(block, i) - 1);
+    case TAMIS_TQ2_0:
+        return half_at(block + 64) * (float)(two_bits(block, i) - 1);
+    case TAMIS_IQ1_M:
+        return (float)half_value((uint16_t)iq1_m_unit(block)) * codebook_weight(type, block, i);
     default:
-        return value;
+        return half_at(block) * codebook_weight(type, block, i);
     }
 }
 
@@ -181,6 +217,19 @@ static const struct format {
     [TAMIS_IQ4_XS] =
         {8, 136, 0, -15, 0, 0, {{0, 2, HALF_ONE}, {2, 2, 0xaaaa}, {4, 4, 0x1111}, {8, 128, 0x8888}}},
     [TAMIS_MXFP4] = {5, 17, 0, -7, 0, 0, {{0, 1, 127}, {1, 16, 0x2222}}},
+    [TAMIS_NVFP4] = {6, 36, 0, -7, 0, 0, {{0, 4, 0x3838}, {4, 32, 0x2222}}},
+    [TAMIS_TQ1_0] = {8, 54, 52, -5, 0, 0, {{0, 52, 0xffff}, {52, 2, HALF_ONE}}},
+    [TAMIS_TQ2_0] = {8, 66, 64, -5, 0, 0, {{0, 64, 0xaaaa}, {64, 2, HALF_ONE}}},
+    // Entry 0x405 of IQ1 is zeros, which its shift makes 1/8. The other codebooks start with their least
+    // level.
+    [TAMIS_IQ1_S] = {8, 50, 0, -8, 0, 0, {{0, 2, 0x4800}, {2, 32, 0x0505}, {34, 16, 0x0924}}},
+    [TAMIS_IQ1_M] =
+        {8, 56, 0, -8, 0, 0, {{0, 32, 0x0505}, {32, 16, 0x4444}, {52, 2, 0x8000}, {54, 2, 0x4000}}},
+    [TAMIS_IQ2_XXS] = {8, 66, 0, -11, 0, 0, {{0, 2, HALF_ONE}}},
+    [TAMIS_IQ2_XS] = {8, 74, 0, -11, 0, 0, {{0, 2, HALF_ONE}}},
+    [TAMIS_IQ2_S] = {8, 82, 0, -11, 0, 0, {{0, 2, HALF_ONE}}},
+    [TAMIS_IQ3_XXS] = {8, 98, 0, -12, 0, 0, {{0, 2, HALF_ONE}}},
+    [TAMIS_IQ3_S] = {8, 110, 0, -12, 0, 0, {{0, 2, HALF_ONE}}},
 };
 
 static const struct format *format_of(tamis_type type) {
@@ -219,7 +268,16 @@ static void random_block(tamis_type type, uint8_t *block, uint64_t *state) {
         block[0] = (uint8_t)(127 + format->scale_exponent + (int)(random_bits(state) % 3) - 1);
         return;
     }
+    if (type == TAMIS_NVFP4) { // from 0 to 2^-4, with subnormals
+        for (int slice = 0; slice < 4; slice++)
+            block[slice] %= 24;
+        return;
+    }
     const int scale = random_half(state, format->scale_exponent);
+    if (type == TAMIS_IQ1_M) {
+        put_iq1_m_unit(block, scale);
+        return;
+    }
     put_half(block + format->scale_at, scale);
     if (format->offset_ratio) {
         const int offset = random_half(state, format->scale_exponent + format->offset_ratio) & ~HALF_SIGN;
@@ -255,11 +313,14 @@ static void shorten_half(uint8_t *bytes, int kept) {
 void shorten_scales(tamis_type type, void *row, int64_t columns) {
     const struct format *format = format_of(type);
     const int kept = format->log_weights == 8 ? 1 : 4;
-    if (type == TAMIS_MXFP4)
+    if (type == TAMIS_MXFP4 || type == TAMIS_NVFP4)
         return;
     for (int64_t index = 0; format->log_weights && index < columns >> format->log_weights; index++) {
         uint8_t *block = (uint8_t *)row + index * format->bytes;
-        shorten_half(block + format->scale_at, kept);
+        if (type == TAMIS_IQ1_M)
+            put_iq1_m_unit(block, iq1_m_unit(block) & 0xfc00);
+        else
+            shorten_half(block + format->scale_at, kept);
         if (format->offset_ratio)
             shorten_half(block + format->scale_at + 2, kept);
         for (int slice = 0; type == TAMIS_Q6_K && slice < 16; slice++)

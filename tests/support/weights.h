@@ -1,4 +1,5 @@
-// The weight formats a second time, one weight at a time. Only the list of types comes from src/format.
+// The weight formats a second time, one weight at a time. Only the list of types and the codebooks' entries
+// come from src/format.
 #pragma once
 
 #include <stdint.h>

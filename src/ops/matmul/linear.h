@@ -109,7 +109,3 @@ PORTABLE struct gate_terms gate_terms(enum activation activation, float gate, fl
     }
     return terms;
 }
-
-PORTABLE float gated(float gate, float value) {
-    return gate / (1 + expf(-gate)) * value;
-}

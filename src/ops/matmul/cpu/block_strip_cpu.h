@@ -4,37 +4,26 @@
 // Each row has a lane to itself, so no sum crosses lanes. The rows' bytes are transposed while still packed,
 // a group of 256 columns at a time. Then a run of 32 columns is unpacked into registers, and stays there
 // while every token meets it: four columns a step, with the token's activations repeated in every lane.
+// A generic format is unpacked row by row instead, and then transposed.
 #pragma once
 
 #include "base/sizes.h"
 #include "ops/matmul/cpu/runs_cpu.h"
+#include "ops/matmul/cpu/unpacked_cpu.h"
 
 enum {
     CHUNK_BYTES = 16, // of each row, transposed together
     TILE_ROWS = TILE_VECTORS * LANES,
 };
 
-// A format's constants.
-struct description {
-    int block_weights, block_bytes;
-    int slice_weights, zero;
-    bool has_offset;
-};
-
 PORTABLE int bytes_of(struct description format, int columns) {
     return columns / format.block_weights * format.block_bytes;
 }
 
-PORTABLE bool is_signed(struct description format) {
-    return format.zero == 0 && !format.has_offset;
-}
-
 // How many steps fit in sums of 16 bits, of which each takes two products a step. Activations reach 127, so
-// the weights in a sum may total 256. Integers with offsets have the bits that the block has room for.
+// the weights in a sum may total 256.
 PORTABLE int steps_per_sum(struct description format) {
-    const int bits = format.block_bytes * 8 / format.block_weights;
-    const int limit = is_signed(format) ? 128 : format.zero ? 2 * format.zero : bits <= 4 ? 16 : 32;
-    const int steps = format.slice_weights / 4, fitting = 128 / limit;
+    const int steps = format.slice_weights / 4, fitting = 128 / integer_limit(format);
     return (int)smaller(steps, fitting * (SUMS_IN_32_BITS ? RUN_STEPS : 1));
 }
 
@@ -202,15 +191,27 @@ PORTABLE void add_token(const struct tile *tile, const struct rounded_run *input
     }
 }
 
+PORTABLE void add_tokens(const struct tile *tile, const struct rounded_run *inputs, int tokens,
+                         struct description format, int first_row, struct strip_sums *sums) {
+    int token = 0;
+    do
+        add_token(tile, &inputs[token], format, &sums[token].at[first_row]);
+    while (++token < tokens);
+}
+
+PORTABLE int group_columns(const struct strip *strip, int64_t group, struct description format) {
+    return format.block_weights == GROUP_WEIGHTS
+               ? GROUP_WEIGHTS
+               : (int)smaller(strip->columns - group * GROUP_WEIGHTS, GROUP_WEIGHTS);
+}
+
 typedef void run_function(struct packed_group *packed, int run, struct unpacked_run *out);
 
 // `unpack` is a constant.
 PORTABLE void multiply_tile(const struct strip *strip, int first_row, int64_t group,
                             const struct rounded_run *inputs, int tokens, struct description format,
                             run_function *unpack, struct strip_sums *const sums[2]) {
-    const int columns = format.block_weights == GROUP_WEIGHTS
-                            ? GROUP_WEIGHTS
-                            : (int)smaller(strip->columns - group * GROUP_WEIGHTS, GROUP_WEIGHTS);
+    const int columns = group_columns(strip, group, format);
     const struct prefetcher prefetcher =
         prefetcher_for(strip, first_row, group, bytes_of(format, GROUP_WEIGHTS), bytes_of(format, columns));
     struct packed_group packed[TILE_VECTORS];
@@ -229,22 +230,70 @@ PORTABLE void multiply_tile(const struct strip *strip, int first_row, int64_t gr
             unpack(&packed[v], run, &unpacked);
             place_run(&unpacked, v, format, &tile);
         }
-        int token = 0;
-        do
-            add_token(&tile, inputs++, format, &sums[run / HALF_RUNS][token].at[first_row]);
-        while (++token < tokens);
+        add_tokens(&tile, inputs, tokens, format, first_row, sums[run / HALF_RUNS]);
+        inputs += tokens;
     }
 }
 
+typedef void group_function(const void *blocks, int count, struct unpacked_group *out);
+
+// A run of the rows of one vector, which start at `rows`.
+PORTABLE void transpose_run(const struct unpacked_group *rows, int64_t run, struct description format,
+                            struct unpacked_run *out) {
+    const int slices = ACTIVATION_RUN / format.slice_weights;
+    UNROLL
+    for (int step = 0; step < RUN_STEPS; step += 4)
+        transpose_words((const uint8_t *)&rows->integers[run * RUN_STEPS + step], sizeof *rows,
+                        &out->integers[step]);
+    word_lanes words[4];
+    transpose_words((const uint8_t *)&rows->scales[run * slices], sizeof *rows, words);
+    memcpy(out->scales, words, sizeof out->scales);
+    if (format.has_offset) {
+        transpose_words((const uint8_t *)&rows->offsets[run * slices], sizeof *rows, words);
+        memcpy(out->offsets, words, sizeof out->offsets);
+    }
+}
+
+PORTABLE void multiply_generic_tile(const struct strip *strip, int first_row, int64_t group,
+                                    const struct rounded_run *inputs, int tokens, struct description format,
+                                    group_function *unpack, struct strip_sums *const sums[2]) {
+    const int columns = group_columns(strip, group, format), group_bytes = bytes_of(format, GROUP_WEIGHTS);
+    const struct prefetcher prefetcher =
+        prefetcher_for(strip, first_row, group, group_bytes, bytes_of(format, columns));
+    struct unpacked_group rows[TILE_ROWS + 1]; // the transposing of the last offsets reads on
+#pragma GCC unroll 1
+    for (int row = 0; row < TILE_ROWS; row++) {
+        prefetch_part(prefetcher, row, TILE_ROWS);
+        unpack(strip_row(strip, first_row + row) + group * group_bytes, columns / format.block_weights,
+               &rows[row]);
+    }
+#pragma GCC unroll 1
+    for (int run = 0; run * ACTIVATION_RUN < columns; run++, inputs += tokens) {
+        struct tile tile;
+        UNROLL
+        for (int64_t v = 0; v < TILE_VECTORS; v++) {
+            struct unpacked_run unpacked = {0};
+            transpose_run(&rows[v * LANES], run, format, &unpacked);
+            place_run(&unpacked, (int)v, format, &tile);
+        }
+        add_tokens(&tile, inputs, tokens, format, first_row, sums[run / HALF_RUNS]);
+    }
+}
+
+// One of the two functions is NULL. Both are constants.
 PORTABLE void multiply_blocks(const struct strip *strip, const struct rounded_run *inputs, int tokens,
-                              struct description format, run_function *unpack, struct strip_sums *sums) {
+                              struct description format, run_function *unpack_run,
+                              group_function *unpack_group, struct strip_sums *sums) {
     struct strip_sums seconds[BATCH_TOKENS], *const partial[2] = {sums, seconds};
     memset(sums, 0, (size_t)tokens * sizeof *sums);
     memset(seconds, 0, (size_t)tokens * sizeof *seconds);
     for (int64_t group = 0; group * GROUP_WEIGHTS < strip->columns;
          group++, inputs += (int64_t)GROUP_RUNS * tokens)
         for (int row = 0; row < strip->rows; row += TILE_ROWS)
-            multiply_tile(strip, row, group, inputs, tokens, format, unpack, partial);
+            if (unpack_run)
+                multiply_tile(strip, row, group, inputs, tokens, format, unpack_run, partial);
+            else
+                multiply_generic_tile(strip, row, group, inputs, tokens, format, unpack_group, partial);
     for (int token = 0; token < tokens; token++)
         for (int row = 0; row < STRIP_ROWS; row++)
             sums[token].at[row] += seconds[token].at[row];
@@ -255,8 +304,13 @@ PORTABLE void multiply_blocks(const struct strip *strip, const struct rounded_ru
                    "a group of " #NAME " is too long");                                                      \
     static void name##_strip(const struct strip *strip, const void *inputs, int tokens,                      \
                              struct strip_sums *sums) {                                                      \
-        const struct description format = {NAME##_WEIGHTS, sizeof(struct name##_block), NAME##_SLICE,        \
-                                           NAME##_ZERO, NAME##_HAS_OFFSET};                                  \
-        multiply_blocks(strip, inputs, tokens, format, name##_run, sums);                                    \
+        multiply_blocks(strip, inputs, tokens, DESCRIPTION(name, NAME), name##_run, NULL, sums);             \
     }
-BLOCK_FORMATS(DEFINE_BLOCK_STRIP)
+CPU_TUNED_FORMATS(DEFINE_BLOCK_STRIP)
+
+#define DEFINE_GENERIC_STRIP(name, NAME)                                                                     \
+    static void name##_strip(const struct strip *strip, const void *inputs, int tokens,                      \
+                             struct strip_sums *sums) {                                                      \
+        multiply_blocks(strip, inputs, tokens, DESCRIPTION(name, NAME), NULL, name##_unpack_group, sums);    \
+    }
+GENERIC_FORMATS(DEFINE_GENERIC_STRIP)

@@ -1,4 +1,4 @@
-// Each block format's product with one group of a lone token's activations, in AVX2, with or without VNNI.
+// Each tuned format's product with one group of a lone token's activations, in AVX2, with or without VNNI.
 //
 // name_group(blocks, count, group) returns eight lanes: the product of each run, but for the activations'
 // scale. It rounds exactly as add_token in block_strip_cpu.h does. The two halves of a register work on runs
@@ -9,8 +9,10 @@
 
 #include <stddef.h>
 
-#include "format/formats.h"
+// First, so that the formats' loops are unrolled too.
 #include "ops/matmul/cpu/dots_avx2.h"
+
+#include "format/formats.h"
 #include "ops/matmul/cpu/kernels_cpu.h"
 
 // One field of each of a group's short blocks.

@@ -1,6 +1,7 @@
 // Defines name_stream for each format, in the instruction set of the file that includes it.
 #pragma once
 
+#include "ops/matmul/cpu/generic_group_avx2.h"
 #include "ops/matmul/cpu/groups_avx2.h"
 #include "ops/matmul/cpu/k_groups_avx2.h"
 

@@ -12,17 +12,17 @@ DEVICE void expand_tile(const expand_job &job, const tile_rows &rows, int tile, 
     await_own_copies<0>();
     __syncwarp();
     const tiled_matrix &matrix = *rows.matrices[0];
+    const span_pair<Format> spans = weights.unpack(tile, slots, span_columns(job.weights, tile));
     UNROLL
     for (int half = 0; half < LANE_ROWS; half++) {
         const int64_t row = rows.lane_row(half);
         if (row >= matrix.rows)
             return;
-        const unpacked_span<Format> span = weights.unpack(half, tile, slots, span_columns(job.weights, tile));
         uint4 *target = (uint4 *)job.halves + lane_span() +
                         ((matrix.first_output + row) * job.weights.column_tiles + tile) * (TILE_COLUMNS / 8);
         UNROLL
         for (int word = 0; word < SPAN_WORDS; word++)
-            target[word * TILE_SPANS] = span.eight(word);
+            target[word * TILE_SPANS] = (half ? spans.lower : spans.upper).eight(word);
     }
 }
 
@@ -33,7 +33,7 @@ static __global__ void __launch_bounds__(EXPAND_WARPS *WARP_LANES, 4)
     if (group >= job.weights.groups)
         return;
     const tile_rows rows = rows_of_group(job.weights, group, 1, 0);
-    with_block_format(rows.matrices[0]->type, [&](auto format) {
+    with_tile_format(rows.matrices[0]->type, [&](auto format) {
         expand_tile<decltype(format)>(job, rows, warp - group * job.weights.column_tiles,
                                       shared + warp_index() * job.weights.warp_bytes);
     });

@@ -83,12 +83,13 @@ DEVICE void multiply_block_rows(const fused_job &job, const fused_share &mine, i
         __syncwarp();
         if (tile + 1 < mine.end_tile)
             weights.fetch(tile + 1, words);
-        const int columns = span_columns(job.weights, tile);
-        const unpacked_span<Format> spans[] = {weights.unpack(0, tile, slots, columns),
-                                               weights.unpack(1, tile, slots, columns)};
+        const span_pair<Format> spans = weights.unpack(tile, slots, span_columns(job.weights, tile));
         for_items<STAGES>(STAGES, [&](int quarter) {
             multiply_quarter<TOKENS>(
-                quarter, [&](int half, int word) { return spans[half].eight(quarter * STAGE_WORDS + word); },
+                quarter,
+                [&](int half, int word) {
+                    return (half ? spans.lower : spans.upper).eight(quarter * STAGE_WORDS + word);
+                },
                 input, sums);
         });
     });
@@ -139,7 +140,7 @@ static __global__ void __launch_bounds__(FUSED_MAX_WARPS *WARP_LANES, 1)
     uint8_t *slots = (uint8_t *)(shared_words + TILE_SIZE) + warp_index() * job.weights.warp_bytes;
     token_sums<TOKENS> sums = {};
     if (matrix.slot_bytes)
-        with_block_format(matrix.type, [&](auto format) {
+        with_tile_format(matrix.type, [&](auto format) {
             multiply_block_rows<decltype(format), TOKENS, DECODING>(job, mine, input, slots, sums);
         });
     else

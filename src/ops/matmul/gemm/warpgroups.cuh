@@ -156,12 +156,9 @@ DEVICE void multiply_rows(const fused_job &job, const fused_share &mine, ring in
     pin(sums);
 #pragma unroll 1
     for (int tile = mine.first_tile; tile < mine.end_tile; tile++) {
-        constexpr int HALF_BYTES = HALF_TILE_ROWS * weight_tile<Format>::SLOT_WORDS * 16;
-        uint8_t *slots = weights.await_filled() + warp_index() * HALF_BYTES;
-        const int columns = span_columns(job.weights, tile);
-        const unpacked_span<Format> upper = rows.unpack(0, tile, slots, columns);
-        const unpacked_span<Format> lower =
-            rows.unpack(1, tile, slots + (FUSED_MAX_WARPS - 1) * HALF_BYTES, columns);
+        const span_pair<Format> spans =
+            rows.unpack(tile, weights.await_filled(), span_columns(job.weights, tile),
+                        warp_index() * HALF_TILE_ROWS, TMA_ROWS);
         weights.advance();
         weights.free_previous();
         // Started a little apart, one warpgroup multiplies while the other unpacks.
@@ -176,7 +173,7 @@ DEVICE void multiply_rows(const fused_job &job, const fused_share &mine, ring in
             pin(sums);
             split.start_chain(job, mine, tile);
         }
-        multiply_tile<Format, TOKENS>(upper, lower, tile == mine.first_tile, input, sums);
+        multiply_tile<Format, TOKENS>(spans.upper, spans.lower, tile == mine.first_tile, input, sums);
     }
     await_products<0>();
     pin(sums);
@@ -212,7 +209,7 @@ static __global__ void __launch_bounds__(FUSED_MAX_WARPS *WARP_LANES + COPYING_T
         token_sums<TOKENS> sums = {};
         const fused_share mine = share_of(job, warp_index());
         await_previous_kernel();
-        with_block_format(mine.rows.matrices[0]->type, [&](auto format) {
+        with_tile_format(mine.rows.matrices[0]->type, [&](auto format) {
             multiply_rows<decltype(format), TOKENS, DECODING>(job, mine, input, weights, sums);
         });
         write_products<TOKENS>(job, mine, sums, (float *)shared_bytes);

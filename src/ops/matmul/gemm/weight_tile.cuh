@@ -5,9 +5,7 @@
 // alignment.
 #pragma once
 
-#include "cuda/crossed.cuh"
-#include "cuda/formats.cuh"
-#include "ops/matmul/gemm/gemm_kernels.h"
+#include "ops/matmul/gemm/unpacked_span.cuh"
 
 constexpr int LANE_ROWS = 2, HALF_TILE_ROWS = TILE_ROWS / LANE_ROWS, SPAN_WORDS = TILE_SPAN_COLUMNS / 8;
 
@@ -34,168 +32,34 @@ DEVICE tile_rows rows_of_group(const tiled_matrices &weights, int64_t group, int
     return {{matrix, matrix}, {first, first + tiles * HALF_TILE_ROWS}};
 }
 
-// For formats whose words hold one run of so many words of integers in their low nibbles, and the next run in
-// their high ones. Their integers stay packed, which saves half of the registers and a third of the shifts.
-template <typename Format> constexpr int NIBBLE_RUN = 0;
-template <> constexpr int NIBBLE_RUN<q4_k_format> = 8;
-template <> constexpr int NIBBLE_RUN<q4_0_format> = 4;
-template <> constexpr int NIBBLE_RUN<q4_1_format> = 4;
+template <typename Format> struct span_pair { unpacked_span<Format> upper, lower; };
 
-// Two bytes of a word, less `zero`. A byte under the exponent of 1024 is the half 1024 + byte.
-DEVICE __half2 bytes_to_halves(uint32_t word, int first, int second, int zero) {
-    return __hsub2(halves_of(__byte_perm(word, 0x64646464, 0x4040 + first + (second << 8))),
-                   halves_of((0x6400 + zero) * 0x10001));
+// Of a row's tile: its bytes, and the shared memory that it takes.
+template <typename Format>
+constexpr int TILE_BYTES_OF = TILE_COLUMNS / Format::WEIGHTS * sizeof(typename Format::block);
+template <typename Format>
+constexpr int SLOT_BYTES_OF = TILE_SLOT_BYTES(TILE_BYTES_OF<Format>, sizeof(typename Format::block));
+
+// The lane's span in a half of a tile, whose rows have the slots from `first` on. skew_of(format) is where
+// the lane's row starts in its slot; it gets the type's own format, never shared_format.
+template <typename Format, typename Skew>
+DEVICE unpacked_span<Format> unpack_span(tamis_type type, const uint8_t *slots, int first, int columns,
+                                         Skew skew_of) {
+    const auto unpack = [&](auto format, unsigned lane) {
+        using Own = decltype(format);
+        const uint8_t *blocks = slots + (first + lane / TILE_SPANS) * SLOT_BYTES_OF<Own> + skew_of(format);
+        return unpacked_span<Own>(blocks, lane % TILE_SPANS, columns);
+    };
+    if constexpr (std::is_same_v<Format, shared_format>) {
+        // Read anew, or every format's offsets would stay in registers around the caller's loops.
+        const unsigned lane = thread_index_anew() % WARP_LANES;
+        unpacked_span<Format> span;
+        with_uncommon_format(type, [&](auto format) { span.take(unpack(format, lane)); });
+        return span;
+    } else {
+        return unpack(Format(), lane_index());
+    }
 }
-
-// A span's scales and offsets as halves, each with those of two slices.
-template <int SLICES> struct half_scales { __half2 scales[SLICES / 2], offsets[SLICES / 2]; };
-
-// The commonest formats multiply theirs in f16, which gives the same bits as rounding the floats of their
-// unpacking, in a third of the instructions.
-DEVICE half_scales<4> k_half_scales(const k_header &header, int part, bool real) {
-    const k_slices slices = k_header_slices(&header, part);
-    const __half2 units = halves_of(real ? slices.units : 0);
-    half_scales<4> all;
-    for_items<2>(2, [&](int i) {
-        all.scales[i] = __hmul2(bytes_to_halves(slices.scales, 2 * i, 2 * i + 1, 0), __low2half2(units));
-        all.offsets[i] =
-            __hmul2(bytes_to_halves(slices.minimums, 2 * i, 2 * i + 1, 0), __hneg2(__high2half2(units)));
-    });
-    return all;
-}
-
-DEVICE half_scales<8> q6_k_half_scales(const q6_k_block &block, int part, bool real) {
-    uint32_t bytes[2];
-    load_words(bytes, block.scales[part], 2, 2);
-    const __half2 unit = __low2half2(halves_of(real ? block.scale_unit : 0));
-    half_scales<8> all;
-    for_items<4>(4, [&](int i) {
-        all.scales[i] =
-            __hmul2(bytes_to_halves(bytes[i / 2] ^ 0x80808080, i % 2 * 2, i % 2 * 2 + 1, 128), unit);
-    });
-    return all;
-}
-
-template <typename Format> struct unpacked_span {
-    static constexpr int BIAS = Format::ZERO == 0 && !Format::HAS_OFFSET ? 128 : 0, RUN = NIBBLE_RUN<Format>;
-
-    uint32_t integers[TILE_SPAN_COLUMNS / (RUN ? 8 : 4)]; // made unsigned
-    half_scales<TILE_SPAN_COLUMNS / Format::SLICE> halves;
-
-    // Only `columns` of the span are real, and the rest become zeros, whatever bytes lie there.
-    __device__ __forceinline__ unpacked_span(const void *blocks, unsigned span, int columns) {
-        constexpr int SLICES = Format::PART / Format::SLICE, WORDS = Format::PART / (RUN ? 8 : 4);
-        const auto *first =
-            (const typename Format::block *)blocks + span * TILE_SPAN_COLUMNS / Format::WEIGHTS;
-        float scales[TILE_SPAN_COLUMNS / Format::SLICE], offsets[TILE_SPAN_COLUMNS / Format::SLICE];
-        UNROLL
-        for (int p = 0; p < TILE_SPAN_COLUMNS / Format::PART; p++) {
-            unpacked part;
-            Format::unpack(first + p, span % (Format::WEIGHTS / Format::PART), &part);
-            UNROLL
-            for (int word = 0; word < WORDS; word++) {
-                if constexpr (RUN > 0) { // the compiler sees that this undoes the unpacking
-                    const int low = word + word / RUN * RUN;
-                    integers[p * WORDS + word] = part.integers[low] | part.integers[low + RUN] << 4;
-                } else {
-                    integers[p * WORDS + word] = part.integers[word] ^ BIAS * 0x01010101U;
-                }
-            }
-            UNROLL
-            for (int slice = 0; slice < SLICES; slice++) {
-                const bool real = p * Format::PART < columns;
-                scales[p * SLICES + slice] = real ? part.scales[slice] : 0;
-                offsets[p * SLICES + slice] = real && Format::HAS_OFFSET ? part.offsets[slice] : 0;
-            }
-        }
-        if constexpr (std::is_same_v<Format, q4_k_format> || std::is_same_v<Format, q5_k_format>) {
-            halves = k_half_scales(first->header, span % 2, columns > 0);
-        } else if constexpr (std::is_same_v<Format, q6_k_format>) {
-            halves = q6_k_half_scales(*first, span % 2, columns > 0);
-        } else {
-            UNROLL
-            for (int i = 0; i < TILE_SPAN_COLUMNS / Format::SLICE; i += 2) {
-                halves.scales[i / 2] = __floats2half2_rn(scales[i], scales[i + 1]);
-                halves.offsets[i / 2] = __floats2half2_rn(offsets[i], offsets[i + 1]);
-            }
-        }
-    }
-
-    // The even or the odd two of integers 4 * four and on, less their zero. A high nibble under the exponent
-    // of 64 is the half 64 + nibble.
-    __device__ __forceinline__ __half2 integer_pair(int four, int odd) const {
-        constexpr uint32_t BOTH = 0x10001;
-        if constexpr (RUN > 0) {
-            const int shift = four / RUN % 2 * 4;
-            const uint32_t base = (shift ? 0x5400 : 0x6400) * BOTH;
-            uint32_t raised; // the compiler would mask and merge in two instructions
-            asm("lop3.b32 %0, %1, %2, %3, 0xea;"
-                : "=r"(raised)
-                : "r"(integers[four / (2 * RUN) * RUN + four % RUN] >> 8 * odd), "r"((15 << shift) * BOTH),
-                  "r"(base));
-            return __hsub2(halves_of(raised), halves_of(base + (Format::ZERO << shift) * BOTH));
-        } else {
-            return bytes_to_halves(integers[four], odd, odd + 2, Format::ZERO + BIAS);
-        }
-    }
-
-    // Weights 8 * word and on, as halves, in the order of crossed_eight.
-    __device__ __forceinline__ uint4 eight(int word) const {
-        const int slice = 8 * word / Format::SLICE;
-        const auto own = [&](const __half2 *all) {
-            return slice % 2 ? __high2half2(all[slice / 2]) : __low2half2(all[slice / 2]);
-        };
-        const auto pair = [&](int four, int odd) {
-            const __half2 integer = integer_pair(four, odd);
-            return bits_of(Format::HAS_OFFSET ? __hfma2(integer, own(halves.scales), own(halves.offsets))
-                                              : __hmul2(integer, own(halves.scales)));
-        };
-        return {pair(2 * word, 0), pair(2 * word, 1), pair(2 * word + 1, 0), pair(2 * word + 1, 1)};
-    }
-};
-
-// MXFP4's nibbles stay packed too. A code's sign in a half's top bit, and its other three bits at the foot of
-// the exponent, make its value times 2^-14, subnormal codes included. No one half could undo that and hold
-// every scale, so two products do. A weight is exact wherever f16 holds it, and a scale above 2^13 is
-// infinite.
-template <> struct unpacked_span<mxfp4_format> {
-    static constexpr int BLOCKS = TILE_SPAN_COLUMNS / MXFP4_WEIGHTS, LIFT = 12;
-
-    uint32_t nibbles[BLOCKS][4];
-    __half2 scales[BLOCKS / 2]; // times 2^(14 - LIFT)
-
-    __device__ __forceinline__ unpacked_span(const void *blocks, unsigned span, int columns) {
-        const mxfp4_block *first = (const mxfp4_block *)blocks + span * BLOCKS;
-        float floats[BLOCKS];
-        for_items<BLOCKS>(BLOCKS, [&](int b) {
-            load_words(nibbles[b], first[b].nibbles, 4, 1);
-            const uint32_t exponent = b * MXFP4_WEIGHTS < columns ? first[b].exponent : 0;
-            floats[b] = float_from_bits(exponent << 23) * (1 << (14 - LIFT));
-        });
-        for_items<BLOCKS / 2>(
-            BLOCKS / 2, [&](int i) { scales[i] = __floats2half2_rn(floats[2 * i], floats[2 * i + 1]); });
-    }
-
-    // Each byte has a code's sign in bit 7, its other bits in bits 1 to 3, and rubbish in the rest.
-    DEVICE uint32_t place_codes(uint32_t word, bool high) {
-        uint32_t placed; // the compiler would mask both words
-        asm("lop3.b32 %0, %1, %2, 0x80808080, 0xe4;"
-            : "=r"(placed)
-            : "r"(high ? word : word << 4), "r"(high ? word >> 3 : word << 1));
-        return placed;
-    }
-
-    __device__ __forceinline__ uint4 eight(int word) const {
-        const int block = word / 4;
-        const __half2 scale = block % 2 ? __high2half2(scales[block / 2]) : __low2half2(scales[block / 2]);
-        const auto pair = [&](int four, int odd) {
-            const uint32_t placed = place_codes(nibbles[block][four % 4], four % 8 >= 4);
-            const __half2 tiny = halves_of((odd ? placed : placed << 8) & 0x8e008e00);
-            return bits_of(__hmul2(__hmul2(tiny, halves_of(((15 + LIFT) << 10) * 0x10001)), scale));
-        };
-        return {pair(2 * word, 0), pair(2 * word, 1), pair(2 * word + 1, 0), pair(2 * word + 1, 1)};
-    }
-};
 
 // Adds the products of eight columns from each of four lanes, in an upper and a lower row.
 DEVICE void multiply_eights(float (&sums)[4], uint4 upper, uint4 lower, uint4 input) {
@@ -203,42 +67,67 @@ DEVICE void multiply_eights(float (&sums)[4], uint4 upper, uint4 lower, uint4 in
     multiply_fragments(sums, {upper.z, lower.z, upper.w, lower.w}, input.z, input.w);
 }
 
+// The widest of the formats that share a loop.
+#define SLOT_IF_UNCOMMON(name, NAME)                                                                         \
+    uint8_t name[IS_COMMON<name##_format> ? 1 : SLOT_BYTES_OF<name##_format>];
+union any_shared_slot {
+    BLOCK_FORMATS(SLOT_IF_UNCOMMON)
+};
+template <> constexpr int SLOT_BYTES_OF<shared_format> = sizeof(any_shared_slot);
+
+// Whether every row starts on a 16-byte word.
+template <typename Format> constexpr bool ON_WORDS = sizeof(typename Format::block) % 16 == 0;
+template <> constexpr bool ON_WORDS<shared_format> = false;
+
 template <typename Format> struct weight_tile {
-    static constexpr int BLOCK_BYTES = sizeof(typename Format::block);
-    static constexpr int BYTES = TILE_COLUMNS / Format::WEIGHTS * BLOCK_BYTES; // of a row
-    static constexpr bool ON_WORDS = BLOCK_BYTES % 16 == 0;
-    static constexpr int SLOT_WORDS = TILE_SLOT_BYTES(BYTES, BLOCK_BYTES) / 16;
-    static constexpr int LANE_WORDS = (SLOT_WORDS + TILE_SPANS - 1) / TILE_SPANS;
+    static constexpr bool SHARED = std::is_same_v<Format, shared_format>;
+    static constexpr int LANE_WORDS = (SLOT_BYTES_OF<Format> / 16 + TILE_SPANS - 1) / TILE_SPANS;
 
     using in_flight = uint4[LANE_ROWS][LANE_WORDS];
 
     const uint8_t *rows[LANE_ROWS];
+    const tiled_matrix &layout; // either matrix, for its type and sizes
     int row_bytes;
     bool at_edge; // whole words might reach outside a matrix
 
     // Rows past a matrix's end repeat its last.
     __device__ __forceinline__ weight_tile(const tile_rows &where)
-        : row_bytes(where.matrices[0]->row_bytes), at_edge(false) {
+        : layout(*where.matrices[0]), row_bytes(where.matrices[0]->row_bytes), at_edge(false) {
         UNROLL
         for (int half = 0; half < LANE_ROWS; half++) {
             const tiled_matrix &matrix = *where.matrices[half];
             rows[half] = matrix.data + smaller(where.lane_row(half), matrix.rows - 1) * matrix.row_stride;
-            at_edge |= !ON_WORDS && !matrix.aligned &&
+            at_edge |= !ON_WORDS<Format> && !matrix.aligned &&
                        (rows[half] - matrix.data < 16 || matrix.end - rows[half] < row_bytes + 16);
         }
     }
 
+    __device__ __forceinline__ int tile_bytes() const {
+        if constexpr (SHARED)
+            return layout.tile_bytes;
+        else
+            return TILE_BYTES_OF<Format>;
+    }
+
+    __device__ __forceinline__ int slot_words() const {
+        return SHARED ? layout.slot_bytes >> 4 : SLOT_BYTES_OF<Format> / 16;
+    }
+
     __device__ __forceinline__ int bytes_of(int tile) const {
-        return min(BYTES, row_bytes - tile * BYTES);
+        return min(tile_bytes(), row_bytes - tile * tile_bytes());
+    }
+
+    __device__ __forceinline__ int skew_at(int half, int offset) const {
+        return ON_WORDS<Format> ? 0 : ((uint32_t)(uintptr_t)rows[half] + offset) % 16;
     }
 
     __device__ __forceinline__ int skew_of(int half, int tile) const {
-        return ON_WORDS ? 0 : ((uint32_t)(uintptr_t)rows[half] + tile * BYTES) % 16;
+        return skew_at(half, tile * tile_bytes());
     }
 
     // Of a row, within the warp's shared memory.
-    DEVICE uint4 *slot_of(int half, uint8_t *slots) {
-        return (uint4 *)slots + (lane_index() / TILE_SPANS + half * HALF_TILE_ROWS) * SLOT_WORDS;
+    __device__ __forceinline__ uint4 *slot_of(int half, uint8_t *slots) const {
+        return (uint4 *)slots + (lane_index() / TILE_SPANS + half * HALF_TILE_ROWS) * slot_words();
     }
 
     // Calls action(half, i, source) for the lane's i-th word of each row, unless it is at an edge.
@@ -247,7 +136,7 @@ template <typename Format> struct weight_tile {
         for (int half = 0; half < LANE_ROWS; half++) {
             const int start = 16 * lane_span() - skew_of(half, tile),
                       end = at_edge ? INT16_MIN : bytes_of(tile);
-            const uint4 *source = (const uint4 *)(rows[half] + (tile * BYTES + start));
+            const uint4 *source = (const uint4 *)(rows[half] + (tile * tile_bytes() + start));
             UNROLL
             for (int i = 0; i < LANE_WORDS; i++)
                 if (16 * TILE_SPANS * i < end - start)
@@ -261,7 +150,7 @@ template <typename Format> struct weight_tile {
             uint8_t *start = (uint8_t *)slot_of(half, slots) + skew_of(half, tile);
 #pragma unroll 1
             for (int i = lane_span(); i < bytes_of(tile); i += TILE_SPANS)
-                start[i] = rows[half][tile * BYTES + i];
+                start[i] = rows[half][tile * tile_bytes() + i];
         }
     }
 
@@ -284,13 +173,33 @@ template <typename Format> struct weight_tile {
             return copy_edge(tile, slots);
         UNROLL
         for (int i = 0; i < LANE_ROWS * LANE_WORDS; i++)
-            if (const int word = i / LANE_ROWS * TILE_SPANS + lane_span(); word < SLOT_WORDS)
+            if (const int word = i / LANE_ROWS * TILE_SPANS + lane_span(); word < slot_words())
                 slot_of(i % LANE_ROWS, slots)[word] = words[i % LANE_ROWS][i / LANE_ROWS];
     }
 
-    __device__ __forceinline__ unpacked_span<Format> unpack(int half, int tile, uint8_t *slots,
-                                                            int columns) const {
-        return {(uint8_t *)slot_of(half, slots) + skew_of(half, tile), (unsigned)lane_span(), columns};
+    // The upper half's rows start at slot `first`, and the lower half's so many slots later.
+    __device__ __forceinline__ span_pair<Format> unpack(int tile, const uint8_t *slots, int columns,
+                                                        int first = 0, int apart = HALF_TILE_ROWS) const {
+        const auto span = [&](int half) {
+            return unpack_span<Format>(layout.type, slots, first + half * apart, columns, [&](auto format) {
+                const int offset = tile * TILE_BYTES_OF<decltype(format)>;
+                return half ? skew_at(1, offset) : skew_at(0, offset);
+            });
+        };
+        if constexpr (SHARED) {
+            span_pair<Format> pair;
+#pragma unroll 1
+            for (int half = 0;; half++) { // so that each format's code is there once
+                pair.lower = span(half);
+                if (half)
+                    break;
+                pair.upper = pair.lower;
+            }
+            pair.upper.zero = pair.lower.zero; // in one register
+            return pair;
+        } else {
+            return {span(0), span(1)};
+        }
     }
 };
 

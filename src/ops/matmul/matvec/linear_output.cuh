@@ -1,4 +1,5 @@
-// The end of a linear step: the sums of a row's segments become an output, with its bias, gate or residual.
+// The end of a linear step: the sums of a row's segments become an output, with its scale, bias, gate, factor
+// and residual.
 #pragma once
 
 #include "ops/matmul/matvec/linear_share.cuh"
@@ -7,6 +8,7 @@
 struct row_extras {
     int64_t output; // its place
     float bias, second_bias, residual;
+    float scale, second_scale;
 };
 
 DEVICE int output_count(const struct linear_plan &plan, const share &mine) {
@@ -15,7 +17,7 @@ DEVICE int output_count(const struct linear_plan &plan, const share &mine) {
 
 DEVICE row_extras extras_of(const struct linear_plan &plan, const share &mine, int item,
                             const float *residual) {
-    row_extras extras = {0, 0, 0, 0};
+    row_extras extras = {0, 0, 0, 0, 1, 1};
     if (item >= output_count(plan, mine))
         return extras;
     const place where = place_of(plan, mine, item);
@@ -24,6 +26,10 @@ DEVICE row_extras extras_of(const struct linear_plan &plan, const share &mine, i
         extras.bias = bias[where.row];
     if (plan.step.finish == LINEAR_GATE && plan.step.matrices[1].bias)
         extras.second_bias = plan.step.matrices[1].bias[where.row];
+    if (const float *scale = plan.step.matrices[where.matrix].scale)
+        extras.scale = *scale;
+    if (plan.step.finish == LINEAR_GATE && plan.step.matrices[1].scale)
+        extras.second_scale = *plan.step.matrices[1].scale;
     if (plan.step.finish == LINEAR_ADD)
         extras.residual = __ldcg(residual + extras.output);
     return extras;
@@ -46,10 +52,13 @@ DEVICE void finish_rows(const struct linear_plan &plan, const share &mine, int f
     for (int item = first; item < outputs; item += threads) {
         if (item >= threads)
             extras = extras_of(plan, mine, item, output);
-        float value = row_product(sums + item * segments, segments) * scale + extras.bias;
-        if (plan.step.finish == LINEAR_GATE)
-            value = gated(value, row_product(sums + (outputs + item) * segments, segments) * scale +
-                                     extras.second_bias);
-        output[extras.output] = value + extras.residual;
+        float value = row_product(sums + item * segments, segments) * (scale * extras.scale) + extras.bias;
+        if (plan.step.finish == LINEAR_GATE) {
+            const float second = row_product(sums + (outputs + item) * segments, segments);
+            const struct gate_terms terms = gate_terms(
+                plan.step.activation, value, second * (scale * extras.second_scale) + extras.second_bias);
+            value = terms.gate / (1 + expf(-terms.slope)) * terms.value;
+        }
+        output[extras.output] = value * linear_factor(&plan.step) + extras.residual;
     }
 }

@@ -29,14 +29,9 @@ struct lane_input {
     }
 };
 
-template <typename Format, typename Source>
-DEVICE void multiply_blocks(Source &source, const uint8_t *slots, int columns, lane_input input,
-                            float (&sums)[4]) {
-    constexpr int SLOT_BYTES = weight_tile<Format>::SLOT_WORDS * 16;
-    slots += lane_index() / TILE_SPANS * SLOT_BYTES, columns -= lane_span() * TILE_SPAN_COLUMNS;
-    const unpacked_span<Format> upper(slots, lane_span(), columns),
-        lower(slots + HALF_TILE_ROWS * SLOT_BYTES, lane_span(), columns);
-    source.release();
+// upper(word) and lower(word) give the lane's weights.
+template <typename Upper, typename Lower>
+DEVICE void multiply_words(Upper upper, Lower lower, lane_input input, float (&sums)[4]) {
     input.address += lane_span() * SKINNY_SPAN_WORDS * 16;
     uint4 eights[2] = {};
     input.load(eights[0], 0);
@@ -44,7 +39,36 @@ DEVICE void multiply_blocks(Source &source, const uint8_t *slots, int columns, l
     for (int word = 0; word < SPAN_WORDS; word++) {
         if (word + 1 < SPAN_WORDS)
             input.load(eights[(word + 1) % 2], word + 1);
-        multiply_eights(sums, upper.eight(word), lower.eight(word), eights[word % 2]);
+        multiply_eights(sums, upper(word), lower(word), eights[word % 2]);
+    }
+}
+
+// `columns` counts from the unit's first to the row's end. The sums start at zero.
+template <typename Format, typename Source>
+DEVICE void multiply_blocks(Source &source, tamis_type type, const uint8_t *slots, int columns,
+                            lane_input input, float (&sums)[4]) {
+    columns -= lane_span() * TILE_SPAN_COLUMNS;
+    const auto span = [&](int half) {
+        return unpack_span<Format>(type, slots, half * HALF_TILE_ROWS, columns, [](auto) { return 0; });
+    };
+    if constexpr (std::is_same_v<Format, shared_format>) {
+        // The persistent kernel has no registers for two such spans. So each takes a turn in the upper rows,
+        // which the tensor cores have time for.
+#pragma unroll 1
+        for (int half = 0; half < LANE_ROWS; half++) {
+            const unpacked_span<Format> only = span(half);
+            if (half)
+                source.release();
+            float own[4] = {};
+            multiply_words([&](int word) { return only.eight(word); }, [](int) { return uint4{}; }, input,
+                           own);
+            sums[0] = sums[2], sums[1] = sums[3], sums[2] = own[0], sums[3] = own[1];
+        }
+    } else {
+        const unpacked_span<Format> upper = span(0), lower = span(1);
+        source.release();
+        multiply_words([&](int word) { return upper.eight(word); },
+                       [&](int word) { return lower.eight(word); }, input, sums);
     }
 }
 
@@ -94,13 +118,13 @@ DEVICE void multiply_units(const struct skinny_plan &plan, const skinny_patch &p
                               token + 1 < tokens ? scales[staged.chunk * tokens + 1] : 0};
         float sums[4] = {};
         const auto blocks = [&](auto format) {
-            multiply_blocks<decltype(format)>(source, source.memory + staged.offset, staged.columns, input,
-                                              sums);
+            multiply_blocks<decltype(format)>(source, staged.type, source.memory + staged.offset,
+                                              staged.columns, input, sums);
         };
         if (staged.type == TAMIS_Q4_K) { // most units of most models, which a jump table would slow
             blocks(q4_k_format());
         } else if (staged.type != TAMIS_F32 && staged.type != TAMIS_F16 && staged.type != TAMIS_BF16) {
-            with_block_format(staged.type, blocks);
+            with_tile_format(staged.type, blocks);
         } else {
             source.release();
             with_float_format(staged.type, [&](auto format) {
