@@ -1,259 +1,222 @@
 #include "convert/config.h"
 
-#include <float.h>
-#include <inttypes.h>
-#include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/sizes.h"
-#include "io/json.h"
+#include "convert/settings.h"
 #include "io/mapping.h"
-#include "io/model_limits.h"
-#include "ops/attention/attention.h"
 
 #define CONFIG_NAME "config.json"
 
-// As a getter's default.
-enum { REQUIRED = 0 };
-
-static tamis_status get_size(struct error *error, const json_object *object, const char *name,
-                             int64_t fallback, int64_t *value) {
-    const json_object *item = json_member(object, name);
-    *value = fallback;
-    if (item ? json_integer(item, 1, INT32_MAX, value) : fallback != REQUIRED)
-        return TAMIS_OK;
-    return FAIL(error, TAMIS_BAD_FILE, "%s is %s; correct the file, or download it again", name,
-                item ? "not a whole number from 1 to 2^31 - 1" : "missing");
-}
-
-static tamis_status get_real(struct error *error, const json_object *object, const char *name,
-                             double fallback, double *value) {
-    const json_object *item = json_member(object, name);
-    *value = item ? json_number(item) : fallback;
-    if (*value >= FLT_MIN && *value <= FLT_MAX)
-        return TAMIS_OK;
-    return FAIL(error, TAMIS_BAD_FILE, "%s is %s; correct the file, or download it again", name,
-                item ? "not a positive number that a float can hold" : "missing");
-}
-
-static tamis_status get_flag(struct error *error, const json_object *object, const char *name, bool fallback,
-                             bool *value) {
-    const json_object *item = json_member(object, name);
-    *value = item ? json_is_true(item) : fallback;
-    if (!item || json_object_is_type(item, json_type_boolean))
-        return TAMIS_OK;
-    return FAIL(error, TAMIS_BAD_FILE, "%s is not true or false; correct the file, or download it again",
-                name);
-}
-
-static const char *text_of(const json_object *item, const char *fallback) {
-    if (!item)
-        return fallback;
-    return json_text(item) ? json_text(item) : "(not a string)";
-}
-
-static tamis_status unsupported(struct error *error, const char *setting, const char *value) {
-    return FAIL(error, TAMIS_UNSUPPORTED, "%s%s%.100s is not supported; use a model without it", setting,
-                *value ? " " : "", value);
-}
-
-static tamis_status refuse_experts(struct error *error, const json_object *json) {
-    static const char *const counts[] = {"num_local_experts", "num_experts", "n_routed_experts"};
-    for (size_t i = 0; i < COUNT_OF(counts); i++)
-        if (json_number(json_member(json, counts[i])) > 0)
-            return FAIL(error, TAMIS_UNSUPPORTED,
-                        "a mixture of experts (%s) is not supported; use a dense model", counts[i]);
-    return TAMIS_OK;
-}
-
+// A multimodal checkpoint keeps its text model's settings apart.
 static tamis_status read_family(struct error *error, const json_object *json, struct config *config) {
-    const char *model_type = text_of(json_member(json, "model_type"), NULL);
-    const char *class_name = text_of(json_item(json_member(json, "architectures"), 0), NULL);
+    const json_object *text = json_member(json, "text_config");
+    config->multimodal = json_object_is_type(text, json_type_object);
+    const char *model_type = setting_text(json_member(config->multimodal ? text : json, "model_type"), NULL);
+    const char *class_name = setting_text(json_item(json_member(json, "architectures"), 0), NULL);
     if (!model_type && !class_name)
         return FAIL(error, TAMIS_BAD_FILE, "model_type is missing; give the folder of a transformers model");
     return family_find(error, model_type, class_name, &config->family);
 }
 
-static tamis_status check_limit(struct error *error, const char *name, int64_t value, int limit) {
-    if (value <= limit)
-        return TAMIS_OK;
-    return FAIL(error, TAMIS_UNSUPPORTED, "%s is %" PRId64 ", past the limit of %d; use another model", name,
-                value, limit);
+// As in transformers, a member that is null is not absent.
+static tamis_status add_defaults(struct error *error, const struct family *family, json_object *json) {
+    json_object *defaults;
+    TRY(json_parse(error, family->defaults, (int64_t)strlen(family->defaults), JSON_CONFIG_LIMITS,
+                   &defaults));
+    tamis_status status = TAMIS_OK;
+    for (struct json_members each = json_members(defaults); status == TAMIS_OK && json_next(&each);) {
+        if (json_object_object_get_ex(json, each.name, NULL))
+            continue;
+        if (json_object_object_add_ex(json, each.name, json_object_get(each.value),
+                                      JSON_C_OBJECT_ADD_KEY_IS_NEW) != 0) {
+            json_object_put(each.value);
+            status = FAIL_NO_MEMORY(error);
+        }
+    }
+    json_object_put(defaults);
+    return status;
 }
 
-static tamis_status check_limits(struct error *error, const struct config *config) {
+static tamis_status read_heads(struct error *error, const json_object *json, struct config *config) {
     const struct dialect *names = config->family->dialect;
-    TRY(check_limit(error, names->layers, config->layers, MODEL_MAX_LAYERS));
-    TRY(check_limit(error, "hidden_size", config->width, MODEL_MAX_WIDTH));
-    TRY(check_limit(error, names->hidden_width, config->hidden_width, MODEL_MAX_WIDTH));
-    TRY(check_limit(error, "num_attention_heads", config->heads, MODEL_MAX_HEADS));
-    return check_limit(error, names->head_size, config->head_size, ATTENTION_MAX_HEAD_SIZE);
-}
-
-static tamis_status read_shape(struct error *error, const json_object *json, struct config *config) {
-    const struct family *family = config->family;
-    const struct dialect *names = family->dialect;
-    TRY(get_size(error, json, names->vocabulary, REQUIRED, &config->vocabulary));
-    TRY(get_size(error, json, names->context, 2048, &config->context));
-    TRY(get_size(error, json, "hidden_size", REQUIRED, &config->width));
-    TRY(get_size(error, json, names->hidden_width, REQUIRED, &config->hidden_width));
-    TRY(get_size(error, json, names->layers, REQUIRED, &config->layers));
-    TRY(get_size(error, json, "num_attention_heads", REQUIRED, &config->heads));
-    TRY(get_size(error, json, names->key_heads, config->heads, &config->key_heads));
-    TRY(get_size(error, json, names->head_size,
-                 family->head_size ? family->head_size : config->width / config->heads, &config->head_size));
-    if (config->heads % config->key_heads)
+    struct shape *shape = &config->shape;
+    TRY(setting_size(error, json, "num_attention_heads", SETTING_REQUIRED, MODEL_MAX_HEADS, &shape->heads));
+    TRY(setting_size(error, json, names->key_heads, shape->heads, MODEL_MAX_HEADS, &shape->kv_heads));
+    const int share = shape->width / shape->heads;
+    TRY(setting_size(error, json, names->head_size,
+                     share && share <= ATTENTION_MAX_HEAD_SIZE ? share : SETTING_REQUIRED,
+                     ATTENTION_MAX_HEAD_SIZE, &shape->head_size));
+    if (shape->heads % shape->kv_heads)
         return FAIL(error, TAMIS_BAD_FILE, "num_attention_heads is no multiple of %s; correct the file",
                     names->key_heads);
-    if (config->head_size % 2)
+    if (shape->head_size % 2)
         return FAIL(error, TAMIS_BAD_FILE, "%s is odd, so it has no rotary pairs; correct the file",
                     names->head_size);
-    TRY(check_limits(error, config));
-    TRY(get_real(error, json, names->norm_epsilon, family->norm_epsilon, &config->norm_epsilon));
-    return get_flag(error, json, "tie_word_embeddings", false, &config->tied_embeddings);
+    return TAMIS_OK;
+}
+
+static tamis_status read_sizes(struct error *error, const json_object *json, struct config *config) {
+    const struct dialect *names = config->family->dialect;
+    struct shape *shape = &config->shape;
+    int context;
+    TRY(setting_size(error, json, names->vocabulary, SETTING_REQUIRED, INT32_MAX, &config->vocabulary));
+    TRY(setting_size(error, json, names->context, 2048, INT32_MAX, &context));
+    shape->context_length = context;
+    TRY(setting_size(error, json, "hidden_size", SETTING_REQUIRED, MODEL_MAX_WIDTH, &shape->width));
+    const bool has_dense = tensor_of_role(shape->architecture, TENSOR_DOWN);
+    TRY(setting_size(error, json, names->hidden_width, has_dense ? SETTING_REQUIRED : 0, MODEL_MAX_WIDTH,
+                     &shape->feed_forward_width));
+    TRY(setting_size(error, json, names->layers, SETTING_REQUIRED, MODEL_MAX_LAYERS, &shape->layers));
+    TRY(setting_count(error, json, "num_nextn_predict_layers", MODEL_MAX_LAYERS, &config->draft_layers));
+    TRY(setting_float(error, json, names->norm_epsilon, 1e-6, &shape->norm_epsilon));
+    return read_heads(error, json, config);
+}
+
+// The first of the names that is there, or else the last.
+static const char *name_among(const json_object *json, const char *const *names) {
+    while (names[1] && !json_member(json, *names))
+        names++;
+    return *names;
+}
+
+#define NAME_AMONG(json, ...) name_among(json, (const char *const[]){__VA_ARGS__, NULL})
+
+static tamis_status read_experts(struct error *error, const json_object *json, struct config *config) {
+    struct experts_shape *experts = &config->shape.experts;
+    const char *count = NAME_AMONG(json, "num_experts", "n_routed_experts", "num_local_experts");
+    if (!(config->family->traits & HAS_EXPERTS))
+        return json_number(json_member(json, count)) > 0
+                   ? FAIL(error, TAMIS_UNSUPPORTED,
+                          "a mixture of experts (%s) is not supported with model_type %s; use another model",
+                          count, config->family->model_type)
+                   : TAMIS_OK;
+    TRY(setting_size(error, json, count, SETTING_REQUIRED, MAX_EXPERTS, &experts->count));
+    TRY(setting_size(error, json,
+                     NAME_AMONG(json, "top_k_experts", "experts_per_token", "num_experts_per_tok"),
+                     SETTING_REQUIRED, (int)smaller(experts->count, MAX_CHOSEN_EXPERTS), &experts->chosen));
+    TRY(setting_size(error, json, NAME_AMONG(json, "moe_intermediate_size", "intermediate_size"),
+                     SETTING_REQUIRED, MODEL_MAX_WIDTH, &experts->hidden_width));
+    if (!tensor_of_role(config->shape.architecture, TENSOR_SHARED_DOWN))
+        return TAMIS_OK;
+    return setting_count(error, json,
+                         NAME_AMONG(json, "shared_intermediate_size", "shared_expert_intermediate_size"),
+                         MODEL_MAX_WIDTH, &experts->shared_width);
 }
 
 static tamis_status read_biases(struct error *error, const json_object *json, struct config *config) {
     const struct family *family = config->family;
     config->biases = family->fixed_biases;
     for (size_t i = 0; i < COUNT_OF(family->bias_flags) && family->bias_flags[i].name; i++) {
-        const struct bias_flag *flag = &family->bias_flags[i];
         bool on;
-        TRY(get_flag(error, json, flag->name, flag->on_by_default, &on));
-        config->biases |= on ? flag->biases : 0;
+        TRY(setting_flag(error, json, family->bias_flags[i].name, false, &on));
+        config->biases |= on ? family->bias_flags[i].biases : 0;
     }
     return TAMIS_OK;
+}
+
+static tamis_status check_quantization(struct error *error, const json_object *json,
+                                       const struct family *family) {
+    const json_object *settings = json_member(json, "quantization_config");
+    if (!settings || (family->traits & MXFP4_EXPERTS &&
+                      strcmp(setting_text(json_member(settings, "quant_method"), ""), "mxfp4") == 0))
+        return TAMIS_OK;
+    return FAIL(error, TAMIS_UNSUPPORTED,
+                "quantization_config is not supported; use the model's F32, F16 or BF16 release");
 }
 
 static tamis_status check_settings(struct error *error, const json_object *json,
-                                   const struct dialect *dialect) {
-    if (json_member(json, "quantization_config"))
-        return FAIL(error, TAMIS_UNSUPPORTED,
-                    "quantization_config is not supported; use the model's F32, F16 or BF16 release");
-    const char *activation = text_of(json_member(json, "hidden_act"), "silu");
-    if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
-        return unsupported(error, "hidden_act", activation);
+                                   const struct family *family) {
+    const bool gelu = family->architecture->activation == ACTIVATION_GELU;
+    const char *name = gelu ? "hidden_activation" : "hidden_act",
+               *usual = gelu ? "gelu_pytorch_tanh" : "silu";
+    const char *activation = setting_text(json_member(json, name), usual);
+    if (strcmp(activation, usual) != 0 && (gelu || strcmp(activation, "swish") != 0))
+        return setting_refuse(error, name, activation);
+    const struct dialect *dialect = family->dialect;
     for (size_t i = 0; i < COUNT_OF(dialect->required_flags) && dialect->required_flags[i].name; i++) {
         const struct required_flag *flag = &dialect->required_flags[i];
         bool value;
-        TRY(get_flag(error, json, flag->name, flag->by_default, &value));
+        TRY(setting_flag(error, json, flag->name, flag->by_default, &value));
         if (value != flag->value)
-            return unsupported(error, flag->name, value ? "true" : "false");
+            return setting_refuse(error, flag->name, value ? "true" : "false");
     }
-    const json_object *kinds = json_member(json, "layer_types");
+    return TAMIS_OK;
+}
+
+static tamis_status read_layer_types(struct error *error, const json_object *kinds, struct config *config) {
+    const bool has_windows = config->family->traits & (HAS_WINDOW | SWITCHED_WINDOW);
     for (int64_t layer = 0; layer < json_length(kinds); layer++) {
-        const char *kind = text_of(json_item(kinds, layer), "null");
-        if (strcmp(kind, "full_attention") != 0)
-            return unsupported(error, "layer_types with", kind);
+        const char *kind = setting_text(json_item(kinds, layer), "null");
+        const bool windowed = has_windows && strcmp(kind, "sliding_attention") == 0;
+        if (!windowed && strcmp(kind, "full_attention") != 0)
+            return setting_refuse(error, "layer_types with", kind);
+        if (windowed && layer < config->shape.layers)
+            shape_add_windowed(&config->shape, (int)layer);
     }
+    if (json_length(kinds) < config->shape.layers)
+        return FAIL(error, TAMIS_BAD_FILE, "layer_types does not list every layer; correct the file");
     return TAMIS_OK;
 }
 
-// Qwen's window serves the layers from max_window_layers on, unless layer_types says which do.
-static bool window_is_off(const json_object *json, const struct config *config) {
+// Older configs have no layer_types.
+static tamis_status choose_windowed_layers(struct error *error, const json_object *json,
+                                           struct config *config) {
+    struct shape *shape = &config->shape;
+    if (json_member(json, "layer_types"))
+        return read_layer_types(error, json_member(json, "layer_types"), config);
+    int first = 0, period;
+    if (config->family->traits & WINDOW_FROM_A_LAYER)
+        TRY(setting_count(error, json, "max_window_layers", INT32_MAX, &first));
+    TRY(setting_size(error, json, "sliding_window_pattern", shape->architecture->window_period, INT32_MAX,
+                     &period));
+    for (int layer = first; layer < shape->layers; layer++)
+        if (!period || (layer + 1) % period)
+            shape_add_windowed(shape, layer);
+    return TAMIS_OK;
+}
+
+// A window that changes nothing is left out, unless the architecture expects one.
+static tamis_status read_window(struct error *error, const json_object *json, struct config *config) {
+    struct shape *shape = &config->shape;
+    const unsigned traits = config->family->traits;
     const json_object *wanted = json_member(json, "use_sliding_window");
-    if (!(config->family->traits & SWITCHED_WINDOW))
-        return !config->family->window && json_is_false(wanted);
-    int64_t first_layer = 28;
-    (void)json_integer(json_member(json, "max_window_layers"), INT32_MIN, INT32_MAX, &first_layer);
-    return !json_is_true(wanted) || json_member(json, "layer_types") || first_layer >= config->layers;
-}
-
-static tamis_status check_window(struct error *error, const json_object *json, const struct config *config) {
-    if (window_is_off(json, config))
+    TRY(choose_windowed_layers(error, json, config));
+    bool any = false;
+    for (int layer = 0; layer < shape->layers; layer++)
+        any |= shape_is_windowed(shape, layer);
+    const bool off =
+        traits & SWITCHED_WINDOW ? !json_is_true(wanted) : !(traits & HAS_WINDOW) && json_is_false(wanted);
+    if (off || (!any && !shape->architecture->window_period))
         return TAMIS_OK;
-    // Here null differs from absent: it turns the family's window off.
-    int64_t window = config->family->window;
-    if (!window || json_object_object_get_ex(json, "sliding_window", NULL))
-        TRY(get_size(error, json, "sliding_window", config->context, &window));
-    if (window < config->context)
+    TRY(setting_size(error, json, "sliding_window", 0, INT32_MAX, &shape->window));
+    if (shape->window >= shape->context_length && !shape->architecture->window_period)
+        shape->window = 0;
+    if (shape->window && !(traits & (HAS_WINDOW | SWITCHED_WINDOW)))
         return FAIL(error, TAMIS_UNSUPPORTED,
-                    "a sliding_window shorter than the context is not supported; set %s to %" PRId64
-                    ", within which it changes nothing",
-                    config->family->dialect->context, window);
+                    "a sliding_window is not supported with model_type %s, for which transformers ignores "
+                    "it; remove it, or correct model_type",
+                    config->family->model_type);
     return TAMIS_OK;
 }
 
-static tamis_status read_llama3_scaling(struct error *error, const json_object *section,
-                                        struct config *config) {
-    struct rotary_config *rotary = &config->rotary;
-    TRY(get_real(error, section, "low_freq_factor", REQUIRED, &rotary->low_frequency_factor));
-    TRY(get_real(error, section, "high_freq_factor", REQUIRED, &rotary->high_frequency_factor));
-    return get_real(error, section, "original_max_position_embeddings", (double)config->context,
-                    &rotary->original_context);
-}
-
-static tamis_status read_scaling(struct error *error, const json_object *section, struct config *config) {
-    const char *type =
-        text_of(json_member(section, "rope_type"), text_of(json_member(section, "type"), "default"));
-    if (strcmp(type, "default") == 0)
-        return TAMIS_OK;
-    if (strcmp(type, "linear") == 0) {
-        config->rotary.scaling = ROTARY_LINEAR;
-    } else if (strcmp(type, "llama3") == 0) {
-        config->rotary.scaling = ROTARY_LLAMA3;
-        TRY(read_llama3_scaling(error, section, config));
-    } else {
-        return unsupported(error, "rope_type", type);
-    }
-    return get_real(error, section, "factor", REQUIRED, &config->rotary.factor);
-}
-
-static tamis_status read_rotary_size(struct error *error, const json_object *json, const json_object *section,
-                                     struct config *config) {
-    double share;
-    TRY(get_real(error, json, "partial_rotary_factor", config->family->rotary_share, &share));
-    TRY(get_real(error, section, "partial_rotary_factor", share, &share));
-    if (share != 1 && config->family->rotary_share == 1)
-        return unsupported(error, "partial_rotary_factor", "");
-    config->rotary.size = (int64_t)(fmin(share, 1) * (double)config->head_size);
-    if (share > 1 || config->rotary.size == 0 || config->rotary.size % 2)
-        return FAIL(error, TAMIS_BAD_FILE,
-                    "a partial_rotary_factor of %g leaves no whole rotary pairs in a head; correct the file",
-                    share);
-    return TAMIS_OK;
-}
-
-static tamis_status read_rotary_base(struct error *error, const json_object *json, const json_object *section,
-                                     struct config *config) {
-    const char *ratio_name = config->family->dialect->rotary_ratio;
-    double ratio = 1;
-    if (ratio_name)
-        TRY(get_real(error, json, ratio_name, 1, &ratio));
-    TRY(get_real(error, json, "rope_theta", fmin(10000 * ratio, FLT_MAX), &config->rotary.base));
-    return get_real(error, section, "rope_theta", config->rotary.base, &config->rotary.base);
-}
-
-// Whether Python takes the value for true, which is how transformers tells that a section is there.
-static bool is_set(const json_object *value) {
-    return json_members(value).next || json_length(value) > 0 || json_object_get_boolean(value);
-}
-
-// transformers 4 has rope_theta beside rope_scaling, and 5 has both within rope_parameters.
-static tamis_status read_rotary(struct error *error, const json_object *json, struct config *config) {
-    const char *name = is_set(json_member(json, "rope_scaling")) ? "rope_scaling" : "rope_parameters";
-    const json_object *section = is_set(json_member(json, name)) ? json_member(json, name) : NULL;
-    if (section && !json_object_is_type(section, json_type_object))
-        return FAIL(error, TAMIS_BAD_FILE, "%s is not an object; correct the file", name);
-    for (struct json_members item = json_members(section); json_next(&item);)
-        if (json_object_is_type(item.value, json_type_object))
-            return unsupported(error, name, "for each kind of layer");
-    if (json_member(section, "mrope_section"))
-        return unsupported(error, "mrope_section", "");
-    TRY(read_rotary_size(error, json, section, config));
-    TRY(read_rotary_base(error, json, section, config));
-    return read_scaling(error, section, config);
-}
-
-static tamis_status read_all(struct error *error, const json_object *json, struct config *config) {
-    TRY(refuse_experts(error, json));
-    TRY(read_family(error, json, config));
-    TRY(read_shape(error, json, config));
+static tamis_status read_all(struct error *error, json_object *outer, struct config *config) {
+    TRY(read_family(error, outer, config));
+    const struct family *family = config->family;
+    json_object *json = config->multimodal ? json_member(outer, "text_config") : outer;
+    config->shape.architecture = family->architecture;
+    TRY(check_quantization(error, outer, family));
+    TRY(add_defaults(error, family, json));
+    TRY(read_sizes(error, json, config));
+    TRY(read_experts(error, json, config));
     TRY(read_biases(error, json, config));
-    TRY(check_settings(error, json, config->family->dialect));
-    TRY(check_window(error, json, config));
-    return read_rotary(error, json, config);
+    TRY(setting_flag(error, json, "tie_word_embeddings", false, &config->tied_embeddings));
+    config->tied_embeddings |=
+        config->multimodal && !json_is_false(json_member(outer, "tie_word_embeddings"));
+    TRY(check_settings(error, json, family));
+    TRY(read_window(error, json, config));
+    TRY(config_read_rope(error, json, config));
+    return family->read ? family->read(error, json, config) : TAMIS_OK;
 }
 
 tamis_status config_read(struct error *error, const char *folder, struct config *config) {
@@ -272,52 +235,4 @@ tamis_status config_read(struct error *error, const char *folder, struct config 
     if (status != TAMIS_OK)
         error_prefix(error, path);
     return status;
-}
-
-static const char *key_of(const struct config *config, const char *name, char key[KEY_BYTES]) {
-    (void)snprintf(key, KEY_BYTES, "%s.%s", config->family->architecture->name, name);
-    return key;
-}
-
-void config_write(const struct config *config, struct gguf_writer *writer) {
-    const struct {
-        const char *name;
-        int64_t value;
-    } sizes[] = {
-        {"vocab_size", config->vocabulary},
-        {"context_length", config->context},
-        {"embedding_length", config->width},
-        {"feed_forward_length", config->hidden_width},
-        {"block_count", config->layers},
-        {"attention.head_count", config->heads},
-        {"attention.head_count_kv", config->key_heads},
-        {"attention.key_length", config->head_size},
-        {"attention.value_length", config->head_size},
-        {"rope.dimension_count", config->rotary.size},
-    };
-    char key[KEY_BYTES];
-    for (size_t i = 0; i < COUNT_OF(sizes); i++)
-        gguf_add_uint32(writer, key_of(config, sizes[i].name, key), (uint32_t)sizes[i].value);
-    gguf_add_float(writer, key_of(config, "attention.layer_norm_rms_epsilon", key),
-                   (float)config->norm_epsilon);
-    gguf_add_float(writer, key_of(config, "rope.freq_base", key), (float)config->rotary.base);
-    if (config->rotary.scaling == ROTARY_LINEAR) {
-        gguf_add_string(writer, key_of(config, "rope.scaling.type", key), "linear");
-        gguf_add_float(writer, key_of(config, "rope.scaling.factor", key), (float)config->rotary.factor);
-    }
-}
-
-// A pair that turns often within the original context keeps its speed, one that turns seldom is slowed by the
-// whole factor, and those between are blended.
-float config_rotary_factor(const struct config *config, int64_t pair) {
-    const struct rotary_config *rotary = &config->rotary;
-    const double frequency = pow(rotary->base, -2.0 * (double)pair / (double)rotary->size);
-    const double turns = rotary->original_context * frequency / (2 * M_PI);
-    if (turns <= rotary->low_frequency_factor)
-        return (float)rotary->factor;
-    if (turns >= rotary->high_frequency_factor)
-        return 1;
-    const double kept = (turns - rotary->low_frequency_factor) /
-                        (rotary->high_frequency_factor - rotary->low_frequency_factor);
-    return (float)(1 / ((1 - kept) / rotary->factor + kept));
 }

@@ -1,4 +1,4 @@
-// A Hugging Face config.json, as transformers 4 and 5 write it, and the GGUF metadata that says the same.
+// A Hugging Face config.json, as transformers 4 and 5 write it, read as the shape of a model.
 #pragma once
 
 #include <stdbool.h>
@@ -6,32 +6,29 @@
 
 #include "base/error.h"
 #include "convert/family.h"
-#include "io/gguf_writer.h"
+#include "io/json.h"
+#include "model/weights.h"
 
-enum rotary_scaling { ROTARY_PLAIN, ROTARY_LINEAR, ROTARY_LLAMA3 };
-
-struct rotary_config {
-    enum rotary_scaling scaling;
-    int64_t size; // the first so many elements of a head rotate
-    double base;
-    double factor;
-    double low_frequency_factor, high_frequency_factor, original_context; // for ROTARY_LLAMA3
+// What divides the frequency of each rotary pair, which GGUF keeps as a tensor.
+struct rope_divisors {
+    const char *tensor; // NULL if the set is not in use
+    float values[ROPE_TABLE_PAIRS];
 };
 
 struct config {
     const struct family *family;
-    int64_t vocabulary, context, width, hidden_width, layers, heads, key_heads, head_size;
-    double norm_epsilon;
-    struct rotary_config rotary;
+    struct shape shape;
+    int vocabulary;
     bool tied_embeddings;
-    unsigned biases; // of enum bias
+    bool multimodal;  // the text model is a part of the checkpoint
+    bool head_norms;  // of an architecture in which they are optional
+    int draft_layers; // that follow the others in the checkpoint, and are left out
+    unsigned biases;  // of enum bias
+    struct rope_divisors divisors[2];
 };
 
 // Refuses, by name, any setting that GGUF's architecture cannot express. Errors name the path.
 tamis_status config_read(struct error *error, const char *folder, struct config *config);
 
-// Adds the keys that start with the name of the architecture.
-void config_write(const struct config *config, struct gguf_writer *writer);
-
-// What Llama 3.1 divides the angle of a rotary pair by.
-float config_rotary_factor(const struct config *config, int64_t pair);
+// The part of that which reads RoPE's settings, once the sizes and the window are known.
+tamis_status config_read_rope(struct error *error, const json_object *json, struct config *config);

@@ -43,10 +43,22 @@ static tamis_status report_progress(const struct job *job) {
     return TAMIS_OK;
 }
 
-static tamis_status write_tensor(struct job *job, const struct source_tensor *tensor) {
+// The pages that were read would otherwise count against the process.
+static void release_pages(const struct source_tensor *tensor) {
+    const struct layout *layout = &tensor->layout;
+    const int64_t end = layout->first + (layout->rows.length - 1) * layout->rows.stride +
+                        (layout->columns.length - 1) * layout->columns.stride + 1;
+    const tamis_type type = tensor->view.type;
+    const int64_t from = tensor->exponents ? layout->first / 2 : tamis_row_bytes(type, layout->first);
+    const int64_t to = tensor->exponents ? end / 2 : tamis_row_bytes(type, end);
+    if (tensor->view.mapping.data)
+        mapping_release_pages(&tensor->view.mapping, tensor->view.data + from, to - from);
+}
+
+static tamis_status write_tensor(struct job *job, const struct source_tensor *tensor, tamis_type type) {
     const struct gguf_tensor *view = &tensor->view;
-    const struct encoder *encoder = encoder_find(job->cpu, mix_choose(job->mix, &job->model, view));
-    const int64_t weights = view->rows * view->dimensions[0];
+    const struct encoder *encoder = encoder_find(job->cpu, type);
+    const int64_t weights = tensor->layout.rows.length * tensor->layout.columns.length;
     for (int64_t first = 0; first < weights; first += CHUNK_WEIGHTS) {
         const int64_t count = smaller(CHUNK_WEIGHTS, weights - first);
         TRY(blame(job->error, job->source_path,
@@ -56,9 +68,8 @@ static tamis_status write_tensor(struct job *job, const struct source_tensor *te
         job->done += tamis_row_bytes(view->type, count);
         TRY(mapping_check(job->error, &view->mapping, report_progress(job)));
     }
-    if (view->mapping.data)
-        mapping_release_pages(&view->mapping, view->data, view->bytes);
-    return TAMIS_OK;
+    release_pages(tensor);
+    return mapping_check(job->error, &tensor->exponents_mapping, TAMIS_OK);
 }
 
 static bool is_quantized(tamis_type type) {
@@ -69,22 +80,28 @@ static tamis_status write_model(struct job *job) {
     gguf_add_uint32(&job->writer, GGUF_FILE_TYPE_KEY, job->mix->file_type);
     gguf_add_uint32(&job->writer, GGUF_QUANTIZATION_VERSION_KEY, GGUF_QUANTIZATION_VERSION);
     for (int64_t i = 0; i < job->source.tensor_count; i++)
-        mix_model_note(&job->model, &job->source.tensors[i].view);
+        if (!job->source.tensors[i].continues)
+            mix_model_note(&job->model, &job->source.tensors[i].view);
     for (int64_t i = 0; i < job->source.tensor_count; i++) {
         const struct gguf_tensor *view = &job->source.tensors[i].view;
+        job->total += view->bytes;
+        if (job->source.tensors[i].continues)
+            continue;
         const tamis_type type = mix_choose(job->mix, &job->model, view);
         gguf_declare_tensor(&job->writer, view->name, type, view->dimension_count, view->dimensions);
         if (job->options.requantized)
             *job->options.requantized += type != view->type && is_quantized(type) && is_quantized(view->type);
-        job->total += view->bytes;
     }
     job->chunk = malloc(CHUNK_WEIGHTS * sizeof(float));
     if (!job->chunk)
         return FAIL_NO_MEMORY(job->error);
     TRY(report_progress(job));
+    tamis_type type = TAMIS_F32;
     for (int64_t i = 0; i < job->source.tensor_count; i++) {
         const struct source_tensor *tensor = &job->source.tensors[i];
-        TRY(mapping_check(job->error, &tensor->view.mapping, write_tensor(job, tensor)));
+        if (!tensor->continues)
+            type = mix_choose(job->mix, &job->model, &tensor->view);
+        TRY(mapping_check(job->error, &tensor->view.mapping, write_tensor(job, tensor, type)));
     }
     TRY(gguf_check_unchanged(job->error, job->source.file, TAMIS_OK)); // a shard may hold only metadata
     return blame(job->error, job->destination_path, gguf_writer_finish(&job->writer));

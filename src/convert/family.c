@@ -1,133 +1,163 @@
 #include "convert/family.h"
 
+#include <math.h>
 #include <strings.h>
 
+#include "base/name_list.h"
 #include "base/sizes.h"
+#include "convert/config.h"
+#include "convert/settings.h"
 
-static const struct dialect transformers = {
-    .vocabulary = "vocab_size",
-    .context = "max_position_embeddings",
-    .hidden_width = "intermediate_size",
-    .layers = "num_hidden_layers",
-    .key_heads = "num_key_value_heads",
-    .head_size = "head_dim",
-    .norm_epsilon = "rms_norm_eps",
-    .required_flags = {{"rope_interleaved", false, false}, {"is_causal", true, true}},
-    .layer_prefix = "model.layers",
-    .tensors =
-        {
-            [TENSOR_EMBEDDINGS] = "model.embed_tokens",
-            [TENSOR_OUTPUT_NORM] = "model.norm",
-            [TENSOR_OUTPUT] = "lm_head",
-            [TENSOR_ATTENTION_NORM] = "input_layernorm",
-            [TENSOR_QUERY] = "self_attn.q_proj",
-            [TENSOR_KEY] = "self_attn.k_proj",
-            [TENSOR_VALUE] = "self_attn.v_proj",
-            [TENSOR_QUERY_NORM] = "self_attn.q_norm",
-            [TENSOR_KEY_NORM] = "self_attn.k_norm",
-            [TENSOR_ATTENTION_OUTPUT] = "self_attn.o_proj",
-            [TENSOR_POST_ATTENTION_NORM] = "post_self_attn_layernorm",
-            [TENSOR_FEED_FORWARD_NORM] = "post_attention_layernorm",
-            [TENSOR_GATE_AND_UP] = "mlp.gate_up_proj",
-            [TENSOR_GATE] = "mlp.gate_proj",
-            [TENSOR_UP] = "mlp.up_proj",
-            [TENSOR_DOWN] = "mlp.down_proj",
-            [TENSOR_POST_FEED_FORWARD_NORM] = "post_mlp_layernorm",
-        },
+// Refuses a number that is there and is not the one that the architecture has built in.
+static tamis_status require_number(struct error *error, const json_object *json, const char *name,
+                                   double value) {
+    const json_object *item = json_member(json, name);
+    return !item || json_number(item) == value ? TAMIS_OK : setting_refuse(error, "this value of", name);
+}
+
+static tamis_status read_qwen3_moe(struct error *error, const json_object *json, struct config *config) {
+    (void)config;
+    if (!json_is_true(json_member(json, "norm_topk_prob")))
+        return setting_refuse(error, "norm_topk_prob", "false");
+    if (json_length(json_member(json, "mlp_only_layers")))
+        return setting_refuse(error, "mlp_only_layers", "");
+    return require_number(error, json, "decoder_sparse_step", 1);
+}
+
+static tamis_status read_gpt_oss(struct error *error, const json_object *json, struct config *config) {
+    (void)config;
+    TRY(require_number(error, json, "swiglu_limit", 7));
+    return require_number(error, json, "swiglu_alpha", 1.702);
+}
+
+static tamis_status read_glm_experts(struct error *error, const json_object *json, struct config *config) {
+    struct experts_shape *experts = &config->shape.experts;
+    int shared, groups, chosen_groups;
+    TRY(setting_count(error, json, "n_shared_experts", MODEL_MAX_WIDTH / experts->hidden_width, &shared));
+    experts->shared_width = shared * experts->hidden_width;
+    TRY(setting_count(error, json, "first_k_dense_replace", config->shape.layers, &experts->dense_layers));
+    experts->rule = ROUTER_SIGMOID;
+    TRY(setting_flag(error, json, "norm_topk_prob", true, &experts->normalize));
+    TRY(setting_float(error, json, "routed_scaling_factor", 1, &experts->scale));
+    TRY(setting_size(error, json, "n_group", 1, INT32_MAX, &groups));
+    TRY(setting_size(error, json, "topk_group", 1, INT32_MAX, &chosen_groups));
+    if (chosen_groups < groups)
+        return setting_refuse(error, "choosing among groups of experts", "(n_group)");
+    return setting_flag(error, json, "use_qk_norm", false, &config->head_norms);
+}
+
+static tamis_status read_granite(struct error *error, const json_object *json, struct config *config) {
+    struct shape *shape = &config->shape;
+    TRY(setting_float(error, json, "embedding_multiplier", 1, &shape->embedding_scale));
+    TRY(setting_float(error, json, "attention_multiplier", 1, &shape->score_scale));
+    TRY(setting_float(error, json, "residual_multiplier", 1, &shape->branch_scale));
+    return setting_float(error, json, "logits_scaling", 1, &shape->logit_divisor);
+}
+
+static tamis_status read_gemma3(struct error *error, const json_object *json, struct config *config) {
+    if (json_is_true(json_member(json, "use_bidirectional_attention")))
+        return setting_refuse(error, "use_bidirectional_attention", "");
+    TRY(require_number(error, json, "attn_logit_softcapping", 0));
+    TRY(require_number(error, json, "final_logit_softcapping", 0));
+    double divisor;
+    TRY(setting_real(error, json, "query_pre_attn_scalar", 256, &divisor));
+    config->shape.score_scale = (float)(1 / sqrt(divisor));
+    return TAMIS_OK;
+}
+
+static tamis_status read_smollm3(struct error *error, const json_object *json, struct config *config) {
+    const json_object *rotates = json_member(json, "no_rope_layers"); // despite its name
+    if (config->shape.window && !json_member(json, "layer_types"))
+        return setting_refuse(error, "use_sliding_window without", "layer_types");
+    for (int layer = 0; rotates && layer < config->shape.layers; layer++)
+        if (json_object_get_boolean(json_item(rotates, layer)) !=
+            (layer_spec_of(&config->shape, layer).attention.rotary_size > 0))
+            return setting_refuse(error, "no_rope_layers", "other than every fourth");
+    return rotates ? TAMIS_OK
+                   : require_number(error, json, "no_rope_layer_interval", smollm3_architecture.rope_period);
+}
+
+// clang-format off
+static const struct place gpt_oss_places[] = {
+    {TENSOR_EXPERTS_GATE, BARE | TRANSPOSED | ALTERNATING, "mlp.experts.gate_up_proj"},
+    {TENSOR_EXPERTS_UP,   BARE | TRANSPOSED | ALTERNATING, "mlp.experts.gate_up_proj"},
+    {TENSOR_EXPERTS_DOWN, BARE | TRANSPOSED,               "mlp.experts.down_proj"},
+    LAST_PLACE,
 };
 
-// GLM-4 as it was first released, with its own code in the folder.
-static const struct dialect chatglm = {
-    .vocabulary = "padded_vocab_size",
-    .context = "seq_length",
-    .hidden_width = "ffn_hidden_size",
-    .layers = "num_layers",
-    .key_heads = "multi_query_group_num",
-    .head_size = "kv_channels",
-    .norm_epsilon = "layernorm_epsilon",
-    .rotary_ratio = "rope_ratio",
-    .required_flags = {{"multi_query_attention", true, false}, // without it, QKV's rows go head by head
-                       {"rmsnorm", true, true},
-                       {"post_layer_norm", true, true},
-                       {"apply_residual_connection_post_layernorm", false, false}},
-    .layer_prefix = "transformer.encoder.layers",
-    .tensors =
-        {
-            [TENSOR_EMBEDDINGS] = "transformer.embedding.word_embeddings",
-            [TENSOR_OUTPUT_NORM] = "transformer.encoder.final_layernorm",
-            [TENSOR_OUTPUT] = "transformer.output_layer",
-            [TENSOR_ATTENTION_NORM] = "input_layernorm",
-            [TENSOR_QKV] = "self_attention.query_key_value",
-            [TENSOR_ATTENTION_OUTPUT] = "self_attention.dense",
-            [TENSOR_FEED_FORWARD_NORM] = "post_attention_layernorm",
-            [TENSOR_GATE_AND_UP] = "mlp.dense_h_to_4h",
-            [TENSOR_DOWN] = "mlp.dense_4h_to_h",
-        },
+static const struct place gemma_places[] = {
+    {TENSOR_POST_ATTENTION_NORM,    0, "post_attention_layernorm"},
+    {TENSOR_FEED_FORWARD_NORM,      0, "pre_feedforward_layernorm"},
+    {TENSOR_POST_FEED_FORWARD_NORM, 0, "post_feedforward_layernorm"},
+    LAST_PLACE,
 };
+
+static const struct place phi3_places[] = {
+    {TENSOR_QKV, 0, "self_attn.qkv_proj"},
+    {TENSOR_QUERY, 0, NULL}, {TENSOR_KEY, 0, NULL}, {TENSOR_VALUE, 0, NULL},
+    LAST_PLACE,
+};
+
+#define DEFAULTS(...) .defaults = "{" #__VA_ARGS__ "}"
+#define TRANSFORMERS(name) &name##_architecture, &transformers_dialect
+#define ATTENTION_BIAS {"attention_bias", QKV_BIAS | OUTPUT_BIAS}
+#define LLAMA_BIASES .bias_flags = {ATTENTION_BIAS, {"mlp_bias", FEED_FORWARD_BIAS}}
+#define GLM_DEFAULTS \
+    DEFAULTS("attention_bias": true, "rms_norm_eps": 1.5625e-7, "partial_rotary_factor": 0.5, "head_dim": 128)
 
 static const struct family families[] = {
-    {"llama",
-     {"LlamaForCausalLM"},
-     &llama_architecture,
-     &transformers,
-     INTERLEAVED_ROTARY,
-     .bias_flags = {{"attention_bias", QKV_BIAS | OUTPUT_BIAS, false},
-                    {"mlp_bias", FEED_FORWARD_BIAS, false}},
-     .norm_epsilon = 1e-6,
-     .rotary_share = 1},
-    {"mistral",
-     {"MistralForCausalLM"},
-     &llama_architecture,
-     &transformers,
-     INTERLEAVED_ROTARY,
-     .norm_epsilon = 1e-6,
-     .rotary_share = 1,
-     .window = 4096},
-    {"qwen2",
-     {"Qwen2ForCausalLM"},
-     &qwen2_architecture,
-     &transformers,
-     SWITCHED_WINDOW,
-     .fixed_biases = QKV_BIAS,
-     .norm_epsilon = 1e-6,
-     .rotary_share = 1,
-     .window = 4096},
-    {"qwen3",
-     {"Qwen3ForCausalLM"},
-     &qwen3_architecture,
-     &transformers,
-     SWITCHED_WINDOW,
-     .bias_flags = {{"attention_bias", QKV_BIAS | OUTPUT_BIAS, false}},
-     .norm_epsilon = 1e-6,
-     .rotary_share = 1,
-     .head_size = 128,
-     .window = 4096},
-    {"glm",
-     {"GlmForCausalLM"},
-     &chatglm_architecture,
-     &transformers,
-     .bias_flags = {{"attention_bias", QKV_BIAS, true}},
-     .norm_epsilon = 1.5625e-7,
-     .rotary_share = 0.5,
-     .head_size = 128},
-    {"glm4",
-     {"Glm4ForCausalLM"},
-     &glm4_architecture,
-     &transformers,
-     .bias_flags = {{"attention_bias", QKV_BIAS, true}},
-     .norm_epsilon = 1.5625e-7,
-     .rotary_share = 0.5,
-     .head_size = 128},
-    {"chatglm",
-     {"ChatGLMModel", "ChatGLMForConditionalGeneration"},
-     &chatglm_architecture,
-     &chatglm,
-     .bias_flags = {{"add_qkv_bias", QKV_BIAS, false},
-                    {"add_bias_linear", QKV_BIAS | OUTPUT_BIAS | FEED_FORWARD_BIAS, false}},
-     .norm_epsilon = 1e-5,
-     .rotary_share = 0.5,
-     .head_size = 128},
+    {"llama", {"LlamaForCausalLM"}, TRANSFORMERS(llama), INTERLEAVED_ROTARY, DEFAULTS(), LLAMA_BIASES},
+    {"mistral", {"MistralForCausalLM", "Mistral3ForConditionalGeneration"}, TRANSFORMERS(llama),
+     INTERLEAVED_ROTARY | HAS_WINDOW, DEFAULTS("sliding_window": 4096)},
+    {"mixtral", {"MixtralForCausalLM"}, TRANSFORMERS(llama), INTERLEAVED_ROTARY | HAS_WINDOW | HAS_EXPERTS,
+     DEFAULTS("rms_norm_eps": 1e-5, "rope_theta": 1e6)},
+    {"ministral3", {"Ministral3ForCausalLM", "Mistral3ForConditionalGeneration"}, TRANSFORMERS(mistral3),
+     INTERLEAVED_ROTARY | HAS_WINDOW,
+     DEFAULTS("rms_norm_eps": 1e-5, "head_dim": 128, "max_position_embeddings": 262144, "rope_parameters":
+              {"rope_type": "yarn", "rope_theta": 1e6, "factor": 16, "original_max_position_embeddings": 16384,
+               "mscale": 1, "mscale_all_dim": 1, "llama_4_scaling_beta": 0.1})},
+    {"qwen2", {"Qwen2ForCausalLM"}, TRANSFORMERS(qwen2), SWITCHED_WINDOW | WINDOW_FROM_A_LAYER,
+     DEFAULTS("sliding_window": 4096, "max_window_layers": 28), .fixed_biases = QKV_BIAS},
+    {"qwen3", {"Qwen3ForCausalLM"}, TRANSFORMERS(qwen3), SWITCHED_WINDOW | WINDOW_FROM_A_LAYER,
+     DEFAULTS("sliding_window": 4096, "max_window_layers": 28, "head_dim": 128), .bias_flags = {ATTENTION_BIAS}},
+    {"qwen3_moe", {"Qwen3MoeForCausalLM"}, TRANSFORMERS(qwen3moe), SWITCHED_WINDOW | HAS_EXPERTS,
+     DEFAULTS("sliding_window": 4096), .bias_flags = {ATTENTION_BIAS}, .read = read_qwen3_moe},
+    {"glm", {"GlmForCausalLM"}, TRANSFORMERS(chatglm), PARTIAL_ROTARY, GLM_DEFAULTS,
+     .bias_flags = {{"attention_bias", QKV_BIAS}}},
+    {"glm4", {"Glm4ForCausalLM"}, TRANSFORMERS(glm4), PARTIAL_ROTARY, GLM_DEFAULTS,
+     .bias_flags = {{"attention_bias", QKV_BIAS}}},
+    {"chatglm", {"ChatGLMModel", "ChatGLMForConditionalGeneration"}, &chatglm_architecture, &chatglm_dialect,
+     PARTIAL_ROTARY, DEFAULTS("layernorm_epsilon": 1e-5, "partial_rotary_factor": 0.5, "kv_channels": 128),
+     .bias_flags = {{"add_qkv_bias", QKV_BIAS}, {"add_bias_linear", QKV_BIAS | OUTPUT_BIAS | FEED_FORWARD_BIAS}}},
+    {"glm4_moe", {"Glm4MoeForCausalLM"}, TRANSFORMERS(glm4moe), PARTIAL_ROTARY | HAS_EXPERTS,
+     DEFAULTS("rms_norm_eps": 1e-5, "partial_rotary_factor": 0.5, "n_shared_experts": 1,
+              "first_k_dense_replace": 1, "num_nextn_predict_layers": 1),
+     .bias_flags = {{"attention_bias", QKV_BIAS}}, .read = read_glm_experts},
+    {"gpt_oss", {"GptOssForCausalLM"}, TRANSFORMERS(gpt_oss), HAS_WINDOW | HAS_EXPERTS | MXFP4_EXPERTS,
+     DEFAULTS("rms_norm_eps": 1e-5, "head_dim": 64, "sliding_window": 128, "attention_bias": true,
+              "rope_theta": 150000, "max_position_embeddings": 131072, "rope_parameters":
+              {"rope_type": "yarn", "factor": 32, "truncate": false, "original_max_position_embeddings": 4096}),
+     .fixed_biases = FEED_FORWARD_BIAS, .bias_flags = {ATTENTION_BIAS}, .places = gpt_oss_places,
+     .read = read_gpt_oss},
+    {"granite", {"GraniteForCausalLM"}, TRANSFORMERS(granite), INTERLEAVED_ROTARY, DEFAULTS(), LLAMA_BIASES,
+     .read = read_granite},
+    {"granitemoe", {"GraniteMoeForCausalLM"}, TRANSFORMERS(granitemoe), INTERLEAVED_ROTARY | HAS_EXPERTS,
+     DEFAULTS(), .bias_flags = {ATTENTION_BIAS}, .read = read_granite},
+    {"granitemoeshared", {"GraniteMoeSharedForCausalLM"}, TRANSFORMERS(granitemoe),
+     INTERLEAVED_ROTARY | HAS_EXPERTS, DEFAULTS(), .bias_flags = {ATTENTION_BIAS}, .read = read_granite},
+    {"gemma3_text", {"Gemma3ForCausalLM", "Gemma3ForConditionalGeneration"}, TRANSFORMERS(gemma3),
+     HAS_WINDOW | WINDOW_ROPE | NORMS_FROM_ZERO,
+     DEFAULTS("vocab_size": 262208, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256,
+              "max_position_embeddings": 131072, "tie_word_embeddings": true, "sliding_window": 4096,
+              "rope_theta": 1e6),
+     .bias_flags = {ATTENTION_BIAS}, .places = gemma_places, .read = read_gemma3},
+    {"phi3", {"Phi3ForCausalLM"}, TRANSFORMERS(phi3), PARTIAL_ROTARY | HAS_WINDOW,
+     DEFAULTS("rms_norm_eps": 1e-5, "max_position_embeddings": 4096, "original_max_position_embeddings": 4096),
+     .places = phi3_places},
+    {"smollm3", {"SmolLM3ForCausalLM"}, TRANSFORMERS(smollm3), INTERLEAVED_ROTARY | SWITCHED_WINDOW,
+     DEFAULTS("rope_theta": 2e6, "tie_word_embeddings": true), LLAMA_BIASES, .read = read_smollm3},
 };
+// clang-format on
 
 static bool has_class(const struct family *family, const char *class_name) {
     for (size_t i = 0; i < COUNT_OF(family->class_names) && family->class_names[i]; i++)
@@ -138,14 +168,16 @@ static bool has_class(const struct family *family, const char *class_name) {
 
 tamis_status family_find(struct error *error, const char *model_type, const char *class_name,
                          const struct family **found) {
+    struct name_list known = {0};
     for (size_t i = 0; i < COUNT_OF(families); i++) {
         *found = &families[i];
         if ((!model_type || strcasecmp(model_type, families[i].model_type) == 0) &&
             (!class_name || has_class(*found, class_name)))
             return TAMIS_OK;
+        name_list_add(&known, families[i].model_type);
     }
-    return FAIL(error, TAMIS_UNSUPPORTED,
-                "the architecture %.100s (model_type %.100s) is not supported; use a Llama, Mistral, Qwen2, "
-                "Qwen3 or GLM-4 model",
-                class_name ? class_name : model_type, model_type ? model_type : "absent");
+    return FAIL(
+        error, TAMIS_UNSUPPORTED,
+        "the architecture %.100s (model_type %.100s) is not supported; use a causal model of one of: %s",
+        class_name ? class_name : model_type, model_type ? model_type : "absent", known.text);
 }

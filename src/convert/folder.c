@@ -1,4 +1,5 @@
 // A Hugging Face folder as a source: which tensors its config implies, and what GGUF calls them.
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,108 +10,231 @@
 #include "convert/model_card.h"
 #include "convert/source.h"
 #include "convert/vocabulary.h"
+#include "format/mxfp4.h"
 
-enum { NAME_BYTES = 128 };
+enum { NAME_BYTES = 192 };
 
 struct listing {
     struct error *error;
     const struct config *config;
-    struct extents extents;
     struct source *source;
     bool *used; // for each of the folder's tensors
 };
 
-// A weight, and perhaps a bias for each of its rows.
-struct module {
+// One of the file's tensors: a weight, or its bias.
+struct wanted {
     const struct tensor_spec *spec;
+    const struct place *place;
     int layer;
-    const char *theirs; // its name in the folder
+    bool bias;
+    int64_t matrices, rows, columns; // 0 for a side that it lacks
 };
 
-static struct extents config_extents(const struct config *config) {
-    const struct shape shape = {.architecture = config->family->architecture,
-                                .width = (int)config->width,
-                                .feed_forward_width = (int)config->hidden_width,
-                                .heads = (int)config->heads,
-                                .kv_heads = (int)config->key_heads,
-                                .head_size = (int)config->head_size};
-    return extents_of(&shape, 0, config->vocabulary);
+static const char *their_name(const struct listing *listing, const struct wanted *wanted, int expert,
+                              const char *ending, char name[NAME_BYTES]) {
+    const struct place *place = wanted->place;
+    char prefix[TENSOR_NAME_BYTES] = "", number[sizeof "-2147483648"] = "";
+    if (wanted->layer != NO_LAYER)
+        (void)snprintf(prefix, sizeof prefix, "%s.%d.", listing->config->family->dialect->layer_prefix,
+                       wanted->layer);
+    const int before = (int)strcspn(place->name, "#");
+    if (place->name[before])
+        (void)snprintf(number, sizeof number, "%d", expert);
+    const char *suffix = place->storage & BARE ? (wanted->bias ? "_bias" : "")
+                         : wanted->bias        ? ".bias"
+                                               : ".weight";
+    (void)snprintf(name, NAME_BYTES, "%s%.*s%s%s%s%s", prefix, before, place->name, number,
+                   place->name + before + (*number != 0), suffix, ending);
+    return name;
 }
 
-static struct module outer_module(const struct listing *listing, enum tensor_role role) {
-    const struct family *family = listing->config->family;
-    return (struct module){tensor_of_role(family->architecture, role), NO_LAYER,
-                           family->dialect->tensors[role]};
-}
-
-static const struct safetensor *find(const struct listing *listing, const char *module, const char *suffix) {
-    char name[2 * NAME_BYTES];
-    (void)snprintf(name, sizeof name, "%s.%s", module, suffix);
-    const struct safetensor *found = safetensors_find(&listing->source->weights, name);
+// A multimodal checkpoint has "language_model" before a name, or after its "model".
+static const struct safetensor *find_named(const struct listing *listing, const char *name) {
+    const struct safetensors *weights = &listing->source->weights;
+    char outside[2 * NAME_BYTES], inside[2 * NAME_BYTES];
+    (void)snprintf(outside, sizeof outside, "language_model.%s", name);
+    (void)snprintf(inside, sizeof inside, "model.language_model%s", name + strcspn(name, "."));
+    const struct safetensor *found = safetensors_find(weights, name);
+    if (!found)
+        found = safetensors_find(weights, outside);
+    if (!found && strncmp(name, "model.", strlen("model.")) == 0)
+        found = safetensors_find(weights, inside);
     if (found)
-        listing->used[found - listing->source->weights.tensors] = true;
+        listing->used[found - weights->tensors] = true;
     return found;
 }
 
-static tamis_status check_shape(struct error *error, const struct safetensor *tensor, int64_t rows,
-                                int64_t columns) {
-    if (tensor->dimension_count == (columns ? 2 : 1) && tensor->shape[0] == rows &&
-        tensor->shape[1] == columns)
-        return TAMIS_OK;
-    char implied[NAME_BYTES];
-    (void)snprintf(implied, sizeof implied, columns ? "%" PRId64 ", %" PRId64 : "%" PRId64, rows, columns);
-    return FAIL(error, TAMIS_BAD_FILE,
-                "tensor %s lacks the shape [%s] that config.json implies; check that both are of one model",
-                tensor->name, implied);
+static const struct safetensor *find(const struct listing *listing, const struct wanted *wanted, int expert,
+                                     const char *ending) {
+    char name[NAME_BYTES];
+    return find_named(listing, their_name(listing, wanted, expert, ending, name));
 }
 
-static tamis_status add_tensor(const struct listing *listing, const struct module *module, const char *suffix,
-                               enum extent column_extent) {
-    const struct config *config = listing->config;
-    const struct safetensor *found = find(listing, module->theirs, suffix);
-    if (!found)
+// Sides of 0 are left out, and so are the tensor's own sides of 1.
+static bool has_shape(const struct safetensor *tensor, const int64_t sides[4]) {
+    int at = 0;
+    for (int i = 0; i <= 4; i++) {
+        while (at < tensor->dimension_count && tensor->shape[at] == 1)
+            at++;
+        if (i < 4 && sides[i] > 1 && (at == tensor->dimension_count || tensor->shape[at++] != sides[i]))
+            return false;
+    }
+    return at == tensor->dimension_count;
+}
+
+static tamis_status take(const struct listing *listing, const struct wanted *wanted, int expert,
+                         const char *ending, const int64_t sides[4], const struct safetensor **found) {
+    char name[NAME_BYTES], implied[NAME_BYTES] = "";
+    *found = find(listing, wanted, expert, ending);
+    if (!*found)
         return FAIL(listing->error, TAMIS_BAD_FILE,
-                    "tensor %s.%s is missing, though config.json implies it; download the model again",
-                    module->theirs, suffix);
-    const int64_t rows = listing->extents.length[module->spec->rows];
-    const int64_t columns = listing->extents.length[column_extent];
-    TRY(check_shape(listing->error, found, rows, columns));
-
-    char name[TENSOR_NAME_BYTES];
-    const struct gguf_tensor view = {.name =
-                                         tensor_full_name(module->layer, module->spec->name, suffix, name),
-                                     .type = found->type,
-                                     .dimension_count = columns ? 2 : 1,
-                                     .dimensions = {columns ? columns : rows, columns ? rows : 1, 1, 1},
-                                     .rows = columns ? rows : 1,
-                                     .data = found->data,
-                                     .bytes = found->bytes,
-                                     .mapping = found->mapping};
-    const bool rotary = module->spec->role == TENSOR_QUERY || module->spec->role == TENSOR_KEY;
-    const bool interleave = rotary && config->family->traits & INTERLEAVED_ROTARY;
-    return source_add(listing->error, listing->source,
-                      (struct source_tensor){view, found->name, interleave ? config->head_size : 0});
+                    "tensor %s is missing, though config.json implies it; download the model again",
+                    their_name(listing, wanted, expert, ending, name));
+    if (((*found)->type == SAFETENSOR_U8) != (*ending != 0))
+        return FAIL(listing->error, TAMIS_UNSUPPORTED,
+                    "tensor %s has the unsupported type %s; use the model's F32, F16 or BF16 release",
+                    (*found)->name, *ending ? tamis_type_name((*found)->type) : "U8");
+    if (has_shape(*found, sides))
+        return TAMIS_OK;
+    for (int i = 0, used = 0; i < 4; i++)
+        if (sides[i])
+            used += snprintf(implied + used, sizeof implied - (size_t)used, "%s%" PRId64, used ? ", " : "",
+                             sides[i]);
+    return FAIL(listing->error, TAMIS_BAD_FILE,
+                "tensor %s lacks the shape [%s] that config.json implies; check that both are of one model",
+                (*found)->name, implied);
 }
 
-static tamis_status add_module(const struct listing *listing, const struct module *module) {
-    TRY(add_tensor(listing, module, "weight", module->spec->columns));
-    if (bias_of_role(module->spec->role) & listing->config->biases)
-        return add_tensor(listing, module, "bias", NO_EXTENT);
+// gpt-oss keeps MXFP4's codes and exponents apart, with a row for each output whatever its floats would have.
+static tamis_status take_mxfp4(const struct listing *listing, const struct wanted *wanted, int64_t their_rows,
+                               const struct safetensor **codes, struct source_tensor *part) {
+    const int64_t blocks = wanted->columns / MXFP4_WEIGHTS;
+    const struct safetensor *exponents;
+    if (wanted->columns % MXFP4_WEIGHTS)
+        return FAIL(listing->error, TAMIS_BAD_FILE,
+                    "rows of %" PRId64 " weights cannot be MXFP4; check config.json", wanted->columns);
+    TRY(take(listing, wanted, 0, "_blocks",
+             (int64_t[]){wanted->matrices, their_rows, blocks, MXFP4_WEIGHTS / 2}, codes));
+    TRY(take(listing, wanted, 0, "_scales", (int64_t[]){wanted->matrices, their_rows, blocks, 0},
+             &exponents));
+    part->view.type = TAMIS_MXFP4;
+    part->exponents = exponents->data;
+    part->exponents_mapping = exponents->mapping;
     return TAMIS_OK;
+}
+
+// Says where one matrix of a stack lies, or the only one.
+static tamis_status locate(const struct listing *listing, const struct wanted *wanted, int expert,
+                           struct source_tensor *part) {
+    const unsigned storage = wanted->place->storage;
+    const int64_t their_rows = wanted->rows * (storage & (FUSED | ALTERNATING) ? 2 : 1);
+    const int64_t matrices = storage & EACH_EXPERT ? 0 : wanted->matrices,
+                  columns = larger(wanted->columns, 1);
+    const bool mxfp4 = listing->config->family->traits & MXFP4_EXPERTS && find(listing, wanted, 0, "_blocks");
+    const bool transposed = storage & TRANSPOSED && !mxfp4;
+    const struct safetensor *found;
+    if (mxfp4) {
+        TRY(take_mxfp4(listing, wanted, their_rows, &found, part));
+    } else {
+        TRY(take(listing, wanted, expert, "",
+                 (int64_t[]){matrices, transposed ? wanted->columns : their_rows,
+                             transposed ? their_rows : wanted->columns, 0},
+                 &found));
+        part->view.type = found->type;
+    }
+    const enum tensor_role role = wanted->spec->role;
+    const bool second =
+        storage & (FUSED | ALTERNATING) && (role == TENSOR_EXPERTS_UP || role == TENSOR_SHARED_UP);
+    const int64_t row_stride = transposed ? 1 : columns, first_row = !second           ? 0
+                                                                     : storage & FUSED ? wanted->rows
+                                                                                       : 1;
+    part->origin = found->name;
+    part->view.data = found->data;
+    part->view.mapping = found->mapping;
+    part->view.bytes = tamis_row_bytes(part->view.type, wanted->rows * columns);
+    part->layout =
+        (struct layout){.first = (matrices ? expert : 0) * their_rows * columns + first_row * row_stride,
+                        .rows = {wanted->rows, row_stride * (storage & ALTERNATING ? 2 : 1)},
+                        .columns = {columns, transposed ? their_rows : 1}};
+    return TAMIS_OK;
+}
+
+// What GGUF's architecture wants changed.
+static void adapt(const struct listing *listing, const struct wanted *wanted, struct source_tensor *part) {
+    const struct config *config = listing->config;
+    const enum tensor_role role = wanted->spec->role;
+    if (config->family->traits & INTERLEAVED_ROTARY && (role == TENSOR_QUERY || role == TENSOR_KEY))
+        part->layout.rows.order = (struct reordering){0, 2, config->shape.head_size / 2, 1};
+    if (config->family->traits & NORMS_FROM_ZERO && strstr(wanted->spec->name, "norm"))
+        part->change = CHANGE_ADD_ONE;
+}
+
+static tamis_status add_tensor(const struct listing *listing, struct wanted wanted) {
+    const struct config *config = listing->config;
+    const struct extents extents = extents_of(&config->shape, wanted.layer, config->vocabulary);
+    wanted.matrices = extents.length[stack_of_role(wanted.spec->role)];
+    wanted.rows = extents.length[wanted.spec->rows];
+    wanted.columns = wanted.bias ? 0 : extents.length[wanted.spec->columns];
+    char name[TENSOR_NAME_BYTES];
+    struct gguf_tensor view = {
+        .name = tensor_full_name(wanted.layer, wanted.spec->name,
+                                 wanted.bias ? "bias" : suffix_of_role(wanted.spec->role), name),
+        .dimensions = {1, 1, 1, 1}};
+    const int64_t sides[] = {wanted.columns, wanted.rows, wanted.matrices};
+    for (size_t i = 0; i < COUNT_OF(sides); i++)
+        if (sides[i])
+            view.dimensions[view.dimension_count++] = sides[i];
+    view.rows = view.dimensions[1] * view.dimensions[2];
+    for (int expert = 0; expert < larger(wanted.matrices, 1); expert++) {
+        struct source_tensor part = {view, .continues = expert > 0};
+        TRY(locate(listing, &wanted, expert, &part));
+        adapt(listing, &wanted, &part);
+        TRY(source_add(listing->error, listing->source, part));
+    }
+    return TAMIS_OK;
+}
+
+static const struct place *next_place(const struct place *place, enum tensor_role role) {
+    while (place && place->role != role && place->role != TENSOR_ROLES)
+        place++;
+    return place && place->role == role ? place : NULL;
+}
+
+// At the place that holds it, or else at the first. That is NULL if the layout does without it.
+static struct wanted wanted_weight(const struct listing *listing, const struct tensor_spec *spec, int layer) {
+    const struct family *family = listing->config->family;
+    const struct place *own = next_place(family->places, spec->role);
+    const struct place *first = own ? own : next_place(family->dialect->places, spec->role);
+    struct wanted wanted = {spec, .place = first, .layer = layer};
+    while (wanted.place && wanted.place->name && !find(listing, &wanted, 0, ""))
+        wanted.place = next_place(wanted.place + 1, spec->role);
+    if (!wanted.place || !wanted.place->name)
+        wanted.place = first && first->name ? first : NULL;
+    return wanted;
 }
 
 static tamis_status add_layer(const struct listing *listing, int layer) {
-    const struct family *family = listing->config->family;
-    const struct dialect *dialect = family->dialect;
-    for (const struct tensor_spec *spec = family->architecture->tensors; spec->name; spec++) {
-        if (!dialect->tensors[spec->role])
+    const struct config *config = listing->config;
+    const struct architecture *architecture = config->shape.architecture;
+    const struct layer_spec layer_spec = layer_spec_of(&config->shape, layer);
+    for (const struct tensor_spec *spec = architecture->tensors; spec->name; spec++) {
+        const bool head_norm = spec->role == TENSOR_QUERY_NORM || spec->role == TENSOR_KEY_NORM;
+        if (!layer_takes(&layer_spec, spec->role) ||
+            (head_norm && architecture->optional_head_norms && !config->head_norms))
             continue;
-        char theirs[NAME_BYTES];
-        (void)snprintf(theirs, sizeof theirs, "%s.%d.%s", dialect->layer_prefix, layer,
-                       dialect->tensors[spec->role]);
-        TRY(add_module(listing, &(struct module){spec, layer, theirs}));
+        struct wanted wanted = wanted_weight(listing, spec, layer);
+        if (!wanted.place)
+            continue;
+        TRY(add_tensor(listing, wanted));
+        wanted.bias = bias_of_role(spec->role) & config->biases;
+        if (wanted.bias)
+            TRY(add_tensor(listing, wanted));
     }
     return TAMIS_OK;
+}
+
+static struct wanted outer_weight(const struct listing *listing, enum tensor_role role) {
+    return wanted_weight(listing, tensor_of_role(listing->config->shape.architecture, role), NO_LAYER);
 }
 
 static bool same_tensor(const struct safetensor *a, const struct safetensor *b) {
@@ -119,41 +243,55 @@ static bool same_tensor(const struct safetensor *a, const struct safetensor *b) 
 
 // A tied matrix may be saved under either name or both. Two that differ stay apart, as in transformers.
 static tamis_status add_embeddings(const struct listing *listing) {
-    struct module input = outer_module(listing, TENSOR_EMBEDDINGS);
-    const struct module output = outer_module(listing, TENSOR_OUTPUT);
-    const struct safetensor *first = find(listing, input.theirs, "weight");
-    const struct safetensor *last = find(listing, output.theirs, "weight");
+    struct wanted input = outer_weight(listing, TENSOR_EMBEDDINGS);
+    const struct wanted output = outer_weight(listing, TENSOR_OUTPUT);
+    const struct safetensor *first = find(listing, &input, 0, ""), *last = find(listing, &output, 0, "");
     const bool tied = listing->config->tied_embeddings && (!first || !last || same_tensor(first, last));
     if (tied && last && !first)
-        input.theirs = output.theirs;
-    TRY(add_module(listing, &input));
-    return tied ? TAMIS_OK : add_module(listing, &output);
+        input.place = output.place;
+    TRY(add_tensor(listing, input));
+    return tied ? TAMIS_OK : add_tensor(listing, output);
 }
 
-static tamis_status add_rotary_factors(const struct listing *listing) {
-    const int64_t pairs = listing->config->rotary.size / 2;
-    const int64_t bytes = pairs * (int64_t)sizeof(float);
-    float *factors = listing->source->rotary_factors = malloc((size_t)bytes);
-    if (!factors)
+static tamis_status add_rope_divisors(const struct listing *listing) {
+    const struct config *config = listing->config;
+    const int64_t pairs = config->shape.rotary_size / 2;
+    struct rope_divisors *sets = listing->source->computed = malloc(sizeof config->divisors);
+    if (!sets)
         return FAIL_NO_MEMORY(listing->error);
-    for (int64_t pair = 0; pair < pairs; pair++)
-        factors[pair] = config_rotary_factor(listing->config, pair);
-    const struct gguf_tensor view = {.name = "rope_freqs.weight",
-                                     .type = TAMIS_F32,
-                                     .dimension_count = 1,
-                                     .dimensions = {pairs, 1, 1, 1},
-                                     .rows = 1,
-                                     .data = (uint8_t *)factors,
-                                     .bytes = bytes};
-    return source_add(listing->error, listing->source, (struct source_tensor){view, NULL, 0});
+    memcpy(sets, config->divisors, sizeof config->divisors);
+    for (size_t i = 0; i < COUNT_OF(config->divisors) && sets[i].tensor; i++) {
+        char name[TENSOR_NAME_BYTES];
+        const struct gguf_tensor view = {.name = tensor_full_name(NO_LAYER, sets[i].tensor, "weight", name),
+                                         .type = TAMIS_F32,
+                                         .dimension_count = 1,
+                                         .dimensions = {pairs, 1, 1, 1},
+                                         .rows = 1,
+                                         .data = (uint8_t *)sets[i].values,
+                                         .bytes = pairs * (int64_t)sizeof(float)};
+        TRY(source_add(listing->error, listing->source, source_plain(view, NULL)));
+    }
+    return TAMIS_OK;
 }
 
-// Dropping a tensor would change the model without a word. Old checkpoints hold the rotary frequencies, which
-// transformers also computes afresh.
+// Old checkpoints hold the rotary frequencies, which transformers also computes afresh. The other such
+// tensors only draft tokens, or read images and sound.
+static bool is_dispensable(const struct config *config, const char *name) {
+    const char *layers = strstr(name, "layers.");
+    const long layer = layers ? strtol(layers + strlen("layers."), NULL, 10) : -1;
+    if (strstr(name, "_emb.inv_freq") || strncmp(name, "mtp.", strlen("mtp.")) == 0 ||
+        (layer >= config->shape.layers && layer < config->shape.layers + config->draft_layers))
+        return true;
+    return config->multimodal &&
+           fnmatch("?(model.)@(vis*|audio_*|embed_vision|embed_audio|multi_modal_projector).*", name,
+                   FNM_EXTMATCH) == 0;
+}
+
+// Dropping any other tensor would change the model without a word.
 static tamis_status check_all_used(const struct listing *listing) {
     const struct safetensors *weights = &listing->source->weights;
     for (int64_t i = 0; i < weights->tensor_count; i++)
-        if (!listing->used[i] && !strstr(weights->tensors[i].name, "_emb.inv_freq"))
+        if (!listing->used[i] && !is_dispensable(listing->config, weights->tensors[i].name))
             return FAIL(
                 listing->error, TAMIS_UNSUPPORTED,
                 "tensor %.100s is no part of the model that config.json describes; use a plain text model",
@@ -162,13 +300,11 @@ static tamis_status check_all_used(const struct listing *listing) {
 }
 
 static tamis_status list_tensors(const struct listing *listing) {
-    const struct module output_norm = outer_module(listing, TENSOR_OUTPUT_NORM);
     TRY(add_embeddings(listing));
-    TRY(add_module(listing, &output_norm));
-    for (int layer = 0; layer < listing->config->layers; layer++)
+    TRY(add_tensor(listing, outer_weight(listing, TENSOR_OUTPUT_NORM)));
+    for (int layer = 0; layer < listing->config->shape.layers; layer++)
         TRY(add_layer(listing, layer));
-    if (listing->config->rotary.scaling == ROTARY_LLAMA3)
-        TRY(add_rotary_factors(listing));
+    TRY(add_rope_divisors(listing));
     return check_all_used(listing);
 }
 
@@ -188,10 +324,10 @@ tamis_status source_open_folder(struct error *error, const char *folder, const c
     gguf_add_string(writer, "general.architecture", config.family->architecture->name);
     model_card_add_name(name, folder, writer);
     TRY(model_card_add_licence(error, folder, writer));
-    config_write(&config, writer);
+    shape_write(&config.shape, config.vocabulary, writer);
     TRY(convert_vocabulary(error, folder, config.vocabulary, writer));
     TRY(safetensors_open(error, folder, &source->weights));
-    const struct listing listing = {error, &config, config_extents(&config), source,
+    const struct listing listing = {error, &config, source,
                                     calloc((size_t)source->weights.tensor_count, sizeof(bool))};
     const tamis_status status = listing.used ? list_tensors(&listing) : FAIL_NO_MEMORY(error);
     free(listing.used);

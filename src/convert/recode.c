@@ -6,29 +6,56 @@
 #include "base/sizes.h"
 #include "cpu/workers.h"
 #include "format/floats.h"
+#include "format/mxfp4.h"
 #include "format/types.h"
 
-// Row 2i of a head comes from its row i, and row 2i + 1 from its row i + n/2.
-static int64_t source_row(int64_t row, int64_t head_rows) {
-    const int64_t within = row % head_rows;
-    return row - within + within / 2 + within % 2 * (head_rows / 2);
+static int64_t source_offset(const struct side *side, int64_t index) {
+    const struct reordering *order = &side->order;
+    if (!order->run || index < order->start)
+        return index * side->stride;
+    const int64_t within = (index - order->start) % (order->outer * order->inner * order->run),
+                  run = within / order->run;
+    return (index - within + (run % order->outer * order->inner + run / order->outer) * order->run +
+            within % order->run) *
+           side->stride;
+}
+
+// Hugging Face packs weights 2j and 2j + 1 in a byte.
+static void repack_mxfp4(const struct source_tensor *tensor, int64_t first, int64_t count,
+                         struct mxfp4_block *blocks) {
+    enum { HALF = MXFP4_WEIGHTS / 2 };
+    for (int64_t block = 0; block < count / MXFP4_WEIGHTS; block++) {
+        const uint8_t *codes = tensor->view.data + first / 2 + block * HALF;
+        blocks[block].exponent = tensor->exponents[first / MXFP4_WEIGHTS + block];
+        for (int j = 0; j < HALF; j++) {
+            const int shift = j % 2 * 4;
+            blocks[block].nibbles[j] =
+                (uint8_t)((codes[j / 2] >> shift & 15) | (codes[(j + HALF) / 2] >> shift & 15) << 4);
+        }
+    }
 }
 
 // Copies weights out in the destination's order, and so also aligns them.
 static void gather(const struct source_tensor *tensor, int64_t first, int64_t count, uint8_t *bytes) {
-    const struct gguf_tensor *view = &tensor->view;
-    const int64_t columns =
-        view->dimension_count == 1 ? 1 : view->dimensions[0]; // a bias has one for each row
-    for (int64_t done = 0; done < count;) {
-        int64_t from = first + done;
-        int64_t run = count - done;
-        if (tensor->rotary_rows) {
-            run = smaller(run, columns - from % columns);
-            from = source_row(from / columns, tensor->rotary_rows) * columns + from % columns;
+    const struct layout *layout = &tensor->layout;
+    const struct side *columns = &layout->columns;
+    const tamis_type type = tensor->view.type;
+    for (int64_t done = 0, run; done < count; done += run) {
+        const int64_t column = (first + done) % columns->length;
+        const int64_t row = layout->first + source_offset(&layout->rows, (first + done) / columns->length);
+        uint8_t *to = bytes + tamis_row_bytes(type, done);
+        run = smaller(count - done, columns->length - column);
+        if (tensor->exponents) {
+            repack_mxfp4(tensor, row + column, run, (struct mxfp4_block *)to);
+        } else if (columns->stride == 1 && !columns->order.run) {
+            memcpy(to, tensor->view.data + tamis_row_bytes(type, row + column),
+                   (size_t)tamis_row_bytes(type, run));
+        } else {
+            const int64_t size = tamis_row_bytes(type, 1);
+            for (int64_t i = 0; i < run; i++)
+                memcpy(to + i * size, tensor->view.data + (row + source_offset(columns, column + i)) * size,
+                       (size_t)size);
         }
-        memcpy(bytes + tamis_row_bytes(view->type, done), view->data + tamis_row_bytes(view->type, from),
-               (size_t)tamis_row_bytes(view->type, run));
-        done += run;
     }
 }
 
@@ -39,7 +66,9 @@ static uint32_t recode_piece(const struct source_tensor *tensor, const struct en
     float floats[ENCODE_PIECE_WEIGHTS];
     gather(tensor, first, count, bytes);
     type_find(tensor->view.type)->to_floats(bytes, floats, count);
-    if (tensor->view.type != encoder->type)
+    for (int64_t i = 0; tensor->change && i < count; i++)
+        floats[i] += 1;
+    if (tensor->view.type != encoder->type || tensor->change)
         return encode_piece(encoder, floats, encoded, count);
     memcpy(encoded, bytes,
            (size_t)tamis_row_bytes(encoder->type, count)); // quantizing again could only lose more

@@ -1,6 +1,8 @@
 // The list of a source's tensors, and a GGUF file as a source.
 #include "convert/source.h"
 
+#include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,21 +27,71 @@ void source_close(struct source *source) {
     for (int64_t i = 0; i < source->tensor_count; i++)
         free((char *)source->tensors[i].view.name);
     free(source->tensors);
-    free(source->rotary_factors);
+    free(source->computed);
     safetensors_close(&source->weights);
     tamis_gguf_close(source->file);
+}
+
+// Mixtral's first files have a tensor for each expert, such as blk.0.ffn_up.7.weight. They are stacked.
+static bool is_one_expert(const char *name) {
+    return fnmatch("blk.+([0-9]).ffn_@(gate|up|down).+([0-9]).weight", name, FNM_EXTMATCH) == 0;
+}
+
+// `stem` counts the bytes of the name before the expert's number and its dot.
+static const struct gguf_tensor *find_expert(const tamis_gguf *file, const char *first, int stem,
+                                             int expert) {
+    char name[GGUF_MAX_NAME_BYTES + sizeof ".2147483647.weight"];
+    (void)snprintf(name, sizeof name, "%.*s.%d.weight", stem, first, expert);
+    return gguf_find_tensor(file, name);
+}
+
+static tamis_status stack_experts(struct error *error, struct source *source, const struct gguf_tensor *first,
+                                  int64_t *stacked) {
+    const int stem = (int)(strlen(first->name) - strlen(".0.weight"));
+    char name[GGUF_MAX_NAME_BYTES + sizeof "_exps.weight"];
+    (void)snprintf(name, sizeof name, "%.*s_exps.weight", stem, first->name);
+    int count = 0;
+    while (find_expert(source->file, first->name, stem, count))
+        count++;
+    for (int expert = 0; expert < count; expert++) {
+        const struct gguf_tensor *matrix = find_expert(source->file, first->name, stem, expert);
+        TRY(gguf_check_type(error, matrix));
+        if (matrix->dimension_count != 2 || matrix->rows != first->rows ||
+            matrix->dimensions[0] != first->dimensions[0])
+            return FAIL(
+                error, TAMIS_BAD_FILE,
+                "the tensor %s has another shape than its layer's first expert; download the file again",
+                matrix->name);
+        struct source_tensor part = source_plain(*matrix, matrix->name);
+        part.view.name = name;
+        part.view.dimension_count = 3;
+        part.view.dimensions[2] = count;
+        part.view.rows *= count;
+        part.continues = expert > 0;
+        TRY(source_add(error, source, part));
+    }
+    *stacked += count;
+    return TAMIS_OK;
 }
 
 static tamis_status list_tensors(struct error *error, struct source *source) {
     const int64_t count = tamis_gguf_tensor_count(source->file);
     if (count == 0)
         return FAIL(error, TAMIS_BAD_FILE, "the file holds no tensor; give a model, not only a vocabulary");
+    int64_t experts = 0, stacked = 0;
     for (int64_t i = 0; i < count; i++) {
         struct gguf_tensor view = gguf_tensors(source->file)[i];
         TRY(gguf_check_type(error, &view));
         view.dimension_count += view.dimension_count == 0; // a scalar becomes a vector of one
-        TRY(source_add(error, source, (struct source_tensor){view, view.name, 0}));
+        experts += is_one_expert(view.name);
+        if (!is_one_expert(view.name))
+            TRY(source_add(error, source, source_plain(view, view.name)));
+        else if (strstr(view.name, ".0.weight"))
+            TRY(stack_experts(error, source, &view, &stacked));
     }
+    if (stacked != experts)
+        return FAIL(error, TAMIS_BAD_FILE,
+                    "a layer's experts are not numbered from 0 without gaps; download the file again");
     return TAMIS_OK;
 }
 

@@ -28,6 +28,9 @@ static tamis_status read_type(struct error *error, const char *dtype, struct saf
         if (strcmp(dtype, tamis_type_name(types[i])) == 0)
             return TAMIS_OK;
     }
+    tensor->type = SAFETENSOR_U8;
+    if (strcmp(dtype, "U8") == 0)
+        return TAMIS_OK;
     return FAIL(error, TAMIS_UNSUPPORTED,
                 "tensor %.100s has the unsupported type %.20s; use the model's F32, F16 or BF16 release",
                 tensor->name, dtype);
@@ -36,7 +39,7 @@ static tamis_status read_type(struct error *error, const char *dtype, struct saf
 static bool read_shape(const json_object *shape, struct safetensor *tensor) {
     if (!json_object_is_type(shape, json_type_array))
         return false;
-    tensor->bytes = tamis_row_bytes(tensor->type, 1);
+    tensor->bytes = tensor->type == SAFETENSOR_U8 ? 1 : tamis_row_bytes(tensor->type, 1);
     for (int64_t i = 0; i < json_length(shape); i++) {
         int64_t length;
         if (tensor->dimension_count == SAFETENSORS_MAX_DIMENSIONS ||

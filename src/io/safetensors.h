@@ -16,9 +16,12 @@ enum {
     SAFETENSORS_MAX_VALUES = 1 << 19        // in the index's JSON, or a header's, where a matrix takes 8
 };
 
+// Plain bytes, which no weight type is.
+enum { SAFETENSOR_U8 = -1 };
+
 struct safetensor {
     char *name;
-    tamis_type type; // F32, F16 or BF16
+    tamis_type type; // F32, F16, BF16 or SAFETENSOR_U8
     int dimension_count;
     int64_t shape[SAFETENSORS_MAX_DIMENSIONS]; // the row length last
     const uint8_t *data;                       // mapped, and of any alignment

@@ -16,7 +16,8 @@ struct architecture {
     bool rotary_halves;                // see struct attention
     bool branch_norms;                 // of what attention and the feed-forward steps add to the residual
     bool optional_head_norms;          // a file may lack them
-    bool scored_router; // its files say how it routes; the others take a softmax over the chosen experts
+    bool scored_router;   // its files say how it routes; the others take a softmax over the chosen experts
+    bool exact_yarn_ramp; // see struct rope
     enum activation activation;
     int rope_period;   // the last layer of each such period has no RoPE; 0 if all have it
     int window_period; // if the file does not say which layers have its window: see shape_window_in_periods

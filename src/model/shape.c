@@ -135,6 +135,7 @@ static tamis_status read_rope(struct keys *keys, struct shape *shape) {
     rope->magnitude = keys_real(keys, "rope.scaling.attn_factor", 0);
     rope->original_context =
         keys_size(keys, "rope.scaling.original_context_length", 1, INT32_MAX, (int)shape->context_length);
+    rope->exact_ramp = shape->architecture->exact_yarn_ramp;
     rope->beta_fast = keys_real(keys, "rope.scaling.yarn_beta_fast", YARN_BETA_FAST);
     rope->beta_slow = keys_real(keys, "rope.scaling.yarn_beta_slow", YARN_BETA_SLOW);
     if (rope->scaling == ROPE_YARN && keys_have(keys, "rope.scaling.yarn_attn_factor"))

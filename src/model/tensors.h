@@ -124,6 +124,11 @@ static inline enum extent stack_of_role(enum tensor_role role) {
     return role >= TENSOR_EXPERTS_GATE_AND_UP && role <= TENSOR_EXPERTS_DOWN ? EXPERTS : NO_EXTENT;
 }
 
+// What follows the name and a dot.
+static inline const char *suffix_of_role(enum tensor_role role) {
+    return role == TENSOR_CHOICE_BIAS ? "bias" : "weight";
+}
+
 // The groups of matrices that a family gives biases. A GGUF file needs no such word: it has the tensors or
 // not.
 enum bias { QKV_BIAS = 1 << 0, OUTPUT_BIAS = 1 << 1, FEED_FORWARD_BIAS = 1 << 2 };

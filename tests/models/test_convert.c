@@ -234,6 +234,8 @@ static void only_query_and_key_rows_are_interleaved(void **state) {
     tamis_gguf_close(file);
 }
 
+#define EXPERTS "\"num_local_experts\": 4, \"num_experts_per_tok\": 2,"
+
 static void a_setting_that_would_change_the_result_is_refused_by_name(void **state) {
     (void)state;
     write_folder();
@@ -247,18 +249,18 @@ static void a_setting_that_would_change_the_result_is_refused_by_name(void **sta
         {"\"partial_rotary_factor\": 0.5,", "partial_rotary_factor"},
         {"\"rope_parameters\": {\"partial_rotary_factor\": 0.5},", "partial_rotary_factor"},
         {"\"rope_scaling\": {\"type\": \"dynamic\", \"factor\": 2},", "rope_type dynamic"},
-        {"\"rope_parameters\": {\"rope_type\": \"yarn\"},", "rope_type yarn"},
+        {"\"rope_parameters\": {\"rope_type\": \"yarn\", \"truncate\": false},", "truncate false"},
         {"\"rope_parameters\": {\"full_attention\": {}},", "each kind of layer"},
         {"\"sliding_window\": 2047,", "sliding_window"},
-        {"\"model_type\": \"mistral\", \"max_position_embeddings\": 4097,", "sliding_window"},
-        {"\"model_type\": \"mistral\", \"sliding_window\": 9, \"use_sliding_window\": false,",
-         "sliding_window"},
-        {"\"model_type\": \"qwen2\", \"sliding_window\": 9, \"use_sliding_window\": true, "
-         "\"max_window_layers\": 0,",
-         "sliding_window"},
         {"\"layer_types\": [\"full_attention\", \"sliding_attention\"],",
          "layer_types with sliding_attention"},
-        {"\"model_type\": \"mixtral\", \"num_local_experts\": 8,", "mixture of experts"},
+        {"\"model_type\": \"qwen3_moe\", " EXPERTS, "norm_topk_prob false"},
+        {"\"model_type\": \"qwen3_moe\", \"norm_topk_prob\": true, \"mlp_only_layers\": [0], " EXPERTS,
+         "mlp_only_layers"},
+        {"\"model_type\": \"glm4_moe\", \"n_group\": 2, " EXPERTS, "groups of experts"},
+        {"\"model_type\": \"gpt_oss\", \"swiglu_limit\": 8, " EXPERTS, "swiglu_limit"},
+        {"\"model_type\": \"gemma3_text\", \"attn_logit_softcapping\": 50,", "attn_logit_softcapping"},
+        {"\"model_type\": \"smollm3\", \"no_rope_layers\": [0],", "no_rope_layers"},
         {"\"model_type\": \"qwen3\", \"num_experts\": 8,", "mixture of experts"},
         {"\"model_type\": \"qwen3\", \"partial_rotary_factor\": 0.5,", "partial_rotary_factor"},
         {"\"model_type\": \"glm4\", \"rope_scaling\": {\"mrope_section\": [8, 12, 12]},", "mrope_section"},

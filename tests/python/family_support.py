@@ -2,6 +2,7 @@
 
 import copy
 import json
+from unittest import mock
 
 import pytest
 
@@ -38,6 +39,26 @@ LLAMA3_SCALING = {
     "original_max_position_embeddings": 64,
 }
 
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+EXPERTS = {"num_local_experts": 6, "num_experts_per_tok": 2}
+GRANITE = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.1,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 1.5,
+}
+GLM_EXPERTS = {
+    "n_routed_experts": 6,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 96,
+    "routed_scaling_factor": 1.8,
+}
+LONGROPE = {
+    "rope_type": "longrope",
+    "short_factor": [1 + pair / 20 for pair in range(12)],
+    "long_factor": [2.0 + pair for pair in range(12)],
+}
+
 # Each is a model_type, and its settings beyond the common ones.
 FAMILIES = {
     "llama": ("llama", {}),
@@ -48,8 +69,51 @@ FAMILIES = {
     "glm": ("glm", {"head_dim": 32}),
     "chatglm": ("glm", {"head_dim": 32, "rope_theta": 5e6}),  # saved in the original layout
     "glm4": ("glm4", {"head_dim": 32, "rms_norm_eps": 0.25}),
+    "qwen3moe": ("qwen3_moe", EXPERTS | {"moe_intermediate_size": 96, "norm_topk_prob": True, "head_dim": 64}),
+    "mixtral": ("mixtral", EXPERTS),
+    # Without scaling, since llama.cpp rounds the ends of this family's YaRN ramp.
+    "gpt-oss": ("gpt_oss", EXPERTS | {"sliding_window": 9, "rope_parameters": {"rope_type": "default"}}),
+    "glm4moe": ("glm4_moe", GLM_EXPERTS | {"head_dim": 64, "attention_bias": True, "use_qk_norm": True}),
+    "granite": ("granite", GRANITE),
+    "granitemoe": ("granitemoe", GRANITE | EXPERTS | {"tie_word_embeddings": True}),
+    "granitemoeshared": ("granitemoeshared", GRANITE | EXPERTS | {"shared_intermediate_size": 64}),
+    "gemma3": (
+        "gemma3_text",
+        {
+            "num_hidden_layers": 6,
+            "head_dim": 64,
+            "query_pre_attn_scalar": 64,
+            "sliding_window": 9,
+            "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+        },
+    ),
+    "mistral3": (
+        "ministral3",
+        {
+            "head_dim": 32,
+            "rope_parameters": YARN
+            | {"original_max_position_embeddings": 16, "factor": 16.0, "rope_theta": 100.0}
+            | {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.3},
+        },
+    ),
+    "phi3": (
+        "phi3",
+        {"partial_rotary_factor": 0.75, "original_max_position_embeddings": 32, "rope_scaling": LONGROPE},
+    ),
+    "smollm3": ("smollm3", {"num_hidden_layers": 4}),
+    "qwen3-yarn": ("qwen3", {"head_dim": 32, "rope_scaling": YARN}),
 }
 VARIANTS = FAMILIES | {
+    "gpt-oss-yarn": ("gpt_oss", EXPERTS | {"sliding_window": 9}),
+    "glm4moe-plain": ("glm4_moe", GLM_EXPERTS | {"norm_topk_prob": False, "n_shared_experts": 2}),
+    "gemma3-other-layers": (
+        "gemma3_text",
+        {"head_dim": 32, "sliding_window": 9, "layer_types": ["full_attention", "sliding_attention"]},
+    ),
+    "phi3-window": ("phi3", {"sliding_window": 9}),
+    "mistral-window": ("mistral", {"sliding_window": 9}),
+    "qwen2-window": ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
+    "llama-yarn": ("llama", {"rope_scaling": YARN | {"beta_fast": 4, "beta_slow": 2, "attention_factor": 0.8}}),
     "llama-tied": ("llama", {"tie_word_embeddings": True, "num_key_value_heads": 4}),
     "llama-biases": ("llama", {"attention_bias": True, "mlp_bias": True}),
     "llama-wide-heads": ("llama", {"head_dim": 48}),
@@ -66,13 +130,43 @@ def random_model(model_type, settings):
     config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(COMMON | settings))
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
-    for name, weights in model.named_parameters():
-        if weights.ndim == 2:
-            weights.normal_(0, (1 if "layers" in name else 3) / weights.shape[1] ** 0.5)
+    offset = model_type.startswith(("gemma3", "qwen3_5"))  # these add 1 to the weights of norms
+    buffers = [pair for pair in model.named_buffers() if pair[0].endswith(("_bias", "_scalar"))]
+    for name, weights in [*model.named_parameters(), *buffers]:
+        if name.endswith("bias"):
+            weights.normal_(0, 4 if "gate_up" in name else 0.3)  # gpt-oss clamps at 7
+        elif weights.ndim > 1:
+            weights.normal_(0, (1 if "layers" in name else 3) / weights.shape[-1] ** 0.5)
+        elif name.endswith("model.norm.weight") and model_type.startswith(("gemma", "granite")):
+            weights.normal_(-offset, 1)  # or each token's large embedding would only predict itself
         else:
-            weights.normal_(0 if name.endswith("bias") else 1, 0.3)
+            weights.normal_(1 - offset * ("norm" in name and "linear_attn" not in name), 0.3)
         weights.copy_(weights.half())
     return model
+
+
+def has_experts(model):
+    return any("experts" in name for name, _ in model.named_parameters())
+
+
+def decisive_tokens(model, count):
+    """Random tokens, none of which has two experts so near a tie that rounding could swap them."""
+    tokens, topk = torch.randint(model.config.vocab_size, (count,)), torch.topk
+    close = torch.zeros(count, dtype=torch.bool)
+
+    def watched(scores, k, *arguments, **options):
+        if scores.shape[0] == count and scores.ndim == 2 and k < scores.shape[1]:
+            last, next_best = topk(scores, k + 1).values.T[-2:]
+            close.logical_or_(last - next_best < 0.01 * scores.std(1))
+        return topk(scores, k, *arguments, **options)
+
+    with mock.patch.object(torch, "topk", watched), mock.patch.object(torch.Tensor, "topk", watched):
+        while True:
+            model(tokens[None])
+            if not close.any():
+                return tokens
+            tokens[close] = torch.randint(model.config.vocab_size, (int(close.sum()),))
+            close.zero_()
 
 
 def save_tokenizer(folder, size):

@@ -12,6 +12,8 @@ from family_support import (
     FAMILIES,
     TEXT,
     VARIANTS,
+    decisive_tokens,
+    has_experts,
     random_model,
     save_variant,
     tokenizers,
@@ -126,12 +128,13 @@ def test_smollm2(check_logits, smollm2, smollm2_reference, kind):
     check_logits(smollm2, kind, *smollm2_reference)
 
 
-@pytest.mark.parametrize("kind", BOUNDS)
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_random_model(check_logits, tmp_path, variant, kind):
+def test_random_model(check_logits, tmp_path, variant):
+    """Quantizing changes which experts some tokens take, so the C tests check such weights instead."""
     model = save_variant(variant, tmp_path / "folder")
-    tokens = torch.randint(model.config.vocab_size, (100,))
-    check_logits(tmp_path / "folder", kind, tokens.tolist(), model(tokens[None]).logits[0])
+    tokens = decisive_tokens(model, 100)
+    for kind in ["F16"] if has_experts(model) else BOUNDS:
+        check_logits(tmp_path / "folder", kind, tokens.tolist(), model(tokens[None]).logits[0])
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -166,13 +169,16 @@ def edit_config(folder, edit):
 def to_transformers_4(config):
     """It has RoPE's settings at the top, and a size for a window that is not in use."""
     scaling = config.pop("rope_parameters")
+    if "full_attention" in scaling:
+        config["rope_local_base_freq"] = scaling["sliding_attention"]["rope_theta"]
+        scaling = scaling["full_attention"]
     config |= {name: scaling.pop(name) for name in ("rope_theta", "partial_rotary_factor") if name in scaling}
     config["rope_scaling"] = None if scaling["rope_type"] == "default" else scaling
-    if config.pop("layer_types", None):
+    if set(config.pop("layer_types", [])) == {"full_attention"}:
         config |= {"use_sliding_window": False, "sliding_window": 8, "max_window_layers": 0}
 
 
-@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "chatglm"])
+@pytest.mark.parametrize("family", [*sorted(FAMILIES.keys() - {"chatglm", "gpt-oss"}), "gpt-oss-yarn"])
 def test_a_config_of_transformers_4_gives_the_same_file(tamis, tmp_path, family):
     folder, files = tmp_path / "folder", [tmp_path / "5.gguf", tmp_path / "4.gguf"]
     save_variant(family, folder)
@@ -185,16 +191,8 @@ def test_a_config_of_transformers_4_gives_the_same_file(tamis, tmp_path, family)
 @pytest.mark.parametrize(
     ("model_type", "settings", "culprit"),
     [
-        ("mistral", {"sliding_window": 255}, "sliding_window"),
-        (
-            "qwen2",
-            {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1},
-            "sliding_attention",
-        ),
-        ("qwen3", {"rope_scaling": {"rope_type": "yarn", "factor": 4.0}}, "yarn"),
         ("llama", {"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}}, "dynamic"),
-        ("mixtral", {"num_local_experts": 2}, "experts"),
-        ("qwen3_moe", {"num_experts": 8, "moe_intermediate_size": 32}, "experts"),
+        ("qwen3_moe", {"num_experts": 8, "moe_intermediate_size": 32}, "norm_topk_prob"),
         ("gemma", {}, "GemmaForCausalLM"),
     ],
 )

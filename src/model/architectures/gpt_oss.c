@@ -9,15 +9,10 @@ static const struct tensor_spec tensors[] = {
     {NULL},
 };
 
-// As in its makers' code. llama.cpp widens the ramp.
-static void read_keys(struct keys *keys, struct shape *shape) {
-    (void)keys;
-    shape->rope.exact_ramp = true;
-}
-
+// Its YaRN ramp is as in its makers' code. llama.cpp widens it.
 const struct architecture gpt_oss_architecture = {.name = "gpt-oss",
                                                   .tensors = tensors,
                                                   .rotary_halves = true,
                                                   .activation = ACTIVATION_CLAMPED_SILU,
                                                   .window_period = 2,
-                                                  .read = read_keys};
+                                                  .exact_yarn_ramp = true};
