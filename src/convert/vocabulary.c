@@ -67,7 +67,7 @@ static void free_source(struct vocabulary_source *source) {
     for (int32_t id = 0; source->made_spellings && id < source->size; id++)
         free(source->made_spellings[id]);
     free(source->made_spellings);
-    free(source->normalized);
+    free(source->options);
     free(source->types);
     free(source->spellings);
     json_object_put(source->special_tokens_map);

@@ -49,13 +49,13 @@ static tamis_status add_token(struct error *error, struct vocabulary_source *sou
         return FAIL(error, TAMIS_BAD_FILE,
                     "the added token '%.60s' is past the limit of %d bytes; check that it is the right file",
                     token.spelling.data, MAX_LITERAL_BYTES);
-    static const char *const options[] = {"single_word", "lstrip", "rstrip", NULL};
-    for (const char *const *option = options; *option; option++)
-        if (flag_member(token.options, *option, false))
-            return FAIL_UNREPRESENTABLE(error, "the added token '%.60s' with %s", token.spelling.data,
-                                        *option);
-    source->normalized[token.id] = !token.special && flag_member(token.options, "normalized", true);
-    if (source->normalized[token.id] && source->normalizes)
+    if (flag_member(token.options, "single_word", false))
+        return FAIL_UNREPRESENTABLE(error, "the added token '%.60s' with single_word", token.spelling.data);
+    const bool normalized = !token.special && flag_member(token.options, "normalized", true);
+    source->options[token.id] = (normalized ? TOKEN_IS_NORMALIZED : 0) |
+                                (flag_member(token.options, "lstrip", false) ? TOKEN_LSTRIPS : 0) |
+                                (flag_member(token.options, "rstrip", false) ? TOKEN_RSTRIPS : 0);
+    if (normalized && source->normalizes)
         TRY(normalize(error, source, &token));
     source->spellings[token.id] = token.spelling;
     source->types[token.id] = token.special ? TOKEN_CONTROL : TOKEN_USER_DEFINED;
@@ -87,7 +87,7 @@ static tamis_status add_configured_token(struct error *error, struct vocabulary_
         return add_token(error, source, token);
     if (token.special) {
         source->types[known] = TOKEN_CONTROL;
-        source->normalized[known] = false;
+        source->options[known] &= (uint8_t)~TOKEN_IS_NORMALIZED;
     }
     return TAMIS_OK;
 }

@@ -1,4 +1,4 @@
-// The merges: as a list for byte-level BPE, and as a score for each token for SentencePiece.
+// The merges: as a list for byte-level BPE and Gemma 4, and as a score for each token for SentencePiece.
 #include <stdlib.h>
 
 #include "convert/vocabulary_source.h"
@@ -100,7 +100,7 @@ tamis_status convert_merges(struct error *error, const struct vocabulary_source 
         return FAIL_NO_MEMORY(error);
     tamis_status status = read_merges(error, source, list, merges, count);
     if (status == TAMIS_OK)
-        status = (source->byte_level ? add_list : add_scores)(error, source, merges, count, writer);
+        status = (source->lists_merges ? add_list : add_scores)(error, source, merges, count, writer);
     free(merges);
     return status;
 }

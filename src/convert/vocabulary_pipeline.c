@@ -62,6 +62,8 @@ static tamis_status convert_byte_level(struct error *error, const json_object *m
                                     pre_tokenizer->names[0], nfc ? "with" : "without");
     gguf_add_string(writer, "tokenizer.ggml.model", "gpt2");
     gguf_add_string(writer, "tokenizer.ggml.pre", pre_tokenizer->names[0]);
+    if (flag_member(model, "ignore_merges", false) != pre_tokenizer->whole_words)
+        gguf_add_bool(writer, WHOLE_WORDS_KEY, !pre_tokenizer->whole_words);
     return TAMIS_OK;
 }
 
@@ -85,6 +87,10 @@ static tamis_status convert_sentencepiece(struct error *error, struct vocabulary
     const json_object *prepend = take_step(&normalizers, "Prepend");
     const json_object *replace = take_step(&normalizers, "Replace");
     const json_object *metaspace = take_step(&splits, "Metaspace");
+    // Gemma's splits at spaces, of which none are left by then.
+    if (replace && member_is(json_member(splits.current, "pattern"), "String", " ") &&
+        !flag_member(splits.current, "invert", false))
+        (void)take_step(&splits, "Split");
     TRY(check_all_taken(error, normalizers, splits));
     if ((!replace && !metaspace) || (replace && !marks_spaces(replace)) ||
         (prepend && !member_is(prepend, "prepend", SPACE_MARK)) ||
@@ -97,8 +103,10 @@ static tamis_status convert_sentencepiece(struct error *error, struct vocabulary
         return FAIL_UNREPRESENTABLE(error, "SentencePiece BPE without %s", "byte_fallback");
     if (flag_member(model, "ignore_merges", false))
         return FAIL_UNREPRESENTABLE(error, "SentencePiece BPE with %s", "ignore_merges");
-    gguf_add_string(writer, "tokenizer.ggml.model", "llama");
-    gguf_add_string(writer, "tokenizer.ggml.pre", "default");
+    source->lists_merges =
+        strncmp(text_member(source->model_config, "model_type"), "gemma4", strlen("gemma4")) == 0;
+    gguf_add_string(writer, "tokenizer.ggml.model", source->lists_merges ? "gemma4" : "llama");
+    gguf_add_string(writer, "tokenizer.ggml.pre", source->lists_merges ? "gemma4" : "default");
     gguf_add_bool(writer, "tokenizer.ggml.add_space_prefix",
                   prepend || (metaspace && strcmp(prepend_scheme(metaspace), "never") != 0));
     if (metaspace && !prepend)
@@ -120,7 +128,7 @@ tamis_status convert_pipeline(struct error *error, struct vocabulary_source *sou
     const struct steps normalizers = first_step(json_member(source->tokenizer, "normalizer"), "normalizers");
     const struct steps splits = first_step(json_member(source->tokenizer, "pre_tokenizer"), "pretokenizers");
     source->normalizes = normalizers.current != NULL;
-    source->byte_level = has_step(splits, "ByteLevel");
+    source->lists_merges = source->byte_level = has_step(splits, "ByteLevel");
     return source->byte_level ? convert_byte_level(error, source->model, normalizers, splits, writer)
                               : convert_sentencepiece(error, source, normalizers, splits, writer);
 }

@@ -11,13 +11,20 @@
 #include "text/tokenizer/keys.h"
 #include "text/tokenizer/token_index.h"
 
+enum token_option {
+    TOKEN_IS_NORMALIZED = 1 << 0, // it is looked for in the normalized text
+    TOKEN_LSTRIPS = 1 << 1,
+    TOKEN_RSTRIPS = 1 << 2,
+};
+
 struct vocabulary_source {
     json_object *tokenizer;
     // Each is NULL if its file is absent.
     json_object *tokenizer_config, *model_config, *generation_config, *added_tokens, *special_tokens_map;
     const json_object *model; // the tokenizer's
 
-    bool byte_level; // else SentencePiece
+    bool byte_level;   // else SentencePiece
+    bool lists_merges; // else it scores tokens
     bool normalizes;
     bool normalizer_prepends; // a space
 
@@ -26,7 +33,7 @@ struct vocabulary_source {
     struct gguf_string *spellings; // they point into the JSON, or at `made_spellings`
     char **made_spellings;         // from malloc, or NULL
     int32_t *types;
-    bool *normalized; // an added token that is looked for in the normalized text
+    uint8_t *options; // of an added token
     struct token_index index;
 };
 

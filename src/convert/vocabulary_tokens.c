@@ -85,16 +85,17 @@ static tamis_status mark_sentencepiece_bytes(struct error *error, struct vocabul
     return TAMIS_OK;
 }
 
-static tamis_status add_normalized_ids(struct error *error, const struct vocabulary_source *source,
-                                       struct gguf_writer *writer) {
+// An empty list is written only where its absence would mean something else.
+static tamis_status add_ids(struct error *error, const struct vocabulary_source *source, const char *key,
+                            enum token_option option, struct gguf_writer *writer) {
     int32_t *ids = malloc((size_t)source->size * sizeof *ids), count = 0;
     if (!ids)
         return FAIL_NO_MEMORY(error);
     for (int32_t id = 0; id < source->size; id++)
-        if (source->normalized[id])
+        if (source->options[id] & option)
             ids[count++] = id;
-    if (count > 0)
-        gguf_add_int32s(writer, NORMALIZED_TOKENS_KEY, ids, count);
+    if (count > 0 || (option == TOKEN_RSTRIPS && member_is(source->model_config, "model_type", "phi3")))
+        gguf_add_int32s(writer, key, ids, count);
     free(ids);
     return TAMIS_OK;
 }
@@ -104,8 +105,8 @@ tamis_status convert_tokens(struct error *error, struct vocabulary_source *sourc
     source->spellings = calloc((size_t)source->size, sizeof *source->spellings);
     source->made_spellings = calloc((size_t)source->size, sizeof *source->made_spellings);
     source->types = calloc((size_t)source->size, sizeof *source->types);
-    source->normalized = calloc((size_t)source->size, sizeof *source->normalized);
-    if (!source->spellings || !source->made_spellings || !source->types || !source->normalized)
+    source->options = calloc((size_t)source->size, sizeof *source->options);
+    if (!source->spellings || !source->made_spellings || !source->types || !source->options)
         return FAIL_NO_MEMORY(error);
     TRY(read_model_tokens(error, source));
     TRY(read_added_tokens(error, source));
@@ -120,5 +121,7 @@ tamis_status convert_tokens(struct error *error, struct vocabulary_source *sourc
     }
     gguf_add_strings(writer, "tokenizer.ggml.tokens", source->spellings, source->size);
     gguf_add_int32s(writer, "tokenizer.ggml.token_type", source->types, source->size);
-    return add_normalized_ids(error, source, writer);
+    TRY(add_ids(error, source, NORMALIZED_TOKENS_KEY, TOKEN_IS_NORMALIZED, writer));
+    TRY(add_ids(error, source, LSTRIP_TOKENS_KEY, TOKEN_LSTRIPS, writer));
+    return add_ids(error, source, RSTRIP_TOKENS_KEY, TOKEN_RSTRIPS, writer);
 }

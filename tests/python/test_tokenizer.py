@@ -24,8 +24,12 @@ TEKKEN = (
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 QWEN2 = LLAMA3.replace("{1,3}", "")
-BYTE_LEVEL_KINDS = ["gpt-2", "smollm", "llama-bpe", "dbrx", "tekken", "qwen2"]
-KINDS = [*BYTE_LEVEL_KINDS, "sentencepiece", "metaspace", "no-prefix"]
+QWEN35 = QWEN2.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
+CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+GPT4O = TEKKEN.replace(r"{M}]+|", rf"{{M}}]+{CONTRACTION}|").replace(r"*|\p{N}", rf"*{CONTRACTION}|\p{{N}}{{1,3}}")
+PATTERNS = {"llama-bpe": LLAMA3, "dbrx": LLAMA3, "tekken": TEKKEN, "qwen2": QWEN2, "qwen35": QWEN35, "gpt-4o": GPT4O}
+BYTE_LEVEL_KINDS = ["gpt-2", "smollm", *PATTERNS]
+KINDS = [*BYTE_LEVEL_KINDS, "sentencepiece", "metaspace", "no-prefix", "gemma"]
 SIZE = 3200  # more than any trained tokenizer has, so that there is padding
 
 SAMPLES = """\
@@ -94,8 +98,8 @@ TEXTS = {
 
 def train_byte_level(kind, corpus):
     steps = tokenizers.pre_tokenizers
-    pattern = {"llama-bpe": LLAMA3, "dbrx": LLAMA3, "tekken": TEKKEN, "qwen2": QWEN2}.get(kind)
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ignore_merges=kind in ("llama-bpe", "tekken")))
+    pattern = PATTERNS.get(kind)
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ignore_merges=kind in ("llama-bpe", "tekken", "gpt-4o")))
     # Trained on uncut lines, the merges cross every kind of boundary, so that a wrong cut shows.
     tokenizer.pre_tokenizer = steps.ByteLevel(add_prefix_space=False, use_regex=False)
     trainer = tokenizers.trainers.BpeTrainer(
@@ -109,7 +113,7 @@ def train_byte_level(kind, corpus):
         tokenizer.pre_tokenizer = steps.Sequence([steps.Digits(individual_digits=True), last])
     else:
         tokenizer.pre_tokenizer = last
-    if kind == "qwen2":
+    if kind.startswith("qwen"):
         tokenizer.normalizer = tokenizers.normalizers.NFC()
     return tokenizer
 
@@ -119,6 +123,9 @@ def train_sentencepiece(kind, corpus):
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="<unk>", byte_fallback=True))
     if kind == "sentencepiece":
         tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    elif kind == "gemma":
+        tokenizer.normalizer = normalizers.Replace(" ", "▁")
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Split(" ", "merged_with_previous")
     else:
         scheme = "first" if kind == "metaspace" else "never"
         tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
@@ -236,8 +243,8 @@ def test_llama_cpp_agrees(pair, llama_cpp):
     text = SAMPLES + "a<tool>b <s> c<|im_end|>d"
     if getattr(tokenizer.pre_tokenizer, "prepend_scheme", None) == "first":
         text = text.replace(">", ")")  # llama.cpp adds a space after an added token, and Metaspace does not
-    if json.dumps(TEKKEN) in tokenizer.to_str():
-        # With tekken's pattern llama.cpp cuts words at combining marks, and `tokenizers` does not.
+    if any(json.dumps(pattern) in tokenizer.to_str() for pattern in (TEKKEN, GPT4O)):
+        # With these patterns llama.cpp cuts words at combining marks, and `tokenizers` does not.
         text = "".join(c for c in text if not unicodedata.category(c).startswith("M"))
     if isinstance(tokenizer.normalizer, tokenizers.normalizers.NFC):
         text = unicodedata.normalize("NFC", text)  # which llama.cpp leaves undone
@@ -340,6 +347,38 @@ def test_glm4_takes_whole_words_but_not_in_a_file_of_the_first_release(tamis, de
     assert tokenize(tamis, model, "zyzzyva", "--no-bos") == merged
     assert tokenize(tamis, rewritten(model, glm4), "zyzzyva", "--no-bos") == [whole]
     assert tokenize(tamis, rewritten(model, glm4 | {"general.name": None}), "zyzzyva", "--no-bos") == merged
+
+
+def test_gpt_4o_takes_whole_words_only_if_its_folder_does(tamis, descriptions, tmp_path):
+    description, answers = json.loads(descriptions["gpt-4o"]), []
+    description["model"]["vocab"]["Zxq"] = SIZE - 1  # which no merge makes
+    for whole in (True, False):
+        description["model"]["ignore_merges"] = whole
+        answers.append(tokenize(tamis, convert(tamis, make_folder(tmp_path, description)), "Zxq", "--no-bos"))
+    assert answers[0] == [SIZE - 1]
+    assert len(answers[1]) > 1
+
+
+@pytest.mark.parametrize("kind", ["dbrx", "sentencepiece"])
+def test_tokens_that_swallow_white_space(tamis, descriptions, tmp_path, kind):
+    description = json.loads(descriptions[kind])
+    for token in description["added_tokens"]:
+        token["lstrip"] = token["content"] in ("<s>", "<tool>")
+        token["rstrip"] = token["content"] in ("<|im_end|>", "<tool>")
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(description))
+    template = {"chat_template": "a \n<s> {{ messages[0].content }} <|im_end|>\n b"}
+    model = convert(tamis, make_folder(tmp_path, description, tokenizer_config=template))
+    expected = expected_ids(tokenizer, TEXTS["tricky"], special=True, framed=False)
+    assert tokenize(tamis, model, TEXTS["tricky"], "--parse-special", "--no-bos") == expected
+    request = json.dumps({"messages": [{"role": "user", "content": "the"}]})
+    expected = expected_ids(tokenizer, "a \n<s> the <|im_end|>\n b", special=True, framed=False)
+    assert tokenize(tamis, model, request, "--chat")[-len(expected) :] == expected
+
+
+def test_phi3_strips_though_llama_cpps_files_do_not_say_so(tamis, outside_data):
+    model = outside_data("ggml-vocab-phi-3.gguf")
+    spaced, plain = (tokenize(tamis, model, f"<|user|>{gap}Hi", "--parse-special") for gap in (" \n", ""))
+    assert spaced == plain
 
 
 @pytest.mark.parametrize("kind", ["llama-bpe", "sentencepiece"])
@@ -449,7 +488,7 @@ REFUSALS = [
     ("gpt-2", "pre_tokenizer/add_prefix_space", True, "add_prefix_space"),
     ("gpt-2", "pre_tokenizer/use_regex", False, "use_regex"),
     ("gpt-2", "post_processor", {"type": "RobertaProcessing"}, "RobertaProcessing"),
-    ("gpt-2", "added_tokens/0/lstrip", True, "'<s>' with lstrip"),
+    ("gpt-2", "added_tokens/0/single_word", True, "'<s>' with single_word"),
     ("gpt-2", "added_tokens/3/content", "a", "'a' has two ids"),
     ("smollm", "pre_tokenizer/pretokenizers/0/individual_digits", False, "individual_digits"),
     ("tekken", "pre_tokenizer/pretokenizers/0/pattern/Regex", "[a-z]+", "[a-z]+); use a model with one of"),

@@ -7,6 +7,7 @@
 #include "base/sizes.h"
 #include "io/json.h"
 #include "text/chat/chat.h"
+#include "text/tokenizer/stripping.h"
 
 static bool holds(struct gguf_string spelling, const char *word) {
     return memmem(spelling.data, spelling.length, word, strlen(word)) != NULL;
@@ -74,9 +75,12 @@ tamis_status chat_encode(struct text_encoder *encoder, const tamis_chat_template
             at++;
             continue;
         }
-        TRY(encoder_encode_plain(encoder, text->bytes + start, at - start));
+        const tamis_vocabulary *vocabulary = chat_template->vocabulary;
+        const size_t end = at - stripped_before(vocabulary, token, text->bytes + start, at - start);
+        TRY(encoder_encode_plain(encoder, text->bytes + start, end - start));
         emit(encoder, token);
-        start = at += chat_template->vocabulary->spellings[token].length;
+        at += vocabulary->spellings[token].length;
+        start = at += stripped_after(vocabulary, token, text->bytes + at, text->length - at);
     }
     return encoder_encode_plain(encoder, text->bytes + start, text->length - start);
 }

@@ -1,61 +1,9 @@
 // Byte-level BPE. Each piece of the text starts as one token for each byte, and a ranked list of merges says
 // which neighbours join.
-#include <inttypes.h>
-#include <stdlib.h>
-
-#include "text/tokenizer/encoder.h"
+#include "text/tokenizer/keys.h"
+#include "text/tokenizer/merges.h"
 #include "text/tokenizer/nfc.h"
 #include "text/tokenizer/spelling.h"
-
-struct merge {
-    uint64_t pair; // 0 in an empty slot
-    struct join join;
-};
-
-static uint64_t pair_of(int32_t left, int32_t right) {
-    return ((uint64_t)left << 32 | (uint32_t)right) + 1;
-}
-
-// The slot that holds the pair, or else the empty one where it belongs.
-static struct merge *find_merge(const tamis_vocabulary *vocabulary, uint64_t pair) {
-    const struct byte_level *byte_level = &vocabulary->byte_level;
-    size_t slot = hash_slot(pair, vocabulary->index.key, byte_level->merge_mask);
-    while (byte_level->merges[slot].pair != 0 && byte_level->merges[slot].pair != pair)
-        slot = (slot + 1) & byte_level->merge_mask;
-    return &byte_level->merges[slot];
-}
-
-static bool add_merge(tamis_vocabulary *vocabulary, struct gguf_string merge, uint32_t rank) {
-    struct merge_parts parts;
-    struct merge_tokens tokens;
-    if (!split_merge(merge, &parts))
-        return false;
-    // GLM-4 was converted in 2024 with merges of up to seven parts, which no pair of tokens matches.
-    if (memchr(parts.right.data, ' ', parts.right.length))
-        return true;
-    if (!token_index_find_merge(&vocabulary->index, parts, &tokens))
-        return false;
-    const uint64_t pair = pair_of(tokens.left, tokens.right);
-    if (is_text_token(vocabulary, tokens.joined))
-        *find_merge(vocabulary, pair) = (struct merge){pair, {tokens.joined, rank}};
-    return true;
-}
-
-static tamis_status index_merges(struct error *error, tamis_vocabulary *vocabulary,
-                                 const struct gguf_string *merges, int64_t count) {
-    const size_t slots = hash_slot_count(count);
-    vocabulary->byte_level.merges = calloc(slots, sizeof(struct merge));
-    vocabulary->byte_level.merge_mask = slots - 1;
-    if (!vocabulary->byte_level.merges)
-        return FAIL_NO_MEMORY(error);
-    for (int64_t rank = 0; rank < count; rank++)
-        if (!add_merge(vocabulary, merges[rank], (uint32_t)rank))
-            return FAIL(error, TAMIS_BAD_FILE,
-                        "merge %" PRId64 ", '%.*s', is not two tokens that join into a third; download or "
-                        "convert the model again",
-                        rank, GGUF_PRINT(merges[rank]));
-    return TAMIS_OK;
-}
 
 // Release 0.1 of tamis wrote glm4 to mean that pattern without whole words. Only its files have the size of
 // the vocabulary as their second key.
@@ -73,20 +21,11 @@ static tamis_status load(struct error *error, const tamis_gguf *file, tamis_voca
     TRY(pre_tokenizer_named(error, name, &byte_level->pre_tokenizer));
     TRY(splitter_compile(error, byte_level->pre_tokenizer, &byte_level->splitter));
     byte_level->whole_words = byte_level->pre_tokenizer->whole_words && !is_first_release_glm4(file, name);
+    TRY(gguf_get_bool(error, file, WHOLE_WORDS_KEY, GGUF_OPTIONAL, &byte_level->whole_words));
+    byte_level->whole_words &=
+        !byte_level->pre_tokenizer->needs_nfc; // the two would share the room for spelling
     vocabulary->add_bos = byte_level->pre_tokenizer->adds_bos;
-
-    struct gguf_string *merges;
-    int64_t count;
-    TRY(gguf_get_strings(error, file, "tokenizer.ggml.merges", GGUF_REQUIRED, &merges, &count));
-    const tamis_status status = index_merges(error, vocabulary, merges, count);
-    free(merges);
-    return status;
-}
-
-static struct join join_by_merges(const void *user, const struct symbol *left, const struct symbol *right) {
-    const struct text_encoder *encoder = user;
-    const struct merge *merge = find_merge(encoder->vocabulary, pair_of(left->token, right->token));
-    return merge->pair != 0 && may_make(encoder, merge->join.token) ? merge->join : NO_JOIN;
+    return merges_load(error, file, vocabulary);
 }
 
 static tamis_status encode_piece(void *user, const char *piece, size_t length) {

@@ -11,3 +11,11 @@ enum { MAX_OPENING_TOKENS = 8 };
 
 // Where Metaspace adds a space: "always", "first" or "never". Without it, SentencePiece's own rule holds.
 #define PREPEND_SCHEME_KEY "tokenizer.tamis.prepend_scheme"
+
+// The ids of added tokens that swallow the white space before them, and after them.
+#define LSTRIP_TOKENS_KEY "tokenizer.tamis.lstrip_token_ids"
+#define RSTRIP_TOKENS_KEY "tokenizer.tamis.rstrip_token_ids"
+
+// Whether a piece that is a token is taken without merging, where that is not what its pre-tokenizer's name
+// says.
+#define WHOLE_WORDS_KEY "tokenizer.tamis.ignore_merges"

@@ -19,22 +19,29 @@
 #define GPT2(SPACE, OTHER, SPACES) \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^" SPACES "\\p{L}\\p{N}]+|" SPACE_RUNS(SPACE, OTHER)
 
-#define WORDS_AND_DIGITS(DIGITS, SPACE, OTHER, SPACES) \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|" DIGITS \
-    "| ?[^" SPACES "\\p{L}\\p{N}]+[\\r\\n]*|" SPACE "*[\\r\\n]+|" SPACE_RUNS(SPACE, OTHER)
-#define LLAMA3(SPACE, OTHER, SPACES) WORDS_AND_DIGITS("\\p{N}{1,3}", SPACE, OTHER, SPACES)
-#define QWEN2(SPACE, OTHER, SPACES) WORDS_AND_DIGITS("\\p{N}", SPACE, OTHER, SPACES)
+#define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+
+#define WORDS_AND_DIGITS(LETTER, LETTERS, DIGITS, SPACE, OTHER, SPACES) \
+    CONTRACTION "|[^\\r\\n\\p{L}\\p{N}]?" LETTER "+|" DIGITS \
+    "| ?[^" SPACES LETTERS "\\p{N}]+[\\r\\n]*|" SPACE "*[\\r\\n]+|" SPACE_RUNS(SPACE, OTHER)
+#define LLAMA3(...) WORDS_AND_DIGITS("\\p{L}", "\\p{L}", "\\p{N}{1,3}", __VA_ARGS__)
+#define QWEN2(...) WORDS_AND_DIGITS("\\p{L}", "\\p{L}", "\\p{N}", __VA_ARGS__)
+#define QWEN35(...) WORDS_AND_DIGITS("[\\p{L}\\p{M}]", "\\p{L}\\p{M}", "\\p{N}", __VA_ARGS__)
 
 #define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
 #define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
-#define TEKKEN(SPACE, OTHER, SPACES) \
-    "[^\\r\\n\\p{L}\\p{N}]?" UPPER "*" LOWER "+|[^\\r\\n\\p{L}\\p{N}]?" UPPER "+" LOWER "*|\\p{N}" \
-    "| ?[^" SPACES "\\p{L}\\p{N}]+[\\r\\n/]*|" SPACE "*[\\r\\n]+|" SPACE_RUNS(SPACE, OTHER)
+#define CASED_WORDS(ENDING, DIGITS, SPACE, OTHER, SPACES) \
+    "[^\\r\\n\\p{L}\\p{N}]?" UPPER "*" LOWER "+" ENDING "|[^\\r\\n\\p{L}\\p{N}]?" UPPER "+" LOWER "*" ENDING \
+    "|" DIGITS "| ?[^" SPACES "\\p{L}\\p{N}]+[\\r\\n/]*|" SPACE "*[\\r\\n]+|" SPACE_RUNS(SPACE, OTHER)
+#define TEKKEN(...) CASED_WORDS("", "\\p{N}", __VA_ARGS__)
+#define GPT4O(...) CASED_WORDS(CONTRACTION "?", "\\p{N}{1,3}", __VA_ARGS__)
 // clang-format on
 
 static const struct piece_pattern gpt2 = BOTH_SPELLINGS(GPT2);
 static const struct piece_pattern llama3 = BOTH_SPELLINGS(LLAMA3);
 static const struct piece_pattern qwen2 = BOTH_SPELLINGS(QWEN2);
+static const struct piece_pattern qwen35 = BOTH_SPELLINGS(QWEN35);
+static const struct piece_pattern gpt4o = BOTH_SPELLINGS(GPT4O);
 static const struct piece_pattern tekken = BOTH_SPELLINGS(TEKKEN);
 
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
@@ -57,6 +64,8 @@ static const struct pre_tokenizer table[] = {
     {NAMES("dbrx", "smaug-bpe"), .pattern = &llama3},
     {NAMES("tekken"), &tekken, .whole_words = true, .adds_bos = true},
     {NAMES("qwen2", "deepseek-r1-qwen"), &qwen2, .needs_nfc = true},
+    {NAMES("qwen35"), &qwen35, .needs_nfc = true},
+    {NAMES("gpt-4o"), &gpt4o, .whole_words = true, .whole_words_vary = true},
     {NAMES("stablelm2", "megrez", "hunyuan", "solar-open", "grok-2", "kormo", "f2llmv2"), .pattern = &qwen2},
 };
 
@@ -90,7 +99,7 @@ tamis_status pre_tokenizer_like(struct error *error, const char *pattern, bool s
     const char *wanted = pattern ? pattern : gpt2.published;
     for (size_t row = 0; row < COUNT_OF(table); row++) {
         if (strcmp(table[row].pattern->published, wanted) == 0 && table[row].single_digits == single_digits &&
-            table[row].whole_words == whole_words) {
+            (table[row].whole_words == whole_words || table[row].whole_words_vary)) {
             *pre_tokenizer = &table[row];
             return TAMIS_OK;
         }

@@ -15,10 +15,11 @@ struct piece_pattern {
 struct pre_tokenizer {
     const char *const *names; // for tokenizer.ggml.pre; NULL follows the last
     const struct piece_pattern *pattern;
-    bool single_digits; // each digit is cut off before the pattern is applied
-    bool whole_words;   // a piece that is a token is taken without merging
-    bool adds_bos;      // where the file does not say
-    bool needs_nfc;     // the text is normalized first, which GGUF has no key for
+    bool single_digits;    // each digit is cut off before the pattern is applied
+    bool whole_words;      // a piece that is a token is taken without merging
+    bool whole_words_vary; // among the models of this name, so a file may say otherwise
+    bool adds_bos;         // where the file does not say
+    bool needs_nfc;        // the text is normalized first, which GGUF has no key for
 };
 
 // Fails, listing the supported names, on any other; the name's data is NULL if the file has none.

@@ -1,11 +1,13 @@
 // SentencePiece's BPE. A text starts as characters, and neighbours that together spell a token join, highest
 // score first. A character that is left without a token becomes the tokens of its bytes.
+//
+// Gemma 4's tokenizer is the same, but it has a list of merges in place of scores, and adds no space.
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "text/tokenizer/encoder.h"
 #include "text/tokenizer/keys.h"
+#include "text/tokenizer/merges.h"
 #include "text/tokenizer/spelling.h"
 
 // Integers in the reverse order of the floats.
@@ -58,13 +60,15 @@ static tamis_status load(struct error *error, const tamis_gguf *file, tamis_voca
     vocabulary->bos = token_index_find_name(&vocabulary->index, "<s>");
     vocabulary->eos = token_index_find_name(&vocabulary->index, "</s>");
     sentencepiece->unknown = token_index_find_name(&vocabulary->index, "<unk>");
-    sentencepiece->add_space_prefix = true;
+    sentencepiece->add_space_prefix = vocabulary->kind == &sentencepiece_kind;
     TRY(vocabulary_read_id(error, file, vocabulary, "tokenizer.ggml.unknown_token_id",
                            &sentencepiece->unknown));
     TRY(gguf_get_bool(error, file, "tokenizer.ggml.add_space_prefix", GGUF_OPTIONAL,
                       &sentencepiece->add_space_prefix));
     TRY(read_scheme(error, file, &sentencepiece->scheme));
     note_neighbours(vocabulary);
+    if (vocabulary->kind == &gemma4_kind)
+        return merges_load(error, file, vocabulary);
 
     float *scores = NULL;
     int64_t count = vocabulary->size;
@@ -118,7 +122,7 @@ static tamis_status encode_piece(struct text_encoder *encoder, size_t start, siz
         merger_append(merger, at, next, find_stretch(encoder, at, next));
         at = next;
     }
-    merger_run(merger, join_by_score, encoder);
+    merger_run(merger, encoder->vocabulary->merges ? join_by_merges : join_by_score, encoder);
     for (uint32_t place = 0; place < merger->count; place++) {
         if (merger->symbols[place].token != NO_TOKEN)
             emit(encoder, merger->symbols[place].token);
@@ -178,3 +182,5 @@ static tamis_status encode(struct text_encoder *encoder, const char *text, size_
 
 const struct tokenizer_kind sentencepiece_kind = {
     "llama", load, sentencepiece_byte_token, sentencepiece_read, normalize, encode};
+const struct tokenizer_kind gemma4_kind = {"gemma4",           load,      sentencepiece_byte_token,
+                                           sentencepiece_read, normalize, encode};

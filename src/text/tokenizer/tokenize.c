@@ -5,6 +5,7 @@
 #include "base/versioned.h"
 #include "text/tokenizer/encoder.h"
 #include "text/tokenizer/spelling.h"
+#include "text/tokenizer/stripping.h"
 
 typedef tamis_status stretch_encoder(struct text_encoder *encoder, const char *text, size_t length);
 
@@ -23,9 +24,12 @@ static tamis_status encode_around_literals(struct text_encoder *encoder, const c
             at++;
             continue;
         }
-        TRY(encode(encoder, text + start, at - start));
+        TRY(encode(encoder, text + start,
+                   at - start -
+                       stripped_before(encoder->vocabulary, literal->token, text + start, at - start)));
         emit(encoder, literal->token);
         at += literal->spelling.length;
+        at += stripped_after(encoder->vocabulary, literal->token, text + at, length - at);
         start = at;
     }
     return encode(encoder, text + start, length - start);

@@ -9,6 +9,7 @@
 #include "base/sizes.h"
 #include "text/tokenizer/keys.h"
 #include "text/tokenizer/spelling.h"
+#include "text/tokenizer/stripping.h"
 
 tamis_status vocabulary_check_count(struct error *error, const tamis_vocabulary *vocabulary, const char *key,
                                     int64_t count) {
@@ -44,11 +45,13 @@ static tamis_status read_kind(struct error *error, const tamis_gguf *file, tamis
         vocabulary->kind = &sentencepiece_kind;
     else if (gguf_string_equals(name, byte_level_kind.name))
         vocabulary->kind = &byte_level_kind;
+    else if (gguf_string_equals(name, gemma4_kind.name))
+        vocabulary->kind = &gemma4_kind;
     else
-        return FAIL(
-            error, TAMIS_UNSUPPORTED,
-            "unknown tokenizer '%.*s'; use a model with llama (SentencePiece) or gpt2 (byte-level BPE)",
-            GGUF_PRINT(name));
+        return FAIL(error, TAMIS_UNSUPPORTED,
+                    "unknown tokenizer '%.*s'; use a model with llama (SentencePiece), gpt2 (byte-level BPE) "
+                    "or gemma4",
+                    GGUF_PRINT(name));
     return TAMIS_OK;
 }
 
@@ -162,9 +165,9 @@ static tamis_status read_addition(struct error *error, const tamis_gguf *file, c
     return TAMIS_OK;
 }
 
-// The caller frees the ids, even if this fails. An absent key gives none.
-static tamis_status read_ids(struct error *error, const tamis_gguf *file, const tamis_vocabulary *vocabulary,
-                             const char *key, int64_t most, int32_t **ids, int64_t *count) {
+tamis_status vocabulary_read_ids(struct error *error, const tamis_gguf *file,
+                                 const tamis_vocabulary *vocabulary, const char *key, int64_t most,
+                                 int32_t **ids, int64_t *count) {
     *ids = NULL;
     *count = 0;
     TRY(gguf_get_int32s(error, file, key, GGUF_OPTIONAL, ids, count));
@@ -195,14 +198,14 @@ static tamis_status read_roles(struct error *error, const tamis_gguf *file, tami
     TRY(read_end(error, file, vocabulary, "tokenizer.ggml.eos_token_id", &vocabulary->eos));
     for (size_t i = 0; i < COUNT_OF(other_ends); i++)
         TRY(read_end(error, file, vocabulary, other_ends[i], &(int32_t){NO_TOKEN}));
-    vocabulary->unk = vocabulary->kind == &sentencepiece_kind
+    vocabulary->unk = vocabulary->kind != &byte_level_kind
                           ? vocabulary->sentencepiece.unknown
                           : read_template_token(file, vocabulary, "tokenizer.ggml.unknown_token_id");
     vocabulary->pad = read_template_token(file, vocabulary, "tokenizer.ggml.padding_token_id");
     vocabulary->sep =
         read_template_token(file, vocabulary, "tokenizer.ggml.seperator_token_id"); // GGUF's spelling
-    TRY(read_ids(error, file, vocabulary, OPENING_TOKENS_KEY, MAX_OPENING_TOKENS, &vocabulary->opening,
-                 &vocabulary->opening_count));
+    TRY(vocabulary_read_ids(error, file, vocabulary, OPENING_TOKENS_KEY, MAX_OPENING_TOKENS,
+                            &vocabulary->opening, &vocabulary->opening_count));
     TRY(read_addition(error, file, "tokenizer.ggml.add_bos_token", vocabulary->bos, &vocabulary->add_bos));
     return read_addition(error, file, "tokenizer.ggml.add_eos_token", vocabulary->eos, &vocabulary->add_eos);
 }
@@ -213,7 +216,7 @@ static tamis_status read_literals(struct error *error, const tamis_gguf *file, t
     int32_t *ids;
     int64_t count;
     const tamis_status status =
-        read_ids(error, file, vocabulary, NORMALIZED_TOKENS_KEY, vocabulary->size, &ids, &count);
+        vocabulary_read_ids(error, file, vocabulary, NORMALIZED_TOKENS_KEY, vocabulary->size, &ids, &count);
     for (int64_t i = 0; status == TAMIS_OK && i < count; i++)
         literals_mark_normalized(&vocabulary->literals, vocabulary->spellings[ids[i]], ids[i]);
     free(ids);
@@ -267,6 +270,7 @@ static tamis_status read_vocabulary(struct error *error, const tamis_gguf *file,
     TRY(read_literals(error, file, vocabulary));
     TRY(vocabulary->kind->load(error, file, vocabulary));
     TRY(read_roles(error, file, vocabulary));
+    TRY(stripping_load(error, file, vocabulary));
     TRY(read_chat_template(error, file, "tokenizer.chat_template", &vocabulary->chat_template));
     TRY(read_chat_template(error, file, "tokenizer.chat_template.tool_use", &vocabulary->tool_template));
     TRY(sampling_defaults_read(error, file, vocabulary->size, &vocabulary->sampling));
@@ -309,7 +313,8 @@ void tamis_vocabulary_destroy(tamis_vocabulary *vocabulary) {
     free(vocabulary->tool_template);
     free(vocabulary->sampling.suppressed);
     free(vocabulary->sentencepiece.ranks);
-    free(vocabulary->byte_level.merges);
+    free(vocabulary->merges);
+    free(vocabulary->strips);
     splitter_free(&vocabulary->byte_level.splitter);
     free(vocabulary->literals.sorted);
     token_index_free(&vocabulary->index);

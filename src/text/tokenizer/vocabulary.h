@@ -17,8 +17,6 @@ struct byte_level {
     const struct pre_tokenizer *pre_tokenizer;
     bool whole_words; // see struct pre_tokenizer
     struct splitter splitter;
-    struct merge *merges; // a hash table by pair of tokens
-    size_t merge_mask;
 };
 
 // Where a space is added, if any is. Metaspace's schemes add none before another.
@@ -44,6 +42,7 @@ struct tamis_vocabulary {
     struct gguf_string *texts;     // what each token adds to a text
     char *strings;                 // holds both
     bool *ends_text;
+    uint8_t *strips; // see stripping.h
     struct token_index index;
     struct literals literals;
     int32_t byte_tokens[BYTE_VALUES]; // NO_TOKEN for a byte that has none
@@ -54,6 +53,8 @@ struct tamis_vocabulary {
     int64_t opening_count;
     char *chat_template, *tool_template; // or NULL; the second is for requests with tools
     struct sampling_defaults sampling;
+    struct merge *merges; // see merges.h; NULL if tokens join by their scores
+    size_t merge_mask;
     struct byte_level byte_level;
     struct sentencepiece sentencepiece;
     _Atomic(struct token_trie *) token_trie; // one block, which the first grammar builds
@@ -75,7 +76,7 @@ struct tokenizer_kind {
     tamis_status (*encode)(struct text_encoder *encoder, const char *text, size_t length);
 };
 
-extern const struct tokenizer_kind byte_level_kind, sentencepiece_kind;
+extern const struct tokenizer_kind byte_level_kind, sentencepiece_kind, gemma4_kind;
 
 // Loads the vocabulary of an open file. The caller destroys it, even after a failure.
 tamis_status vocabulary_read(struct error *error, const tamis_gguf *file, tamis_vocabulary **vocabulary);
@@ -87,6 +88,11 @@ tamis_status vocabulary_check_count(struct error *error, const tamis_vocabulary 
 // Reads the id under a key. An absent key leaves *token as it was.
 tamis_status vocabulary_read_id(struct error *error, const tamis_gguf *file,
                                 const tamis_vocabulary *vocabulary, const char *key, int32_t *token);
+
+// The caller frees the ids, even if this fails. An absent key gives none.
+tamis_status vocabulary_read_ids(struct error *error, const tamis_gguf *file,
+                                 const tamis_vocabulary *vocabulary, const char *key, int64_t most,
+                                 int32_t **ids, int64_t *count);
 
 // Whether merging may make a token, which may be NO_TOKEN. It never makes a control token out of plain text.
 static inline bool is_text_token(const tamis_vocabulary *vocabulary, int32_t token) {
