@@ -141,7 +141,7 @@ static void report(struct bench *bench, const struct product *product, double se
         fmax(bytes / bench->read_limit, arithmetic_limit ? operations / arithmetic_limit : 0);
     const double error = error_of(product);
     const bool right = error < 0.01;
-    printf("%-5s %6" PRId64 " x %-6" PRId64 " %6" PRId64 " %-7s %9.2f %6.0f %8.2f %5.0f%% %8.1f %8.1e%s",
+    printf("%-7s %6" PRId64 " x %-6" PRId64 " %6" PRId64 " %-7s %9.2f %6.0f %8.2f %5.0f%% %8.1f %8.1e%s",
            product->type->name, weights->rows, weights->columns, tokens,
            variant_names[bench->context->forced.linear], seconds * 1e6, bytes * 1e-9, operations * 1e-12,
            100 * share, (double)product->workspace_bytes * 1e-6, error, right ? "" : " WRONG");
@@ -185,7 +185,7 @@ static void run_tokens(struct bench *bench, struct product *product, int64_t tok
 static void run_shape(struct bench *bench, const struct type_info *type, const uint8_t *blocks, int64_t rows,
                       int64_t columns) {
     if (columns % type->block_weights) {
-        printf("%-5s skipped: %" PRId64 " columns are not whole blocks\n", type->name, columns);
+        printf("%-7s skipped: %" PRId64 " columns are not whole blocks\n", type->name, columns);
         return;
     }
     struct product product = {bench, type, blocks, TAMIS_ARRAY(NULL, type->type, rows, columns),
@@ -231,7 +231,7 @@ int main(int argc, char **argv) {
     };
     read_arguments((struct arguments){argv + 1, argc - 1}, &bench);
     bench.read_limit = measure_read_limit(bench.context);
-    printf("type    rows x columns tokens variant        us   GB/s  TFLOP/s  limit  work MB    error   "
+    printf("type      rows x columns tokens variant        us   GB/s  TFLOP/s  limit  work MB    error   "
            "H100 target (llama.cpp)\n");
     for (int t = 0; t < weight_type_count; t++) {
         if (!(bench.types >> t & 1))
