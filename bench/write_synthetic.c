@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/context.h"
 #include "convert/synthetic.h"
 
 int main(int argc, char **argv) {
@@ -17,12 +18,18 @@ int main(int argc, char **argv) {
         perror(path);
         return EXIT_FAILURE;
     }
-    struct error error;
-    const tamis_status status = synthetic_write(&error, &(struct synthetic_request){.name = argv[1]}, file);
-    close(file);
+    tamis_context_options options = TAMIS_CONTEXT_OPTIONS;
+    options.backend = TAMIS_BACKEND_CPU;
+    tamis_context *context;
+    tamis_status status = tamis_context_create(&options, &context);
     if (status == TAMIS_OK)
-        return EXIT_SUCCESS;
-    unlink(path);
-    (void)fprintf(stderr, "%s\n", error.text);
-    return EXIT_FAILURE;
+        status = synthetic_write(&context->error,
+                                 &(struct synthetic_request){.name = argv[1], .cpu = &context->cpu}, file);
+    close(file);
+    if (status != TAMIS_OK) {
+        unlink(path);
+        (void)fprintf(stderr, "%s\n", tamis_context_error(context));
+    }
+    tamis_context_destroy(context);
+    return status == TAMIS_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }
