@@ -25,8 +25,8 @@ const struct llama_flag llama_flags[] = {
      "--kv-unified, -cb, --cont-batching, --check-tensors, --warmup, --no-warmup, -bs, --backend-sampling",
      .value = NO_VALUE},
     {"-lm, --load-mode, -mmp, -ot, --override-tensor, -sm, --split-mode, -ts, "
-     "--tensor-split, -fitt, --fit-target, -fitc, --fit-ctx, -np, --parallel, -ctk, --cache-type-k, -ctv, "
-     "--cache-type-v, -dt, --defrag-thold, -cram, --cache-ram, --cache-reuse, --ctx-checkpoints, "
+     "--tensor-split, -fitt, --fit-target, -fitc, --fit-ctx, -np, --parallel, "
+     "-dt, --defrag-thold, -cram, --cache-ram, --cache-reuse, --ctx-checkpoints, "
      "--swa-checkpoints",
      .value = ONE_VALUE},
     {"-fa, --flash-attn, -fit, --fit", .value = OPTIONAL_SWITCH},

@@ -27,6 +27,28 @@ static int64_t read_host_expert_layers(const char *command, const struct runner_
     return choice->all_host_experts ? INT64_MAX : layers;
 }
 
+// Ours come first, in their order. llama.cpp's others get the nearest that is no coarser, or f16.
+static const struct {
+    const char *name;
+    tamis_cache_type type;
+} cache_types[] = {{"f16", TAMIS_CACHE_F16},   {"q8_0", TAMIS_CACHE_Q8_0}, {"q4_0", TAMIS_CACHE_Q4_0},
+                   {"f32", TAMIS_CACHE_F16},   {"bf16", TAMIS_CACHE_F16},  {"q5_1", TAMIS_CACHE_Q8_0},
+                   {"q5_0", TAMIS_CACHE_Q8_0}, {"q4_1", TAMIS_CACHE_Q8_0}, {"iq4_nl", TAMIS_CACHE_Q8_0}};
+
+static tamis_cache_type read_cache_type(const char *command, const char *flag, const char *text) {
+    if (!text)
+        return TAMIS_CACHE_F16;
+    for (size_t i = 0; i < COUNT_OF(cache_types); i++) {
+        if (strcasecmp(text, cache_types[i].name) != 0)
+            continue;
+        if (i > TAMIS_CACHE_Q4_0)
+            note("%s: the cache has no %s, so it uses %s", flag, cache_types[i].name,
+                 cache_types[cache_types[i].type].name);
+        return cache_types[i].type;
+    }
+    usage_error(command, "%s takes f16, q8_0 or q4_0, not \"%s\"", flag, text);
+}
+
 static const char *const decoder_names[] = {[TAMIS_DECODER_AUTO] = "auto",
                                             [TAMIS_DECODER_STEPS] = "graph",
                                             [TAMIS_DECODER_PERSISTENT] = "persistent"};
@@ -50,6 +72,8 @@ struct runner_settings runner_read(const char *command, const struct runner_choi
                                        .batch = choice->batch,
                                        .gpu_layers = read_gpu_layers(command, choice->gpu_layers),
                                        .host_expert_layers = read_host_expert_layers(command, choice),
+                                       .key_type = read_cache_type(command, "-ctk", choice->key_type),
+                                       .value_type = read_cache_type(command, "-ctv", choice->value_type),
                                        .decoder = read_decoder(command, choice->decoder),
                                        .length_flags = length_flags};
     if (choice->vram && !parse_size(choice->vram, &settings.device.memory_limit))
@@ -118,6 +142,8 @@ bool runner_load(struct runner *runner, model_maker *make, const char *name,
     options.progress_user = &progress;
     options.sequence = sequence;
     options.engine = engine;
+    options.cache_key_type = runner->settings->key_type;
+    options.cache_value_type = runner->settings->value_type;
     if (runner->settings->gpu_layers != AUTOMATIC_LAYERS) {
         options.flags = TAMIS_MODEL_SET_RESIDENT_LAYERS;
         options.resident_layers = runner->settings->gpu_layers;
@@ -153,6 +179,16 @@ static void announce_ignored(const struct runner_settings *settings) {
         note("--decoder graph is ignored on the CPU");
 }
 
+static void announce_cache(const struct runner *runner) {
+    const struct runner_settings *settings = runner->settings;
+    if (settings->key_type == TAMIS_CACHE_F16 && settings->value_type == TAMIS_CACHE_F16)
+        return;
+    const int64_t others = runner->info.unquantized_cache_layers;
+    const struct short_text exception = format_text(", but f16 in %" PRId64 " of the layers", others);
+    note("cache: %s keys and %s values%s", cache_types[settings->key_type].name,
+         cache_types[settings->value_type].name, others ? exception.text : "");
+}
+
 static bool announce(struct runner *runner) {
     if (runner->announced)
         return true;
@@ -163,6 +199,7 @@ static bool announce(struct runner *runner) {
         announce_layers(&runner->info);
     else
         announce_ignored(runner->settings);
+    announce_cache(runner);
     return true;
 }
 

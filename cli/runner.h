@@ -1,5 +1,5 @@
 // A model on a device and a sequence or an engine over it, as the commands make them: -b, -ngl, --n-cpu-moe,
-// --vram and --decoder.
+// -ctk, -ctv, --vram and --decoder.
 #pragma once
 
 #include "device.h"
@@ -12,6 +12,7 @@ struct runner_choice {
     const char *gpu_layers;
     const char *host_expert_layers;
     bool all_host_experts;
+    const char *key_type, *value_type;
     const char *vram;
     const char *decoder;
 };
@@ -25,6 +26,8 @@ struct runner_choice {
     {"-ncmoe, --n-cpu-moe", "N", "keep the experts of the first N layers in host memory (default: as needed)", \
      .text = &(choice)->host_expert_layers}, \
     {"-cmoe, --cpu-moe", NULL, "keep all experts in host memory", .flag = &(choice)->all_host_experts}, \
+    {"-ctk, --cache-type-k", "f16|q8_0|q4_0", "how the cache stores keys (default: f16)", .text = &(choice)->key_type}, \
+    {"-ctv, --cache-type-v", "f16|q8_0|q4_0", "how the cache stores values (default: f16)", .text = &(choice)->value_type}, \
     {"--vram", "SIZE", "the most GPU memory to allocate, such as 8GiB (default: what is free)", .text = &(choice)->vram}, \
     {"--decoder", "auto|graph|persistent", "how a GPU runs one token (default: persistent where it can be had)", \
      .text = &(choice)->decoder}, \
@@ -36,6 +39,7 @@ struct runner_settings {
     int64_t batch;              // 0 for what suits the device
     int64_t gpu_layers;         // or AUTOMATIC_LAYERS
     int64_t host_expert_layers; // the same
+    tamis_cache_type key_type, value_type;
     tamis_decoder decoder;
     const char *length_flags; // those that set a sequence's capacity, for advice when memory runs out
 };

@@ -29,6 +29,8 @@ static const struct variable {
     {"N_PARALLEL", "--parallel", false},
     {"N_GPU_LAYERS", "--n-gpu-layers", false},
     {"N_CPU_MOE", "--n-cpu-moe", false},
+    {"CACHE_TYPE_K", "--cache-type-k", false},
+    {"CACHE_TYPE_V", "--cache-type-v", false},
     {"THREADS", "--threads", false},
     {"BATCH", "--batch-size", false},
     {"CHAT_TEMPLATE", "--chat-template", false},

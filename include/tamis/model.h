@@ -42,6 +42,11 @@ enum {
     TAMIS_MODEL_SET_HOST_EXPERT_LAYERS = 2 /* obey host_expert_layers, in place of moving experts as needed */
 };
 
+/* How the attention cache stores keys or values. The last two take 53% and 28% of the memory, and change the
+ * results a little. */
+typedef int32_t tamis_cache_type;
+enum { TAMIS_CACHE_F16 = 0, TAMIS_CACHE_Q8_0 = 1, TAMIS_CACHE_Q4_0 = 2 };
+
 /* A GPU keeps the embeddings, the output matrix and some of the layers. The others stay in the mapped file
  * and cross the bus in every pass, which gives the same results more slowly. Before any layer is left out, a
  * mixture's experts move to pinned host memory, and each sequence or engine caches some of them on the GPU.
@@ -57,10 +62,14 @@ typedef struct tamis_model_options {
      * else room for one request of context_length tokens, or of at most 8192 if that is 0 too. */
     const struct tamis_engine_options *engine;
     int64_t host_expert_layers; /* the experts of the first so many stay on the host; the CPU ignores it */
+    /* For every sequence and engine of the model. A layer stays F16 if its head size is no multiple of 32, or
+     * if its biases are too large for the type. A latent takes the keys' type. */
+    tamis_cache_type cache_key_type;
+    tamis_cache_type cache_value_type;
 } tamis_model_options;
 
 #define TAMIS_MODEL_OPTIONS                                                                                  \
-    { sizeof(tamis_model_options), 0, NULL, NULL, NULL, 0, NULL, 0 }
+    { sizeof(tamis_model_options), 0, NULL, NULL, NULL, 0, NULL, 0, TAMIS_CACHE_F16, TAMIS_CACHE_F16 }
 
 /* Loads a GGUF file onto the context's device. The CPU reads the weights in place from the mapped file, so
  * loading there is quick and takes no memory. Whatever would change the result and is not supported is
@@ -111,10 +120,11 @@ typedef struct tamis_model_info {
     int64_t window;
     int64_t window_bytes_per_token;
     int64_t state_bytes;
+    int64_t unquantized_cache_layers; /* that stay F16 though a quantized cache was asked for */
 } tamis_model_info;
 
 #define TAMIS_MODEL_INFO                                                                                     \
-    { sizeof(tamis_model_info), 0, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+    { sizeof(tamis_model_info), 0, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
 
 /* Fills info, which starts as TAMIS_MODEL_INFO. The context is any, and only takes the error. */
 TAMIS_API tamis_status tamis_model_describe(tamis_context *context, const tamis_model *model,

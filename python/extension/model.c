@@ -31,9 +31,8 @@ static int check_signals(void *thread, int64_t done, int64_t total) {
     return raised;
 }
 
-static tamis_status load(struct model *model, const char *path, int64_t gpu_layers,
-                         int64_t host_expert_layers, PyThreadState *thread) {
-    tamis_model_options options = TAMIS_MODEL_OPTIONS;
+static tamis_status load(struct model *model, const char *path, tamis_model_options options,
+                         int64_t gpu_layers, int64_t host_expert_layers, PyThreadState *thread) {
     options.progress = check_signals;
     options.progress_user = thread;
     options.engine = &model->options;
@@ -66,8 +65,10 @@ static PyObject *model_load(PyObject *module, PyObject *arguments) {
     long long capacity, gpu_layers, host_expert_layers, cache_bytes;
     int max_sequences;
     tamis_context_options device = TAMIS_CONTEXT_OPTIONS;
-    if (!PyArg_ParseTuple(arguments, "yiiiLLLiL", &path, &device.backend, &device.device, &device.threads,
-                          &capacity, &gpu_layers, &host_expert_layers, &max_sequences, &cache_bytes))
+    tamis_model_options options = TAMIS_MODEL_OPTIONS;
+    if (!PyArg_ParseTuple(arguments, "yiiiLLLiLii", &path, &device.backend, &device.device, &device.threads,
+                          &capacity, &gpu_layers, &host_expert_layers, &max_sequences, &cache_bytes,
+                          &options.cache_key_type, &options.cache_value_type))
         return NULL;
     struct model *model = malloc(sizeof *model);
     if (!model)
@@ -79,7 +80,7 @@ static PyObject *model_load(PyObject *module, PyObject *arguments) {
 
     PyThreadState *thread = PyEval_SaveThread();
     tamis_model_info info = TAMIS_MODEL_INFO;
-    tamis_status status = load(model, path, gpu_layers, host_expert_layers, thread);
+    tamis_status status = load(model, path, options, gpu_layers, host_expert_layers, thread);
     if (status == TAMIS_OK)
         status = tamis_model_describe(model->context, model->weights, &info);
     PyEval_RestoreThread(thread);

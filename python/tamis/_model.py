@@ -41,6 +41,13 @@ def _warn_of_cut(event: Event, stacklevel: int) -> None:
     warnings.warn(f"{cause} cut the text short, so it may not be valid", RuntimeWarning, stacklevel + 1)
 
 
+def _cache_type(argument: str, name: str) -> int:
+    names = ("f16", "q8_0", "q4_0")  # in the order of tamis_cache_type
+    if not isinstance(name, str) or name.lower() not in names:
+        raise ValueError(f'{argument} must be "f16", "q8_0" or "q4_0", not {name!r}')
+    return names.index(name.lower())
+
+
 class Model:
     """A model, loaded onto a device. Threads may share it.
 
@@ -52,7 +59,8 @@ class Model:
     gpu_layers stay on the GPU, by default as many as fit, and the others are streamed to it.
     The experts of the first host_expert_layers stay in host memory, by default only if they do not fit.
     max_sequences is the most answers that are generated at once, and cache_bytes the most memory for their
-    attention cache, which grows as it is used.
+    attention cache, which grows as it is used. cache_type_k and cache_type_v are how that stores keys and
+    values: "f16", "q8_0" or "q4_0".
     """
 
     def __init__(
@@ -66,9 +74,12 @@ class Model:
         host_expert_layers: int | None = None,
         max_sequences: int | None = None,
         cache_bytes: int | None = None,
+        cache_type_k: str = "f16",
+        cache_type_v: str = "f16",
     ) -> None:
         backend, ordinal = _read_device(device)
         threads = 0 if threads is None else whole_number("threads", threads, 1, 1024)
+        cache_types = _cache_type("cache_type_k", cache_type_k), _cache_type("cache_type_v", cache_type_v)
         self._handle: object | None
         self._handle, on_gpu, self._vocabulary_size, self._bos = _native.model_load(
             model_file(path, threads),
@@ -80,6 +91,7 @@ class Model:
             -1 if host_expert_layers is None else whole_number("host_expert_layers", host_expert_layers, 0),
             0 if max_sequences is None else whole_number("max_sequences", max_sequences, 1, 1024),
             0 if cache_bytes is None else whole_number("cache_bytes", cache_bytes, 1, 2**63 - 1),
+            *cache_types,
         )
         self._device = f"cuda:{ordinal}" if on_gpu else "cpu"
         stated = _native.model_sampling(self._handle)

@@ -43,6 +43,8 @@ def model_load(
     host_expert_layers: int,
     max_sequences: int,
     cache_bytes: int,
+    cache_type_k: int,
+    cache_type_v: int,
     /,
 ) -> tuple[object, int, int, int]: ...
 def model_sampling(model: object, /) -> list[tuple[str, float, int]]: ...

@@ -56,6 +56,9 @@ static tamis_status load(tamis_model *model, const tamis_model_options *options)
         return FAIL_NO_MEMORY(error);
     TRY(weights_bind(error, model->file, &model->shape, NULL, &model->weights));
     count_weights(model);
+    model->unquantized_cache_layers =
+        cache_choose_types(&model->shape, &model->weights, (enum cache_type)options->cache_key_type,
+                           (enum cache_type)options->cache_value_type);
     model->resident_layers = model->shape.layers;
     if (ON_GPU(model->context)) {
         TRY(check_attention_fits(model));
@@ -86,6 +89,16 @@ static tamis_status model_from_file(tamis_context *context, tamis_gguf *file, co
     return TAMIS_OK;
 }
 
+_Static_assert((int)TAMIS_CACHE_Q8_0 == (int)CACHE_Q8_0 && (int)TAMIS_CACHE_Q4_0 == (int)CACHE_Q4_0,
+               "the public types are attention's");
+
+static tamis_status check_cache_type(struct error *error, const char *field, tamis_cache_type type) {
+    if (type < TAMIS_CACHE_F16 || type > TAMIS_CACHE_Q4_0)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT, "model options: %s is %d; use a TAMIS_CACHE_ value", field,
+                    type);
+    return TAMIS_OK;
+}
+
 static tamis_status read_request(tamis_context *context, const char *source,
                                  const tamis_model_options *theirs, tamis_model **model,
                                  tamis_model_options *options) {
@@ -103,6 +116,8 @@ static tamis_status read_request(tamis_context *context, const char *source,
     if (options->host_expert_layers < 0)
         return FAIL(&context->error, TAMIS_INVALID_ARGUMENT,
                     "host_expert_layers must be at least 0, not %" PRId64, options->host_expert_layers);
+    TRY(check_cache_type(&context->error, "cache_key_type", options->cache_key_type));
+    TRY(check_cache_type(&context->error, "cache_value_type", options->cache_value_type));
     return plan_check(&context->error, options);
 }
 
@@ -207,6 +222,7 @@ tamis_status tamis_model_describe(tamis_context *context, const tamis_model *mod
         .window = cache.window,
         .window_bytes_per_token = cache.window_token_bytes,
         .state_bytes = cache.state_bytes,
+        .unquantized_cache_layers = model->unquantized_cache_layers,
         .experts = shape->experts.count,
         .chosen_experts = shape->experts.chosen,
         .host_expert_layers = host_expert_layers,

@@ -298,9 +298,12 @@ static void add_segment(struct schedule *schedule, struct request *request, int3
 
 static void add_chunk(struct schedule *schedule, struct request *request) {
     tamis_engine *engine = schedule->engine;
-    const int64_t end =
-        smaller(smaller(prompt_end(engine, request), room_of(request)),
-                smaller(request->evaluated + schedule->budget, annex_next_snapshot(engine, request)));
+    int64_t end = request->evaluated + schedule->budget;
+    if (engine->two_kinds_of_rows &&
+        engine->cache.layout.state_bytes) // its chunks start where a segment does
+        end -= end % DELTA_NET_CHUNK;
+    end = smaller(smaller(end, annex_next_snapshot(engine, request)),
+                  smaller(prompt_end(engine, request), room_of(request)));
     const int32_t rows = annex_reach(engine, request, (int32_t)end) - request->evaluated;
     if (rows <= 0)
         return;

@@ -44,6 +44,8 @@ static struct step attention_step(const struct shape *shape, const struct layer 
                       .segments = one_decoding_row(buffers),
                       .page_offset = place.offset / (int64_t)sizeof(f16_element),
                       .page_column = place.column,
+                      .key_type = place.key_type,
+                      .value_type = place.value_type,
                       .annex_pages = cache_window_columns(&buffers->cache),
                       .rope_frequencies = buffers->rope_frequencies
                                               ? buffers->rope_frequencies + table * ROPE_TABLE_PAIRS

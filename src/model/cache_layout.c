@@ -9,6 +9,41 @@ enum {
     SNAPSHOT_PIECES = 4,
 };
 
+// A block's scale follows its largest element, so a large bias drowns the rest of a key or a value, and in a
+// query it magnifies the keys' errors. Qwen2's first layers have biases in the hundreds.
+static const float largest_biases[] = {[CACHE_F16] = INFINITY, [CACHE_Q8_0] = 32, [CACHE_Q4_0] = 8};
+
+static bool has_bias_above(const struct linear *step, float limit) {
+    for (const struct matrix *matrix = step->matrices; matrix < step->matrices + step->matrix_count; matrix++)
+        for (int64_t row = 0; matrix->bias && row < matrix->rows; row++)
+            if (fabsf(matrix->bias[row]) > limit)
+                return true;
+    return false;
+}
+
+int cache_choose_types(struct shape *shape, const struct weights *weights, enum cache_type key_type,
+                       enum cache_type value_type) {
+    shape->key_type = key_type;
+    shape->value_type = value_type;
+    const enum cache_type coarsest = key_type > value_type ? key_type : value_type;
+    int count = 0;
+    for (int layer = 0; layer < shape->layers && coarsest != CACHE_F16; layer++) {
+        const struct layer_spec spec = layer_spec_of(shape, layer);
+        if (spec.state_floats || spec.attention.shares_cache)
+            continue;
+        if (spec.attention.head_size % CACHE_BLOCK ||
+            has_bias_above(&weights->layers[layer].qkv, largest_biases[coarsest])) {
+            shape->unquantized_layers[layer / 64] |= UINT64_C(1) << layer % 64;
+            count++;
+        }
+    }
+    return count;
+}
+
+static enum cache_type type_in_layer(const struct shape *shape, int layer, enum cache_type type) {
+    return shape->unquantized_layers[layer / 64] >> layer % 64 & 1 ? CACHE_F16 : type;
+}
+
 enum group { GROUP_FULL, GROUP_WINDOW, GROUP_STATE, GROUP_SHARED, GROUPS };
 
 // What one layer takes of a page, or of the state.
@@ -29,9 +64,12 @@ static struct part part_of(const struct shape *shape, int layer, int first_windo
         return (struct part){.group = GROUP_SHARED};
     const bool slides =
         attention->window && attention->window < shape->context_length && layer >= first_windowed;
-    const int64_t halves = attention_page_halves(&(struct attention){.kv_heads = attention->kv_heads,
-                                                                     .head_size = attention->head_size,
-                                                                     .latent.size = attention->latent_size});
+    const int64_t halves = attention_page_halves(
+        &(struct attention){.kv_heads = attention->kv_heads,
+                            .head_size = attention->head_size,
+                            .key_type = type_in_layer(shape, layer, shape->key_type),
+                            .value_type = type_in_layer(shape, layer, shape->value_type),
+                            .latent.size = attention->latent_size});
     return (struct part){slides ? GROUP_WINDOW : GROUP_FULL, halves * (int64_t)sizeof(f16_element),
                          slides ? attention->window : 0};
 }
@@ -87,7 +125,9 @@ struct cache_layout cache_layout_of(const struct shape *shape, struct cache_plac
         const struct part part = part_of(shape, layer, first_windowed);
         struct cache_place *place = &next[part.group];
         if (part.group == GROUP_WINDOW && place->offset + part.bytes > layout.page_bytes)
-            *place = (struct cache_place){place->column + 1, 0};
+            *place = (struct cache_place){.column = place->column + 1};
+        place->key_type = type_in_layer(shape, layer, shape->key_type);
+        place->value_type = type_in_layer(shape, layer, shape->value_type);
         if (places)
             places[layer] = part.group == GROUP_SHARED
                                 ? places[layer_spec_of(shape, layer).attention.cache_layer]

@@ -7,8 +7,7 @@
 //   end
 #pragma once
 
-#include "model/shape.h"
-#include "ops/attention/attention.h"
+#include "model/weights.h"
 
 struct cache_layout {
     int64_t page_bytes;  // a multiple of CARVE_ALIGNMENT
@@ -21,7 +20,13 @@ struct cache_layout {
 struct cache_place {
     int column;     // 0 for the page itself, and from 1 on for the pages of its annex
     int64_t offset; // in bytes, into that page or into the state
+    enum cache_type key_type, value_type;
 };
+
+// Sets the shape's types, and which layers cannot take them. The biases must be in host memory. Returns the
+// number of those layers.
+int cache_choose_types(struct shape *shape, const struct weights *weights, enum cache_type key_type,
+                       enum cache_type value_type);
 
 // With `places`, it also gives every layer's.
 struct cache_layout cache_layout_of(const struct shape *shape, struct cache_place *places);

@@ -16,6 +16,7 @@ struct tamis_model {
     size_t host_expert_bytes;
     tamis_gguf *file; // whose mapping holds the CPU's weights and streamed layers; closed if there are none
     void *memory;     // that holds a GPU's weights
+    int unquantized_cache_layers;
     char *name;
     int64_t parameters;
     int64_t weight_bytes;

@@ -9,6 +9,7 @@
 #include "io/model_limits.h"
 #include "model/architecture.h"
 #include "model/rope.h"
+#include "ops/attention/cached_heads.h"
 #include "ops/experts/experts.h"
 
 struct experts_shape {
@@ -43,6 +44,9 @@ struct shape {
     float score_scale;     // of attention, in place of 1 / sqrt(head_size)
     float branch_scale;    // multiplies all that a layer adds to the residual
     float logit_divisor;
+    // These come from the caller, by cache_choose_types.
+    enum cache_type key_type, value_type;
+    uint64_t unquantized_layers[MODEL_MAX_LAYERS / 64]; // a bit for each that keeps f16 all the same
     float query_growth; // see struct attention; its positions are the original context
 };
 

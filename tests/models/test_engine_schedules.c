@@ -149,9 +149,11 @@ static void check_schedule(struct trial *trial, uint64_t seed) {
     tamis_engine_destroy(engine);
 }
 
-static struct run load(tamis_context *context, const char *path, int resident_layers) {
+static struct run load(tamis_context *context, const char *path, int resident_layers, bool quantized) {
     const tamis_model_options options = {sizeof options, TAMIS_MODEL_SET_RESIDENT_LAYERS,
-                                         .resident_layers = resident_layers};
+                                         .resident_layers = resident_layers,
+                                         .cache_key_type = quantized ? TAMIS_CACHE_Q8_0 : TAMIS_CACHE_F16,
+                                         .cache_value_type = quantized ? TAMIS_CACHE_Q4_0 : TAMIS_CACHE_F16};
     struct run run = {context, .info = TAMIS_MODEL_INFO};
     assert_ok(context, tamis_model_load(context, path, &options, &run.model));
     run.model->resident_layers =
@@ -161,13 +163,14 @@ static struct run load(tamis_context *context, const char *path, int resident_la
 }
 
 // TAMIS_TEST_SCHEDULES multiplies the number of schedules, for a soak.
-static void check_model(tamis_context *context, struct model_file file, bool as_gpu, int schedules) {
+static void check_cache(tamis_context *context, struct model_file file, bool quantized, bool as_gpu,
+                        int schedules) {
     const char *more = getenv("TAMIS_TEST_SCHEDULES");
     schedules *= more ? (int)strtol(more, NULL, 10) : 1;
     struct trial *trial = calloc(1, sizeof *trial);
     assert_non_null(trial);
-    trial->model = load(context, file.path, MODEL_MAX_LAYERS);
-    trial->streamed = load(context, file.path, 1);
+    trial->model = load(context, file.path, MODEL_MAX_LAYERS, quantized);
+    trial->streamed = load(context, file.path, 1, quantized);
     trial->as_gpu = as_gpu;
     close(file.descriptor);
     make_examples(trial);
@@ -181,6 +184,10 @@ static void check_model(tamis_context *context, struct model_file file, bool as_
     run_close(&trial->streamed);
     run_close(&trial->model);
     free(trial);
+}
+
+static void check_model(tamis_context *context, struct model_file file, bool as_gpu, int schedules) {
+    check_cache(context, file, false, as_gpu, schedules);
 }
 
 static const struct model_sizes blocks = {TAMIS_Q8_0, 32, 32, 2, 1, 16, 101};
@@ -209,6 +216,12 @@ static void test_windows_that_give_up_their_pages(void **state) {
     }
 }
 
+static void test_a_quantized_cache(void **state) {
+    const struct model_sizes whole_blocks = {TAMIS_Q8_0, 32, 32, 2, 1, 32, 101};
+    check_cache(*state, builder_save(builder_of("gemma3", whole_blocks)), true, false, 3);
+    check_cache(*state, builder_save(builder_of("qwen3", whole_blocks)), true, true, 3);
+}
+
 static void test_larger_models(void **state) {
     if (!context_on_gpu(*state)) {
         print_message("skipped: this takes long without a GPU\n");
@@ -227,6 +240,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_float_weights_and_a_gpus_rules),
         cmocka_unit_test(test_experts_sinks_and_windows),
         cmocka_unit_test(test_windows_that_give_up_their_pages),
+        cmocka_unit_test(test_a_quantized_cache),
         cmocka_unit_test(test_larger_models),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);

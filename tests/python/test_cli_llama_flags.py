@@ -32,6 +32,22 @@ def test_flags_that_change_nothing_are_named_once(run):
     )
 
 
+def test_cache_types(tamis, run, smollm2):
+    question = ["-p", "What is the capital of France?", "--temp", 0, "-n", 8]
+    result = tamis("chat", smollm2, *CPU, *question, "-ctk", "Q4_0", "--cache-type-v", "q5_1")
+    assert b"Paris" in output_of(result)
+    assert lines_with("q8_0", result) == [
+        "-ctv: the cache has no q5_1, so it uses q8_0",
+        "cache: q4_0 keys and q8_0 values",
+    ]
+    assert_error(run("-p t -ctv q3"), "-ctv takes f16, q8_0 or q4_0", status=2)
+
+
+def test_layers_that_stay_f16_are_counted(run, outside_data):
+    result = run("-p Once -n 1 -ctk q8_0", outside_data("stories260K.gguf"))  # whose heads have 8 elements
+    assert lines_with("cache", result) == ["cache: q8_0 keys and f16 values, but f16 in 5 of the layers"]
+
+
 def test_flags_for_the_display_are_not_refused(run):
     result = run("-p t -co -sp --display-prompt")
     assert output_of(result) == b"uvwxyz"

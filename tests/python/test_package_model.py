@@ -222,6 +222,13 @@ def test_many_answers_from_real_weights(tamis, smollm2, load, tmp_path):
     questions = [f"What is the capital of {country}?" for country in capitals]
     answers = model.chat_many(questions, temperature=0, max_tokens=10)
     assert all(city in answer.text for city, answer in zip(capitals.values(), answers, strict=True))
+    quantized = load(tmp_path / "q8.gguf", cache_type_k="Q8_0", cache_type_v="q4_0")
+    answers = quantized.chat_many(questions, temperature=0, max_tokens=10)
+    assert all(city in answer.text for city, answer in zip(capitals.values(), answers, strict=True))
+    tokens = model.tokenize(questions[0])
+    assert 0 < np.abs(quantized.logits(tokens) - model.logits(tokens)).mean() < 1
+    with pytest.raises(ValueError, match="cache_type_v"):
+        load(tmp_path / "q8.gguf", cache_type_v="q5_0")
 
     prompts, settings = ["Once upon a time", "def fibonacci(n):", "1, 2, 3,"], {"seed": 1, "max_tokens": 12}
     together = [answer.text for answer in model.generate_many(prompts, **settings)]

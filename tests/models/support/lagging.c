@@ -40,7 +40,7 @@ static tamis_status queue(struct executor *self, struct call call) {
     return TAMIS_OK;
 }
 
-// It changes the sign of each row's first cached value.
+// It changes the sign of each row's first cached value, or of that one's block.
 static void mark_decoding_rows(const struct executor *cpu, const struct pass *pass) {
     const struct step *first = cpu->list.steps;
     while (first->kind != STEP_ATTENTION)
@@ -50,8 +50,9 @@ static void mark_decoding_rows(const struct executor *cpu, const struct pass *pa
     for (const struct segment *row = step.segments.list;
          row < step.segments.list + step.segments.decoding_rows; row++) {
         assert_int_equal(row->rows, 1);
-        attention_key(&step, row->first_page, 0,
-                      row->position)[attention_value_offset(step.kv_heads, step.head_size)] ^= 0x8000;
+        f16_element *page = attention_page(&step, row->first_page, row->position);
+        const struct cached_heads value = attention_cached(&step, page, CACHED_VALUES, 0, row->position);
+        *(value.type == CACHE_F16 ? value.rows : value.scales) ^= 0x8000;
     }
 }
 
