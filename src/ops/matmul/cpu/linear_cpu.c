@@ -156,7 +156,9 @@ void batch_copy(const struct batch *batch, int token, const struct batch *source
 }
 
 static const void *inputs_for(const struct batch *batch, const struct matrix *matrix) {
-    return type_has_blocks(matrix->type) ? (const void *)batch->inputs.rounded : batch->inputs.floats;
+    const struct prepared inputs = batch->inputs;
+    return inputs.rounded && (!inputs.floats || type_has_blocks(matrix->type)) ? (const void *)inputs.rounded
+                                                                               : inputs.floats;
 }
 
 static const uint8_t *row_at(const struct batch *batch, const struct matrix *matrix, int64_t row) {
@@ -301,13 +303,18 @@ static void stream_rows(const struct batch *batch, const struct matrix *matrix, 
                         struct strip_sums *sums) {
     stream_function *const stream = batch->kernels->streams[matrix->type];
     const void *input = inputs_for(batch, matrix);
-    float products[CHUNK_ROWS][STREAMS] = {0};
-    for (int64_t row = 0; row < chunk->counts[0]; row++) {
-        const uint8_t *rows[STREAMS];
+    const int64_t columns = batch->step->columns, stride = matrix->row_stride, count = chunk->counts[0];
+    const uint8_t *const last = row_at(batch, matrix, matrix->rows - 1), *rows[STREAMS];
+    for (int i = 0; i < STREAMS; i++)
+        rows[i] = row_at(batch, matrix, smaller(chunk->firsts[i], matrix->rows - 1));
+    float products[CHUNK_ROWS][STREAMS];
+    for (int64_t row = 0; row < count; row++) {
+        stream(rows, input, columns, products[row]);
         for (int i = 0; i < STREAMS; i++)
-            rows[i] = row_at(batch, matrix, smaller(chunk->firsts[i] + row, matrix->rows - 1));
-        stream(rows, input, batch->step->columns, products[row]);
+            rows[i] += rows[i] < last ? stride : 0;
     }
+    for (int64_t row = count; row < CHUNK_ROWS; row++)
+        memset(products[row], 0, sizeof *products);
     for (int64_t i = 0; i < STREAMS; i++) {
         for (int row = 0; row < CHUNK_ROWS; row++)
             sums->at[i * CHUNK_ROWS + row] = products[row][i];
