@@ -25,6 +25,22 @@ extern const entry_of_eight iq1_codebook[], iq2_xxs_codebook[], iq2_xs_codebook[
 extern const uint32_t iq3_xxs_codebook[], iq3_s_codebook[];
 #endif
 
+#ifdef FORMAT_AVX2
+typedef uint32_t four_words __attribute__((vector_size(16)));
+
+// For words that a vector has made: loading each is cheaper than extracting it.
+#define KEEP_IN_MEMORY(words, count) __asm__("" : "+m"(*(uint32_t(*)[count])(words)))
+#endif
+
+// Byte `index` of the words that were loaded from `source`. A host loads it again, which is cheaper for it.
+PORTABLE uint32_t loaded_byte(const uint32_t *words, const void *source, int index) {
+#ifdef __CUDA_ARCH__
+    return (void)source, byte_of(words[index / 4], index % 4);
+#else
+    return (void)words, ((const uint8_t *)source)[index];
+#endif
+}
+
 // Four scales: the unit times 2n + 1, where the n have so many bits and lie `stride` bits apart.
 PORTABLE void odd_scales(float *scales, float unit, uint32_t fields, int bits, int stride) {
 #ifdef FORMAT_AVX2
@@ -41,37 +57,52 @@ PORTABLE void odd_scales(float *scales, float unit, uint32_t fields, int bits, i
 #endif
 }
 
-// Eight indices, each a byte of `low` under so many bits of `high`. Those of a word's four bytes lie `stride`
-// bits apart, and the second word's start at bit `second`.
-PORTABLE void join_indices(uint32_t *indices, const uint32_t *low, uint32_t high, int bits, int stride,
-                           int second) {
+// A byte under so many bits of `tops`, from bit `first` on.
+PORTABLE uint32_t join_index(uint32_t byte, uint32_t tops, int first, int bits) {
+    return byte | ((first > 8 ? tops >> (first - 8) : tops << (8 - first)) & ((1U << bits) - 1) << 8);
+}
+
+// Each byte of a part's four words has seven signs. The eighth makes the number of negative ones even.
+PORTABLE void add_eighth_signs(uint32_t *signs) {
 #ifdef FORMAT_AVX2
-    const __m256i shifts = _mm256_setr_epi32(0, stride, 2 * stride, 3 * stride, second, second + stride,
-                                             second + 2 * stride, second + 3 * stride);
-    const __m256i tops = _mm256_and_si256(_mm256_srlv_epi32(_mm256_set1_epi32((int)high), shifts),
-                                          _mm256_set1_epi32((1 << bits) - 1));
-    _mm256_storeu_si256((__m256i_u *)indices, _mm256_or_si256(_mm256_cvtepu8_epi32(_mm_loadu_si64(low)),
-                                                              _mm256_slli_epi32(tops, 8)));
-    __asm__("" : "+m"(*(uint32_t(*)[8])indices)); // loading each is cheaper than extracting it
+    const __m128i sevens = _mm_loadu_si128((const __m128i_u *)signs);
+    const __m128i parities = _mm_set_epi64x(0x0080800080000080, (int64_t)0x8000008000808000);
+    const __m128i folded = _mm_and_si128(_mm_xor_si128(sevens, _mm_srli_epi16(sevens, 4)), _mm_set1_epi8(15));
+    _mm_storeu_si128((__m128i_u *)signs, _mm_or_si128(sevens, _mm_shuffle_epi8(parities, folded)));
+    KEEP_IN_MEMORY(signs, 4);
 #else
     UNROLL
-    for (int i = 0; i < 8; i++)
-        indices[i] = byte_of(low[i / 4], i % 4) |
-                     (high >> (i % 4 * stride + i / 4 * second) & ((1U << bits) - 1)) << 8;
+    for (int i = 0; i < 4; i++) {
+        uint32_t parity = signs[i] ^ signs[i] << 4;
+        parity ^= parity << 2;
+        signs[i] |= (parity ^ parity << 1) & 0x80808080;
+    }
 #endif
 }
 
-// Each byte has seven signs. The eighth makes the number of negative ones even.
-PORTABLE uint32_t add_eighth_signs(uint32_t sevens) {
-    uint32_t parity = sevens ^ sevens << 4;
-    parity ^= parity << 2;
-    return sevens | ((parity ^ parity << 1) & 0x80808080);
-}
-
-// The signs of a run, from the low 28 bits of a word.
-PORTABLE uint32_t spread_signs(uint32_t packed) {
-    const uint32_t pairs = (packed & 0x3fff) | (packed << 2 & 0x3fff0000);
-    return add_eighth_signs(pairs + (pairs & 0x3f803f80));
+// Each slice of a part has a word of 28 signs under a 4-bit scale. They lie `stride` words apart, 1 or 2, and
+// the last ends the words.
+PORTABLE void unpack_signs_and_scales(uint32_t *signs, float *scales, const uint32_t *words, int stride,
+                                      float unit) {
+#ifdef FORMAT_AVX2
+    __m128 all = _mm_loadu_ps((const float *)words);
+    if (stride == 2)
+        all = _mm_shuffle_ps(all, _mm_loadu_ps((const float *)words + 4), 0xdd);
+    const four_words packed = (four_words)all, pairs = (packed & 0x3fff) | (packed << 2 & 0x3fff0000);
+    _mm_storeu_si128((__m128i_u *)signs, (__m128i)(pairs + (pairs & 0x3f803f80)));
+    _mm_storeu_ps(scales, _mm_cvtepi32_ps((__m128i)(packed >> 27 | 1)) * unit);
+#else
+    uint32_t nibbles = 0;
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        const uint32_t packed = words[(i + 1) * stride - 1],
+                       pairs = (packed & 0x3fff) | (packed << 2 & 0x3fff0000);
+        signs[i] = pairs + (pairs & 0x3f803f80);
+        nibbles |= packed >> 28 << 4 * i;
+    }
+    odd_scales(scales, unit, nibbles, 4, 4);
+#endif
+    add_eighth_signs(signs);
 }
 
 #ifdef FORMAT_AVX2
@@ -86,19 +117,16 @@ PORTABLE __m256i load_eights(const entry_of_eight *codebook, const uint32_t *ind
                               _mm256_blend_epi32(all[2], all[3], 0xc0), 0xf0);
 }
 
-// Byte j of the word, eight times over.
-PORTABLE __m256i spread_bytes(uint32_t word) {
-    const int64_t each = 0x0101010101010101;
-    return _mm256_shuffle_epi8(_mm256_set1_epi32((int)word), _mm256_setr_epi64x(0, each, 2 * each, 3 * each));
-}
-
 PORTABLE void store_with_signs(uint32_t *integers, __m256i positive, uint32_t signs, int zero) {
     const __m256i twice = _mm256_set1_epi8((char)(2 * zero));
 #if defined(__AVX512BW__) && defined(__AVX512VL__)
     _mm256_storeu_si256((__m256i_u *)integers, _mm256_mask_sub_epi8(positive, signs, twice, positive));
 #else
+    const int64_t each = 0x0101010101010101;
+    const __m256i copies =
+        _mm256_shuffle_epi8(_mm256_set1_epi32((int)signs), _mm256_setr_epi64x(0, each, 2 * each, 3 * each));
     const __m256i selectors = _mm256_set1_epi64x((int64_t)0x8040201008040201);
-    const __m256i negative = _mm256_cmpeq_epi8(_mm256_and_si256(spread_bytes(signs), selectors), selectors);
+    const __m256i negative = _mm256_cmpeq_epi8(_mm256_and_si256(copies, selectors), selectors);
     _mm256_storeu_si256((__m256i_u *)integers,
                         _mm256_blendv_epi8(positive, _mm256_sub_epi8(twice, positive), negative));
 #endif
@@ -112,17 +140,23 @@ PORTABLE uint32_t negate_some(uint32_t four, uint32_t signs, int zero) {
     return (four ^ ones * (uint32_t)(2 * zero - 1)) + ones;
 }
 
-// From four indices. Bit 7 of a byte of `lowered` says that its entry lies 1/8 below its codes, not above.
-PORTABLE void iq1_integers(uint32_t *integers, const uint32_t *indices, uint32_t lowered) {
+// From four indices. Bit first + i * stride of `lowered` says that entry i lies 1/8 below its codes, not
+// above.
+PORTABLE void iq1_integers(uint32_t *integers, const uint32_t *indices, uint32_t lowered, int first,
+                           int stride) {
 #ifdef FORMAT_AVX2
-    const __m256i less = _mm256_cmpgt_epi8(_mm256_setzero_si256(), spread_bytes(lowered));
-    _mm256_storeu_si256((__m256i_u *)integers,
-                        _mm256_add_epi8(load_eights(iq1_codebook, indices), _mm256_add_epi8(less, less)));
+    const int top = 63 - first;
+    const __m256i tops =
+        _mm256_sllv_epi64(_mm256_set1_epi32((int)lowered),
+                          _mm256_setr_epi64x(top, top - stride, top - 2 * stride, top - 3 * stride));
+    const __m256i less =
+        _mm256_and_si256(_mm256_cmpgt_epi64(_mm256_setzero_si256(), tops), _mm256_set1_epi8(2));
+    _mm256_storeu_si256((__m256i_u *)integers, _mm256_sub_epi8(load_eights(iq1_codebook, indices), less));
 #else
     UNROLL
     for (int i = 0; i < 4; i++) {
         const entry_of_eight entry = iq1_codebook[indices[i]];
-        const uint32_t less = lowered >> (8 * i + 7) & 1 ? 0x02020202 : 0;
+        const uint32_t less = lowered >> (first + i * stride) & 1 ? 0x02020202 : 0;
         UNROLL
         for (int j = 0; j < 2; j++)
 #ifdef __CUDA_ARCH__

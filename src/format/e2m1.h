@@ -29,12 +29,11 @@ PORTABLE void e2m1_unpack(uint32_t *integers, const uint32_t *packed, int slice_
     }
 #elif defined(FORMAT_AVX2)
     static const int8_t levels[] = E2M1_INTEGERS;
-    const __m128i table = _mm_loadu_si128((const __m128i *)levels), mask = _mm_set1_epi8(0x0f),
-                  nibbles = _mm_loadu_si128((const __m128i *)packed);
-    const __m128i low = _mm_shuffle_epi8(table, _mm_and_si128(nibbles, mask)),
-                  high = _mm_shuffle_epi8(table, _mm_and_si128(_mm_srli_epi16(nibbles, 4), mask));
-    _mm_storeu_si128((__m128i *)integers, slice_words == 4 ? low : _mm_unpacklo_epi64(low, high));
-    _mm_storeu_si128((__m128i *)integers + 1, slice_words == 4 ? high : _mm_unpackhi_epi64(low, high));
+    const __m256i table = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i_u *)levels));
+    const __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i_u *)packed));
+    const __m256i nibbles = _mm256_srlv_epi64(twice, _mm256_setr_epi64x(0, 0, 4, 4));
+    const __m256i all = _mm256_shuffle_epi8(table, _mm256_and_si256(nibbles, _mm256_set1_epi8(0x0f)));
+    _mm256_storeu_si256((__m256i_u *)integers, slice_words == 4 ? all : _mm256_permute4x64_epi64(all, 0xd8));
 #else
     static const int8_t levels[] = E2M1_INTEGERS;
     for (int i = 0, count = 4 * slice_words; i < 16; i++) {

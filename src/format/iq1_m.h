@@ -13,21 +13,22 @@ struct iq1_m_block {
 };
 
 PORTABLE void iq1_m_unpack(const struct iq1_m_block *block, int part, struct unpacked *out) {
-    uint32_t bytes[4], nibbles[2], scales[2], indices[16];
+    uint32_t bytes[4], nibbles[2], scales[2];
     load_words(bytes, block->index_bytes[part], 4, 8);
     load_words(nibbles, block->nibbles[part], 2, 8);
     load_words(scales, block->scales, 2, 8);
     const uint32_t tops = (scales[0] >> 12 & 0x000f000f) | (scales[1] >> 4 & 0x0f000f00);
     const float unit = f16_to_float((f16_element)(tops | tops >> 12)) / 8;
     UNROLL
-    for (int half = 0; half < 2; half++) {
-        join_indices(&indices[8 * half], &bytes[2 * half], nibbles[half], 3, 4, 16);
+    for (int half = 0; half < 2; half++)
         odd_scales(&out->scales[4 * half], unit, (part ? scales[1] : scales[0]) >> 16 * half, 3, 3);
-    }
     UNROLL
-    for (int run = 0; run < 4; run++) { // a nibble's top bit becomes a byte's
-        const uint32_t four = nibbles[run / 2] >> run % 2 * 16 & 0x8888;
-        const uint32_t pairs = (four | four << 8) & 0x00880088;
-        iq1_integers(&out->integers[8 * run], &indices[4 * run], pairs << 4 | pairs << 8);
+    for (int run = 0; run < 4; run++) {
+        uint32_t indices[4];
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            indices[i] = join_index(loaded_byte(bytes, block->index_bytes[part], 4 * run + i),
+                                    nibbles[run / 2], run % 2 * 16 + 4 * i, 3);
+        iq1_integers(&out->integers[8 * run], indices, nibbles[run / 2], run % 2 * 16 + 3, 4);
     }
 }

@@ -12,15 +12,18 @@ struct iq1_s_block {
 };
 
 PORTABLE void iq1_s_unpack(const struct iq1_s_block *block, int part, struct unpacked *out) {
-    uint32_t bytes[4], slices[2], indices[16];
+    uint32_t bytes[4], slices[2];
     load_words(bytes, block->index_bytes[part], 4, 2);
     load_words(slices, block->slices[part], 2, 2);
     UNROLL
-    for (int half = 0; half < 2; half++)
-        join_indices(&indices[8 * half], &bytes[2 * half], slices[half], 3, 3, 16);
-    const uint32_t tops = odd_bytes(slices[0], slices[1]);
-    UNROLL
-    for (int slice = 0; slice < 4; slice++)
-        iq1_integers(&out->integers[8 * slice], &indices[4 * slice], tops >> (8 * slice + 7) & 1 ? ~0U : 0);
-    odd_scales(out->scales, f16_to_float(block->scale_unit) / 8, tops >> 4, 3, 8);
+    for (int slice = 0; slice < 4; slice++) {
+        uint32_t indices[4];
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            indices[i] = join_index(loaded_byte(bytes, block->index_bytes[part], 4 * slice + i),
+                                    slices[slice / 2], slice % 2 * 16 + 3 * i, 3);
+        iq1_integers(&out->integers[8 * slice], indices, slices[slice / 2], slice % 2 * 16 + 15, 0);
+    }
+    const uint32_t scales = (slices[0] >> 12 & 0x70007) | (slices[1] >> 4 & 0x7000700);
+    odd_scales(out->scales, f16_to_float(block->scale_unit) / 8, (scales & 0x707) | scales >> 12, 3, 4);
 }

@@ -15,17 +15,21 @@ struct iq2_s_block {
 };
 
 PORTABLE void iq2_s_unpack(const struct iq2_s_block *block, int part, struct unpacked *out) {
-    uint32_t bytes[4], signs[4], tops, scales, indices[16];
+    uint32_t bytes[4], signs[4], tops, scales;
     load_words(bytes, block->index_bytes[part], 4, 2);
     load_words(signs, block->signs[part], 4, 2);
     load_words(&tops, block->index_tops[part], 1, 2);
     load_words(&scales, block->scales[part], 1, 2);
     UNROLL
-    for (int half = 0; half < 2; half++) {
-        join_indices(&indices[8 * half], &bytes[2 * half], tops >> 16 * half, 2, 2, 8);
-        odd_scales(&out->scales[4 * half], f16_to_float(block->scale_unit) / 8, scales >> 16 * half, 4, 4);
+    for (int run = 0; run < 4; run++) {
+        uint32_t indices[4];
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            indices[i] = join_index(loaded_byte(bytes, block->index_bytes[part], 4 * run + i), tops,
+                                    8 * run + 2 * i, 2);
+        iq2_integers(&out->integers[8 * run], iq2_s_codebook, indices, signs[run]);
     }
     UNROLL
-    for (int run = 0; run < 4; run++)
-        iq2_integers(&out->integers[8 * run], iq2_s_codebook, &indices[4 * run], signs[run]);
+    for (int half = 0; half < 2; half++)
+        odd_scales(&out->scales[4 * half], f16_to_float(block->scale_unit) / 8, scales >> 16 * half, 4, 4);
 }

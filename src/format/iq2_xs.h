@@ -12,17 +12,26 @@ struct iq2_xs_block {
 };
 
 PORTABLE void iq2_xs_unpack(const struct iq2_xs_block *block, int part, struct unpacked *out) {
-    uint32_t words[8], scales;
+    uint32_t words[8], signs[4], scales;
     load_words(words, block->eights[part], 8, 2);
     load_words(&scales, block->scales[part], 1, 2);
+#ifdef FORMAT_AVX2
+    const __m128i_u *both = (const __m128i_u *)block->eights[part];
+    _mm_storeu_si128((__m128i_u *)signs, _mm_packus_epi16(_mm_srli_epi16(_mm_loadu_si128(both), 9),
+                                                          _mm_srli_epi16(_mm_loadu_si128(both + 1), 9)));
+#else
+    UNROLL
+    for (int run = 0; run < 4; run++)
+        signs[run] = odd_bytes(words[2 * run], words[2 * run + 1]) >> 1 & 0x7f7f7f7f;
+#endif
+    add_eighth_signs(signs);
     UNROLL
     for (int run = 0; run < 4; run++) {
         uint32_t indices[4];
         UNROLL
         for (int i = 0; i < 4; i++)
             indices[i] = words[2 * run + i / 2] >> i % 2 * 16 & 0x1ff;
-        const uint32_t sevens = odd_bytes(words[2 * run], words[2 * run + 1]) >> 1 & 0x7f7f7f7f;
-        iq2_integers(&out->integers[8 * run], iq2_xs_codebook, indices, add_eighth_signs(sevens));
+        iq2_integers(&out->integers[8 * run], iq2_xs_codebook, indices, signs[run]);
     }
     UNROLL
     for (int half = 0; half < 2; half++)

@@ -11,17 +11,15 @@ struct iq2_xxs_block {
 };
 
 PORTABLE void iq2_xxs_unpack(const struct iq2_xxs_block *block, int part, struct unpacked *out) {
-    uint32_t words[8], scales = 0;
+    uint32_t words[8], signs[4];
     load_words(words, block->slices[part], 8, 2);
+    unpack_signs_and_scales(signs, out->scales, words, 2, f16_to_float(block->scale_unit) / 8);
     UNROLL
     for (int slice = 0; slice < 4; slice++) {
         uint32_t indices[4];
         UNROLL
         for (int i = 0; i < 4; i++)
-            indices[i] = byte_of(words[2 * slice], i);
-        iq2_integers(&out->integers[8 * slice], iq2_xxs_codebook, indices,
-                     spread_signs(words[2 * slice + 1]));
-        scales |= words[2 * slice + 1] >> 28 << 4 * slice;
+            indices[i] = loaded_byte(words, block->slices[part], 8 * slice + i);
+        iq2_integers(&out->integers[8 * slice], iq2_xxs_codebook, indices, signs[slice]);
     }
-    odd_scales(out->scales, f16_to_float(block->scale_unit) / 8, scales, 4, 4);
 }

@@ -15,16 +15,18 @@ struct iq3_s_block {
 };
 
 PORTABLE void iq3_s_unpack(const struct iq3_s_block *block, int part, struct unpacked *out) {
-    uint32_t bytes[8], signs[4], tops, indices[32];
+    uint32_t bytes[8], signs[4], tops;
     load_words(bytes, block->index_bytes[part], 8, 2);
     load_words(signs, block->signs[part], 4, 2);
     load_words(&tops, block->index_tops[part], 1, 2);
     UNROLL
-    for (int slice = 0; slice < 4; slice++)
-        join_indices(&indices[8 * slice], &bytes[2 * slice], tops >> 8 * slice, 1, 1, 4);
-    UNROLL
-    for (int slice = 0; slice < 4; slice++)
-        iq3_integers(&out->integers[8 * slice], iq3_s_codebook, &indices[8 * slice], signs[slice],
-                     IQ3_S_ZERO);
+    for (int slice = 0; slice < 4; slice++) {
+        uint32_t indices[8];
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            indices[i] = join_index(loaded_byte(bytes, block->index_bytes[part], 8 * slice + i), tops,
+                                    8 * slice + i, 1);
+        iq3_integers(&out->integers[8 * slice], iq3_s_codebook, indices, signs[slice], IQ3_S_ZERO);
+    }
     odd_scales(out->scales, f16_to_float(block->scale_unit), block->scales[part], 4, 4);
 }

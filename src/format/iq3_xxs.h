@@ -13,18 +13,16 @@ struct iq3_xxs_block {
 };
 
 PORTABLE void iq3_xxs_unpack(const struct iq3_xxs_block *block, int part, struct unpacked *out) {
-    uint32_t bytes[8], slices[4], scales = 0;
+    uint32_t bytes[8], slices[4], signs[4];
     load_words(bytes, block->indices[part], 8, 2);
     load_words(slices, block->slices[part], 4, 2);
+    unpack_signs_and_scales(signs, out->scales, slices, 1, f16_to_float(block->scale_unit) / 4);
     UNROLL
     for (int slice = 0; slice < 4; slice++) {
         uint32_t indices[8];
         UNROLL
         for (int i = 0; i < 8; i++)
-            indices[i] = byte_of(bytes[2 * slice + i / 4], i % 4);
-        iq3_integers(&out->integers[8 * slice], iq3_xxs_codebook, indices, spread_signs(slices[slice]),
-                     IQ3_XXS_ZERO);
-        scales |= slices[slice] >> 28 << 4 * slice;
+            indices[i] = loaded_byte(bytes, block->indices[part], 8 * slice + i);
+        iq3_integers(&out->integers[8 * slice], iq3_xxs_codebook, indices, signs[slice], IQ3_XXS_ZERO);
     }
-    odd_scales(out->scales, f16_to_float(block->scale_unit) / 4, scales, 4, 4);
 }

@@ -6,8 +6,10 @@
 
 // A piece and the piece beside it.
 PORTABLE __m256i unpacked_piece(const struct unpacked_group *weights, int piece) {
-    const uint32_t *first = &weights->integers[piece * PIECE_WEIGHTS / 4];
-    return load_halves(first, first + GROUP_WEIGHTS / 8);
+    const uint32_t *run = &weights->integers[piece / 2 * ACTIVATION_RUN / 4];
+    const __m256i low = load_256(run), high = load_256(run + GROUP_WEIGHTS / 8);
+    return piece % 2 ? _mm256_permute2x128_si256(low, high, 0x31)
+                     : _mm256_permute2x128_si256(low, high, 0x20);
 }
 
 // The first or the second slice of each run, of scales or of offsets.
