@@ -129,7 +129,7 @@ static void finish_row(const struct head *head, int64_t index, const struct recu
     const float *gates = delta_net_row(step, index) + delta_net_gate_at(step->shape, head->index);
     const float scale = delta_net_output_scale(step, dot(answers, answers, head->padded));
     float *output = step->output + (index * step->shape.heads + head->index) * head->size;
-    for (int column = 0; column < head->size; column += STRIPE) {
+    for (int column = 0; column < head->padded; column += STRIPE) {
         struct strip_sums results = stripe_of(head, gates, column),
                           normed = stripe_of(head, step->norm, column);
         for (int j = 0; j < STRIPE; j++)

@@ -34,7 +34,7 @@ static bool outranks(float a, float b) {
 
 // Keeps the best ones in order, so that most experts cost one comparison. Then sorts them by id.
 static void choose(const float *ranks, int experts, int chosen, int32_t *ids) {
-    int32_t best[MAX_CHOSEN_EXPERTS + 1];
+    int32_t best[MAX_CHOSEN_EXPERTS + 1] = {0};
     for (int id = 0; id < experts; id++) {
         int at = (int)smaller(id, chosen);
         for (; at > 0 && outranks(ranks[id], ranks[best[at - 1]]); at--)
