@@ -269,6 +269,8 @@ static struct expected biased_product(const struct linear_fixture *fixture,
     const int stack = fixture->is_fused ? 0 : matrix;
     const float *bias = mirror_row(&fixture->biases[stack], 0),
                 *scale = mirror_row(&fixture->scales[matrix], 0);
+    if (!reference->products[stack])
+        return (struct expected){NAN, 0};
     row += expert * described->expert_rows + (matrix - stack) * described->rows;
     return plus(times(reference->products[stack][input_row * DISTINCT_ROWS + row % DISTINCT_ROWS],
                       described->scale ? scale[expert] : 1),

@@ -227,11 +227,12 @@ struct weighted_id {
 
 static void reference_routing(const struct mixture *mixture, int64_t token, struct weighted_id *choices) {
     const float *logits = floats_of(&mixture->logits, token);
-    double scores[MAX_EXPERTS], ranks[MAX_EXPERTS], all = 0, chosen = 0;
+    double scores[MAX_EXPERTS] = {0}, ranks[MAX_EXPERTS] = {0}, all = 0, chosen = 0;
     for (int id = 0; id < mixture->experts; id++)
-        all += exp(logits[id]);
+        all += exp((double)logits[id]);
     for (int id = 0; id < mixture->experts; id++) {
-        scores[id] = mixture->features & SIGMOID ? 1 / (1 + exp(-logits[id])) : exp(logits[id]) / all;
+        scores[id] =
+            mixture->features & SIGMOID ? 1 / (1 + exp(-(double)logits[id])) : exp((double)logits[id]) / all;
         ranks[id] = isnan(logits[id])                 ? -1e300
                     : mixture->features & CHOICE_BIAS ? scores[id] + floats_of(&mixture->choice_bias, 0)[id]
                                                       : logits[id];

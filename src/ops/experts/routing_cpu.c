@@ -52,7 +52,7 @@ static void choose(const float *ranks, int experts, int chosen, int32_t *ids) {
 void route_token(const struct routing *routing, int64_t token, int32_t *ids, float *weights) {
     const int experts = routing->experts, chosen = routing->chosen;
     const float *logits = routing->logits + token * experts, *bias = routing->choice_bias;
-    float scores[MAX_EXPERTS], ranks[MAX_EXPERTS];
+    float scores[MAX_EXPERTS] = {0}, ranks[MAX_EXPERTS];
     const bool chosen_suffice = routing->rule == ROUTER_SIGMOID || routing->normalize;
     if (bias || !chosen_suffice)
         score(routing->rule, logits, experts, scores);
