@@ -19,7 +19,7 @@ PORTABLE __m512i in_each_quarter(const void *sixteen_bytes) {
     return _mm512_broadcast_i32x4(load_128(sixteen_bytes));
 }
 
-PORTABLE __m512i four_words(int32_t a, int32_t b, int32_t c, int32_t d) {
+PORTABLE __m512i repeat_four(int32_t a, int32_t b, int32_t c, int32_t d) {
     return _mm512_set4_epi32(d, c, b, a);
 }
 
@@ -64,7 +64,7 @@ PORTABLE __m512i sum_quarter_dots(const __m512i dots[HALF_RUNS], __m512i factors
 // As k_header_bytes.
 PORTABLE __m512i k_quarter_bytes(__m512i headers) {
     const __m512i low =
-        _mm512_srlv_epi32(_mm512_shuffle_epi32(headers, _MM_PERM_DCDB), four_words(0, 0, 0, 4));
+        _mm512_srlv_epi32(_mm512_shuffle_epi32(headers, _MM_PERM_DCDB), repeat_four(0, 0, 0, 4));
     const __m512i high = _mm512_srli_epi32(_mm512_shuffle_epi32(headers, _MM_PERM_CCBB), 2);
     return (low & _mm512_set1_epi64(0x0f0f0f0f3f3f3f3f)) | (high & _mm512_set1_epi64(0x3030303000000000));
 }
@@ -73,8 +73,8 @@ PORTABLE __m512i k_quarter_bytes(__m512i headers) {
 // more. An index of 0x80 gives zero.
 PORTABLE __m512i pick_bytes(__m512i bytes, uint32_t pattern, uint32_t step) {
     return _mm512_shuffle_epi8(bytes,
-                               four_words((int32_t)pattern, (int32_t)(pattern + step),
-                                          (int32_t)(pattern + 2 * step), (int32_t)(pattern + 3 * step)));
+                               repeat_four((int32_t)pattern, (int32_t)(pattern + step),
+                                           (int32_t)(pattern + 2 * step), (int32_t)(pattern + 3 * step)));
 }
 
 PORTABLE void k_quarters(struct four_blocks blocks, bool has_fifth_bits, const struct rounded_group *group,
@@ -186,7 +186,7 @@ PORTABLE __m512 add_quarter_runs(__m512 sums, const __m512 products[2], const st
             sums = add_quarter_runs(sums, runs, group);                                                      \
         }                                                                                                    \
         _mm_storeu_ps(products, _mm512_castps512_ps128(_mm512_permutexvar_ps(                                \
-                                    four_words(0, 4, 8, 12), sums + _mm512_movehdup_ps(sums))));             \
+                                    repeat_four(0, 4, 8, 12), sums + _mm512_movehdup_ps(sums))));            \
     }
 DEFINE_WIDE_STREAM(q4_k)
 DEFINE_WIDE_STREAM(q5_k)
