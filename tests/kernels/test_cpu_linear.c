@@ -104,7 +104,7 @@ static void vnni_gives_the_bits_of_avx2(void **state) {
         skip();
     }
     FOR_EACH_TYPE(type) {
-        for (int64_t tokens = 1; tokens <= 20; tokens++) {
+        for (int64_t tokens = 1; tokens <= (stands_for_a_kind(type->type) ? 20 : 4); tokens++) {
             const struct linear_case test = {tokens % 3 ? LINEAR_ADD : LINEAR_GATE,
                                              ALL_FEATURES,
                                              512 + tokens % 16 * type->block_weights,
@@ -174,7 +174,7 @@ static void a_token_has_the_same_bits_in_any_company(void **state) {
 
 static void threads_do_not_change_the_bits(void **state) {
     tamis_context *context = *state;
-    FOR_EACH_TYPE(type) {
+    FOR_EACH_KIND_OF_TYPE(type) {
         struct operands one = operands_create(context, type->type, 200, 512, 17, LAYOUT_EXACT);
         struct operands five = operands_create(context, type->type, 200, 512, 17, LAYOUT_EXACT);
         context->cpu.threads = 1;

@@ -12,10 +12,13 @@ struct shape {
     int64_t rows, columns, blocks, tokens;
 };
 
+// Large shapes try one type of each kind.
 static void check_shapes(tamis_context *context, unsigned set, const struct shape *shapes, size_t count,
                          enum layout layout) {
     FOR_EACH_TYPE(type) {
         for (const struct shape *shape = shapes; shape < shapes + count; shape++) {
+            if (shape->rows * larger(shape->columns, 32) > 1 << 17 && !stands_for_a_kind(type->type))
+                continue;
             const int64_t blocks = divide_up(shape->columns, type->block_weights) + shape->blocks;
             check_product(context, shape->tokens == 1 ? ONLY_PLANNED : set, type->type, shape->rows,
                           blocks * type->block_weights, shape->tokens, layout);
@@ -110,7 +113,7 @@ static void expect_everywhere(unsigned set, struct operands operands, double val
 static const double f32_error = 1e-5;
 
 static void sums_beyond_f16_at_any_batch_size(void **state) {
-    FOR_EACH_TYPE(type) {
+    FOR_EACH_KIND_OF_TYPE(type) {
         for (int64_t power = 2; power <= 256; power *= 2)
             for (int64_t tokens = power - 1; tokens <= power + 1; tokens++)
                 expect_everywhere(tokens > power ? ALL_ROUTES : ONLY_PLANNED,
@@ -121,7 +124,7 @@ static void sums_beyond_f16_at_any_batch_size(void **state) {
 // 65,535 is below 2^16, but rounds to infinity in f16.
 static void activations_far_from_one(void **state) {
     static const float values[] = {1e5F, 65535, -1e30F, 1e-6F, 1e-20F, 1e-30F, 0};
-    FOR_EACH_TYPE(type) {
+    FOR_EACH_KIND_OF_TYPE(type) {
         const double rounded = !context_on_gpu(*state) || type->type == TAMIS_F32 ? f32_error
                                : type->type == TAMIS_BF16                         ? 0x1p-8
                                                                                   : 0x1p-11;
@@ -235,7 +238,7 @@ static void check_non_finite(unsigned set, const struct operands *operands, int6
 static void a_non_finite_input_spoils_only_its_token(void **state) {
     static const float values[] = {NAN, -NAN, INFINITY, -INFINITY};
     static const int64_t columns[] = {0, 45, 286, 767};
-    FOR_EACH_TYPE(type) {
+    FOR_EACH_KIND_OF_TYPE(type) {
         struct operands few = operands_create(*state, type->type, 19, 768, 3, LAYOUT_EXACT);
         struct operands many = operands_create(*state, type->type, 19, 768, 37, LAYOUT_EXACT);
         for (size_t value = 0; value < COUNT_OF(values); value++) {
@@ -267,7 +270,7 @@ static void the_same_bits_every_time_and_on_any_threads(void **state) {
     static const struct { int threads, tokens; } runs[] = {{1, 2}, {3, 1}, {7, 21}};
     for (size_t i = 0; i < COUNT_OF(runs); i++) {
         tamis_context *other = backend_context(runs[i].threads, 0);
-        FOR_EACH_TYPE(type) {
+        FOR_EACH_KIND_OF_TYPE(type) {
             check_same_bits(*state, other, type->type, runs[i].tokens);
         }
         tamis_context_destroy(other);

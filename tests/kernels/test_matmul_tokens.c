@@ -56,7 +56,7 @@ static void every_format_at_every_token_count(void **state) {
 
 // A kernel for many tokens may be made to take one, or none.
 static void one_token_and_none_on_every_route(void **state) {
-    FOR_EACH_TYPE(type) {
+    FOR_EACH_KIND_OF_TYPE(type) {
         check_exact(*state, ALL_ROUTES, type->type, 17, 576, 1, LAYOUT_PADDED);
         check_exact(*state, ALL_ROUTES, type->type, 17, 576, 0, LAYOUT_PADDED);
     }
@@ -73,7 +73,7 @@ static void every_length_of_a_last_partial_step(void **state) {
 
 static void long_rows_and_many_rows(void **state) {
     size_t turn = 0;
-    FOR_EACH_TYPE(type) {
+    FOR_EACH_KIND_OF_TYPE(type) {
         check_product(*state, ALL_ROUTES, type->type, 17, 11008, token_counts[turn % 11], layout_for(turn));
         check_exact(*state, UNSPLIT_ROUTES, type->type, 2309, 576, token_counts[(turn + 3) % 13],
                     layout_for(turn + 1));
@@ -108,7 +108,7 @@ static void scale_token(const struct mirror *input, int64_t token, float factor)
 
 static void tokens_of_every_magnitude_side_by_side(void **state) {
     enum { MAX_EXPONENT = 90, TOKENS = 2 * MAX_EXPONENT + 1 };
-    FOR_EACH_TYPE(type) {
+    FOR_EACH_KIND_OF_TYPE(type) {
         struct operands operands = operands_create(*state, type->type, 19, 768, TOKENS, LAYOUT_PADDED);
         operands_refill(&operands, DATA_EXACT);
         for (int token = 0; token < TOKENS; token++)
@@ -123,7 +123,7 @@ static void tokens_of_every_magnitude_side_by_side(void **state) {
 static void huge_and_tiny_tokens_beside_normal_ones(void **state) {
     static const float factors[] = {1e5F, 1, 1e30F, 1e-20F, 0, 1, 1e-6F};
     static const int64_t outliers[] = {0, 700, 1279};
-    FOR_EACH_TYPE(type) {
+    FOR_EACH_KIND_OF_TYPE(type) {
         struct operands operands = operands_create(*state, type->type, 6, 1280,
                                                    COUNT_OF(factors) + COUNT_OF(outliers), LAYOUT_EXACT);
         int64_t token = 0;

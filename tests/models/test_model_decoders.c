@@ -8,6 +8,7 @@
 #include "format/formats.h"
 #include "models/support/agreement.h"
 #include "models/support/traces.h"
+#include "support/weights.h"
 
 enum { DECODERS = 2, SHALLOW = 8 };
 static const tamis_decoder decoders[DECODERS] = {TAMIS_DECODER_STEPS, TAMIS_DECODER_PERSISTENT};
@@ -105,11 +106,14 @@ static void test_small_floats_with_branch_norms(void **state) {
     check_shape(need_both(state), "glm4", (struct model_sizes){TAMIS_F16, 64, 96, 4, 2, 16, 101}, 2);
 }
 
-// The architectures bring biases, norms of heads and of branches, partial rotation and a fused gate.
+// The architectures bring biases, norms of heads and of branches, partial rotation and a fused gate. One
+// type of each kind meets them all, and every other type one.
 static void test_every_format_in_every_architecture(void **state) {
     tamis_context *context = need_both(state);
     for (size_t i = 0; i < COUNT_OF(types); i++)
         for (size_t j = 0; j < COUNT_OF(architectures); j++) {
+            if (!stands_for_a_kind(types[i]) && j != i % COUNT_OF(architectures))
+                continue;
             const int head_size = (i + j) % 2 ? 64 : 128;
             check_shape(context, architectures[j],
                         (struct model_sizes){types[i], 256, 512, 4, 2, head_size, 101}, SHALLOW);

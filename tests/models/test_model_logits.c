@@ -12,6 +12,7 @@
 #include "models/support/model_files.h"
 #include "models/support/reference.h"
 #include "models/support/runs.h"
+#include "support/weights.h"
 
 static const char story[] =
     "Once upon a time, there was a little girl named Lily. She loved to play outside in the park with her "
@@ -67,8 +68,11 @@ static void check_file(tamis_context *context, const char *subject, struct model
     close(file.descriptor);
 }
 
-static void check_every_mix(tamis_context *context, const char *shape, int layers, int64_t count) {
+// With one layer, only the mixes of one type of each kind.
+static void check_mixes(tamis_context *context, const char *shape, int layers, int64_t count) {
     for (int i = 0; i < mix_count; i++) {
+        if (layers == 1 && !stands_for_a_kind(mixes[i].matrices))
+            continue;
         char name[64];
         (void)snprintf(name, sizeof name, "%s:%s", shape, mixes[i].name);
         check_file(context, name, synthetic_file(name, layers), count, mixes[i].matrices);
@@ -77,15 +81,15 @@ static void check_every_mix(tamis_context *context, const char *shape, int layer
 
 // Two layers are enough for a mix to show each of its types.
 static void test_every_mix_of_llama(void **state) {
-    check_every_mix(*state, "tiny", 2, 16);
+    check_mixes(*state, "tiny", 2, 16);
 }
 
-static void test_every_mix_of_chatglm(void **state) {
-    check_every_mix(*state, "tiny-glm", 1, 8);
+static void test_mixes_of_chatglm(void **state) {
+    check_mixes(*state, "tiny-glm", 1, 8);
 }
 
-static void test_every_mix_with_short_rows_and_tied_embeddings(void **state) {
-    check_every_mix(*state, "small", 1, 6);
+static void test_mixes_with_short_rows_and_tied_embeddings(void **state) {
+    check_mixes(*state, "small", 1, 6);
 }
 
 // Tests with "small" in their names are the ones to run under compute-sanitizer.
@@ -345,8 +349,8 @@ static void test_real_weights_against_the_cpu(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_mix_of_llama),
-        cmocka_unit_test(test_every_mix_of_chatglm),
-        cmocka_unit_test(test_every_mix_with_short_rows_and_tied_embeddings),
+        cmocka_unit_test(test_mixes_of_chatglm),
+        cmocka_unit_test(test_mixes_with_short_rows_and_tied_embeddings),
         cmocka_unit_test(test_small_mixed_files),
         cmocka_unit_test(test_small_model_over_520_positions),
         cmocka_unit_test(test_long_context),

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 # The relative error that rounding normal data to each type stays within.
 ERRORS = {"F32": 0, "F16": 1e-3, "BF16": 0.01, "Q8_0": 0.01, "Q4_0": 0.12, "Q4_1": 0.12, "Q5_0": 0.06,
-          "Q5_1": 0.06, "Q4_K": 0.1, "Q5_K": 0.05, "Q6_K": 0.03}  # fmt: skip
+          "Q5_1": 0.06, "Q4_K": 0.1, "Q5_K": 0.05, "Q6_K": 0.03, "MXFP4": 0.14}  # fmt: skip
 
 
 def assert_near(actual, expected, error):

@@ -105,6 +105,47 @@ def test_the_documented_tensors_get_more_bits(tamis, tmp_path, type_name, layers
     assert types == expected
 
 
+READ_ONLY = ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "TQ1_0", "TQ2_0", "NVFP4"]
+
+
+def test_every_type_is_a_source_and_those_without_an_encoder_are_refused(tamis, tmp_path):
+    source, output = tmp_path / "in.gguf", tmp_path / "out.gguf"
+    writer, expected = gguf.GGUFWriter(source, "llama"), {}
+    for name in [*READ_ONLY, "MXFP4"]:
+        kind = gguf.GGMLQuantizationType[name]
+        shape = gguf.quant_shape_to_byte_shape((5, 768), kind)
+        blocks = np.random.default_rng(0).integers(0, 256, shape, np.uint8) & 0xBF  # so scales are finite
+        writer.add_tensor(f"{name}.weight", blocks, raw_dtype=kind)
+        expected[f"{name}.weight"] = gguf.dequantize(blocks, kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    for name in READ_ONLY:
+        result = tamis("quantize", source, output, name)
+        assert result.returncode != 0
+        assert name.encode() in result.stderr
+        assert not output.exists()
+    assert tamis("quantize", source, output, "F32").returncode == 0
+    written = {tensor.name: tensor.data for tensor in gguf.GGUFReader(output).tensors}
+    np.testing.assert_equal(written, expected)
+
+
+def test_mxfp4_loses_no_more_than_in_the_gguf_package(tamis, tmp_path):
+    exact = np.random.default_rng(0).standard_t(5, (64, 288)).astype(np.float32) / 50
+    source = write_model(tmp_path / "in.gguf", 1, {"blk.0.ffn_up": exact})
+    output_of(tamis("quantize", source, tmp_path / "out.gguf", "mxfp4"))
+    (tensor,) = gguf.GGUFReader(tmp_path / "out.gguf").tensors
+    kind = gguf.GGMLQuantizationType.MXFP4
+    assert tensor.tensor_type == kind
+    ours, theirs = (
+        np.square(gguf.dequantize(blocks, kind) - exact, dtype=np.float64).reshape(-1, 32).sum(axis=1)
+        for blocks in (tensor.data, gguf.quantize(exact, kind))
+    )
+    assert (ours <= theirs * 1.000001).all()
+    assert ours.sum() < theirs.sum()
+
+
 @pytest.fixture(scope="module")
 def real_weights(smollm2, tmp_path_factory):
     """One layer of SmolLM2 in rows of 256, so that no type falls back."""

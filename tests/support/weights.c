@@ -8,6 +8,16 @@
 
 enum { HALF_ONE = 0x3c00, HALF_SIGN = 0x8000 };
 
+bool stands_for_a_kind(tamis_type type) {
+    static const tamis_type kinds[] = {TAMIS_F32,   TAMIS_F16,   TAMIS_BF16,  TAMIS_Q4_0, TAMIS_Q4_2,
+                                       TAMIS_Q5_1,  TAMIS_Q8_0,  TAMIS_Q2_K,  TAMIS_Q4_K, TAMIS_Q6_K,
+                                       TAMIS_MXFP4, TAMIS_NVFP4, TAMIS_IQ2_XS};
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        if (kinds[i] == type)
+            return true;
+    return false;
+}
+
 double half_value(uint16_t bits) {
     const int exponent = bits >> 10 & 31, fraction = bits & 1023;
     double magnitude = fraction * 0x1p-24;

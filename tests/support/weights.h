@@ -9,6 +9,12 @@
 #define FOR_EACH_TYPE(type)                                                                                  \
     for (const struct type_info *(type) = weight_types; (type) < weight_types + weight_type_count; (type)++)
 
+// For tests that are not about a format, so that they take no longer as formats are added: a type for each
+// length and alignment of block, length of slice, and kind of integer and of kernel.
+bool stands_for_a_kind(tamis_type type);
+
+#define FOR_EACH_KIND_OF_TYPE(info) FOR_EACH_TYPE(info) if (stands_for_a_kind((info)->type))
+
 double half_value(uint16_t bits);
 
 // A random f16 of either sign, with a magnitude from 2^exponent to twice that; subnormal for -15.
