@@ -8,10 +8,10 @@ static void check_decoding_rows(const struct gpu_limits *card, struct attention 
     step.segments = (struct segments){.count = rows, .rows = rows, .decoding_rows = rows};
     struct carver measured = {0};
     const struct attention_plan plan = attention_plan(card, &step, &measured);
-    assert_in_range(plan.items.padded_size, step.head_size, FLASH_MAX_HEAD_SIZE);
-    assert_launchable(card, &plan.launch, plan.items.padded_size,
-                      WARP_THREADS * ATTENTION_CHAINS(plan.items.padded_size));
-    assert_int_equal(ATTENTION_CHAINS(plan.items.padded_size) * WARP_THREADS % plan.launch.threads, 0);
+    assert_in_range(plan.items.padded_size, step.head_size, ATTENTION_MAX_HEAD_SIZE);
+    assert_launchable(card, &plan.launch, NARROW_THREADS, STEP_THREADS);
+    assert_int_equal(STEP_THREADS % plan.launch.threads, 0);
+    assert_true(plan.launch.threads == STEP_THREADS || ATTENTION_TEAM(plan.items.padded_size) == 1);
     assert_true(plan.launch.shared_bytes >=
                 ATTENTION_SHARED_BYTES(plan.items.padded_size) + ATTENTION_ITEMS_BYTES + 4 * rows);
     assert_true(plan.items.group_blocks * BLOCK_HEADS * step.kv_heads >= step.heads);
@@ -45,6 +45,8 @@ static void check_several_tokens(const struct gpu_limits *card, const struct att
 static void check_every_length(const struct gpu_limits *card, struct attention step) {
     for (int rows = 1; rows <= 1 << 17; rows = 3 * rows + 1) {
         check_decoding_rows(card, step, (int)smaller(rows, MAX_DECODING_ROWS));
+        if (attention_is_wide(&step))
+            continue;
         step.segments.count = 1;
         step.segments.rows = (int)smaller(rows, 1 << 16);
         check_several_tokens(card, &step, false);
@@ -58,7 +60,7 @@ static void every_plan_fits_its_card(void **state) {
     for (size_t c = 0; c < COUNT_OF(cards); c++)
         for (size_t k = 0; k < COUNT_OF(key_heads); k++)
             for (size_t g = 0; g < COUNT_OF(groups); g++)
-                for (int size = 2; size <= FLASH_MAX_HEAD_SIZE; size += 2)
+                for (int size = 2; size <= ATTENTION_MAX_HEAD_SIZE; size += size < 256 ? 2 : 32)
                     check_every_length(&cards[c], (struct attention){.heads = key_heads[k] * groups[g],
                                                                      .kv_heads = key_heads[k],
                                                                      .head_size = size});
@@ -68,7 +70,7 @@ static void check_wide(const struct gpu_limits *card, struct attention step) {
     step.segments = (struct segments){.count = 42, .rows = 1000, .decoding_rows = 40};
     struct carver measured = {0};
     const struct append_plan append = append_plan(card, &step, &measured);
-    assert_int_equal(append.launch.blocks_x, 1000);
+    assert_int_equal(append.launch.blocks_x, step.latent.size ? 1000 : 960);
     assert_in_range(append.launch.threads, step.head_size, 1024);
     const int rows[] = {WIDE_ROWS, 40 - WIDE_ROWS, 0};
     const int max_splits = wide_plan(card, &append, 39, false, &(struct carver){0}).max_splits;

@@ -202,11 +202,15 @@ static void rows_of_any_length_fit(void **state) {
         }
 }
 
+static void long_heads_have_a_plan(void **state) {
+    (void)state;
+    struct sizes sizes = llama_8b;
+    for (sizes.head_size = 256; sizes.head_size <= 512; sizes.head_size *= 2)
+        assert_string_equal(check_model(&h100, &sizes), "");
+}
+
 static void each_obstacle_is_named(void **state) {
     (void)state;
-    struct sizes long_heads = llama_8b;
-    long_heads.head_size = 256;
-    assert_contains(check_model(&h100, &long_heads), "longer than 128");
     assert_contains(check_model(&(struct gpu_limits){132, 56 << 10, .architecture = 90}, &llama_8b),
                     "shared memory");
     assert_contains(check_model(&h100, &(struct sizes){64, 70, 2, 2, 32, 99, TAMIS_F16, TAMIS_F16, false}),
@@ -221,8 +225,8 @@ static void each_obstacle_is_named(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(usual_and_odd_models_fit_every_new_card),
-                                       cmocka_unit_test(rows_of_any_length_fit),
-                                       cmocka_unit_test(each_obstacle_is_named)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(usual_and_odd_models_fit_every_new_card), cmocka_unit_test(rows_of_any_length_fit),
+        cmocka_unit_test(long_heads_have_a_plan), cmocka_unit_test(each_obstacle_is_named)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -605,8 +605,8 @@ static double reference_head(const struct attending *fixture, const struct decod
         reference_weights(query, caches->keys + start, size, count, weights, &total);
 
     // Tensor cores take queries and weights in f16. Both move a weight and the total that divides it.
-    const bool in_f16 = context_on_gpu(fixture->context) &&
-                        (token.row >= step->segments.decoding_rows || size > 256 || step->latent.size);
+    const bool in_f16 =
+        context_on_gpu(fixture->context) && (token.row >= step->segments.decoding_rows || step->latent.size);
     const double relative = softmax_error + (in_f16 ? expm1(2 * f16_error * (score_magnitude + 1)) : 0);
     const double absolute = in_f16 ? subnormal_error : 0;
     double sums[ATTENTION_MAX_KEY_SIZE] = {0}, errors[ATTENTION_MAX_KEY_SIZE] = {0}, squares = 0;

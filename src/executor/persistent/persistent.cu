@@ -247,7 +247,11 @@ DEVICE bool run_next_step() {
             route();
         run_linear(step.linear);
     } else if (step.kind == PERSISTENT_ATTENTION) {
-        step.attention.items.padded_size == 64 ? run_attention<64>(step) : run_attention<128>(step);
+        const int size = step.attention.items.padded_size;
+        size == 128   ? run_attention<128>(step)
+        : size == 64  ? run_attention<64>(step)
+        : size == 256 ? run_attention<256>(step)
+                      : run_attention<512>(step);
     } else {
         await_earlier_steps();
         for (int row = blockIdx.x; row < step.branch_norm.tokens; row += gridDim.x)

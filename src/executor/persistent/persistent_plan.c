@@ -100,8 +100,8 @@ const char *persistent_plan(const struct gpu_limits *gpu, const struct forced_va
         if (!is_layer_step(step.kind))
             return "the model has a kind of step that it cannot run";
         if (step.kind == STEP_ATTENTION) {
-            if (step.attention.head_size > PERSISTENT_MAX_HEAD_SIZE || step.attention.latent.size)
-                return "the model's heads are longer than 128, or latent";
+            if (step.attention.latent.size)
+                return "the model has latent attention";
             if (attention_is_quantized(&step.attention))
                 return "the cache is quantized";
             const struct attention_items items = lay_out_attention(gpu, plan, &step.attention).items;

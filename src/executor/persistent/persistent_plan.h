@@ -13,7 +13,6 @@ enum {
     PERSISTENT_WARPS = STEP_THREADS / WARP_THREADS, // that run the steps
     PERSISTENT_LOADERS = 4, // one warp cannot start copies as fast as memory delivers them
     PERSISTENT_THREADS = STEP_THREADS + PERSISTENT_LOADERS * WARP_THREADS,
-    PERSISTENT_MAX_HEAD_SIZE = 128, // longer heads need more registers than so many threads have
     PERSISTENT_ITEM_KINDS = 2,      // attention's items differ between layers with a window and those without
     PERSISTENT_HEADER_BYTES = 8704, // of shared memory, before the steps' scratch and the rings
 };

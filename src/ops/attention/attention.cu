@@ -49,14 +49,14 @@ static __global__ void __launch_bounds__(THREADS, THREADS == NARROW_THREADS ? NA
 int attention_launch(const struct attention_plan *plan, void *stream) {
     void (*const whole[])(struct attention_plan) = {
         attention_kernel<64, STEP_THREADS>, attention_kernel<128, STEP_THREADS>,
-        attention_kernel<256, ATTENTION_CHAINS(256) * WARP_LANES>};
+        attention_kernel<256, STEP_THREADS>, attention_kernel<512, STEP_THREADS>};
     void (*const narrow[])(struct attention_plan) = {attention_kernel<64, NARROW_THREADS>,
                                                      attention_kernel<128, NARROW_THREADS>};
     void (*const quantized[])(struct attention_plan) = {
         attention_kernel<64, STEP_THREADS, true>, attention_kernel<128, STEP_THREADS, true>,
-        attention_kernel<256, ATTENTION_CHAINS(256) * WARP_LANES, true>};
+        attention_kernel<256, STEP_THREADS, true>, attention_kernel<512, STEP_THREADS, true>};
     const auto kernels = attention_is_quantized(&plan->step)      ? quantized
                          : plan->launch.threads == NARROW_THREADS ? narrow
                                                                   : whole;
-    return launch_kernel(kernels[plan->items.padded_size / 128], &plan->launch, stream, *plan);
+    return launch_kernel(kernels[__builtin_ctz(plan->items.padded_size / 64)], &plan->launch, stream, *plan);
 }

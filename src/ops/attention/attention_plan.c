@@ -40,8 +40,7 @@ struct attention_plan attention_plan(const struct gpu_limits *gpu, const struct 
     // A graph fixes the grid, so it is made for the longest contexts, and spare blocks leave at once.
     const int64_t blocks = smaller(least_items * plan.items.max_splits,
                                    (int64_t)gpu->multiprocessors * (narrow ? NARROW_BLOCKS : 1));
-    plan.launch = launch_of(gpu, blocks,
-                            narrow ? NARROW_THREADS : ATTENTION_CHAINS(plan.items.padded_size) * WARP_THREADS,
+    plan.launch = launch_of(gpu, blocks, narrow ? NARROW_THREADS : STEP_THREADS,
                             ATTENTION_SHARED_BYTES(plan.items.padded_size) + ATTENTION_ITEMS_BYTES +
                                 (int)(rows * (int64_t)sizeof(int)));
     plan.tickets = carve_counters(gpu, scratch);
@@ -53,8 +52,7 @@ struct attention_plan attention_plan(const struct gpu_limits *gpu, const struct 
 
 struct append_plan append_plan(const struct gpu_limits *gpu, const struct attention *step,
                                struct carver *scratch) {
-    const int rows = step->segments.rows,
-              first_row = attention_is_wide(step) ? 0 : step->segments.decoding_rows;
+    const int rows = step->segments.rows, first_row = step->latent.size ? 0 : step->segments.decoding_rows;
     const int size = attention_cached_size(step->head_size);
     const int threads = step->latent.size ? (int)round_up(size, WARP_THREADS) : APPEND_THREADS;
     (void)carve_counters(gpu, scratch);

@@ -1,5 +1,6 @@
 // How an attention step is laid over a GPU. Decoding rows have one kernel. Prompt rows are appended by a
-// second, and attend in a third. With wide heads, all rows are appended first, and attend in wide.cu.
+// second, and attend in a third: flash.cu's, or for wide heads wide.cu's. A latent's decoding rows take that
+// way too.
 #pragma once
 
 #include "base/portable.h"
@@ -17,9 +18,11 @@ enum {
     ATTENTION_ITEMS_BYTES = 112, // of shared memory, for the kernel's current item and its next
 };
 
-// The running softmaxes that share out a split's tiles. A whole block has a warp for each. A tile of long
-// heads needs more registers.
-#define ATTENTION_CHAINS(padded_size) ((padded_size) > 128 ? 8 : STEP_THREADS / WARP_THREADS)
+// A warp has registers for a tile of 128 elements, so a longer head takes a team of warps.
+#define ATTENTION_TEAM(padded_size) ((padded_size) > 128 ? (padded_size) / 128 : 1)
+
+// The running softmaxes that share out a split's tiles. A whole block has a team for each.
+#define ATTENTION_CHAINS(padded_size) (STEP_THREADS / WARP_THREADS / ATTENTION_TEAM(padded_size))
 
 // Enough for an attention_shared.
 #define ATTENTION_SHARED_BYTES(padded_size)                                                                  \
@@ -32,7 +35,7 @@ struct attention_items {
     int max_splits;
     int group, group_blocks; // the heads that share a key head, and the items that they take
     int head_blocks;         // the items of one split
-    int padded_size;         // of a head in the kernel: 64, 128 or 256
+    int padded_size;         // of a head in the kernel: 64, 128, 256 or 512
     int reach;               // the most positions that a row sees
 };
 
@@ -63,7 +66,7 @@ struct append_plan {
     int padded_size; // of a head in the kernel: a power of two from 64 on
 };
 
-// For the rows that need it, which are the prompt rows unless the heads are wide. It comes first in the
+// For the rows that need it, which are the prompt rows unless it has a latent. It comes first in the
 // scratch.
 struct append_plan append_plan(const struct gpu_limits *gpu, const struct attention *step,
                                struct carver *scratch);

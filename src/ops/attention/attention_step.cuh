@@ -20,7 +20,10 @@ enum { KEY_SLOT = BLOCK_HEADS, VALUE_SLOT, TOKEN_SLOTS };
 template <int SIZE> struct attention_shared {
     new_token<SIZE> token;
     rotation rotations[SIZE];
-    float gathered[TOKEN_SLOTS][SIZE];
+    union {
+        float gathered[TOKEN_SLOTS][SIZE];
+        float2 exchanges[2][ATTENTION_TEAM(SIZE) > 1 ? STEP_THREADS : 1]; // see add_over_team
+    };
     float sinks[BLOCK_HEADS], query_scale; // for a softmax in powers of two
     softmax_part<SIZE> parts[ATTENTION_CHAINS(SIZE)][BLOCK_HEADS];
 };
@@ -47,7 +50,7 @@ DEVICE void count_splits(const attention_items &items, const struct segment *seg
     int earlier = 0;
 #pragma unroll 4
     for (int first = 0; first < rows; first += WARP_LANES) {
-        const int row = first + lane_index();
+        const int row = first + lane_index_anew();
         const int end = earlier + warp_running_sum(row < rows ? splits_of(items, segments[row]) : 0);
         if (row < rows)
             ends[row] = end;
@@ -90,16 +93,19 @@ DEVICE attention_item item_at(const attention_items &items, const struct segment
             (int)(skipped + tiles * (split + 1) / splits)};
 }
 
-// A thread keeps to one element of the vectors that it takes. Whole warps may be left over.
+// The block's threads take the elements of the new token's vectors in turn, so a warp stays within one
+// vector.
 template <int SIZE, int THREADS> struct token_slots {
-    static constexpr int TOGETHER = THREADS / SIZE, ITEMS = (TOKEN_SLOTS + TOGETHER - 1) / TOGETHER;
+    static constexpr int ITEMS = (TOKEN_SLOTS * SIZE + THREADS - 1) / THREADS;
+    static constexpr bool KEEPS_ELEMENT = THREADS % SIZE == 0; // a thread has the same one of each vector
 
+    // Calls action(i, slot, element), with a constant i.
     template <typename Action> DEVICE void for_slots(Action action) {
         for_items<ITEMS>(ITEMS, [&](int i) {
-            const unsigned thread = thread_index_anew();
-            const int slot = thread / SIZE + i * TOGETHER;
-            if (thread < TOGETHER * SIZE && slot < TOKEN_SLOTS)
-                action(i, slot);
+            const unsigned thread = thread_index_anew(), at = thread + i * THREADS;
+            const int slot = KEEPS_ELEMENT ? thread / SIZE + i * (THREADS / SIZE) : at / SIZE;
+            if (slot < TOKEN_SLOTS)
+                action(i, slot, (int)((KEEPS_ELEMENT ? thread : at) % SIZE));
         });
     }
 };
@@ -108,30 +114,32 @@ template <int SIZE, int THREADS>
 DEVICE void gather_token(const struct attention &step, const attention_item &mine,
                          float (&gathered)[TOKEN_SLOTS][SIZE]) {
     using slots = token_slots<SIZE, THREADS>;
-    const int element = thread_index_anew() % SIZE;
-    if (element >= step.head_size)
+    if (slots::KEEPS_ELEMENT && thread_index_anew() % SIZE >= step.head_size)
         return;
-    const float *qkv = step.qkv + mine.row * attention_input_floats(&step) + element;
+    const float *qkv = step.qkv + mine.row * attention_input_floats(&step);
     float loaded[slots::ITEMS] = {};
-    slots::for_slots([&](int i, int slot) {
+    slots::for_slots([&](int i, int slot, int element) {
         const int head =
             slot < KEY_SLOT || step.shares_cache
                 ? attention_query_input(&step, mine.first_head + min(slot, mine.heads - 1))
                 : attention_cache_input(&step, slot == KEY_SLOT ? CACHED_KEYS : CACHED_VALUES, mine.kv_head);
-        loaded[i] = __ldcg(qkv + head * step.head_size);
+        if (slots::KEEPS_ELEMENT || element < step.head_size)
+            loaded[i] = __ldcg(qkv + (head * step.head_size + element));
     });
-    slots::for_slots([&](int i, int slot) { gathered[slot][element] = loaded[i]; });
+    slots::for_slots([&](int i, int slot, int element) { gathered[slot][element] = loaded[i]; });
 }
 
 // A quantized cache is appended to here, where a warp has a block of the key or of the value.
 template <int SIZE, int THREADS, bool QUANTIZED>
 DEVICE void prepare_token(const struct attention_plan &plan, const attention_item &mine,
                           attention_shared<SIZE> &shared) {
-    const rotation turn = shared.rotations[thread_index_anew() % SIZE];
     const struct attention &step = plan.step;
-    const int element = turn.element;
     new_token<SIZE> &token = shared.token;
-    token_slots<SIZE, THREADS>::for_slots([&](int, int slot) {
+    using slots = token_slots<SIZE, THREADS>;
+    const rotation first_turn = shared.rotations[thread_index_anew() % SIZE];
+    slots::for_slots([&](int, int slot, int at) {
+        const rotation turn = slots::KEEPS_ELEMENT ? first_turn : shared.rotations[at];
+        const int element = turn.element;
         const float *norm = slot == VALUE_SLOT ? NULL : slot == KEY_SLOT ? step.key_norm : step.query_norm;
         float value =
             rotated<SIZE>(step, shared.gathered[slot], slot == VALUE_SLOT ? step.value_norm : norm != NULL,
@@ -161,12 +169,14 @@ DEVICE void prepare_token(const struct attention_plan &plan, const attention_ite
 template <int SIZE>
 DEVICE void append_token(const struct attention &step, const attention_item &mine,
                          const new_token<SIZE> &token) {
-    uint4 *key = (uint4 *)attention_key(&step, mine.first_page, mine.kv_head, mine.position) + lane_index();
-    if (8 * lane_index() >= attention_cached_size(step.head_size))
-        return;
-    key[0] = ((const uint4 *)token.key)[lane_index()];
-    key[attention_value_offset(step.kv_heads, step.head_size) / 8] =
-        ((const uint4 *)token.value)[lane_index()];
+    uint4 *key = (uint4 *)attention_key(&step, mine.first_page, mine.kv_head, mine.position);
+    uint4 *value = key + attention_value_offset(step.kv_heads, step.head_size) / 8;
+    UNROLL
+    for (int first = 0; first < SIZE / 8; first += WARP_LANES) {
+        const int word = first + lane_index_anew();
+        if (8 * word < attention_cached_size(step.head_size))
+            key[word] = ((const uint4 *)token.key)[word], value[word] = ((const uint4 *)token.value)[word];
+    }
 }
 
 struct merged {
@@ -249,7 +259,7 @@ DEVICE void finish_heads(const struct attention_plan &plan, const attention_item
 template <int SIZE>
 DEVICE void find_scales(const struct attention_plan &plan, const attention_item &mine,
                         attention_shared<SIZE> &shared) {
-    const int lane = thread_index_anew() % WARP_LANES;
+    const int lane = lane_index_anew();
     if (lane == 0)
         shared.query_scale = plan.score_scale * attention_query_growth(&plan.step, mine.position);
     if (plan.step.sinks && lane < mine.heads)
@@ -262,6 +272,8 @@ template <int SIZE, int THREADS, bool QUANTIZED = false, typename Await>
 DEVICE void attend_item(const struct attention_plan &plan, const attention_item &mine,
                         attention_shared<SIZE> &shared, Await await_input) {
     constexpr int CHAINS = ATTENTION_CHAINS(SIZE), WARPS = THREADS / WARP_LANES;
+    using slice = head_slice<SIZE>;
+    constexpr int TEAMS = WARPS / slice::TEAM;
     static_assert(sizeof shared <= ATTENTION_SHARED_BYTES(SIZE));
     const struct attention &step = plan.step;
     const auto keys_at = [&](int position) {
@@ -287,19 +299,21 @@ DEVICE void attend_item(const struct attention_plan &plan, const attention_item 
         const f16_element *keys = keys_at(first);
         // The usual tile has constant offsets and no bounds.
         if (size == SIZE && rows >= TILE_POSITIONS && unseen <= 0)
-            cached.load(keys, keys + values, SIZE, 0, TILE_POSITIONS);
+            cached.template load<true>(keys, keys + values, SIZE, 0, TILE_POSITIONS);
         else
             cached.load(keys, keys + values, size, unseen, rows);
         // A whole block is alone on its multiprocessor, so nothing else keeps memory busy while it computes.
-        if (WARPS == CHAINS && tile + CHAINS < mine.end_tile && lane_index() < 2)
-            prefetch_to_l2(keys_at((tile + CHAINS) * TILE_POSITIONS) + lane_index() * values,
+        if (TEAMS == CHAINS && tile + CHAINS < mine.end_tile && lane_index_anew() < 2 && slice::start() == 0)
+            prefetch_to_l2(keys_at((tile + CHAINS) * TILE_POSITIONS) + lane_index_anew() * values,
                            TILE_POSITIONS * size * (int)sizeof(f16_element));
     };
-    if (const unsigned element = thread_index_anew(); element < SIZE)
-        shared.rotations[element] = rotation_of(step, element, mine.position);
+    UNROLL
+    for (int first = 0; first < SIZE; first += THREADS)
+        if (const unsigned element = first + thread_index_anew(); element < SIZE)
+            shared.rotations[element] = rotation_of(step, element, mine.position);
     if (warp_index_anew() == WARPS - 1)
         find_scales(plan, mine, shared);
-    load(mine.first_tile + warp_index_anew(), true);
+    load(mine.first_tile + slice::team(), true);
     await_input();
     gather_token<SIZE, THREADS>(step, mine, shared.gathered);
     sync_first(THREADS);
@@ -307,7 +321,7 @@ DEVICE void attend_item(const struct attention_plan &plan, const attention_item 
     sync_first(THREADS);
 
 #pragma unroll 1
-    for (int chain = warp_index_anew(); mine.first_tile + chain < mine.end_tile;) {
+    for (int chain = slice::team(); mine.first_tile + chain < mine.end_tile;) {
         running_softmax<SIZE> softmax;
         for (int tile = mine.first_tile + chain;; load(tile)) {
             const int earlier = mine.position - tile * TILE_POSITIONS;
@@ -315,12 +329,13 @@ DEVICE void attend_item(const struct attention_plan &plan, const attention_item 
                 cached.expand(step.key_type, step.value_type);
             if (earlier < TILE_POSITIONS && !step.shares_cache)
                 cached.insert(shared.token, earlier);
-            softmax.absorb(cached, shared.token, earlier, plan.items.reach);
+            softmax.absorb(cached, shared.token, earlier, plan.items.reach,
+                           shared.exchanges[(unsigned)tile / CHAINS % 2]);
             if ((tile += CHAINS) >= mine.end_tile)
                 break;
         }
         softmax.store(shared.parts[chain]);
-        if (WARPS == CHAINS || (chain += WARPS) >= CHAINS)
+        if (TEAMS == CHAINS || (chain += TEAMS) >= CHAINS)
             break;
         load(mine.first_tile + chain);
     }

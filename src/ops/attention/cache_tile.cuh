@@ -3,12 +3,16 @@
 // Keys and values go from memory straight into the tensor cores' first operand. The second has eight columns,
 // so each head takes two: a half, and what rounding to it left over. That keeps queries and weights as
 // precise as floats. Lane l works for head l % 4.
+//
+// Of a head longer than 128, each warp of a team has a slice. They add up their scores through shared memory,
+// and so keep the same softmax.
 #pragma once
 
 #include <float.h>
 
 #include "ops/attention/attention_plan.h"
 #include "ops/attention/cached_heads.cuh"
+#include "ops/attention/rotation.cuh"
 
 constexpr int LANE_GROUPS = WARP_LANES / BLOCK_HEADS;
 
@@ -16,16 +20,46 @@ constexpr int LANE_GROUPS = WARP_LANES / BLOCK_HEADS;
 constexpr float WEIGHT_GAIN = 0x1p14F;
 
 DEVICE int lane_head() {
-    return threadIdx.x % BLOCK_HEADS;
+    return thread_index_anew() % BLOCK_HEADS;
 }
 
 DEVICE int lane_group() {
-    return lane_index() / BLOCK_HEADS;
+    return lane_index_anew() / BLOCK_HEADS;
 }
 
 DEVICE __half2 half_and_rest(float value) {
     const __half rounded = __float2half_rn(value);
     return __halves2half2(rounded, __float2half_rn(value - __half2float(rounded)));
+}
+
+template <int SIZE> struct head_slice {
+    static constexpr int TEAM = ATTENTION_TEAM(SIZE), ELEMENTS = SIZE / TEAM;
+
+    DEVICE int team() {
+        return (unsigned)warp_index_anew() / TEAM;
+    }
+
+    // The warp's first element.
+    DEVICE int start() {
+        return TEAM == 1 ? 0 : (unsigned)warp_index_anew() % TEAM * ELEMENTS;
+    }
+};
+
+// `scores` is shared memory with a place for each thread. A team's tiles take turns between two of those, so
+// one barrier a tile is enough.
+template <int SIZE> DEVICE float2 add_over_team(float2 own, float2 *scores) {
+    constexpr int TEAM = ATTENTION_TEAM(SIZE), FIRST_BARRIER = 2; // see sync_first
+    if (TEAM == 1)
+        return own;
+    const unsigned thread = thread_index_anew(), team = thread / (TEAM * WARP_LANES);
+    scores[thread] = own;
+    asm volatile("bar.sync %0, %1;" ::"r"(FIRST_BARRIER + team), "n"(TEAM * WARP_LANES) : "memory");
+    float2 sum = {0, 0};
+    for_items<TEAM>(TEAM, [&](int member) {
+        const float2 part = scores[(team * TEAM + member) * WARP_LANES + thread % WARP_LANES];
+        sum = {sum.x + part.x, sum.y + part.y};
+    });
+    return sum;
 }
 
 // The token that attends, rotated, in shared memory.
@@ -44,32 +78,35 @@ template <int SIZE> struct softmax_part {
 // The order of a head's elements is free, so a lane takes whole 16-byte words of the rows that the fragments
 // give it.
 template <int SIZE> struct cache_tile {
-    static constexpr int KEY_WORDS = SIZE / 8 / BLOCK_HEADS, VALUE_WORDS = SIZE / 8 / LANE_GROUPS;
+    using slice = head_slice<SIZE>;
+    static constexpr int KEY_WORDS = slice::ELEMENTS / 8 / BLOCK_HEADS,
+                         VALUE_WORDS = slice::ELEMENTS / 8 / LANE_GROUPS;
     uint4 keys[2][KEY_WORDS], values[4][VALUE_WORDS];
 
     // Calls action(word, is_key, row, element, down, across) for each of the lane's words. The first two
     // numbers say where the lane's first key or value lies, and the others, which are constants, how far this
     // word is from there. The lane is found anew, or all that follows from it would keep registers.
     template <typename Action> __device__ __forceinline__ void for_words(Action action) {
-        const unsigned lane = thread_index_anew() % WARP_LANES;
-        const int head = lane % BLOCK_HEADS, group = lane / BLOCK_HEADS;
+        const unsigned lane = lane_index_anew();
+        const int head = lane % BLOCK_HEADS, group = lane / BLOCK_HEADS, start = slice::start();
         UNROLL
         for (int i = 0; i < 2 * KEY_WORDS; i++)
-            action(keys[i % 2][i / 2], true, group, 8 * head, i % 2 * 8, i / 2 * 8 * BLOCK_HEADS);
+            action(keys[i % 2][i / 2], true, group, start + 8 * head, i % 2 * 8, i / 2 * 8 * BLOCK_HEADS);
         UNROLL
         for (int i = 0; i < 4 * VALUE_WORDS; i++)
-            action(values[i % 4][i / 4], false, 2 * head, 8 * group, i % 2 + i % 4 / 2 * 8,
+            action(values[i % 4][i / 4], false, 2 * head, start + 8 * group, i % 2 + i % 4 / 2 * 8,
                    i / 4 * 8 * LANE_GROUPS);
     }
 
     // The rows of `size` halves from `first` to below `end`. The rest become zeros, since garbage would make
-    // a NaN even of a weight of 0.
+    // a NaN even of a weight of 0. With WHOLE, `size` is SIZE.
+    template <bool WHOLE = false>
     __device__ __forceinline__ void load(const f16_element *first_key, const f16_element *first_value,
                                          int size, int first, int end) {
         for_words([&](uint4 &word, bool is_key, int row, int element, int down, int across) {
             const f16_element *own = (is_key ? first_key : first_value) + (row * size + element);
             word = make_uint4(0, 0, 0, 0);
-            if (row + down >= first && row + down < end && element + across < size)
+            if (row + down >= first && row + down < end && (WHOLE || element + across < size))
                 word = __ldcg((const uint4 *)(own + down * size + across));
         });
     }
@@ -117,21 +154,22 @@ template <int SIZE> struct running_softmax {
 
     // The tile starts `earlier` positions before the token, which sees `reach` positions.
     __device__ __forceinline__ void absorb(const tile &cached, const new_token<SIZE> &token, int earlier,
-                                           unsigned reach) {
+                                           unsigned reach, float2 *exchange) {
         float dots[2][4] = {}; // two chains, to halve the wait
         UNROLL
         for (int i = 0; i < tile::KEY_WORDS; i++) {
-            const uint4 query = ((const uint4 *)token.queries[lane_group()])[lane_head() + i * BLOCK_HEADS];
+            const uint4 query = ((const uint4 *)(token.queries[lane_group()] +
+                                                 tile::slice::start()))[lane_head() + i * BLOCK_HEADS];
             const uint4 u = cached.keys[0][i], l = cached.keys[1][i];
             multiply_fragments(dots[0], {u.x, l.x, u.y, l.y}, query.x, query.y);
             multiply_fragments(dots[1], {u.z, l.z, u.w, l.w}, query.z, query.w);
         }
-        float scores[2];
-        const unsigned back = earlier - thread_index_anew() % WARP_LANES / BLOCK_HEADS;
-        for_items<2>(2, [&](int i) {
-            const float score = (dots[0][2 * i] + dots[1][2 * i]) + (dots[0][2 * i + 1] + dots[1][2 * i + 1]);
-            scores[i] = back - 8 * i < reach ? score : -INFINITY;
-        });
+        const auto score_of = [&](int i) {
+            return (dots[0][2 * i] + dots[1][2 * i]) + (dots[0][2 * i + 1] + dots[1][2 * i + 1]);
+        };
+        const float2 both = add_over_team<SIZE>({score_of(0), score_of(1)}, exchange);
+        const unsigned back = earlier - lane_group();
+        const float scores[] = {back < reach ? both.x : -INFINITY, back - 8 < reach ? both.y : -INFINITY};
         const float top = across_groups(fmaxf(largest, fmaxf(scores[0], scores[1])),
                                         [](float a, float b) { return fmaxf(a, b); });
         const float decay = exp2f(largest - top);
@@ -160,11 +198,12 @@ template <int SIZE> struct running_softmax {
     __device__ __forceinline__ void store(softmax_part<SIZE> (&parts)[BLOCK_HEADS]) const {
         softmax_part<SIZE> &part = parts[lane_head()];
         const float whole = across_groups(total, [](float a, float b) { return a + b; });
-        if (lane_group() == 0)
+        const int start = tile::slice::start();
+        if (lane_group() == 0 && start == 0)
             part.largest = largest, part.total = whole;
         UNROLL
         for (int i = 0; i < 4 * tile::VALUE_WORDS; i++)
-            ((float2 *)part.values)[4 * (lane_group() + i / 4 * LANE_GROUPS) + i % 4] = {
+            ((float2 *)(part.values + start))[4 * (lane_group() + i / 4 * LANE_GROUPS) + i % 4] = {
                 sums[i][0] + sums[i][1], sums[i][2] + sums[i][3]};
     }
 };

@@ -4,6 +4,11 @@
 #include "cuda/primitives.cuh"
 #include "ops/attention/attention.h"
 
+// See thread_index_anew.
+DEVICE int lane_index_anew() {
+    return thread_index_anew() % WARP_LANES;
+}
+
 // An element becomes cosine * itself + sine * its partner.
 struct rotation {
     int element, partner;
@@ -32,7 +37,7 @@ DEVICE rotation rotation_of(const struct attention &step, int element, int posit
 template <int MAX_SIZE> DEVICE float inverse_rms(const float *head, int size, float epsilon) {
     float squares = 0;
     for_items<MAX_SIZE / WARP_LANES>(MAX_SIZE / WARP_LANES, [&](int i) {
-        const int element = i * WARP_LANES + lane_index();
+        const int element = i * WARP_LANES + lane_index_anew();
         const float value = element < size ? head[element] : 0;
         squares = fmaf(value, value, squares);
     });

@@ -8,8 +8,8 @@
 // A barrier precedes each stage. Tiles pass through a ring in shared memory, and a latent is read once, as
 // both key and value. Tiles lie at fixed positions, and a masked key changes no bit of the sums.
 //
-// A decoding row's positions are split by its position alone. Each split leaves a part, and a second kernel
-// merges a row's parts in a fixed order.
+// Only a latent's decoding rows come here. A row's positions are split by its position alone. Each split
+// leaves a part, and a second kernel merges a row's parts in a fixed order.
 #include <float.h>
 
 #include "cuda/launch.cuh"
