@@ -31,6 +31,77 @@ static void every_short_length(tamis_context *context) {
                      &state);
 }
 
+// The same for the networks of 64-bit words.
+static void every_short_length_of_long_keys(tamis_context *context) {
+    static const enum data_kind kinds[] = {DATA_RANDOM_BITS, DATA_EXTREMES, DATA_NAN_LADEN};
+    uint64_t state = 8;
+    for (int64_t columns = 1; columns <= 330; columns++)
+        check_sample(context, 1,
+                     whole_rows(columns % 2 ? TAMIS_F64 : TAMIS_I64, 2, columns, kinds[columns % 3]), &state);
+    for (enum data_kind kind = 0; kind < DATA_GIVEN; kind++)
+        check_sample(context, 1 + kind % 2, whole_rows(kind % 3 ? TAMIS_F64 : TAMIS_U64, 1, 33001, kind),
+                     &state);
+}
+
+// Packed rows are mapped to words together, unless one of them has a -0 or a NaN.
+static void packed_rows_of_keys_alone(tamis_context *context) {
+    static const int64_t lengths[] = {5, 6, 17, 100, 1024, 1025};
+    for (size_t i = 0; i < COUNT_OF(lengths); i++)
+        for (int bytes = 4; bytes <= 8; bytes += 4) {
+            const struct recipe recipe = {
+                bytes == 4 ? TAMIS_F32 : TAMIS_F64, 40000 / lengths[i], lengths[i], DATA_NORMAL, i % 2, 0};
+            const size_t size = (size_t)(recipe.rows * recipe.columns * bytes);
+            void *keys = memcpy(zeroed(size, 1), sample_of(recipe)->keys, size);
+            set_bits_at(keys, bytes, 5000, (uint64_t)1 << (8 * bytes - 1));
+            set_bits_at(keys, bytes, 20000, UINT64_MAX);
+            struct inputs inputs = inputs_create(context, sample_from(recipe, keys, NULL), LAYOUT_EXACT);
+            for (context->cpu.threads = 1; context->cpu.threads <= 2; context->cpu.threads++)
+                check_call(&inputs, (struct request){.operation = CALL_SORT,
+                                                     .keys_in_place = context->cpu.threads == 2});
+            inputs_destroy(&inputs);
+            free(keys);
+        }
+}
+
+// Counters lie on the stack, four or one for a value, or in the spare copy.
+static void keys_of_few_values_are_counted(tamis_context *context) {
+    static const int64_t shapes[][2] = {{40, 3}, {5000, 100}, {5000, 2400}, {9000, 4097}, {140001, 65536}};
+    static const tamis_type types[] = {TAMIS_I16, TAMIS_F16, TAMIS_F32, TAMIS_I64};
+    uint64_t state = 9;
+    for (size_t i = 0; i < COUNT_OF(shapes) * COUNT_OF(types); i++) {
+        const int64_t columns = shapes[i / 4][0], values = shapes[i / 4][1];
+        const tamis_type type = types[i % 4];
+        const int bytes = type_bytes(type);
+        void *keys = zeroed((size_t)columns, (size_t)bytes);
+        for (int64_t column = 0; column < columns; column++) {
+            const int64_t value = random_below(values, &state) - values / 2;
+            const bool is_float = type == TAMIS_F16 || type == TAMIS_F32;
+            set_bits_at(keys, bytes, column,
+                        is_float && value < 0 ? (uint64_t)1 << (8 * bytes - 1) | (uint64_t)-value
+                                              : (uint64_t)value);
+        }
+        const struct recipe recipe = {.type = type, .rows = 1, .columns = columns, .descending = i % 3};
+        check_sample(context, 1 + i % 2, sample_from(recipe, keys, NULL), &state);
+        free(keys);
+    }
+}
+
+// One pair out of order is found wherever it is.
+static void rows_that_are_nearly_in_order(tamis_context *context) {
+    enum { COLUMNS = 600 };
+    static const int places[] = {1, 7, 8, 9, 263, 264, 265, COLUMNS - 1};
+    uint64_t state = 10;
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        int32_t keys[COLUMNS];
+        for (int column = 0; column < COLUMNS; column++)
+            keys[column] = 1000 * (column == places[i] ? column - 2 : column);
+        check_sample(
+            context, 1,
+            sample_from((struct recipe){.type = TAMIS_I32, .rows = 1, .columns = COLUMNS}, keys, NULL),
+            &state);
+    }
+}
+
 // Where pivots come from a sample, where a leaf ends, and where a second thread joins.
 static void long_thresholds(tamis_context *context) {
     static const int64_t lengths[] = {2047, 2048, 4096, 4097, 32767, 32768};
@@ -154,6 +225,10 @@ static void workspace_at_most_threads(tamis_context *context) {
 
 #define CASES(X)                                                                                             \
     NO_VARIANT(X, every_short_length)                                                                        \
+    NO_VARIANT(X, every_short_length_of_long_keys)                                                           \
+    NO_VARIANT(X, packed_rows_of_keys_alone)                                                                 \
+    NO_VARIANT(X, keys_of_few_values_are_counted)                                                            \
+    NO_VARIANT(X, rows_that_are_nearly_in_order)                                                             \
     NO_VARIANT(X, long_thresholds)                                                                           \
     NO_VARIANT(X, pivots_by_halving)                                                                         \
     NO_VARIANT(X, threads_on_one_row)                                                                        \

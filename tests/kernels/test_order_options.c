@@ -378,11 +378,15 @@ static void small_sorts(tamis_context *context) {
                           0);
 }
 
+// A forced variant gets the longest rows that it takes.
 static void sorts(tamis_context *context) {
     static const int64_t lengths[] = {1, 9, 256, 700, 20011};
+    const enum sort_variant variant = context->forced.sort;
+    const int64_t own = variant == SORT_NETWORK ? 256 : variant == SORT_BLOCK ? 700 : 20011;
     for (size_t i = 0; i < COUNT_OF(lengths); i++)
         for (enum operation operation = CALL_SORT; operation <= CALL_PAIRS; operation++)
-            check_every_shape(context, operation, lengths[i], 1);
+            if (variant == SORT_ANY || lengths[i] == own)
+                check_every_shape(context, operation, lengths[i], 1);
 }
 
 static void small_selections(tamis_context *context) {
@@ -392,7 +396,8 @@ static void small_selections(tamis_context *context) {
 static void selections(tamis_context *context) {
     static const int64_t lengths[] = {1, 20, 130, 1000, 4099, 40009};
     for (size_t i = 0; i < COUNT_OF(lengths); i++)
-        for (int round = 1; round <= (lengths[i] > 5000 ? 1 : 4); round++)
+        for (int round = 1; round <= (lengths[i] > 5000 || context->forced.select != SELECT_ANY ? 1 : 4);
+             round++)
             check_every_shape(context, CALL_TOPK, lengths[i], round);
 }
 

@@ -1,4 +1,4 @@
-// A bitonic sorting network over registers of eight or sixteen words.
+// A bitonic sorting network over registers of four, eight or sixteen words.
 //
 // Of R registers, lane l of register r has place l * R + r in the order. So each lane is first sorted by
 // itself, and in the merges that follow few steps compare one lane with another (six in all, of eight lanes):
@@ -7,7 +7,11 @@
 
 #include <string.h>
 
+#ifdef LONG_WORDS
+#include "ops/sort/long_lanes_avx2.h"
+#else
 #include "ops/sort/word_lanes_avx2.h"
+#endif
 
 // Twice the registers that AVX2 has: spilling them costs less than one more partition.
 enum { NETWORK_REGISTERS = 32, NETWORK_WORDS = NETWORK_REGISTERS * WORD_LANES };
@@ -22,8 +26,8 @@ enum { NETWORK_REGISTERS = 32, NETWORK_WORDS = NETWORK_REGISTERS * WORD_LANES };
 #endif
 
 PORTABLE void order_registers(word_register *low, word_register *high) {
-    const word_register least = WIDE(min_epu32)(*low, *high);
-    *high = WIDE(max_epu32)(*low, *high);
+    const word_register least = least_words(*low, *high);
+    *high = most_words(*low, *high);
     *low = least;
 }
 
@@ -52,7 +56,7 @@ PORTABLE void sort_each_lane(word_register *registers, int levels) {
 
 PORTABLE word_register order_lanes(word_register words, int distance) {
     const word_register others = swap_lanes(words, distance);
-    return blend_lanes(WIDE(min_epu32)(words, others), WIDE(max_epu32)(words, others), distance);
+    return blend_lanes(least_words(words, others), most_words(words, others), distance);
 }
 
 // The steps of a merge that compare lanes, for a register and its mirror image in the order.
@@ -98,14 +102,14 @@ NETWORK_STAGE void merge_lanes(word_register *registers, int levels, int lanes) 
 }
 
 // For at least a register's worth. The compiler would make a memcpy of bounded size into a slow `rep movs`.
-PORTABLE void copy_words(uint32_t *to, const uint32_t *from, int count) {
+PORTABLE void copy_words(word *to, const word *from, int count) {
     for (int i = 0; i < count - WORD_LANES; i += WORD_LANES)
         store_words(to + i, load_words(from + i));
     store_words(to + count - WORD_LANES, load_words(from + count - WORD_LANES));
 }
 
 // In 2^levels registers, of which the first `full` are known to need no padding.
-NETWORK_STAGE void sort_in_registers(uint32_t *words, int count, int levels, int full) {
+NETWORK_STAGE void sort_in_registers(word *words, int count, int levels, int full) {
     word_register registers[NETWORK_REGISTERS];
     UNROLL_NETWORK
     for (int r = 0; r < 1 << levels; r++)
@@ -114,10 +118,11 @@ NETWORK_STAGE void sort_in_registers(uint32_t *words, int count, int levels, int
     sort_each_lane(registers, levels);
     merge_lanes(registers, levels, 1);
     merge_lanes(registers, levels, 2);
-    merge_lanes(registers, levels, 4);
+    if (WORD_LANES > 4)
+        merge_lanes(registers, levels, 4);
     if (WORD_LANES > 8)
         merge_lanes(registers, levels, 8);
-    uint32_t sorted[NETWORK_WORDS];
+    word sorted[NETWORK_WORDS];
     UNROLL_NETWORK
     for (int r = 0; r < 1 << levels; r += 4)
         store_transposed(&registers[r], sorted + r, 1 << levels);
@@ -128,7 +133,7 @@ NETWORK_STAGE void sort_in_registers(uint32_t *words, int count, int levels, int
 }
 
 // For 1 to NETWORK_WORDS words.
-static __attribute__((noinline)) void sort_by_network(uint32_t *words, int count) {
+static __attribute__((noinline)) void sort_by_network(word *words, int count) {
     if (count <= 4 * WORD_LANES)
         sort_in_registers(words, count, 2, 0);
     else if (count <= 8 * WORD_LANES)

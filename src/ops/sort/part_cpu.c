@@ -10,8 +10,8 @@
 #include "ops/sort/split_cpu.h"
 #include "ops/sort/unstable_cpu.h"
 
-// Up to here, comparing every pair of keys costs less than making words of them.
-enum { RANKED_KEYS = 8 };
+// Up to here, scalar code compares every pair of keys sooner than vectors can be filled.
+enum { FEW_KEYS = 8 };
 
 struct sharing {
     void (*step)(const struct row_sort *, struct part);
@@ -50,12 +50,12 @@ void part_keep_order(const struct row_sort *row, struct part part) {
         memcpy(to_values, values, (size_t)(part.count * row->value_bytes));
 }
 
-PORTABLE void sort_by_rank(int bytes, const struct row_sort *row, struct part part) {
+PORTABLE void sort_few(int bytes, const struct row_sort *row, struct part part) {
     const uint8_t *from_keys = part_keys(row, part, part.copy),
                   *from_values = part_values(row, part, part.copy);
     uint8_t *to_keys = part_keys(row, part, COPY_OUTPUT), *to_values = part_values(row, part, COPY_OUTPUT);
-    uint64_t keys[RANKED_KEYS], mapped[RANKED_KEYS], values[RANKED_KEYS];
-    int ranks[RANKED_KEYS];
+    uint64_t keys[FEW_KEYS], mapped[FEW_KEYS], values[FEW_KEYS];
+    int ranks[FEW_KEYS];
     for (int i = 0; i < part.count; i++) {
         keys[i] = element_load(from_keys, bytes, i);
         values[i] = element_or_column(from_values, row->value_bytes, part.first, i);
@@ -73,6 +73,24 @@ PORTABLE void sort_by_rank(int bytes, const struct row_sort *row, struct part pa
         if (to_values)
             element_store(to_values, row->value_bytes, ranks[i], values[i]);
     }
+}
+
+// The elements may be in `to` already.
+PORTABLE void scatter(int bytes, const void *from, void *to, struct part part, const uint8_t *ranks) {
+    uint64_t copy[RANKED_KEYS];
+    if (from == to)
+        from = memcpy(copy, from, (size_t)(part.count * bytes));
+    for (int64_t i = 0; i < part.count; i++)
+        element_store(to, bytes, ranks[i], element_or_column(from, bytes, part.first, i));
+}
+
+static void sort_by_rank(const struct row_sort *row, struct part part) {
+    uint8_t ranks[RANKED_KEYS];
+    row->kernels->rank(&row->order, part_keys(row, part, part.copy), (int)part.count, ranks);
+    FOR_WIDTH(scatter, row->order.bytes, part_keys(row, part, part.copy), part_keys(row, part, COPY_OUTPUT),
+              part, ranks);
+    FOR_WIDTH(scatter, row->value_bytes, part_values(row, part, part.copy),
+              part_values(row, part, COPY_OUTPUT), part, ranks);
 }
 
 // Into `to`, by way of `spare` if that is also where the elements are.
@@ -123,14 +141,22 @@ static void sort_by_splitting(const struct row_sort *row, struct part part, stru
 }
 
 void part_sort(const struct row_sort *row, struct part part) {
+    if (part.count <= FEW_KEYS) {
+        FOR_WIDTH(sort_few, row->order.bytes, row, part);
+        return;
+    }
+    if (part_in_order(row, part)) {
+        part_keep_order(row, part);
+        return;
+    }
     if (part.count <= RANKED_KEYS) {
-        FOR_WIDTH(sort_by_rank, row->order.bytes, row, part);
+        sort_by_rank(row, part);
         return;
     }
     const struct key_survey survey = part_survey(row, part);
-    if (survey.low == survey.high)
-        part_keep_order(row, part);
-    else if (can_sort_unstably(row, part))
+    if (sort_by_counting(row, part, survey))
+        return;
+    if (can_sort_unstably(row, part))
         sort_unstably(row, part, survey, 1);
     else if (part.count <= LEAF_KEYS)
         sort_leaf(row, part, survey);

@@ -43,6 +43,10 @@ static inline struct key_survey part_survey(const struct row_sort *row, struct p
     return row->kernels->survey(&row->order, part_keys(row, part, part.copy), part.count);
 }
 
+static inline bool part_in_order(const struct row_sort *row, struct part part) {
+    return row->kernels->in_order(&row->order, part_keys(row, part, part.copy), part.count);
+}
+
 // With no array, as in an argsort's input, an element is its column.
 PORTABLE uint64_t element_or_column(const void *elements, int bytes, int64_t first, int64_t i) {
     return elements ? element_load(elements, bytes, i) : (uint64_t)(first + i);

@@ -1,4 +1,5 @@
-// A quicksort of words in place, down to runs that a network takes, once for AVX2 and once for AVX-512.
+// A quicksort of words in place, down to runs that a network takes, for AVX2 and for AVX-512. Words have 32
+// bits, or 64 where LONG_WORDS is defined.
 #pragma once
 
 #include "ops/sort/network_avx2.h"
@@ -16,7 +17,7 @@ enum { TASK_WORDS = 4096, THREAD_RUNS = 8, MAX_RUNS = 64 };
 
 // Words below the pivot are before `low`, and the others from `high` on.
 struct ends {
-    uint32_t *low, *high;
+    word *low, *high;
 };
 
 // Writes a whole register at each end, so both need that much room: apart, or the very same.
@@ -30,7 +31,7 @@ PORTABLE void place_register(struct ends *ends, word_register words, word_regist
 }
 
 // Fills the gap between the ends, which is exactly as long as `words`.
-PORTABLE void place_last(struct ends *ends, const uint32_t *words, int count, uint32_t pivot) {
+PORTABLE void place_last(struct ends *ends, const word *words, int count, word pivot) {
     int i = 0;
     for (; i < count % WORD_LANES; i++) {
         *ends->low = ends->high[-1] = words[i];
@@ -38,21 +39,21 @@ PORTABLE void place_last(struct ends *ends, const uint32_t *words, int count, ui
         ends->high -= words[i] >= pivot;
     }
     for (; i < count; i += WORD_LANES)
-        place_register(ends, load_words(words + i), WIDE(set1_epi32)((int)pivot));
+        place_register(ends, load_words(words + i), repeated_word(pivot));
 }
 
 // Returns how many words are below the pivot. Setting a block aside at each end makes room, and reading from
 // the end with less room keeps a block's worth at both.
-static __attribute__((noinline)) int64_t partition(uint32_t *words, int64_t count, uint32_t pivot) {
-    uint32_t aside[3 * BLOCK_WORDS];
+static __attribute__((noinline)) int64_t partition(word *words, int64_t count, word pivot) {
+    word aside[3 * BLOCK_WORDS];
     const int odd = (int)(count % BLOCK_WORDS);
-    const uint32_t *front = words + BLOCK_WORDS + odd, *back = words + count - BLOCK_WORDS;
+    const word *front = words + BLOCK_WORDS + odd, *back = words + count - BLOCK_WORDS;
     copy_words(aside, back, BLOCK_WORDS);
     copy_words(aside + BLOCK_WORDS, words, 2 * BLOCK_WORDS);
     struct ends ends = {words, words + count};
     while (front < back) {
         const bool from_front = front - ends.low <= ends.high - back;
-        const uint32_t *source = from_front ? front : back - BLOCK_WORDS;
+        const word *source = from_front ? front : back - BLOCK_WORDS;
         front += from_front ? BLOCK_WORDS : 0;
         back -= from_front ? 0 : BLOCK_WORDS;
         word_register block[BLOCK_REGISTERS];
@@ -61,7 +62,7 @@ static __attribute__((noinline)) int64_t partition(uint32_t *words, int64_t coun
             block[r] = load_words(source + r * WORD_LANES);
         UNROLL
         for (int r = 0; r < BLOCK_REGISTERS; r++)
-            place_register(&ends, block[r], WIDE(set1_epi32)((int)pivot));
+            place_register(&ends, block[r], repeated_word(pivot));
     }
     place_last(&ends, aside, 2 * BLOCK_WORDS + odd, pivot);
     return ends.low - words;
@@ -71,15 +72,15 @@ static int64_t median_of(int64_t a, int64_t b, int64_t c) {
     return larger(smaller(a, b), smaller(larger(a, b), c));
 }
 
-static uint32_t estimate_median(const uint32_t *words, int64_t count) {
+static word estimate_median(const word *words, int64_t count) {
     if (count < SAMPLED_WORDS) {
         const int64_t step = count / 9;
-        const uint32_t *at = words + step / 2;
-        return (uint32_t)median_of(median_of(at[0], at[3 * step], at[6 * step]),
-                                   median_of(at[step], at[4 * step], at[7 * step]),
-                                   median_of(at[2 * step], at[5 * step], at[8 * step]));
+        const word *at = words + step / 2;
+        return (word)median_of(median_of(at[0], at[3 * step], at[6 * step]),
+                               median_of(at[step], at[4 * step], at[7 * step]),
+                               median_of(at[2 * step], at[5 * step], at[8 * step]));
     }
-    uint32_t sample[SAMPLE_WORDS];
+    word sample[SAMPLE_WORDS];
     const int64_t step = (count / SAMPLE_WORDS - 1) | 1; // odd, to fall out of step with periodic words
     for (int i = 0; i < SAMPLE_WORDS; i++)
         sample[i] = words[step / 2 + i * step];
@@ -88,19 +89,19 @@ static uint32_t estimate_median(const uint32_t *words, int64_t count) {
 }
 
 // Every word is within [low, high], so equal words are done as soon as the bounds meet. Once `estimates`
-// partitions have not been enough, each halves the bounds instead, which ends within 32 more.
+// partitions have not been enough, each halves the bounds instead, which ends within a word's bits more.
 struct run {
-    uint32_t *words;
+    word *words;
     int64_t count;
-    uint32_t low, high;
+    word low, high;
     int estimates;
 };
 
 // Returns the words below a pivot, and leaves the others in the run.
 PORTABLE struct run split_run(struct run *run) {
-    const uint32_t middle = run->estimates-- > 0 ? estimate_median(run->words, run->count)
-                                                 : run->low + (run->high - run->low) / 2;
-    const uint32_t pivot = middle > run->low ? middle : run->low + 1;
+    const word middle = run->estimates-- > 0 ? estimate_median(run->words, run->count)
+                                             : (run->low & run->high) + ((run->low ^ run->high) >> 1);
+    const word pivot = middle > run->low ? middle : run->low + 1;
     const struct run below = {run->words, partition(run->words, run->count, pivot), run->low, pivot - 1,
                               run->estimates};
     run->words += below.count;
@@ -109,7 +110,7 @@ PORTABLE struct run split_run(struct run *run) {
     return below;
 }
 
-static void quicksort(uint32_t *words, int64_t count, uint32_t low, uint32_t high, int estimates) {
+static void quicksort(word *words, int64_t count, word low, word high, int estimates) {
     struct run run = {words, count, low, high, estimates};
     while (run.count > NETWORK_WORDS && run.low < run.high) {
         const struct run below = split_run(&run);
@@ -152,13 +153,13 @@ static void sort_task(void *job, int64_t index, int thread) {
 }
 
 // Rounds of partitions cut the words into runs, which the threads then sort alone.
-static void quicksort_on_threads(uint32_t *words, int64_t count, const struct cpu_settings *cpu, int threads,
+static void quicksort_on_threads(word *words, int64_t count, const struct cpu_settings *cpu, int threads,
                                  int estimates) {
     if (threads == 1) {
-        quicksort(words, count, 0, UINT32_MAX, estimates);
+        quicksort(words, count, WORD_MIN, WORD_MAX, estimates);
         return;
     }
-    struct runs runs = {{{words, count, 0, UINT32_MAX, estimates}}, 1};
+    struct runs runs = {{{words, count, WORD_MIN, WORD_MAX, estimates}}, 1};
     const int64_t long_run = larger(count / (THREAD_RUNS * threads), 2 * TASK_WORDS);
     for (int splits = 1; splits;) {
         splits = 0;

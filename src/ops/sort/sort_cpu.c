@@ -14,6 +14,12 @@ enum { THREAD_KEYS = 16384 };
 // A quicksort's first partitions leave threads idle, so more than these do better to split the keys first.
 enum { QUICKSORT_THREADS = 6 };
 
+// One thread counts keys sooner than so many can split them.
+enum { COUNTING_THREADS = 4 };
+
+// A shorter row is ranked sooner than a network, which is mostly padding, sorts it.
+enum { LEAST_NETWORK_KEYS = 6 };
+
 // The counters of shares fit the workspace's allowance of 1 MiB and a tenth, even for keys of one byte.
 enum { FREE_SHARES = 24, KEYS_FOR_A_FURTHER_SHARE = 10 * sizeof(struct share) };
 
@@ -124,10 +130,14 @@ static void sort_together(const struct plan *plan, const struct row_sort *row, s
         part_sort(row, part);
         return;
     }
-    const struct key_survey survey = survey_together(plan, row, part, threads);
-    if (survey.low == survey.high)
+    if (part_in_order(row, part)) {
         part_in_shares(part_keep_order, row, part, threads);
-    else if (threads <= QUICKSORT_THREADS && can_sort_unstably(row, part))
+        return;
+    }
+    const struct key_survey survey = survey_together(plan, row, part, threads);
+    if (threads <= COUNTING_THREADS && sort_by_counting(row, part, survey))
+        return;
+    if (threads <= QUICKSORT_THREADS && can_sort_unstably(row, part))
         sort_unstably(row, part, survey, threads);
     else
         sort_buckets_together(plan, row, part, survey, threads);
@@ -152,6 +162,20 @@ static void fill_tail(const struct sort_job *job, const struct row_sort *row, st
     memset(part_values(row, tail, COPY_OUTPUT), 0xff, (size_t)(tail.count * row->value_bytes));
 }
 
+static bool is_packed(const struct rows *rows, const struct sort_job *job) {
+    return rows->stride == job->columns * rows->bytes;
+}
+
+// How many rows at a time are mapped to words together; 1 if each is by itself.
+static int64_t rows_together(const struct row_sort *row, const struct sort_job *job) {
+    const bool in_one_run =
+        !is_ragged(&job->bounds) && is_packed(&job->keys, job) && is_packed(&job->sorted_keys, job);
+    return in_one_run && job->columns >= LEAST_NETWORK_KEYS &&
+                   can_sort_unstably(row, (struct part){0, job->columns, COPY_INPUT})
+               ? larger(LEAF_KEYS / 2 / job->columns, 1)
+               : 1;
+}
+
 static void sort_rows(const struct plan *plan, const struct sort_job *job, int64_t first, int64_t end,
                       int thread) {
     struct row_sort row = {plan->cpu,
@@ -161,12 +185,21 @@ static void sort_rows(const struct plan *plan, const struct sort_job *job, int64
                            .keys = {[COPY_OUTPUT] = row_or_null(&plan->own_keys, thread),
                                     [COPY_SPARE] = row_start(&plan->spare_keys, thread)},
                            .values = {[COPY_SPARE] = row_or_null(&plan->spare_values, thread)}};
-    for (int64_t index = first; index < end; index++) {
+    const int64_t together = rows_together(&row, job);
+    for (int64_t index = first, tried = first; index < end; index++) {
         row.keys[COPY_INPUT] = window_start(&job->keys, &job->bounds, index);
         if (job->sorted_keys.bytes)
             row.keys[COPY_OUTPUT] = window_start(&job->sorted_keys, &job->bounds, index);
         row.values[COPY_INPUT] = window_or_null(&job->values, job, index);
         row.values[COPY_OUTPUT] = window_or_null(&job->sorted_values, job, index);
+        if (together > 1 && index == tried) {
+            tried = smaller(index + together, end);
+            if (sort_rows_unstably(&row, (struct part){0, (tried - index) * job->columns, COPY_INPUT},
+                                   job->columns)) {
+                index = tried - 1;
+                continue;
+            }
+        }
         const int64_t length = row_length(&job->bounds, index, job->columns);
         sort_together(plan, &row, (struct part){0, length, COPY_INPUT});
         if (length < job->columns && !job->leaves_rest)

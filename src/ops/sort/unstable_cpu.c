@@ -2,64 +2,80 @@
 // end written over the two runs that their words have made.
 #include "ops/sort/unstable_cpu.h"
 
+#include <string.h>
+
 // Vector code passes over so many keys at a time if none is to be set aside.
 enum { SCANNED_KEYS = 64 };
 
-static uint32_t *keys_in(const struct row_sort *row, struct part part, enum row_copy copy) {
-    return (uint32_t *)part_keys(row, part, copy);
-}
+// Counters for so many values fit on the stack.
+enum { STACK_COUNTERS = 4096 };
 
 static void encode(const struct row_sort *row, struct part part) {
-    row->kernels->encode(&row->order, keys_in(row, part, part.copy), part.count, (struct word_format){0},
-                         keys_in(row, part, COPY_OUTPUT));
+    row->kernels->encode_whole(&row->order, part_keys(row, part, part.copy), part.count,
+                               part_keys(row, part, COPY_OUTPUT));
 }
 
 static void decode(const struct row_sort *row, struct part part) {
-    row->kernels->decode(&row->order, keys_in(row, part, COPY_OUTPUT), part.count);
+    row->kernels->decode(&row->order, part_keys(row, part, COPY_OUTPUT), part.count);
 }
 
-static int is_zero_or_nan(uint32_t key, uint32_t infinity) {
-    return (key & INT32_MAX) - 1 >= infinity;
+static void sort_words(const struct row_sort *row, struct part part, int threads) {
+    void *words = part_keys(row, part, COPY_OUTPUT);
+    if (row->order.bytes == 4)
+        row->kernels->sort(words, part.count, row->cpu, threads);
+    else
+        row->kernels->sort_long(words, part.count, row->cpu, threads);
+}
+
+PORTABLE int is_zero_or_nan(int bytes, uint64_t key, uint64_t infinity) {
+    return bytes == 4 ? ((uint32_t)key & INT32_MAX) - 1 >= (uint32_t)infinity
+                      : (key & INT64_MAX) - 1 >= infinity;
 }
 
 // Into the spare copy, which may be where the part is. Returns how many there are.
-static int64_t set_aside(const struct row_sort *row, struct part part) {
-    const uint32_t *keys = keys_in(row, part, part.copy), infinity = (uint32_t)row->order.infinity;
-    uint32_t *aside = keys_in(row, part, COPY_SPARE);
+PORTABLE int64_t set_aside(int bytes, const struct row_sort *row, struct part part) {
+    const uint8_t *keys = part_keys(row, part, part.copy);
+    const uint64_t infinity = row->order.infinity;
+    uint8_t *aside = part_keys(row, part, COPY_SPARE);
     int64_t count = 0;
     for (int64_t first = 0; first < part.count; first += SCANNED_KEYS) {
         const int64_t end = smaller(first + SCANNED_KEYS, part.count);
         int any = 0;
         for (int64_t i = first; i < end; i++)
-            any |= is_zero_or_nan(keys[i], infinity);
+            any |= is_zero_or_nan(bytes, element_load(keys, bytes, i), infinity);
         for (int64_t i = first; any && i < end; i++) {
-            aside[count] = keys[i];
-            count += is_zero_or_nan(keys[i], infinity);
+            const uint64_t key = element_load(keys, bytes, i);
+            element_store(aside, bytes, count, key);
+            count += is_zero_or_nan(bytes, key, infinity);
         }
     }
     return count;
 }
 
 // Where the run of such keys begins in the sorted output.
-static uint32_t *find_run(const struct row_sort *row, struct part part, uint32_t key) {
-    uint32_t *sorted = keys_in(row, part, COPY_OUTPUT);
+static int64_t find_run(const struct row_sort *row, struct part part, uint64_t key) {
+    const uint8_t *sorted = part_keys(row, part, COPY_OUTPUT);
     int64_t low = 0, high = part.count;
     while (low < high) {
         const int64_t middle = low + (high - low) / 2;
-        if (map_key32(&row->order, true, sorted[middle]) < map_key32(&row->order, true, key))
+        if (map_key64(&row->order, true, element_load(sorted, row->order.bytes, middle)) <
+            map_key64(&row->order, true, key))
             low = middle + 1;
         else
             high = middle;
     }
-    return sorted + low;
+    return low;
 }
 
-static void put_back(const struct row_sort *row, struct part part, int64_t count) {
-    const uint32_t *aside = keys_in(row, part, COPY_SPARE);
-    uint32_t *zeros = find_run(row, part, 0), *nans = find_run(row, part, INT32_MAX);
+PORTABLE void put_back(int bytes, const struct row_sort *row, struct part part, int64_t count) {
+    const uint8_t *aside = part_keys(row, part, COPY_SPARE);
+    uint8_t *sorted = part_keys(row, part, COPY_OUTPUT);
+    const uint64_t magnitude = row->order.sign - 1;
+    int64_t zeros = find_run(row, part, 0), nans = find_run(row, part, magnitude);
     for (int64_t i = 0; i < count; i++) {
-        const bool is_nan = aside[i] & INT32_MAX;
-        *(is_nan ? nans : zeros) = aside[i];
+        const uint64_t key = element_load(aside, bytes, i);
+        const bool is_nan = key & magnitude;
+        element_store(sorted, bytes, is_nan ? nans : zeros, key);
         nans += is_nan;
         zeros += !is_nan;
     }
@@ -69,11 +85,79 @@ void sort_unstably(const struct row_sort *row, struct part part, struct key_surv
     // Either step may overwrite the part, and that one must come second.
     if (part.copy == COPY_SPARE)
         part_in_shares(encode, row, part, threads);
-    const int64_t aside = survey.irreversible ? set_aside(row, part) : 0;
+    const int64_t aside = !survey.irreversible    ? 0
+                          : row->order.bytes == 4 ? set_aside(4, row, part)
+                                                  : set_aside(8, row, part);
     if (part.copy != COPY_SPARE)
         part_in_shares(encode, row, part, threads);
-    row->kernels->sort(keys_in(row, part, COPY_OUTPUT), part.count, row->cpu, threads);
+    sort_words(row, part, threads);
     part_in_shares(decode, row, part, threads);
     if (aside)
-        put_back(row, part, aside);
+        FOR_WIDTH(put_back, row->order.bytes, row, part, aside);
+}
+
+bool sort_rows_unstably(const struct row_sort *row, struct part rows, int64_t columns) {
+    if (row->order.infinity && part_survey(row, rows).irreversible)
+        return false;
+    encode(row, rows);
+    for (int64_t first = rows.first; first < rows.first + rows.count; first += columns)
+        sort_words(row, (struct part){first, columns, COPY_OUTPUT}, 1);
+    decode(row, rows);
+    return true;
+}
+
+// Neighbours go to different counters where there is room, since a run of equal keys would wait on one.
+static void count_keys(const struct row_sort *row, struct part part, uint64_t low, uint32_t *counters,
+                       int way_bits) {
+    for (int64_t done = 0; done < part.count; done += LEAF_KEYS / 4) {
+        const struct part chunk = {part.first + done, smaller(LEAF_KEYS / 4, part.count - done), part.copy};
+        uint32_t places[LEAF_KEYS / 4];
+        row->kernels->encode(&row->order, part_keys(row, chunk, chunk.copy), chunk.count,
+                             (struct word_format){low, 0, way_bits}, places);
+        for (int64_t i = 0; i < chunk.count; i++)
+            counters[places[i]]++;
+    }
+}
+
+PORTABLE void write_counted(int bytes, const struct row_sort *row, struct part part, struct key_survey survey,
+                            const uint32_t *counters, int way_bits) {
+    enum { AHEAD = 16 }; // keys that are written whatever the count, which spares most values a branch
+    const struct key_order order = row->order;
+    uint8_t *sorted = part_keys(row, part, COPY_OUTPUT);
+    for (int64_t place = 0, value = 0; place < part.count; value++) {
+        int64_t count = 0;
+        for (int way = 0; way < 1 << way_bits; way++)
+            count += counters[(value << way_bits) + way];
+        const uint64_t mapped = (survey.low + (uint64_t)value) ^ order.flip;
+        const uint64_t key = !order.infinity       ? mapped
+                             : mapped & order.sign ? mapped - order.sign
+                                                   : order.sign | (order.sign - mapped);
+        int64_t i = 0;
+        if (place + AHEAD <= part.count)
+            for (; i < AHEAD; i++)
+                element_store(sorted, bytes, place + i, key);
+        for (; i < count; i++)
+            element_store(sorted, bytes, place + i, key);
+        place += count;
+    }
+}
+
+bool sort_by_counting(const struct row_sort *row, struct part part, struct key_survey survey) {
+    const uint64_t range = survey.high - survey.low;
+    if (row->value_bytes || survey.irreversible || part.count > UINT32_MAX ||
+        range >= (uint64_t)part.count / 2 || range > UINT16_MAX)
+        return false;
+    uint32_t on_stack[STACK_COUNTERS], *counters = on_stack;
+    if (range >= STACK_COUNTERS) {
+        uint8_t *spare = part_keys(row, part, COPY_SPARE);
+        counters = (uint32_t *)(spare + -(uintptr_t)spare % sizeof *counters);
+        if (part.copy == COPY_SPARE ||
+            (range + 2) * sizeof *counters > (uint64_t)(part.count * row->order.bytes))
+            return false;
+    }
+    const int way_bits = range < (uint64_t)smaller(STACK_COUNTERS, part.count / 8) / 4 ? 2 : 0;
+    memset(counters, 0, ((range + 1) << way_bits) * sizeof *counters);
+    count_keys(row, part, survey.low, counters, way_bits);
+    FOR_WIDTH(write_counted, row->order.bytes, row, part, survey, counters, way_bits);
+    return true;
 }

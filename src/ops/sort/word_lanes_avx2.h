@@ -2,9 +2,25 @@
 #pragma once
 
 #include "cpu/wide.h"
+#include "ops/sort/words_cpu.h"
 
 enum { WORD_LANES = WIDE_LANES };
 typedef wide_integers word_register;
+typedef uint32_t word;
+#define WORD_MIN 0
+#define WORD_MAX UINT32_MAX
+
+PORTABLE word_register least_words(word_register a, word_register b) {
+    return WIDE(min_epu32)(a, b);
+}
+
+PORTABLE word_register most_words(word_register a, word_register b) {
+    return WIDE(max_epu32)(a, b);
+}
+
+PORTABLE word_register repeated_word(word value) {
+    return WIDE(set1_epi32)((int)value);
+}
 
 // Each 128 bits of the result hold that lane, from 0 to 3, of the same 128 bits of four registers.
 PORTABLE word_register gather_lane(const word_register four[4], int lane) {
@@ -113,15 +129,6 @@ PORTABLE word_register load_padded(const uint32_t *words, int first, int count) 
     return _mm256_or_si256(_mm256_maskload_epi32((const int *)words + (first < count ? first : 0), present),
                            _mm256_xor_si256(present, _mm256_set1_epi32(-1)));
 }
-
-// For each mask of lanes, a byte for each lane of the permutation that puts the mask's lanes last.
-#define SET_BELOW(mask, lane) __builtin_popcount((mask) & ((1 << (lane)) - 1))
-#define MOVE(mask, lane) ((uint64_t)(lane) << 8 * (((mask) >> (lane)&1 ? 7 : (lane)) - SET_BELOW(mask, lane)))
-#define ORDERS_1(m) (MOVE(m, 1) | MOVE(m, 2) | MOVE(m, 3) | MOVE(m, 4) | MOVE(m, 5) | MOVE(m, 6) | MOVE(m, 7))
-#define ORDERS_4(m) ORDERS_1(m), ORDERS_1((m) + 1), ORDERS_1((m) + 2), ORDERS_1((m) + 3)
-#define ORDERS_16(m) ORDERS_4(m), ORDERS_4((m) + 4), ORDERS_4((m) + 8), ORDERS_4((m) + 12)
-#define ORDERS_64(m) ORDERS_16(m), ORDERS_16((m) + 16), ORDERS_16((m) + 32), ORDERS_16((m) + 48)
-static const uint64_t lane_orders[256] = {ORDERS_64(0), ORDERS_64(64), ORDERS_64(128), ORDERS_64(192)};
 
 PORTABLE word_register put_high_lanes_last(word_register words, word_register pivot, int64_t *high_count) {
     const __m256i is_high = _mm256_cmpeq_epi32(_mm256_max_epu32(words, pivot), words);

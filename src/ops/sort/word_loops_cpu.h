@@ -1,11 +1,26 @@
 // The kernels of words_cpu.h that the compiler vectorises, once for each file that includes this.
 #pragma once
 
+#include <string.h>
+
 #include "ops/rows.h"
 #include "ops/sort/words_cpu.h"
 
-// Without it, the compiler falls back on scalar code when words are written over their keys.
+// Without these, the compiler falls back on scalar code when words are written over their keys.
 #define INDEPENDENT_STEPS _Pragma("omp simd linear(position)")
+#define INDEPENDENT_WORDS _Pragma("omp simd")
+
+// Keys that are not in order mostly show it among the first few. Vector code checks the rest, so many at a
+// time.
+enum { FIRST_KEYS = 8, CHECKED_KEYS = 256 };
+
+#if defined(__AVX512VNNI__)
+enum { VECTOR_BYTES = 64 };
+#elif defined(__AVX2__)
+enum { VECTOR_BYTES = 32 };
+#else
+enum { VECTOR_BYTES = 16 };
+#endif
 
 #define DEFINE_WORD_LOOPS(width, Bits)                                                                       \
     PORTABLE struct key_survey survey_##width(struct key_order order, int bytes, bool is_float,              \
@@ -32,6 +47,67 @@
             words[i] = (uint32_t)((mapped - (Bits)format.low) >> format.shift) << format.position_bits |     \
                        (position++ & position_mask);                                                         \
         }                                                                                                    \
+    }                                                                                                        \
+    PORTABLE bool in_order_##width(struct key_order order, int bytes, bool is_float, const void *keys,       \
+                                   int64_t count) {                                                          \
+        Bits falls = 0, previous = 0;                                                                        \
+        for (int64_t i = 0; i < smaller(FIRST_KEYS, count); i++) {                                           \
+            const Bits mapped = map_key##width(&order, is_float, (Bits)element_load(keys, bytes, i));        \
+            if (mapped < previous)                                                                           \
+                return false;                                                                                \
+            previous = mapped;                                                                               \
+        }                                                                                                    \
+        for (int64_t first = FIRST_KEYS; first < count && !falls; first += CHECKED_KEYS) {                   \
+            const int64_t end = smaller(first + CHECKED_KEYS, count);                                        \
+            for (int64_t i = first; i < end; i++)                                                            \
+                falls |= map_key##width(&order, is_float, (Bits)element_load(keys, bytes, i)) <              \
+                         map_key##width(&order, is_float, (Bits)element_load(keys, bytes, i - 1));           \
+        }                                                                                                    \
+        return !falls;                                                                                       \
+    }                                                                                                        \
+    /* Signed, since AVX2 compares no others. Within a vector, only the lanes behind an equal key follow it. \
+     */                                                                                                      \
+    PORTABLE void rank_##width(struct key_order order, int bytes, bool is_float, const void *keys,           \
+                               int count, uint8_t *ranks) {                                                  \
+        typedef int##width##_t vector __attribute__((vector_size(VECTOR_BYTES)));                            \
+        enum { LANES = VECTOR_BYTES / sizeof(Bits) };                                                        \
+        int##width##_t mapped[RANKED_KEYS];                                                                  \
+        memset(mapped + ((count - 1) & -LANES), 0, VECTOR_BYTES);                                            \
+        for (int i = 0; i < count; i++)                                                                      \
+            mapped[i] =                                                                                      \
+                (int##width##_t)(map_key##width(&order, is_float, (Bits)element_load(keys, bytes, i)) ^      \
+                                 (Bits)1 << (8 * sizeof(Bits) - 1));                                         \
+        for (int first = 0; first < count; first += LANES) {                                                 \
+            vector own, places, before = {0};                                                                \
+            memcpy(&own, mapped + first, sizeof own);                                                        \
+            for (int lane = 0; lane < LANES; lane++)                                                         \
+                places[lane] = first + lane;                                                                 \
+            int i = 0;                                                                                       \
+            for (; i < first; i++)                                                                           \
+                before += mapped[i] > own;                                                                   \
+            before += first;                                                                                 \
+            for (; i < smaller(first + LANES, count); i++)                                                   \
+                before -= (own > mapped[i]) | ((own == mapped[i]) & (places > i));                           \
+            for (; i < count; i++)                                                                           \
+                before -= own > mapped[i];                                                                   \
+            for (int lane = 0; lane < LANES; lane++)                                                         \
+                ranks[first + lane] = (uint8_t)before[lane];                                                 \
+        }                                                                                                    \
+    }                                                                                                        \
+    /* A long word's top bit is flipped, since it is signed. */                                              \
+    PORTABLE void encode_whole_##width(struct key_order order, bool is_float, const Bits keys[],             \
+                                       int64_t count, Bits words[]) {                                        \
+        const Bits flip = sizeof(Bits) == 8 ? (Bits)order.sign : 0;                                          \
+        INDEPENDENT_WORDS                                                                                    \
+        for (int64_t i = 0; i < count; i++)                                                                  \
+            words[i] = map_key##width(&order, is_float, keys[i]) ^ flip;                                     \
+    }                                                                                                        \
+    PORTABLE void decode_##width(struct key_order order, bool is_float, Bits words[], int64_t count) {       \
+        const Bits sign = (Bits)order.sign, flip = (Bits)order.flip ^ (sizeof(Bits) == 8 ? sign : 0);        \
+        for (int64_t i = 0; i < count; i++) {                                                                \
+            const Bits mapped = words[i] ^ flip;                                                             \
+            words[i] = !is_float ? mapped : mapped & sign ? mapped - sign : sign | (sign - mapped);          \
+        }                                                                                                    \
     }
 DEFINE_WORD_LOOPS(32, uint32_t)
 DEFINE_WORD_LOOPS(64, uint64_t)
@@ -54,11 +130,26 @@ static void encode_keys(const struct key_order *order, const void *keys, int64_t
     FOR_KEY_TYPE(encode, order, keys, count, format, words);
 }
 
-static void decode_words(const struct key_order *order, uint32_t *words, int64_t count) {
-    const uint32_t sign = (uint32_t)order->sign, flip = (uint32_t)order->flip;
-    const bool is_float = order->infinity != 0;
-    for (int64_t i = 0; i < count; i++) {
-        const uint32_t word = words[i] ^ flip;
-        words[i] = !is_float ? word : word & sign ? word - sign : sign | (sign - word);
-    }
+static bool keys_in_order(const struct key_order *order, const void *keys, int64_t count) {
+    return FOR_KEY_TYPE(in_order, order, keys, count);
 }
+
+static void rank_keys(const struct key_order *order, const void *keys, int count, uint8_t *ranks) {
+    FOR_KEY_TYPE(rank, order, keys, count, ranks);
+}
+
+#define FOR_WHOLE_TYPE(loop, order, ...)                                                                     \
+    ((order)->bytes == 4 ? (order)->infinity ? loop##_32(*(order), true, __VA_ARGS__)                        \
+                                             : loop##_32(*(order), false, __VA_ARGS__)                       \
+     : (order)->infinity ? loop##_64(*(order), true, __VA_ARGS__)                                            \
+                         : loop##_64(*(order), false, __VA_ARGS__))
+
+static void encode_whole_keys(const struct key_order *order, const void *keys, int64_t count, void *words) {
+    FOR_WHOLE_TYPE(encode_whole, order, keys, count, words);
+}
+
+static void decode_words(const struct key_order *order, void *words, int64_t count) {
+    FOR_WHOLE_TYPE(decode, order, words, count);
+}
+
+#define WORD_LOOPS survey_keys, encode_keys, encode_whole_keys, decode_words, keys_in_order, rank_keys

@@ -47,5 +47,4 @@ static void sort_words(uint32_t *words, int64_t count, const struct cpu_settings
         sort_by_bytes(words, (int)count);
 }
 
-const struct word_kernels word_kernels_portable = {survey_keys, encode_keys, decode_words, sort_words,
-                                                   LEAF_KEYS};
+const struct word_kernels word_kernels_portable = {WORD_LOOPS, sort_words, LEAF_KEYS, NULL};

@@ -1,5 +1,5 @@
 // The loops of the CPU sort that each instruction set has its own code for. They turn keys of any type into
-// unsigned 32-bit words, and sort those.
+// unsigned 32-bit words, or signed 64-bit ones, and sort those.
 #pragma once
 
 #include "cpu/workers.h"
@@ -7,6 +7,9 @@
 
 // The most words that every instruction set can sort. They fill half of a 32 KiB first-level cache.
 enum { LEAF_KEYS = 4096 };
+
+// Up to here, comparing every pair of keys in vectors costs less than making words of them.
+enum { RANKED_KEYS = 32 };
 
 struct key_survey {
     uint64_t low, high; // mapped
@@ -24,11 +27,25 @@ struct word_kernels {
     // The words may be the keys themselves, if those are of 4 bytes.
     void (*encode)(const struct key_order *order, const void *keys, int64_t count, struct word_format format,
                    uint32_t *words);
-    // In place, from words of the format {0} to keys of 4 bytes.
-    void (*decode)(const struct key_order *order, uint32_t *words, int64_t count);
+    // Keys of 4 or 8 bytes to words of their own width, which `sort` or `sort_long` takes, and in place back
+    // again. The words may be the keys themselves.
+    void (*encode_whole)(const struct key_order *order, const void *keys, int64_t count, void *words);
+    void (*decode)(const struct key_order *order, void *words, int64_t count);
+    // Whether no key comes before its neighbour on the left. It gives up early.
+    bool (*in_order)(const struct key_order *order, const void *keys, int64_t count);
+    // Each key's place in the stable order of at most RANKED_KEYS.
+    void (*rank)(const struct key_order *order, const void *keys, int count, uint8_t *ranks);
     void (*sort)(uint32_t *words, int64_t count, const struct cpu_settings *cpu, int threads);
     int64_t sort_limit; // the most words that `sort` takes
+    void (*sort_long)(int64_t *words, int64_t count, const struct cpu_settings *cpu, int threads); // or NULL
 };
+
+void sort_long_words_avx2(int64_t *words, int64_t count, const struct cpu_settings *cpu, int threads);
+void sort_long_words_vnni(int64_t *words, int64_t count, const struct cpu_settings *cpu, int threads);
+
+// For each mask of eight lanes, a byte for each lane of the permutation that puts the mask's lanes last, in
+// reverse.
+extern const uint64_t lane_orders[256];
 
 extern const struct word_kernels word_kernels_portable, word_kernels_avx2, word_kernels_vnni;
 
