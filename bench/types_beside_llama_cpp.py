@@ -81,7 +81,9 @@ class Ggml:
         chosen = np.resize(pool, rows * columns // weights)
         return blocks[chosen], floats[chosen[: columns // weights]].ravel()
 
-    def time_in_layout(self, layout: Pointer, name: str, rows: int, columns: int, matrix: Any) -> float:
+    def time_in_layout(
+        self, layout: ctypes.c_void_p, name: str, rows: int, columns: int, matrix: Any
+    ) -> float:
         """Seconds, or infinity if that layout cannot hold the type or its product cannot run."""
         blocks, first_row = matrix
         copies = min(math.ceil(ROTATED_BYTES / blocks.nbytes), MAX_COPIES)
