@@ -4,6 +4,7 @@
 Both sides round the input, and take turns over 400 MiB of copies of a random matrix, so that none is in a
 cache. On a GPU both replay a graph of many products. On the CPU both use every processor that this process
 may run on, so choose them with taskset; llama.cpp gets its repacked layout where that is quicker.
+A type whose product llama.cpp lacks, or gets wrong, says so in its row and is left out of the mean.
 """
 
 import argparse
@@ -28,6 +29,16 @@ WARM_UP_RUNS, TIMED_RUNS = 3, 7
 
 Pointer, Size, Int, I64 = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int64
 Floats = NDArray[np.float32]
+LOG_LEVEL_ERROR = 4
+
+
+class PeerError(Exception):
+    """llama.cpp has no time to compare with. The message goes in the type's row."""
+
+
+def log_errors_only(level: int, text: bytes, _: int | None) -> None:
+    if level == LOG_LEVEL_ERROR:
+        sys.stderr.write(text.decode(errors="replace"))
 
 
 class Pool(ctypes.Structure):
@@ -37,6 +48,8 @@ class Pool(ctypes.Structure):
 class Ggml:
     def __init__(self, folder: Path, device: str) -> None:
         self.library = ctypes.CDLL(str(folder / "libggml.so"), ctypes.RTLD_GLOBAL)
+        self.log = ctypes.CFUNCTYPE(None, Int, ctypes.c_char_p, Pointer)(log_errors_only)
+        self.call("log_set", self.log, None)
         self.call("backend_load_all_from_path", bytes(folder))
         self.device = self.call("backend_dev_by_type", int(device == "cuda"))
         if not self.device:
@@ -66,13 +79,15 @@ class Ggml:
         for number in range(64):
             if self.call("type_name", number, gives=ctypes.c_char_p).decode().upper() == name:
                 return number
-        raise ValueError(name)
+        raise PeerError("lacks the type")
 
     def random_matrix(self, name: str, rows: int, columns: int) -> tuple[NDArray[np.uint8], Floats]:
         """Random bytes that give weights of a plausible size, and the weights of the first row."""
         number = self.number_of(name)
         weights, size = self.call("blck_size", number, gives=I64), self.call("type_size", number, gives=Size)
         blocks = np.random.default_rng(number).integers(0, 256, (64 * POOL_BLOCKS, size), np.uint8)
+        if name == "NVFP4":  # its scales are unsigned, and llama.cpp's devices disagree on a set top bit
+            blocks[:, :4] &= 0x7F
         floats = np.empty((len(blocks), weights), np.float32)
         decode = getattr(self.library, f"dequantize_row_{name.lower().replace('_k', '_K')}")
         decode(Pointer(blocks.ctypes.data), Pointer(floats.ctypes.data), I64(floats.size))
@@ -97,36 +112,47 @@ class Ggml:
             self.call("backend_alloc_ctx_tensors_from_buft", held, layout),
             self.call("backend_alloc_ctx_tensors", work, self.backend),
         ]
-        if not all(buffers):
-            sys.exit("llama.cpp is out of memory")
-        seconds = []
-        if self.call("backend_dev_supports_op", self.device, products[0], gives=ctypes.c_bool):
+        try:
+            if not all(buffers):
+                sys.exit("llama.cpp is out of memory")
+            if not self.call("backend_dev_supports_op", self.device, products[0], gives=ctypes.c_bool):
+                return math.inf
             self.call("backend_buffer_set_usage", buffers[0], 1)  # weights
             values = np.random.default_rng(0).standard_normal(columns, np.float32)
             for tensor, array in [(token, values), *((each, blocks) for each in matrices)]:
                 self.call(
                     "backend_tensor_set", tensor, Pointer(array.ctypes.data), Size(0), Size(array.nbytes)
                 )
-            graph = self.call("new_graph", work)
-            for product in products:
-                self.call("build_forward_expand", graph, product)
-            for _ in range(WARM_UP_RUNS + TIMED_RUNS):
-                start = time.perf_counter()
-                if self.call("backend_graph_compute", self.backend, graph, gives=Int):
-                    sys.exit(f"llama.cpp's product of {name} failed")
-                seconds.append((time.perf_counter() - start) / calls)
+            seconds = self.time_products(work, products)
             first = ctypes.c_float()
             self.call("backend_tensor_get", products[-1], ctypes.byref(first), Size(0), Size(4))
+            # Inputs rounded to 8 bits cost under 0.01 of the row's norm, and a wrong product about 1.
             if not abs(first.value - first_row @ values) < 0.1 * np.linalg.norm(first_row):
-                sys.exit(f"llama.cpp's product of {name} is wrong")
-        for buffer, context in zip(buffers, (held, work), strict=True):
-            self.call("backend_buffer_free", buffer)
-            self.call("free", context)
-        return statistics.median(seconds[WARM_UP_RUNS:]) if seconds else math.inf
+                raise PeerError(f"is wrong: it gives {first.value:.4g} for {first_row @ values:.4g}")
+            return seconds
+        finally:
+            for buffer, context in zip(buffers, (held, work), strict=True):
+                self.call("backend_buffer_free", buffer)
+                self.call("free", context)
+
+    def time_products(self, work: ctypes.c_void_p, products: list[ctypes.c_void_p]) -> float:
+        graph = self.call("new_graph", work)
+        for product in products:
+            self.call("build_forward_expand", graph, product)
+        seconds = []
+        for _ in range(WARM_UP_RUNS + TIMED_RUNS):
+            start = time.perf_counter()
+            if self.call("backend_graph_compute", self.backend, graph, gives=Int):
+                raise PeerError("failed")
+            seconds.append((time.perf_counter() - start) / len(products))
+        return statistics.median(seconds[WARM_UP_RUNS:])
 
     def time(self, name: str, rows: int, columns: int) -> float:
         matrix = self.random_matrix(name, rows, columns)
-        return min(self.time_in_layout(layout, name, rows, columns, matrix) for layout in self.layouts)
+        seconds = min(self.time_in_layout(layout, name, rows, columns, matrix) for layout in self.layouts)
+        if math.isinf(seconds):
+            raise PeerError("cannot run it")
+        return seconds
 
 
 def time_tamis(options: argparse.Namespace) -> dict[str, float]:
@@ -154,14 +180,22 @@ def main() -> None:
     options = parser.parse_args()
     ggml = Ggml(options.libraries.resolve(), options.device)
     ours, theirs = (dict.fromkeys(options.types, math.inf) for _ in range(2))
+    faults: dict[str, PeerError] = {}
     for _ in range(options.rounds):
         for name, seconds in time_tamis(options).items():
             ours[name] = min(ours[name], seconds)
-            theirs[name] = min(theirs[name], ggml.time(name, options.rows, options.columns))
+            try:
+                theirs[name] = min(theirs[name], ggml.time(name, options.rows, options.columns))
+            except PeerError as fault:
+                faults[name] = fault
     print(f"one token times {options.rows} x {options.columns}\ntype      tamis us  llama.cpp us  ratio")
-    ratios = {name: theirs[name] / ours[name] for name in ours if math.isfinite(theirs[name])}
+    ratios = {name: theirs[name] / ours[name] for name in ours if name not in faults}
     for name in options.types:
-        peer = f"{theirs[name] * 1e6:13.1f} {ratios[name]:6.2f}" if name in ratios else "  cannot run it"
+        peer = (
+            f"{theirs[name] * 1e6:13.1f} {ratios[name]:6.2f}"
+            if name in ratios
+            else f" llama.cpp {faults[name]}"
+        )
         print(f"{name:8} {ours[name] * 1e6:9.1f} {peer}")
     if ratios:
         mean = statistics.geometric_mean(ratios.values())
