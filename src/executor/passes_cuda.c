@@ -78,7 +78,10 @@ static tamis_status queue_linear(struct passes *passes, int index, const struct 
     struct linear decoding = linear_tokens(step, 0, decoding_rows);
     struct linear prompt = linear_tokens(step, decoding_rows, step->tokens);
     decoding.order = SUMS_DECODING, prompt.order = SUMS_PROMPT;
-    if (decoding.tokens)
+    struct router router;
+    if (decoding.tokens && passes->list->steps[index].role == ROLE_ROUTER && router_of(&decoding, &router))
+        TRY(router_gpu(passes->context, passes->stream, &router));
+    else if (decoding.tokens)
         TRY(linear_gpu(passes->context, passes->stream, &decoding,
                        prompt.tokens ? NULL : next_linear(passes->list, index), passes->scratch.linear));
     return prompt.tokens ? linear_gpu(passes->context, passes->stream, &prompt, NULL, passes->scratch.linear)

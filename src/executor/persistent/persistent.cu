@@ -8,13 +8,15 @@
 //
 // Only experts break that rule: loaders wait until the block has found its routes.
 //
-// A step starts when every block has ended the one before. The launch is cooperative, so a block never waits
+// A step starts when every block has ended the one before, or for experts when their router's logits
+// have come. The launch is cooperative, so a block never waits
 // for one that has no room to run.
 #include "cuda/launch.cuh"
 #include "cuda/ring.cuh"
 #include "cuda/warpgroup.cuh"
 #include "executor/persistent/persistent_plan.h"
 #include "ops/attention/attention_step.cuh"
+#include "ops/experts/router_step.cuh"
 #include "ops/matmul/skinny/skinny_step.cuh"
 #include "ops/norm/norm_step.cuh"
 
@@ -127,7 +129,7 @@ DEVICE void stream_weights(const struct persistent_plan &plan, int loader) {
     ring_writer<staged_unit> writer = {
         header().rings[loader],
         (unsigned)(PERSISTENT_HEADER_BYTES + plan.scratch_bytes + loader * plan.ring_bytes),
-        (unsigned)plan.ring_bytes, (unsigned)plan.in_flight};
+        (unsigned)plan.ring_bytes};
     fetch_step(plan, 0, steps[0]);
     int unit = loader;
 #pragma unroll 1
@@ -141,6 +143,7 @@ DEVICE void stream_weights(const struct persistent_plan &plan, int loader) {
             prefetch_descriptor(step.maps[LINEAR_MAX_MATRICES + loader]);
         if (step.linear.form == SKINNY_TALL_EXPERTS)
             header().routes_found.await(step.routes_parity);
+        writer.in_flight = step.in_flight;
         const int units = unit_count(step.linear);
 #pragma unroll 1
         while (unit < units) {
@@ -155,10 +158,12 @@ DEVICE void stream_weights(const struct persistent_plan &plan, int loader) {
 }
 
 // After a barrier, for the whole block.
-DEVICE void end_step(const struct persistent_plan &plan, int index, int stamp) {
+DEVICE void end_step(const struct persistent_plan &plan, int index, int stamp, bool mailed) {
     if (threadIdx.x != SIGNALLING_THREAD)
         return;
-    if (index + 1 < plan.step_count)
+    if (mailed) // so no block waits for it, and it needs no fence
+        asm volatile("red.relaxed.gpu.global.add.u32 [%0], 1;" ::"l"(plan.arrivals) : "memory");
+    else if (index + 1 < plan.step_count)
         asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(plan.arrivals) : "memory");
     else
         atomicInc(plan.arrivals, plan.step_count * gridDim.x - 1);
@@ -194,10 +199,31 @@ struct ring_source {
 static __device__ __noinline__ void route() {
     const persistent_step &step = header().steps[progress().step % 2];
     header().routes_read.await(step.routes_parity ^ 1);
-    await_earlier_steps();
+    if (!step.linear.experts.mailed)
+        await_earlier_steps();
     find_routes(step.linear, PERSISTENT_WARPS, shared + PERSISTENT_HEADER_BYTES);
     if (threadIdx.x == 0)
         header().routes_found.arrive();
+}
+
+// Block b takes experts b, b + blocks, and so on.
+static __device__ __noinline__ void run_router() {
+    const struct router &router = header().steps[progress().step % 2].router;
+    const int count = small_quotient(router.experts - blockIdx.x + gridDim.x - 1, gridDim.x);
+    router_step<1>(
+        router, {(int)blockIdx.x, count, (int)gridDim.x, 0, router.tokens}, PERSISTENT_WARPS,
+        (float *)(shared + PERSISTENT_HEADER_BYTES), [] { await_earlier_steps(); },
+        [&](int token, int expert, float logit) {
+            mail_logit(router.logits + token * router.experts + expert, logit);
+        });
+}
+
+// Once every block has ended the step that read it. The last block has the least to do.
+DEVICE void clear_mail(const struct skinny_plan &plan) {
+    if (plan.form == SKINNY_WIDE_EXPERTS && plan.experts.mailed && blockIdx.x == gridDim.x - 1)
+#pragma unroll 1
+        for (int i = thread_index_anew(); i < plan.tokens * plan.experts.routing.experts; i += STEP_THREADS)
+            __stcg(header().plan.mail + i, 0.0F);
 }
 
 DEVICE void run_linear(const struct skinny_plan &plan) {
@@ -246,6 +272,9 @@ DEVICE bool run_next_step() {
         if (step.linear.form == SKINNY_TALL_EXPERTS)
             route();
         run_linear(step.linear);
+        clear_mail(step.linear);
+    } else if (step.kind == PERSISTENT_ROUTER) {
+        run_router();
     } else if (step.kind == PERSISTENT_ATTENTION) {
         const int size = step.attention.items.padded_size;
         size == 128   ? run_attention<128>(step)
@@ -260,9 +289,10 @@ DEVICE bool run_next_step() {
     }
 
     const int ended = progress().step, stamp = header().steps[ended % 2].stamp;
+    const bool mailed = header().steps[ended % 2].kind == PERSISTENT_ROUTER;
     await_own_copies<0>();
     sync_first(STEP_THREADS); // the outputs are written, and the next step has come
-    end_step(header().plan, ended, stamp);
+    end_step(header().plan, ended, stamp, mailed);
     if (lane_index() == 0)
         progress().step = ended + 1;
     __syncwarp();

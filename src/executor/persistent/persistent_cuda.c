@@ -16,6 +16,7 @@ struct persistent_decoder persistent_carve(struct carver *memory, const tamis_co
             break;
         plan->steps = carve(memory, plan->step_count, sizeof *plan->steps);
         plan->halves = carve(memory, plan->half_count, sizeof *plan->halves);
+        plan->mail = carve(memory, plan->mail_count, sizeof *plan->mail);
         plan->arrivals = carve(memory, 1, sizeof *plan->arrivals);
         plan->maps =
             decoder.rows ? decoder.plans[0].maps : carve(memory, plan->map_count, sizeof *plan->maps);

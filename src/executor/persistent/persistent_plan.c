@@ -9,6 +9,9 @@ enum {
     // Of each loader's units. Measured on an H100: fewer leave memory idle, and more make every other load
     // wait in their queue.
     UNITS_IN_FLIGHT = 2,
+    EXPERT_UNITS_IN_FLIGHT = 4, // these cannot be fetched ahead, so it is they that steps wait for
+    // Measured on an H200: with more, sorting the rows by expert makes the graph decoder quicker.
+    MAX_ROWS_WITH_EXPERTS = 5,
     RING_ALIGNMENT = 128, // what the copy engine writes to
 };
 
@@ -23,13 +26,17 @@ static int scratch_limit(const struct gpu_limits *gpu, int rows) {
     return (int)smaller(skinny_ample_scratch(rows), (gpu->shared_bytes - PERSISTENT_HEADER_BYTES) / 2);
 }
 
+static bool is_router(const struct step *step, struct router *router) {
+    return step->role == ROLE_ROUTER && router_of(&step->linear, router);
+}
+
 // Returns how many products the step has, or -1 if they do not fit.
 static int lay_out_products(const struct gpu_limits *gpu, const struct forced_variants *forced,
                             const struct step *step, int rows, struct skinny_plan products[2]) {
     const struct skinny_blocks blocks = {gpu->multiprocessors, PERSISTENT_WARPS, scratch_limit(gpu, rows)};
     if (step->kind == STEP_EXPERTS)
         return skinny_lay_out_experts(&step->experts, blocks, products) ? 2 : -1;
-    if (step->kind == STEP_LINEAR)
+    if (step->kind == STEP_LINEAR && !is_router(step, &(struct router){0}))
         return skinny_lay_out(&step->linear, decoding_split_tiles(gpu, forced, &step->linear), blocks,
                               products)
                    ? 1
@@ -92,8 +99,7 @@ const char *persistent_plan(const struct gpu_limits *gpu, const struct forced_va
         return "it needs sm_90 or later, and kernels built for that";
     if (list->slot_bytes)
         return "some layers are streamed";
-    *plan = (struct persistent_plan){
-        .rows = rows, .in_flight = UNITS_IN_FLIGHT, .attention_scratch = attention_scratch};
+    *plan = (struct persistent_plan){.rows = rows, .attention_scratch = attention_scratch};
     int64_t scratch = 0, unit_bytes = 0, routes_bytes = 0;
     for (int i = 1; i < list->count; i++) {
         const struct step step = step_in_decoding_pass(list, i, rows);
@@ -113,8 +119,18 @@ const char *persistent_plan(const struct gpu_limits *gpu, const struct forced_va
             plan->segments = step.attention.segments.list;
             scratch = larger(scratch, ATTENTION_SHARED_BYTES(items.padded_size));
         }
+        struct router router;
+        if (is_router(&step, &router)) {
+            const int own = (int)divide_up(router.experts, gpu->multiprocessors);
+            if (own * rows > STEP_THREADS)
+                return "the GPU has too few multiprocessors for so many experts";
+            scratch = larger(scratch, router_scratch_bytes(&router, own, rows));
+            plan->mail_count = larger(plan->mail_count, (int64_t)rows * router.experts);
+        }
         if (step.kind == STEP_EXPERTS && step.cache.stack_count)
             return "some experts are on the host";
+        if (step.kind == STEP_EXPERTS && rows > MAX_ROWS_WITH_EXPERTS)
+            return "there are too many rows for its experts";
         struct skinny_plan products[2];
         const int count = lay_out_products(gpu, forced, &step, rows, products);
         if (count < 0)
@@ -147,7 +163,11 @@ const char *persistent_plan(const struct gpu_limits *gpu, const struct forced_va
 static int describe_step(const struct gpu_limits *gpu, const struct forced_variants *forced,
                          const struct persistent_plan *plan, const struct step *step,
                          struct persistent_step *steps) {
-    if (step->kind == STEP_ATTENTION) {
+    struct router router;
+    if (is_router(step, &router)) {
+        router.logits = plan->mail;
+        steps[0] = (struct persistent_step){PERSISTENT_ROUTER, .router = router};
+    } else if (step->kind == STEP_ATTENTION) {
         steps[0] = (struct persistent_step){PERSISTENT_ATTENTION,
                                             .attention = lay_out_attention(gpu, plan, &step->attention)};
         steps[0].item_kind = item_kind(plan, &steps[0].attention.items);
@@ -159,7 +179,13 @@ static int describe_step(const struct gpu_limits *gpu, const struct forced_varia
     for (int i = 0; i < count; i++) {
         products[i].experts.routes_offset =
             PERSISTENT_HEADER_BYTES + plan->scratch_bytes - SKINNY_ROUTES_BYTES;
-        steps[i] = (struct persistent_step){PERSISTENT_LINEAR, .linear = products[i]};
+        products[i].experts.mailed = step->kind == STEP_EXPERTS && steps[-1].kind == PERSISTENT_ROUTER;
+        if (products[i].experts.mailed)
+            products[i].experts.routing.logits = plan->mail;
+        steps[i] = (struct persistent_step){PERSISTENT_LINEAR,
+                                            .in_flight = step->kind == STEP_EXPERTS ? EXPERT_UNITS_IN_FLIGHT
+                                                                                    : UNITS_IN_FLIGHT,
+                                            .linear = products[i]};
     }
     return (int)larger(count, 1);
 }

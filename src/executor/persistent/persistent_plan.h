@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/attention/attention_plan.h"
+#include "ops/experts/router.h"
 #include "ops/matmul/skinny/skinny_plan.h"
 #include "ops/norm/norm.h"
 
@@ -14,10 +15,10 @@ enum {
     PERSISTENT_LOADERS = 4, // one warp cannot start copies as fast as memory delivers them
     PERSISTENT_THREADS = STEP_THREADS + PERSISTENT_LOADERS * WARP_THREADS,
     PERSISTENT_ITEM_KINDS = 2,      // attention's items differ between layers with a window and those without
-    PERSISTENT_HEADER_BYTES = 8704, // of shared memory, before the steps' scratch and the rings
+    PERSISTENT_HEADER_BYTES = 9216, // of shared memory, before the steps' scratch and the rings
 };
 
-enum persistent_kind { PERSISTENT_LINEAR, PERSISTENT_ATTENTION, PERSISTENT_BRANCH_NORM };
+enum persistent_kind { PERSISTENT_LINEAR, PERSISTENT_ATTENTION, PERSISTENT_ROUTER, PERSISTENT_BRANCH_NORM };
 
 // It is copied to shared memory in 16-byte words.
 struct __attribute__((aligned(16))) persistent_step {
@@ -25,6 +26,7 @@ struct __attribute__((aligned(16))) persistent_step {
     int next_linear;                   // the index of that step, or the number of steps
     int stamp;                         // which of the plan's it raises: experts are two steps with one
     unsigned routes_parity;            // of the layers with experts before it
+    int in_flight;                     // of each loader's units
     const struct tma_descriptor *maps; // of a linear step's matrices; the next one's follow
     union {
         struct skinny_plan linear;
@@ -32,6 +34,7 @@ struct __attribute__((aligned(16))) persistent_step {
             struct attention_plan attention;
             int item_kind;
         };
+        struct router router;
         struct branch_norm branch_norm;
     };
 };
@@ -41,8 +44,8 @@ struct persistent_plan {
     struct launch launch;
     int rows, step_count, map_count;
     int scratch_bytes, ring_bytes; // a loader has a ring of its own; any routes end the scratch
-    int in_flight;
-    int64_t half_count; // the most that one step hands to the next
+    int64_t half_count;            // the most that one step hands to the next
+    int64_t mail_count;            // the most logits of a router
     int item_kinds;
     struct attention_items items[PERSISTENT_ITEM_KINDS];
 
@@ -52,6 +55,7 @@ struct persistent_plan {
     struct persistent_step *steps;
     const struct tma_descriptor *maps;
     uint16_t *halves;   // [half_count]
+    float *mail;        // [mail_count]; it starts as zeros, and is left so
     unsigned *arrivals; // counts the steps that blocks have ended; it starts at 0, and is left at 0
     uint64_t *stamps; // NULL, or one for each of the list's steps but the embedding: it is raised to the time
                       // at which a block ends that step

@@ -5,6 +5,9 @@
 
 #include "base/context.h"
 #include "ops/experts/expert_cache.h"
+#include "ops/experts/router.h"
+
+tamis_status router_gpu(tamis_context *context, void *stream, const struct router *router);
 
 // Both linear steps have the same order: SUMS_PROMPT or SUMS_DECODING.
 size_t experts_gpu_scratch_bytes(const tamis_context *context, const struct experts *step);

@@ -21,10 +21,10 @@ struct choice {
 struct group_job {
     struct routing routing;
     int tokens;
-    struct choice *choices; // [tokens][chosen]; NULL with given ids
-    bool routed;            // by a kernel before
-    const int32_t *ids;
-    int64_t ids_stride;
+    bool routes;  // and so writes the next two
+    int32_t *ids; // [tokens][chosen], with so many more between tokens
+    int64_t ids_gap;
+    float *weights;                 // [tokens][chosen]
     const int16_t *slots;           // see struct expert_slots
     const struct segment *segments; // as in struct experts
     struct token_groups groups;
@@ -33,7 +33,8 @@ struct group_job {
 // Adds each token's products with their weights, and finishes the sum.
 struct combine_job {
     struct linear down;
-    const struct choice *choices;
+    const int32_t *ids; // [tokens][chosen]; -1 for padding
+    const float *weights;
     const float *products; // [tokens][chosen][rows]
     int chosen;
 };

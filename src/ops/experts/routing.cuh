@@ -38,12 +38,33 @@ DEVICE bool needs_all_scores(const struct routing &routing) {
     return routing.rule == ROUTER_SOFTMAX && (routing.choice_bias || !routing.normalize);
 }
 
+// Within one kernel, logits come as *mail*, which needs no barrier: each is stored with its bits flipped, in
+// memory that was zero. No arithmetic gives the NaN that would be stored as zero.
+DEVICE void mail_logit(float *place, float logit) {
+    *(volatile uint32_t *)place = ~__float_as_uint(logit);
+}
+
+DEVICE uint32_t logit_bits(const float *place, bool mailed) {
+    uint32_t bits;
+    asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(bits) : "l"(place));
+    return mailed ? ~bits : bits;
+}
+
 // Leaves each choice with the value that it was chosen by.
-template <int ITEMS> DEVICE uint32_t choose_experts(const struct routing &routing, const float *row, scorer &scores, struct choice *choices) {
+template <int ITEMS>
+DEVICE uint32_t choose_experts(const struct routing &routing, const float *row, bool mailed, scorer &scores,
+                               struct choice *choices) {
     const int first = lane_index() * ITEMS, real = routing.experts - first;
     const auto for_own = [&](auto action) { for_items<ITEMS>(ITEMS, action); };
     float values[ITEMS];
-    for_own([&](int i) { values[i] = i < real ? __ldcg(row + first + i) : -INFINITY; });
+    for (bool waits = true; waits;) {
+        uint32_t highest = 0;
+        for_own([&](int i) {
+            values[i] = i < real ? __uint_as_float(logit_bits(row + first + i, mailed)) : -INFINITY;
+        });
+        for_own([&](int i) { highest = max(highest, __float_as_uint(values[i])); });
+        waits = mailed && __any_sync(ALL_LANES, highest == UINT32_MAX);
+    }
     if (needs_all_scores(routing)) {
         for_own([&](int i) { scores.largest = fmaxf(scores.largest, values[i]); });
         scores.largest = lanes_max(scores.largest);
@@ -52,7 +73,9 @@ template <int ITEMS> DEVICE uint32_t choose_experts(const struct routing &routin
         scores.sum = lanes_sum(sum);
     }
     if (routing.choice_bias)
-        for_own([&](int i) { values[i] = scores.score(values[i]) + (i < real ? routing.choice_bias[first + i] : 0); });
+        for_own([&](int i) {
+            values[i] = scores.score(values[i]) + (i < real ? routing.choice_bias[first + i] : 0);
+        });
     uint32_t keys[ITEMS];
     for_own([&](int i) { keys[i] = i < real ? routing_key(values[i]) : 0; });
     const uint32_t chosen = warp_select(keys, routing.chosen);
@@ -66,13 +89,19 @@ template <int ITEMS> DEVICE uint32_t choose_experts(const struct routing &routin
 
 // Leaves the token's choices in `choices`, which is shared memory, in the order of their ids. Returns the
 // lane's bits of the chosen experts, as warp_select does.
-DEVICE uint32_t route_token(const struct routing &routing, int token, struct choice *choices) {
+DEVICE uint32_t route_token(const struct routing &routing, int token, struct choice *choices,
+                            bool mailed = false) {
     const float *row = routing.logits + (int64_t)token * routing.experts;
     scorer scores = {routing.rule, -INFINITY, 1};
-    const uint32_t chosen = with_warp_select_items(routing.experts, [&](auto items) { return choose_experts<items.value>(routing, row, scores, choices); });
+    const uint32_t chosen = with_warp_select_items(routing.experts, [&](auto items) {
+        return choose_experts<items.value>(routing, row, mailed, scores, choices);
+    });
     __syncwarp();
     const bool real = lane_index() < routing.chosen;
-    const float logit = !real ? -INFINITY : routing.choice_bias ? __ldcg(row + choices[lane_index()].id) : choices[lane_index()].weight;
+    const float logit = !real ? -INFINITY
+                        : routing.choice_bias
+                            ? __uint_as_float(logit_bits(row + choices[lane_index()].id, mailed))
+                            : choices[lane_index()].weight;
     if (routing.rule == ROUTER_SOFTMAX && !needs_all_scores(routing))
         scores.largest = lanes_max(logit);
     float weight = real ? scores.score(logit) : 0;

@@ -27,6 +27,11 @@ DEVICE int exponent_for(float largest, int lowest) {
     return as_is ? 0 : min(HIGHEST_EXPONENT - exponent, BIAS - 1);
 }
 
+// For numbers below 2^20, in a fifth of the instructions.
+DEVICE int small_quotient(int dividend, int divisor) {
+    return (int)__fdividef((float)dividend + 0.5F, (float)divisor);
+}
+
 DEVICE float power_of_two(int exponent) {
     return float_from_bits((uint32_t)(127 + exponent) << 23);
 }

@@ -127,9 +127,9 @@ template <int TOKENS, bool DECODING>
 static __global__ void __launch_bounds__(FUSED_MAX_WARPS *WARP_LANES, 1)
     fused_kernel(const __grid_constant__ fused_job job) {
     extern __shared__ uint4 shared_words[];
-    const fused_share mine = share_of(job, warp_index());
-    if (mine.tokens.tokens == 0)
+    if (is_spare_block(job))
         return await_previous_kernel();
+    const fused_share mine = share_of(job, warp_index());
     const tiled_matrix &matrix = *mine.rows.matrices[0];
     constexpr int TILE_SIZE = STAGES * input_ring<TOKENS>::STAGE_SIZE;
     input_ring<TOKENS> input = {shared_words,

@@ -14,6 +14,11 @@ struct fused_share {
     int first_tile, end_tile; // of columns
 };
 
+// The launch has blocks for the worst routing.
+DEVICE bool is_spare_block(const fused_job &job) {
+    return job.groups.tiles && blockIdx.x >= *job.groups.tiles_used * (unsigned)job.weights.groups;
+}
+
 // Blocks that share weights are neighbours, so L2 serves all but the first. An expert has few tiles of
 // tokens, so there the neighbours share the input instead. With a gate, a tile's upper half is from the first
 // matrix and its lower half the same rows of the second, so one block holds both products.

@@ -64,15 +64,17 @@ enum column_order {
 // a *place* counts the tokens of all tiles, the empty ones too.
 struct expert_tile {
     int16_t expert;
-    int16_t slot;   // where its weights lie in the stack
-    int32_t tokens; // 0 for a tile that is not needed
+    int16_t slot; // where its weights lie in the stack
+    int32_t tokens;
 };
 
 struct token_groups {
+    int32_t *tiles_used;
     struct expert_tile *tiles;
     int32_t *places; // [pairs]; -1 for a pair whose expert is out of range
     int32_t *pairs;  // [places]
-    int tile_count, token_tile;
+    int tile_count;  // the most that can be used
+    int token_tile;
 };
 
 // Norms each token, scales it by a power of two if its type's range needs that, and rounds it.

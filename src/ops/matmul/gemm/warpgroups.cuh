@@ -188,7 +188,7 @@ static __global__ void __launch_bounds__(FUSED_MAX_WARPS *WARP_LANES + COPYING_T
     warpgroups_kernel(const __grid_constant__ fused_job job) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     extern __shared__ __align__(1024) uint8_t shared_bytes[];
-    if (share_of(job, 0).tokens.tokens == 0)
+    if (is_spare_block(job))
         return await_previous_kernel();
     ring_signals *signals = (ring_signals *)(shared_bytes + job.signals_offset);
     constexpr int STAGE_BYTES = WARPGROUP_STAGE_BYTES(TOKENS);

@@ -1,32 +1,13 @@
 // A skinny step as a kernel of its own, on any card. Each warp copies its next unit to its own slots while it
 // multiplies the last one from registers.
 #include "cuda/launch.cuh"
+#include "ops/matmul/skinny/skinny_copy.cuh"
 #include "ops/matmul/skinny/skinny_step.cuh"
 
-// What copying a unit takes.
-struct alignas(16) queued_unit {
-    const uint8_t *first_word; // of its first row
-    int row_stride;            // within the tile
-    int rows;                  // that are real; it may be more than all
-    int bytes, slot_bytes;     // of a row, from its first word
-    staged_unit staged;
-};
-static_assert(sizeof(queued_unit) * SKINNY_QUEUE_UNITS == SKINNY_QUEUE_BYTES);
+static_assert(sizeof(unit_copy) * SKINNY_QUEUE_UNITS == SKINNY_QUEUE_BYTES);
 
-DEVICE queued_unit queue_unit(const struct skinny_plan &plan, int number) {
-    if (number >= unit_count(plan))
-        return {};
-    const skinny_unit unit = unit_at(plan, number);
-    const skinny_matrix &matrix = plan.matrices[unit.tile.matrix];
-    const int offset = unit.chunk * matrix.chunk_bytes, row = unit.tile.row(plan, 0);
-    const uint8_t *start = matrix.data + (int64_t)(unit.stack_row + row) * matrix.row_stride + offset;
-    const int skew = (uintptr_t)start % 16;
-    return {start - skew,
-            matrix.row_stride << plan.interleave,
-            (matrix.rows - row + (1 << plan.interleave) - 1) >> plan.interleave,
-            skew + min(matrix.chunk_bytes, matrix.row_bytes - offset),
-            matrix.slot_bytes,
-            unit.staged(plan, skew)};
+DEVICE unit_copy queue_unit(const struct skinny_plan &plan, int number) {
+    return number < unit_count(plan) ? copy_of(plan, unit_at(plan, number)) : unit_copy{};
 }
 
 struct copying_source {
@@ -34,27 +15,8 @@ struct copying_source {
     uint8_t *memory; // the warp's slots, which follow its queue
     int copied;      // units
 
-    __device__ __forceinline__ queued_unit &queued(int unit) const {
-        return ((queued_unit *)memory)[(unit & (SKINNY_QUEUE_UNITS - 1)) - SKINNY_QUEUE_UNITS];
-    }
-
-    // The four lanes of a row copy the whole 16-byte words under its chunk. The copies carry no hint for L2,
-    // since ptxas 13.0 can turn one into an illegal instruction.
-    __device__ __forceinline__ void copy(const queued_unit &unit) const {
-        constexpr int STRIDE = 16 * TILE_SPANS, ROUND = 5;
-        const int row = lane_index() / TILE_SPANS, skipped = 16 * lane_span();
-        const uint8_t *source = unit.first_word + (row * unit.row_stride + skipped);
-        uint8_t *slot = memory + row * unit.slot_bytes + skipped;
-        const int lengths[] = {row < unit.rows ? unit.bytes - skipped : 0,
-                               row + HALF_TILE_ROWS < unit.rows ? unit.bytes - skipped : 0};
-#pragma unroll 1
-        for (int first = 0; first < unit.slot_bytes; first += ROUND * STRIDE)
-            for_items<LANE_ROWS * ROUND>(LANE_ROWS * ROUND, [&](int i) {
-                if (const int half = i / ROUND, at = i % ROUND * STRIDE; at < lengths[half] - first)
-                    copy_word((uint4 *)(slot + half * HALF_TILE_ROWS * unit.slot_bytes + first + at),
-                              source + (half * HALF_TILE_ROWS * unit.row_stride + first) + at);
-            });
-        end_copy_group();
+    __device__ __forceinline__ unit_copy &queued(int unit) const {
+        return ((unit_copy *)memory)[(unit & (SKINNY_QUEUE_UNITS - 1)) - SKINNY_QUEUE_UNITS];
     }
 
     // Keeps memory busy while this kernel ends and the next starts.
@@ -68,8 +30,8 @@ struct copying_source {
 
     __device__ __forceinline__ void release() {
         __syncwarp();
-        const queued_unit unit = queued(copied++);
-        unit.first_word ? copy(unit) : prefetch_upcoming();
+        const unit_copy unit = queued(copied++);
+        unit.first_word ? unit.start(memory) : prefetch_upcoming();
     }
 
     // Looks up the units from the next one on, when the queue has none left.

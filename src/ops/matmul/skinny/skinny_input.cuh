@@ -21,16 +21,16 @@ struct piece_source {
     }
 };
 
-DEVICE void store_piece(const struct skinny_plan &plan, const skinny_patch &patch, int token, int chunk,
-                        const rounded_chunk &rounded, uint8_t *scratch) {
+DEVICE void store_piece(const struct skinny_plan &plan, int first_chunk, bool with_squares, int token,
+                        int chunk, const rounded_chunk &rounded, uint8_t *scratch) {
     uint2 *fours = (uint2 *)scratch + (chunk * plan.tokens + token) * 2 * SKINNY_CHUNK_WORDS + lane_index();
     for_items<TILE_SPANS>(TILE_SPANS,
                           [&](int span) { fours[span * 2 * SKINNY_SPAN_WORDS] = rounded.fours[span]; });
     if (lane_index() > 0)
         return;
     ((float *)(scratch + plan.scales_offset))[chunk * plan.tokens + token] = power_of_two(-rounded.exponent);
-    if (plan.norm && patch.first_tile == 0)
-        ((float *)(scratch + plan.squares_offset))[token * plan.chunks + patch.first_chunk + chunk] =
+    if (with_squares)
+        ((float *)(scratch + plan.squares_offset))[token * plan.chunks + first_chunk + chunk] =
             rounded.squares;
 }
 
@@ -59,7 +59,8 @@ DEVICE void round_panel(const struct skinny_plan &plan, const skinny_patch &patc
         });
         for_items<SKINNY_TASK_CHUNKS, 1>(count, [&](int i) {
             if (real >> i & 1)
-                store_piece(plan, patch, shares ? first + i : fixed, shares ? fixed : first + i,
+                store_piece(plan, patch.first_chunk, plan.norm && patch.first_tile == 0,
+                            shares ? first + i : fixed, shares ? fixed : first + i,
                             round_chunk(pieces[i], norm, plan.norm), scratch);
         });
     }
@@ -116,7 +117,8 @@ DEVICE void copy_panel(const struct skinny_plan &plan, const skinny_patch &patch
             const piece_source source(plan, token, patch.first_chunk + chunk);
             input.load(plan.input + source.row, source.chunk, plan.columns, true);
             __syncwarp();
-            store_piece(plan, patch, token, chunk, round_chunk(input, input, false), scratch);
+            store_piece(plan, patch.first_chunk, false, token, chunk, round_chunk(input, input, false),
+                        scratch);
         }
     }
 }

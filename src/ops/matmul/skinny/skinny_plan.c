@@ -12,8 +12,10 @@ enum {
     AMPLE_INPUT_BYTES = 31 << 10,
     AMPLE_PANEL_CHUNKS = 8,
     AMPLE_PARTS_BYTES = 9 << 10,
-    AMPLE_UNITS = 62,          // between two barriers, with the room for their totals
-    MAX_UNITS = 1024,          // in a patch, which bounds the search for one
+    AMPLE_UNITS = 62,     // between two barriers, with the room for their totals
+    MAX_UNITS = 1024,     // in a patch, which bounds the search for one
+    MIN_GROUPS_WARPS = 8, // with fewer, the kernels for many tokens are quicker
+    MAX_PANEL_TOKENS = 32,
     MAX_BLOCK_UNITS = 1 << 20, // see small_quotient
     // What each block asks of L2 for the next step as it ends. Measured on an H100: less leaves memory idle
     // between kernels, and more delays the input behind a queue of weights.
@@ -188,6 +190,7 @@ bool skinny_lay_out_experts(const struct experts *step, struct skinny_blocks blo
                                                             experts_in_stack(step),
                                                             tall_groups,
                                                             wide->chunks,
+                                                            false,
                                                             0};
     tall->form = SKINNY_TALL_EXPERTS, wide->form = SKINNY_WIDE_EXPERTS;
     tall->split_chunks = tall->chunks, wide->split_chunks = wide->chunks;
@@ -252,5 +255,34 @@ bool skinny_plan_experts(const struct gpu_limits *gpu, const struct forced_varia
     plan_launch(gpu, blocks, &plans[1]);
     // The first kernel must wait for the logits. When the second starts, they and the weights are final.
     plans[0].weights_settled = false, plans[1].weights_settled = true;
+    return true;
+}
+
+bool skinny_plan_groups(const struct gpu_limits *gpu, const struct forced_variants *forced,
+                        const struct linear *step, const struct token_groups *groups, int copies,
+                        struct skinny_groups_plan *plan) {
+    struct skinny_plan *own = &plan->step;
+    const struct linear tile = linear_tokens(step, 0, 1);
+    *plan = (struct skinny_groups_plan){.groups = *groups, .copies = copies};
+    plan->row_tiles = describe(&tile, own);
+    if (plan->row_tiles <= 0 || own->has_floats || step->matrix_count != 1 + (step->finish == LINEAR_GATE) ||
+        (int64_t)plan->row_tiles * groups->tile_count >= MAX_BLOCK_UNITS)
+        return false;
+    const int64_t token_bytes =
+        own->chunks * (CHUNK_BYTES + 2 * (int64_t)sizeof(float)) + (int64_t)sizeof(int);
+    const int64_t room = gpu->shared_bytes - 16;
+    const int64_t warps =
+        smaller((room - SKINNY_MAX_TOKENS * token_bytes) / own->slot_bytes, SKINNY_MAX_WARPS);
+    if (warps < MIN_GROUPS_WARPS)
+        return false;
+    own->tokens = (int)smaller((room - warps * own->slot_bytes) / token_bytes,
+                               forced->small_launches ? SKINNY_MAX_TOKENS : MAX_PANEL_TOKENS);
+    const int pieces = own->tokens * own->chunks;
+    own->scales_offset = pieces * CHUNK_BYTES;
+    own->squares_offset = own->scales_offset + pieces * (int)sizeof(float);
+    plan->pairs_offset = own->squares_offset + pieces * (int)sizeof(float);
+    own->scratch_bytes = (int)round_up(own->tokens * token_bytes, 16);
+    own->launch = launch_of(gpu, forced->small_launches ? 2 : gpu->multiprocessors, (int)warps * WARP_THREADS,
+                            own->scratch_bytes + (int)warps * own->slot_bytes);
     return true;
 }

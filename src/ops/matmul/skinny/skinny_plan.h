@@ -46,6 +46,7 @@ struct skinny_experts {
     const int16_t *slots; // see struct expert_slots
     int stack;            // how many lie in the matrices
     int groups, chunks;   // that each gives the tall matrix, and the wide one
+    bool mailed;          // the logits come as mail: see route_token
     int routes_offset;    // in shared memory
 };
 
@@ -81,6 +82,16 @@ struct skinny_plan {
     int slot_bytes; // for a unit of the widest block format
 };
 
+// For skinny_groups.cu. The step's `tokens` are the most in a panel, and its weights count as settled if the
+// groups are too.
+struct skinny_groups_plan {
+    struct skinny_plan step;
+    struct token_groups groups;
+    int copies;       // pairs for each row of the input
+    int row_tiles;    // of an expert
+    int pairs_offset; // in shared memory: the pair of each of the panel's tokens
+};
+
 // Who runs the step.
 struct skinny_blocks {
     int blocks, warps;
@@ -106,4 +117,11 @@ bool skinny_plan(const struct gpu_limits *gpu, const struct forced_variants *for
 bool skinny_plan_experts(const struct gpu_limits *gpu, const struct forced_variants *forced,
                          const struct experts *step, struct skinny_plan plans[2]);
 
+// For a step that stores one matrix's product or gates, and groups with tiles of SKINNY_MAX_TOKENS. The rest
+// is as in gemm_groups_gpu. False if it has float weights, or such a tile does not fit.
+bool skinny_plan_groups(const struct gpu_limits *gpu, const struct forced_variants *forced,
+                        const struct linear *step, const struct token_groups *groups, int copies,
+                        struct skinny_groups_plan *plan);
+
+C_LINKAGE int skinny_groups_launch(const struct skinny_groups_plan *plan, void *stream);
 C_LINKAGE int skinny_launch(const struct skinny_plan *plan, void *stream);

@@ -37,7 +37,8 @@ DEVICE void find_routes(const struct skinny_plan &plan, int warps, uint8_t *scra
 #pragma unroll 1
     for (int token = warp_index_anew(); token < plan.tokens; token += warps) {
         ((uint32_t *)routes.choice_of[token])[lane] = UINT32_MAX;
-        bits[token * WARP_LANES] = route_token(experts.routing, token, routes.choices + token * chosen);
+        bits[token * WARP_LANES] =
+            route_token(experts.routing, token, routes.choices + token * chosen, experts.mailed);
     }
     if (plan.tokens > 1)
         sync_first(warps * WARP_LANES);

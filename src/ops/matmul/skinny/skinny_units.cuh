@@ -6,6 +6,7 @@
 // next.
 #pragma once
 
+#include "ops/matmul/gemm/decoding_order.cuh"
 #include "ops/matmul/skinny/skinny_routes.cuh"
 
 struct skinny_tile {
@@ -19,11 +20,6 @@ struct skinny_tile {
         return (index - phase) * TILE_ROWS + phase + (in_tile << plan.interleave);
     }
 };
-
-// For numbers below 2^20, in a fifth of the instructions.
-DEVICE int small_quotient(int dividend, int divisor) {
-    return (int)__fdividef((float)dividend + 0.5F, (float)divisor);
-}
 
 DEVICE int tile_count(const struct skinny_plan &plan) {
     if (plan.form == SKINNY_TALL_EXPERTS)
