@@ -151,6 +151,15 @@ static tamis_sampling sampling_of(const struct runner *runner, int64_t sequence)
     return sampling;
 }
 
+// Windowed and recurrent layers may have to read the depth again, which must not be timed. Generating its
+// last token makes them do that now.
+static bool rewind_sequence(const struct runner *runner, int64_t length) {
+    const bool forgets = (runner->info.window || runner->info.state_bytes) && length > 1;
+    return succeeded(runner->context, tamis_sequence_truncate(runner->sequence, length - forgets)) &&
+           (!forgets ||
+            succeeded(runner->context, tamis_sequence_generate(runner->sequence, 1, NULL, NULL, NULL)));
+}
+
 static bool run_sequence(const struct bench *bench, const struct test *test, struct run *run) {
     const tamis_sampling sampling = sampling_of(&bench->runner, 0);
     const tamis_generate_options options = {sizeof options, .sampling = &sampling};
@@ -161,8 +170,7 @@ static bool run_sequence(const struct bench *bench, const struct test *test, str
                         : tamis_sequence_append(sequence, test->ids + test->depth, test->tokens, NULL);
     const double seconds = now() - start;
     *run = (struct run){(double)(tamis_sequence_length(sequence) - start_length(test)) / seconds, NAN};
-    return succeeded(bench->runner.context, status) &&
-           succeeded(bench->runner.context, tamis_sequence_truncate(sequence, start_length(test)));
+    return succeeded(bench->runner.context, status) && rewind_sequence(&bench->runner, start_length(test));
 }
 
 // A request's first token comes from its prompt's pass, and is not timed. The cache has one more page for

@@ -133,7 +133,7 @@ int32_t annex_reach(tamis_engine *engine, struct request *request, int32_t end) 
 // Prompts are dear on the CPU, so there the last page that a regenerated answer could share has a snapshot
 // too.
 static int32_t snapshot_after(const tamis_engine *engine, const struct request *request, int32_t position) {
-    const int32_t regular = (position / SNAPSHOT_POSITIONS + 1) * SNAPSHOT_POSITIONS;
+    const int32_t regular = (position / engine->plan.snapshot_interval + 1) * engine->plan.snapshot_interval;
     const int32_t last = (request->prompt_length - 1) / PAGE_POSITIONS * PAGE_POSITIONS;
     const int32_t next = !engine->two_kinds_of_rows && position < last && last < regular ? last : regular;
     return layout_of(engine)->state_bytes && may_be_reused(engine, request, next) ? next : INT32_MAX;

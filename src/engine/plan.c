@@ -25,7 +25,8 @@ enum {
     AMPLE_HEAD_ROWS = 128,
     // Every slot has a recurrent state, and by default those take at most this share of the device's memory.
     STATE_SHARE = 16,
-    SEQUENCE_SNAPSHOTS = 4, // that a sequence keeps for truncations
+    SNAPSHOT_POSITIONS = 512, // the most that a cached prefix of a recurrent model loses
+    SEQUENCE_SNAPSHOTS = 4,   // that a sequence keeps for truncations
 };
 
 _Static_assert((int)TAMIS_MAX_SEQUENCES <= (int)MAX_DECODING_ROWS &&
@@ -113,6 +114,8 @@ tamis_status plan_sequence(struct error *error, const tamis_model *model,
                                  .batch = batch,
                                  .batch_while_decoding = batch,
                                  .context_length = capacity,
+                                 // A pass stops at each, so closer ones would shorten the batch.
+                                 .snapshot_interval = (int32_t)round_up(batch, SNAPSHOT_POSITIONS),
                                  .most_pages = pages,
                                  .assured_pages = pages,
                                  .reserves = true};
@@ -169,6 +172,7 @@ tamis_status plan_engine(struct error *error, const tamis_model *model, const ta
         .batch_while_decoding = (int32_t)smaller(
             known.batch_while_decoding ? larger(known.batch_while_decoding, least_batch) : batch, batch),
         .context_length = length,
+        .snapshot_interval = SNAPSHOT_POSITIONS,
         .wanted_length = smaller(wanted, MAX_CAPACITY),
         .most_pages = most_pages,
         .assured_pages =

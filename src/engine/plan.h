@@ -4,17 +4,15 @@
 #include "executor/buffers.h"
 #include "tamis/engine.h"
 
-// Recurrent state has a snapshot at each multiple of this, so a cached prefix loses fewer tokens.
-enum { SNAPSHOT_POSITIONS = 512 };
-
 struct engine_plan {
     struct executor_size size;
     int32_t batch, batch_while_decoding; // prompt rows in a pass
     int32_t context_length;
-    int64_t wanted_length; // before it was cut to what the cache holds
-    int64_t most_pages;    // 0 for what the memory allows
-    int64_t assured_pages; // that loading a model leaves room for
-    bool reserves;         // all the pages are allocated at once
+    int32_t snapshot_interval; // recurrent state has a snapshot at each multiple of this
+    int64_t wanted_length;     // before it was cut to what the cache holds
+    int64_t most_pages;        // 0 for what the memory allows
+    int64_t assured_pages;     // that loading a model leaves room for
+    bool reserves;             // all the pages are allocated at once
     bool shares_prefixes;
     const tamis_vocabulary *vocabulary;
 };
