@@ -4,10 +4,13 @@
 // splits, both in order. So the sums depend on the row's position alone, however many warps run the chains. A
 // sink joins the total once, after the last merge.
 //
-//   1. gather_token   barrier: the item's queries, and the new key and value, are in shared memory
-//   2. prepare_token  barrier: they are rotated
+//   1. gather         barrier: the item's queries, and the new key and value, are in shared memory
+//   2. prepare_token  barrier: they are rotated, and the cache has the new ones
 //   3. absorb         barrier: every chain's part is in shared memory
-//   4. append_token and finish_heads
+//   4. finish_heads
+//
+// A short row's time is all latency. So whatever does not depend on its input is asked for before the wait
+// for that, and afterwards the input is the only trip to memory.
 #pragma once
 
 #include "cuda/crossed.cuh"
@@ -19,11 +22,16 @@ enum { KEY_SLOT = BLOCK_HEADS, VALUE_SLOT, TOKEN_SLOTS };
 
 template <int SIZE> struct attention_shared {
     new_token<SIZE> token;
-    rotation rotations[SIZE];
     union {
-        float gathered[TOKEN_SLOTS][SIZE];
+        rotation rotations[SIZE];
+        float gates[BLOCK_HEADS][SIZE]; // from stage 3 on
+    };
+    union {
+        float gathered[TOKEN_SLOTS][SIZE];                                // times their norms' weights
         float2 exchanges[2][ATTENTION_TEAM(SIZE) > 1 ? STEP_THREADS : 1]; // see add_over_team
     };
+    float squares[TOKEN_SLOTS][SIZE / WARP_LANES];
+    cached_heads appended[2];              // where the new key and value go
     float sinks[BLOCK_HEADS], query_scale; // for a softmax in powers of two
     softmax_part<SIZE> parts[ATTENTION_CHAINS(SIZE)][BLOCK_HEADS];
 };
@@ -110,40 +118,73 @@ template <int SIZE, int THREADS> struct token_slots {
     }
 };
 
-template <int SIZE, int THREADS>
-DEVICE void gather_token(const struct attention &step, const attention_item &mine,
-                         float (&gathered)[TOKEN_SLOTS][SIZE]) {
+// A thread's elements of the new token.
+template <int SIZE, int THREADS> struct token_input {
     using slots = token_slots<SIZE, THREADS>;
-    if (slots::KEEPS_ELEMENT && thread_index_anew() % SIZE >= step.head_size)
-        return;
-    const float *qkv = step.qkv + mine.row * attention_input_floats(&step);
-    float loaded[slots::ITEMS] = {};
-    slots::for_slots([&](int i, int slot, int element) {
-        const int head =
-            slot < KEY_SLOT || step.shares_cache
-                ? attention_query_input(&step, mine.first_head + min(slot, mine.heads - 1))
-                : attention_cache_input(&step, slot == KEY_SLOT ? CACHED_KEYS : CACHED_VALUES, mine.kv_head);
-        if (slots::KEEPS_ELEMENT || element < step.head_size)
-            loaded[i] = __ldcg(qkv + (head * step.head_size + element));
-    });
-    slots::for_slots([&](int i, int slot, int element) { gathered[slot][element] = loaded[i]; });
-}
+    const float *row;
+    int offsets[slots::ITEMS]; // -1 past a head's end
+    float weights[slots::ITEMS], gates[slots::ITEMS];
+    unsigned normed = 0; // a bit for each
 
-// A quantized cache is appended to here, where a warp has a block of the key or of the value.
+    __device__ __forceinline__ token_input(const struct attention &step, const attention_item &mine)
+        : row(step.qkv + mine.row * attention_input_floats(&step)), offsets{}, weights{}, gates{} {
+        slots::for_slots([&](int i, int slot, int element) {
+            const int head = slot < KEY_SLOT || step.shares_cache
+                                 ? attention_query_input(&step, mine.first_head + min(slot, mine.heads - 1))
+                                 : attention_cache_input(
+                                       &step, slot == KEY_SLOT ? CACHED_KEYS : CACHED_VALUES, mine.kv_head);
+            const float *norm = slot == VALUE_SLOT ? NULL
+                                : slot == KEY_SLOT ? step.key_norm
+                                                   : step.query_norm;
+            offsets[i] = element < step.head_size ? head * step.head_size + element : -1;
+            weights[i] = norm && element < step.head_size ? __ldg(norm + element) : 1;
+            normed |= (slot == VALUE_SLOT ? step.value_norm : norm != NULL) << i;
+            if (THREADS == STEP_THREADS)
+                asm volatile("" : "+r"(offsets[i])); // or the compiler would find it only after the wait
+        });
+    }
+
+    __device__ __forceinline__ void gather(const struct attention &step, attention_shared<SIZE> &shared) {
+        float loaded[slots::ITEMS] = {};
+        slots::for_slots([&](int i, int, int) { loaded[i] = offsets[i] < 0 ? 0 : __ldcg(row + offsets[i]); });
+        if (step.gated)
+            slots::for_slots([&](int i, int slot, int) {
+                if (slot < KEY_SLOT && offsets[i] >= 0)
+                    gates[i] = __ldcg(row + offsets[i] + step.head_size);
+            });
+        slots::for_slots(
+            [&](int i, int slot, int element) { shared.gathered[slot][element] = loaded[i] * weights[i]; });
+        if (normed)
+            slots::for_slots([&](int i, int slot, int element) {
+                shared.squares[slot][element / WARP_LANES] = lanes_sum(loaded[i] * loaded[i]);
+            });
+    }
+
+    __device__ __forceinline__ void leave_gates(attention_shared<SIZE> &shared) const {
+        slots::for_slots([&](int i, int slot, int element) {
+            if (slot < KEY_SLOT)
+                shared.gates[slot][element] = gates[i];
+        });
+    }
+};
+
+// A warp has a block of a quantized key or value.
 template <int SIZE, int THREADS, bool QUANTIZED>
-DEVICE void prepare_token(const struct attention_plan &plan, const attention_item &mine,
+DEVICE void prepare_token(const struct attention &step, const attention_item &mine, unsigned normed,
                           attention_shared<SIZE> &shared) {
-    const struct attention &step = plan.step;
     new_token<SIZE> &token = shared.token;
     using slots = token_slots<SIZE, THREADS>;
     const rotation first_turn = shared.rotations[thread_index_anew() % SIZE];
-    slots::for_slots([&](int, int slot, int at) {
-        const rotation turn = slots::KEEPS_ELEMENT ? first_turn : shared.rotations[at];
-        const int element = turn.element;
-        const float *norm = slot == VALUE_SLOT ? NULL : slot == KEY_SLOT ? step.key_norm : step.query_norm;
-        float value =
-            rotated<SIZE>(step, shared.gathered[slot], slot == VALUE_SLOT ? step.value_norm : norm != NULL,
-                          norm, slot == VALUE_SLOT ? rotation{element, element, 1, 0} : turn);
+    slots::for_slots([&](int i, int slot, int element) {
+        const rotation turn = slots::KEEPS_ELEMENT ? first_turn : shared.rotations[element];
+        const float own = shared.gathered[slot][element], partner = shared.gathered[slot][turn.partner];
+        float value = slot == VALUE_SLOT ? own : fmaf(own, turn.cosine, partner * turn.sine);
+        if (normed >> i & 1) {
+            float squares = 0;
+            for_items<SIZE / WARP_LANES>(SIZE / WARP_LANES,
+                                         [&](int j) { squares += shared.squares[slot][j]; });
+            value *= rsqrtf(__fdividef(squares, (float)step.head_size) + step.norm_epsilon);
+        }
         if (QUANTIZED && slot != VALUE_SLOT && attention_spreads_keys(&step))
             value = hadamard(value);
         if (slot < KEY_SLOT) {
@@ -152,31 +193,11 @@ DEVICE void prepare_token(const struct attention_plan &plan, const attention_ite
             token.queries[2 * slot + 1][element] = __high2half(both);
             return;
         }
-        __half &stored = (slot == KEY_SLOT ? token.key : token.value)[element];
-        if (!QUANTIZED) {
-            stored = __float2half_rn(value);
-            return;
-        }
-        f16_element *page = attention_page(&step, mine.first_page, mine.position);
-        stored =
-            store_element(attention_cached(&step, page, slot == KEY_SLOT ? CACHED_KEYS : CACHED_VALUES,
-                                           mine.kv_head, mine.position),
-                          element, value, mine.appends && !step.shares_cache && element < step.head_size);
+        cached_heads head = shared.appended[slot - KEY_SLOT];
+        head.type = QUANTIZED ? head.type : CACHE_F16;
+        (slot == KEY_SLOT ? token.key : token.value)[element] =
+            store_element(head, element, value, head.rows && element < attention_cached_size(step.head_size));
     });
-}
-
-// By one warp.
-template <int SIZE>
-DEVICE void append_token(const struct attention &step, const attention_item &mine,
-                         const new_token<SIZE> &token) {
-    uint4 *key = (uint4 *)attention_key(&step, mine.first_page, mine.kv_head, mine.position);
-    uint4 *value = key + attention_value_offset(step.kv_heads, step.head_size) / 8;
-    UNROLL
-    for (int first = 0; first < SIZE / 8; first += WARP_LANES) {
-        const int word = first + lane_index_anew();
-        if (8 * word < attention_cached_size(step.head_size))
-            key[word] = ((const uint4 *)token.key)[word], value[word] = ((const uint4 *)token.value)[word];
-    }
 }
 
 struct merged {
@@ -226,12 +247,10 @@ DEVICE void finish_heads(const struct attention_plan &plan, const attention_item
         const int at = (int)(first_head + head) * size + element;
         if (plan.step.sinks)
             all.total = fmaf(exp2f(shared.sinks[head] - all.largest), WEIGHT_GAIN, all.total);
-        float values[] = {all.values.x / all.total, all.values.y / all.total};
+        float values[] = {__fdividef(all.values.x, all.total), __fdividef(all.values.y, all.total)};
         for (int i = 0; i < 2 && element + i < size; i++) {
             if (plan.step.gated)
-                values[i] /=
-                    1 +
-                    expf(-__ldcg(attention_gates(plan.step, mine.row, mine.first_head + head) + element + i));
+                values[i] = __fdividef(values[i], 1 + __expf(-shared.gates[head][element + i]));
             plan.step.output[at + i] = values[i];
             if (plan.output_halves)
                 store_crossed(plan.output_halves, at + i, values[i]);
@@ -257,11 +276,18 @@ DEVICE void finish_heads(const struct attention_plan &plan, const attention_item
 
 // By one warp. None of this depends on the row's input.
 template <int SIZE>
-DEVICE void find_scales(const struct attention_plan &plan, const attention_item &mine,
-                        attention_shared<SIZE> &shared) {
+DEVICE void find_constants(const struct attention_plan &plan, const attention_item &mine,
+                           attention_shared<SIZE> &shared) {
     const int lane = lane_index_anew();
     if (lane == 0)
         shared.query_scale = plan.score_scale * attention_query_growth(&plan.step, mine.position);
+    if (lane <= CACHED_VALUES) {
+        shared.appended[lane] =
+            attention_cached(&plan.step, attention_page(&plan.step, mine.first_page, mine.position),
+                             (enum cached_part)lane, mine.kv_head, mine.position);
+        if (!mine.appends || plan.step.shares_cache)
+            shared.appended[lane].rows = NULL;
+    }
     if (plan.step.sinks && lane < mine.heads)
         shared.sinks[lane] = plan.step.sinks[mine.first_head + lane] * (float)M_LOG2E;
 }
@@ -311,14 +337,20 @@ DEVICE void attend_item(const struct attention_plan &plan, const attention_item 
     for (int first = 0; first < SIZE; first += THREADS)
         if (const unsigned element = first + thread_index_anew(); element < SIZE)
             shared.rotations[element] = rotation_of(step, element, mine.position);
-    if (warp_index_anew() == WARPS - 1)
-        find_scales(plan, mine, shared);
+    if (warp_index_anew() == WARPS - 3) // the persistent decoder has chores for the last two
+        find_constants(plan, mine, shared);
     load(mine.first_tile + slice::team(), true);
-    await_input();
-    gather_token<SIZE, THREADS>(step, mine, shared.gathered);
+    if (THREADS < STEP_THREADS) // a narrow block has no registers to spare, and its neighbours hide its waits
+        await_input();
+    token_input<SIZE, THREADS> input(step, mine);
+    if (THREADS == STEP_THREADS)
+        await_input();
+    input.gather(step, shared);
     sync_first(THREADS);
-    prepare_token<SIZE, THREADS, QUANTIZED>(plan, mine, shared);
+    prepare_token<SIZE, THREADS, QUANTIZED>(step, mine, input.normed, shared);
     sync_first(THREADS);
+    if (step.gated)
+        input.leave_gates(shared);
 
 #pragma unroll 1
     for (int chain = slice::team(); mine.first_tile + chain < mine.end_tile;) {
@@ -340,8 +372,5 @@ DEVICE void attend_item(const struct attention_plan &plan, const attention_item 
         load(mine.first_tile + chain);
     }
     sync_first(THREADS);
-
-    if (!QUANTIZED && mine.appends && !step.shares_cache && warp_index_anew() == WARPS - 1)
-        append_token(step, mine, shared.token);
     finish_heads<SIZE, THREADS>(plan, mine, shared);
 }
