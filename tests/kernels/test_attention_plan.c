@@ -70,16 +70,20 @@ static void check_wide(const struct gpu_limits *card, struct attention step) {
     step.segments = (struct segments){.count = 42, .rows = 1000, .decoding_rows = 40};
     struct carver measured = {0};
     const struct append_plan append = append_plan(card, &step, &measured);
-    assert_int_equal(append.launch.blocks_x, step.latent.size ? 1000 : 960);
+    assert_int_equal(append.launch.blocks_x, 960);
     assert_in_range(append.launch.threads, step.head_size, 1024);
-    const int rows[] = {WIDE_ROWS, 40 - WIDE_ROWS, 0};
-    const int max_splits = wide_plan(card, &append, 39, false, &(struct carver){0}).max_splits;
-    for (int i = 0, first = 0; i < 3; first += rows[i++]) {
-        const struct wide_plan plan = wide_plan(card, &append, first, false, &measured);
-        assert_launchable(card, &plan.launch, WIDE_THREADS, WIDE_THREADS);
+    const struct wide_plan wide = wide_plan(card, &append, false);
+    assert_launchable(card, &wide.launch, WIDE_THREADS, WIDE_THREADS);
+    assert_true(wide.launch.blocks_x * WIDE_QUERIES >= 960U * (unsigned)step.heads);
+    const int rows[] = {LATENT_ROWS, 40 - LATENT_ROWS};
+    for (int i = 0; i < 2 && step.latent.size; i++) {
+        const struct latent_plan plan = latent_plan(card, &step, i * LATENT_ROWS, &measured);
+        assert_launchable(card, &plan.launch, STEP_THREADS, STEP_THREADS);
+        assert_launchable(card, &plan.merge_launch, STEP_THREADS, STEP_THREADS);
         assert_int_equal(plan.rows, rows[i]);
-        assert_int_equal(plan.max_splits, max_splits); // a row's sums depend on it
-        assert_true(plan.rows || plan.launch.blocks_x * WIDE_QUERIES >= 960U * (unsigned)step.heads);
+        assert_true(plan.head_blocks * LATENT_HEADS >= step.heads);
+        // A row's sums depend on it.
+        assert_int_equal(plan.max_splits, latent_plan(card, &step, 39, &(struct carver){0}).max_splits);
     }
 }
 

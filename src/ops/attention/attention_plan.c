@@ -52,7 +52,7 @@ struct attention_plan attention_plan(const struct gpu_limits *gpu, const struct 
 
 struct append_plan append_plan(const struct gpu_limits *gpu, const struct attention *step,
                                struct carver *scratch) {
-    const int rows = step->segments.rows, first_row = step->latent.size ? 0 : step->segments.decoding_rows;
+    const int rows = step->segments.rows, first_row = step->segments.decoding_rows;
     const int size = attention_cached_size(step->head_size);
     const int threads = step->latent.size ? (int)round_up(size, WARP_THREADS) : APPEND_THREADS;
     (void)carve_counters(gpu, scratch);
@@ -97,30 +97,44 @@ static int wide_shared_bytes(const struct attention *step, int buffers) {
 }
 
 bool attention_fits(const struct gpu_limits *gpu, const struct attention *step) {
-    return !attention_is_wide(step) || wide_shared_bytes(step, 2) <= gpu->shared_bytes;
+    return !attention_is_wide(step) ||
+           larger(wide_shared_bytes(step, 2), step->latent.size ? LATENT_SHARED_BYTES : 0) <=
+               gpu->shared_bytes;
 }
 
-struct wide_plan wide_plan(const struct gpu_limits *gpu, const struct append_plan *append, int first_row,
-                           bool force_short_ring, struct carver *scratch) {
+struct wide_plan wide_plan(const struct gpu_limits *gpu, const struct append_plan *append,
+                           bool force_short_ring) {
     const struct attention *step = &append->step;
-    struct wide_plan plan = {.step = *step,
-                             .queries = append->queries,
-                             .first_row = first_row,
-                             .rows = (int)smaller(step->segments.decoding_rows - first_row, WIDE_ROWS),
-                             .group = step->heads / step->kv_heads,
-                             .reach = attention_reach(step),
-                             .score_scale = score_scale(step)};
-    plan.buffers = !force_short_ring && wide_shared_bytes(step, WIDE_MOST_BUFFERS) <= gpu->shared_bytes
-                       ? WIDE_MOST_BUFFERS
-                       : 2;
-    plan.split_items = step->kv_heads * (int)divide_up(plan.group, WIDE_QUERIES);
-    plan.max_splits = (int)larger(gpu->multiprocessors / plan.split_items, 1);
-    const int64_t blocks =
-        plan.rows ? smaller((int64_t)plan.rows * plan.split_items * plan.max_splits, gpu->multiprocessors)
-                  : prompt_blocks(step, WIDE_QUERIES);
-    plan.launch = launch_of(gpu, blocks, WIDE_THREADS, wide_shared_bytes(step, plan.buffers));
-    plan.merge_launch = launch_of(gpu, (int64_t)plan.rows * step->heads, WIDE_THREADS, 0);
-    plan.merge_launch.blocks_y = (unsigned)divide_up(attention_value_size(step), MERGE_ELEMENTS);
-    plan.parts = carve(scratch, (int64_t)plan.rows * step->heads * plan.max_splits, sizeof *plan.parts);
+    const int buffers = !force_short_ring && wide_shared_bytes(step, WIDE_MOST_BUFFERS) <= gpu->shared_bytes
+                            ? WIDE_MOST_BUFFERS
+                            : 2;
+    return (struct wide_plan){.launch = launch_of(gpu, prompt_blocks(step, WIDE_QUERIES), WIDE_THREADS,
+                                                  wide_shared_bytes(step, buffers)),
+                              .step = *step,
+                              .queries = append->queries,
+                              .group = step->heads / step->kv_heads,
+                              .reach = attention_reach(step),
+                              .buffers = buffers,
+                              .score_scale = score_scale(step)};
+}
+
+struct latent_plan latent_plan(const struct gpu_limits *gpu, const struct attention *step, int first_row,
+                               struct carver *scratch) {
+    struct latent_plan plan = {.step = *step,
+                               .first_row = first_row,
+                               .rows = (int)smaller(step->segments.decoding_rows - first_row, LATENT_ROWS),
+                               .head_blocks = (int)divide_up(step->heads, LATENT_HEADS),
+                               .reach = attention_reach(step),
+                               .score_scale = score_scale(step)};
+    plan.max_splits = (int)larger(gpu->multiprocessors / plan.head_blocks, 1);
+    const int64_t heads = (int64_t)plan.rows * step->heads,
+                  most_items = (int64_t)plan.rows * plan.head_blocks * plan.max_splits;
+    plan.launch =
+        launch_of(gpu, smaller(most_items, gpu->multiprocessors), STEP_THREADS, LATENT_SHARED_BYTES);
+    plan.merge_launch =
+        launch_of(gpu, smaller(heads * divide_up(step->latent.size, WARP_THREADS), gpu->multiprocessors),
+                  STEP_THREADS, 0);
+    (void)carve_counters(gpu, scratch);
+    plan.parts = carve(scratch, heads * plan.max_splits, sizeof *plan.parts);
     return plan;
 }

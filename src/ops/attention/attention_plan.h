@@ -1,6 +1,5 @@
-// How an attention step is laid over a GPU. Decoding rows have one kernel. Prompt rows are appended by a
-// second, and attend in a third: flash.cu's, or for wide heads wide.cu's. A latent's decoding rows take that
-// way too.
+// How an attention step is laid over a GPU. Decoding rows have one kernel, or with a latent two. Prompt rows
+// are appended by another, and attend in a third: flash.cu's, or for wide heads wide.cu's.
 #pragma once
 
 #include "base/portable.h"
@@ -66,8 +65,7 @@ struct append_plan {
     int padded_size; // of a head in the kernel: a power of two from 64 on
 };
 
-// For the rows that need it, which are the prompt rows unless it has a latent. It comes first in the
-// scratch.
+// For the prompt rows.
 struct append_plan append_plan(const struct gpu_limits *gpu, const struct attention *step,
                                struct carver *scratch);
 
@@ -92,39 +90,54 @@ enum {
     WIDE_THREADS = 256,
     WIDE_QUERIES = 32,
     WIDE_KEYS = 32,
-    WIDE_SPLIT = 4 * WIDE_KEYS, // the positions of a split, until a lone row fills the card
-    WIDE_ROWS = WARP_THREADS,   // decoding rows in a launch, which bounds the scratch for their parts
     WIDE_MOST_BUFFERS = 4,
     WIDE_SHARED_BYTES = 47 * 512, // before the ring of tiles
-    MERGE_ELEMENTS = 4 * WARP_THREADS,
-};
-
-// What one split adds to a head.
-struct __attribute__((aligned(16))) wide_part {
-    float sums[ATTENTION_MAX_HEAD_SIZE];
-    float largest, total;
 };
 
 struct wide_plan {
-    struct launch launch, merge_launch;
+    struct launch launch;
     struct attention step;
     const f16_element *queries;
-    int first_row, rows; // the decoding rows that it takes; with none it takes the prompt rows
     int group, reach;
-    int max_splits, split_items;
     int buffers; // tiles in the ring
     float score_scale;
-    struct wide_part *parts; // [rows][heads][max_splits]
 };
 
 PORTABLE bool attention_is_wide(const struct attention *step) {
     return step->head_size > FLASH_MAX_HEAD_SIZE || step->latent.size;
 }
 
-// For the next WIDE_ROWS decoding rows from `first_row` on, or past those for the prompt rows. `scratch` is
-// what append_plan left.
-struct wide_plan wide_plan(const struct gpu_limits *gpu, const struct append_plan *append, int first_row,
-                           bool force_short_ring, struct carver *scratch);
+// For the prompt rows.
+struct wide_plan wide_plan(const struct gpu_limits *gpu, const struct append_plan *append,
+                           bool force_short_ring);
+
+enum {
+    LATENT_HEADS = 24, // of an item
+    LATENT_KEYS = 32,
+    LATENT_SPLIT = 2 * LATENT_KEYS, // the positions of a split, until a lone row fills the card
+    LATENT_ROWS = WARP_THREADS,     // in a launch, which bounds the scratch for their parts
+    LATENT_SHARED_BYTES = 97792,
+};
+
+// What one split adds to a head.
+struct __attribute__((aligned(16))) latent_part {
+    float sums[ATTENTION_MAX_HEAD_SIZE];
+    float largest, total;
+};
+
+struct latent_plan {
+    struct launch launch, merge_launch;
+    struct attention step;
+    int first_row, rows;
+    int head_blocks; // the items of one split
+    int max_splits, reach;
+    float score_scale;
+    struct latent_part *parts; // [rows][heads][max_splits]
+};
+
+// For a latent's next LATENT_ROWS decoding rows, from `first_row` on.
+struct latent_plan latent_plan(const struct gpu_limits *gpu, const struct attention *step, int first_row,
+                               struct carver *scratch);
 
 // Whether a block of the card has the shared memory for the step.
 bool attention_fits(const struct gpu_limits *gpu, const struct attention *step);
@@ -132,3 +145,4 @@ bool attention_fits(const struct gpu_limits *gpu, const struct attention *step);
 C_LINKAGE int append_launch(const struct append_plan *plan, void *stream);
 C_LINKAGE int flash_launch(const struct flash_plan *plan, void *stream);
 C_LINKAGE int wide_launch(const struct wide_plan *plan, void *stream);
+C_LINKAGE int latent_launch(const struct latent_plan *plan, void *stream);

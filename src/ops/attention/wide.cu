@@ -1,5 +1,6 @@
-// Attention for heads longer than 256, and for latents. One warp has too few registers for such a head, so a
-// block's warps share it out. A block takes 32 queries that share keys, and for each tile of 32 keys:
+// Attention for prompt rows with heads longer than 256, or with latents. One warp has too few registers for
+// such a head, so a block's warps share it out. A block takes 32 queries that share keys, and for each tile
+// of 32 keys:
 //
 //   1. score   a warp has a quarter of the queries' elements in registers, and multiplies half of the keys
 //   2. weigh   a thread adds the quarters of four scores, and eight threads keep a query's running softmax
@@ -7,9 +8,6 @@
 //
 // A barrier precedes each stage. Tiles pass through a ring in shared memory, and a latent is read once, as
 // both key and value. Tiles lie at fixed positions, and a masked key changes no bit of the sums.
-//
-// Only a latent's decoding rows come here. A row's positions are split by its position alone. Each split
-// leaves a part, and a second kernel merges a row's parts in a fixed order.
 #include <float.h>
 
 #include "cuda/launch.cuh"
@@ -25,7 +23,6 @@ struct wide_shared {
     alignas(16) __half weights[WIDE_QUERIES][WIDE_KEYS + 8];
     float decays[WIDE_QUERIES];
     float2 softmaxes[WIDE_QUERIES]; // the largest score, in powers of two, and the total
-    int split_ends[WIDE_ROWS];
 };
 static_assert(sizeof(wide_shared) <= WIDE_SHARED_BYTES);
 
@@ -35,49 +32,17 @@ struct wide_item {
     int kv_head;
     unsigned first_query, last_query;
     int first_tile, end_tile;
-    int split;
 };
 
-DEVICE int wide_splits(const struct wide_plan &plan, const struct segment &segment) {
-    return segment.rows ? min(min(segment.position, plan.reach - 1) / WIDE_SPLIT + 1, plan.max_splits) : 0;
-}
-
-// `split` is one of `splits`.
 DEVICE wide_item make_item(const struct wide_plan &plan, struct segment segment, int kv_head,
-                           unsigned first_query, int split, int splits) {
+                           unsigned first_query) {
     const unsigned last_query = min(first_query + WIDE_QUERIES, (unsigned)(segment.rows * plan.group)) - 1;
-    const int first =
-        attention_window_start(plan.reach, segment.position + first_query / plan.group) / WIDE_KEYS;
-    const int tiles = (segment.position + last_query / plan.group) / WIDE_KEYS + 1 - first;
     return {segment,
             kv_head,
             first_query,
             last_query,
-            first + tiles * split / splits,
-            first + tiles * (split + 1) / splits,
-            split};
-}
-
-// Items are numbered by row, then by split, then by queries.
-DEVICE wide_item decoding_item(const struct wide_plan &plan, const int *split_ends, int index) {
-    const int place = index / plan.split_items, within = index % plan.split_items;
-    int row = 0;
-    while (split_ends[row] <= place)
-        row++;
-    const int first = row ? split_ends[row - 1] : 0;
-    return make_item(plan, plan.step.segments.list[plan.first_row + row], within % plan.step.kv_heads,
-                     within / plan.step.kv_heads * WIDE_QUERIES, place - first, split_ends[row] - first);
-}
-
-// Of an output, from the query's largest score and total.
-DEVICE void deliver(const struct attention &step, int row, int head, int element, float sum, float2 softmax) {
-    const int size = attention_value_size(&step);
-    if (element >= size)
-        return;
-    float value = sum / (softmax.y + (step.sinks ? exp2f(step.sinks[head] * (float)M_LOG2E - softmax.x) : 0));
-    if (step.gated)
-        value /= 1 + expf(-attention_gates(step, row, head)[element]);
-    step.output[((int64_t)row * step.heads + head) * size + element] = value;
+            attention_window_start(plan.reach, segment.position + first_query / plan.group) / WIDE_KEYS,
+            (int)(segment.position + last_query / plan.group) / WIDE_KEYS + 1};
 }
 
 template <int SIZE, int BUFFERS> struct wide_block {
@@ -237,7 +202,6 @@ template <int SIZE, int BUFFERS> struct wide_block {
         }
     }
 
-    // After its barrier the ring is free, so the block may go straight on to another item.
     __device__ __forceinline__ void finish() {
         total = lanes_sum(total, QUERY_LANES);
         if (threadIdx.x % QUERY_LANES == 0)
@@ -248,17 +212,9 @@ template <int SIZE, int BUFFERS> struct wide_block {
             if (query > item.last_query)
                 return;
             const float2 softmax = shared.softmaxes[query_of(row)];
-            if (!plan.rows)
-                return for_row(row, [&](float sum, int element) {
-                    deliver(plan.step, row_of(query), head_of(query), element, sum, softmax);
-                });
-            wide_part &part =
-                plan.parts[((row_of(query) - plan.first_row) * plan.step.heads + head_of(query)) *
-                               plan.max_splits +
-                           item.split];
-            for_row(row, [&](float sum, int element) { part.sums[element] = sum; });
-            if (threadIdx.x < WARP_LANES && lane_index() % ROW_LANES == 0)
-                part.largest = softmax.x, part.total = softmax.y;
+            for_row(row, [&](float sum, int element) {
+                deliver_element(plan.step, row_of(query), head_of(query), element, sum, softmax);
+            });
         });
     }
 
@@ -281,78 +237,28 @@ template <int SIZE, int BUFFERS> struct wide_block {
     }
 };
 
-// Of a prompt, the last queries see the most keys, so their blocks go first.
+// The last queries see the most keys, so their blocks go first.
 template <int SIZE, int BUFFERS>
 static __global__ void __launch_bounds__(WIDE_THREADS, 1)
     wide_kernel(const __grid_constant__ struct wide_plan plan) {
     extern __shared__ __align__(128) uint4 shared_words[];
     wide_shared &shared = *(wide_shared *)shared_words;
     const struct segments &segments = plan.step.segments;
-    if (warp_index() == 0)
-        shared.split_ends[lane_index()] = warp_running_sum(
-            lane_index() < plan.rows ? wide_splits(plan, segments.list[plan.first_row + lane_index()]) : 0);
-    __syncthreads();
+    const int run = (gridDim.x - 1 - blockIdx.x) / plan.step.kv_heads;
+    const int segment = segment_of_run<WIDE_QUERIES>(segments, run, plan.group);
+    const int first_query = (run - first_run<WIDE_QUERIES>(segments, segment, plan.group)) * WIDE_QUERIES;
     await_previous_kernel();
-    const int count = plan.rows ? shared.split_ends[WIDE_ROWS - 1] * plan.split_items : gridDim.x;
-#pragma unroll 1
-    for (int index = blockIdx.x; index < count; index += gridDim.x) {
-        wide_item item;
-        if (plan.rows) {
-            item = decoding_item(plan, shared.split_ends, index);
-        } else {
-            const int run = (count - 1 - index) / plan.step.kv_heads;
-            const int segment = segment_of_run<WIDE_QUERIES>(segments, run, plan.group);
-            const int first_query =
-                (run - first_run<WIDE_QUERIES>(segments, segment, plan.group)) * WIDE_QUERIES;
-            if (first_query >= segments.list[segment].rows * plan.group)
-                return;
-            item = make_item(plan, segments.list[segment], index % plan.step.kv_heads, first_query, 0, 1);
-        }
-        wide_block<SIZE, BUFFERS>{plan, item, shared, shared_words + WIDE_SHARED_BYTES / sizeof(uint4)}.run();
-    }
-}
-
-// A block has MERGE_ELEMENTS of one head of one row, and its warps take the splits in turn.
-static __global__ void __launch_bounds__(WIDE_THREADS)
-    merge_kernel(const __grid_constant__ struct wide_plan plan) {
-    __shared__ float4 warp_sums[WIDE_WARPS][WARP_LANES];
-    const int row = plan.first_row + blockIdx.x / plan.step.heads, head = blockIdx.x % plan.step.heads;
-    const int splits = wide_splits(plan, plan.step.segments.list[row]), first = blockIdx.y * MERGE_ELEMENTS;
-    const wide_part *parts = plan.parts + blockIdx.x * plan.max_splits;
-    await_previous_kernel();
-    if (splits == 0)
+    if (first_query >= segments.list[segment].rows * plan.group)
         return;
-    float largest = -FLT_MAX, total = 0;
-    for (int split = lane_index(); split < splits; split += WARP_LANES)
-        largest = fmaxf(largest, __ldcg(&parts[split].largest));
-    largest = lanes_max(largest);
-    const auto share_of = [&](int split) { return exp2f(__ldcg(&parts[split].largest) - largest); };
-    for (int split = lane_index(); split < splits; split += WARP_LANES)
-        total = fmaf(share_of(split), __ldcg(&parts[split].total), total);
-    total = lanes_sum(total);
-    float4 sums = {};
-#pragma unroll 4
-    for (int split = warp_index(); split < splits; split += WIDE_WARPS) {
-        const float4 part = __ldcg((const float4 *)&parts[split].sums[first] + lane_index());
-        const float share = share_of(split);
-        sums = {fmaf(share, part.x, sums.x), fmaf(share, part.y, sums.y), fmaf(share, part.z, sums.z),
-                fmaf(share, part.w, sums.w)};
-    }
-    warp_sums[warp_index()][lane_index()] = sums;
-    __syncthreads();
-    if (threadIdx.x >= MERGE_ELEMENTS)
-        return;
-    float sum = 0;
-    for_items<WIDE_WARPS>(WIDE_WARPS,
-                          [&](int warp) { sum += ((const float *)warp_sums[warp])[threadIdx.x]; });
-    deliver(plan.step, row, head, first + threadIdx.x, sum, {largest, total});
+    const wide_item item =
+        make_item(plan, segments.list[segment], blockIdx.x % plan.step.kv_heads, first_query);
+    wide_block<SIZE, BUFFERS>{plan, item, shared, shared_words + WIDE_SHARED_BYTES / sizeof(uint4)}.run();
 }
 
 int wide_launch(const struct wide_plan *plan, void *stream) {
     void (*const kernels[2][2])(struct wide_plan) = {
         {wide_kernel<ATTENTION_MAX_HEAD_SIZE, 2>, wide_kernel<ATTENTION_MAX_HEAD_SIZE, WIDE_MOST_BUFFERS>},
         {wide_kernel<ATTENTION_MAX_KEY_SIZE, 2>, wide_kernel<ATTENTION_MAX_KEY_SIZE, WIDE_MOST_BUFFERS>}};
-    const int code =
-        launch_kernel(kernels[plan->step.latent.size > 0][plan->buffers > 2], &plan->launch, stream, *plan);
-    return code || !plan->rows ? code : launch_kernel(merge_kernel, &plan->merge_launch, stream, *plan);
+    return launch_kernel(kernels[plan->step.latent.size > 0][plan->buffers > 2], &plan->launch, stream,
+                         *plan);
 }
