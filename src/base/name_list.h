@@ -6,7 +6,7 @@
 
 // Starts zeroed. What does not fit is cut off.
 struct name_list {
-    char text[320];
+    char text[384];
 };
 
 static inline void name_list_add(struct name_list *list, const char *name) {

@@ -43,8 +43,10 @@ static tamis_status read_heads(struct error *error, const json_object *json, str
     struct shape *shape = &config->shape;
     TRY(setting_size(error, json, "num_attention_heads", SETTING_REQUIRED, MODEL_MAX_HEADS, &shape->heads));
     TRY(setting_size(error, json, names->key_heads, shape->heads, MODEL_MAX_HEADS, &shape->kv_heads));
+    const char *head_size =
+        shape->architecture->mixer == MIXER_LATENT ? "qk_rope_head_dim" : names->head_size;
     const int share = shape->width / shape->heads;
-    TRY(setting_size(error, json, names->head_size,
+    TRY(setting_size(error, json, head_size,
                      share && share <= ATTENTION_MAX_HEAD_SIZE ? share : SETTING_REQUIRED,
                      ATTENTION_MAX_HEAD_SIZE, &shape->head_size));
     if (shape->heads % shape->kv_heads)
@@ -52,7 +54,7 @@ static tamis_status read_heads(struct error *error, const json_object *json, str
                     names->key_heads);
     if (shape->head_size % 2)
         return FAIL(error, TAMIS_BAD_FILE, "%s is odd, so it has no rotary pairs; correct the file",
-                    names->head_size);
+                    head_size);
     return TAMIS_OK;
 }
 
@@ -64,7 +66,8 @@ static tamis_status read_sizes(struct error *error, const json_object *json, str
     TRY(setting_size(error, json, names->context, 2048, INT32_MAX, &context));
     shape->context_length = context;
     TRY(setting_size(error, json, "hidden_size", SETTING_REQUIRED, MODEL_MAX_WIDTH, &shape->width));
-    const bool has_dense = tensor_of_role(shape->architecture, TENSOR_DOWN);
+    const bool has_dense = !(config->family->traits & HAS_EXPERTS) || shape->architecture->scored_router ||
+                           shape->architecture->dense_beside_experts;
     TRY(setting_size(error, json, names->hidden_width, has_dense ? SETTING_REQUIRED : 0, MODEL_MAX_WIDTH,
                      &shape->feed_forward_width));
     TRY(setting_size(error, json, names->layers, SETTING_REQUIRED, MODEL_MAX_LAYERS, &shape->layers));
@@ -91,6 +94,9 @@ static tamis_status read_experts(struct error *error, const json_object *json, s
                           "a mixture of experts (%s) is not supported with model_type %s; use another model",
                           count, config->family->model_type)
                    : TAMIS_OK;
+    if (config->shape.architecture->dense_beside_experts &&
+        !json_is_true(json_member(json, "enable_moe_block")))
+        return TAMIS_OK;
     TRY(setting_size(error, json, count, SETTING_REQUIRED, MAX_EXPERTS, &experts->count));
     TRY(setting_size(error, json,
                      NAME_AMONG(json, "top_k_experts", "experts_per_token", "num_experts_per_tok"),
@@ -149,7 +155,9 @@ static tamis_status read_layer_types(struct error *error, const json_object *kin
     for (int64_t layer = 0; layer < json_length(kinds); layer++) {
         const char *kind = setting_text(json_item(kinds, layer), "null");
         const bool windowed = has_windows && strcmp(kind, "sliding_attention") == 0;
-        if (!windowed && strcmp(kind, "full_attention") != 0)
+        const bool recurrent =
+            config->shape.architecture->mixer == MIXER_HYBRID && strcmp(kind, "linear_attention") == 0;
+        if (!windowed && !recurrent && strcmp(kind, "full_attention") != 0)
             return setting_refuse(error, "layer_types with", kind);
         if (windowed && layer < config->shape.layers)
             shape_add_windowed(&config->shape, (int)layer);
@@ -215,8 +223,9 @@ static tamis_status read_all(struct error *error, json_object *outer, struct con
         config->multimodal && !json_is_false(json_member(outer, "tie_word_embeddings"));
     TRY(check_settings(error, json, family));
     TRY(read_window(error, json, config));
-    TRY(config_read_rope(error, json, config));
-    return family->read ? family->read(error, json, config) : TAMIS_OK;
+    if (family->read)
+        TRY(family->read(error, json, config));
+    return config_read_rope(error, json, config);
 }
 
 tamis_status config_read(struct error *error, const char *folder, struct config *config) {

@@ -91,6 +91,18 @@ static tamis_status read_longrope(struct section section, struct config *config)
                         &shape->rope.magnitude);
 }
 
+// Only the first pairs turn, but as fast as if all did. GGUF slows the others to nothing.
+static tamis_status read_proportional(struct section section, struct config *config) {
+    const int pairs = config->shape.rotary_size / 2;
+    double share, factor;
+    TRY(setting_real(section.error, section.own, "partial_rotary_factor", 1, &share));
+    TRY(setting_real(section.error, section.own, "factor", 1, &factor));
+    config->divisors[0].tensor = ROPE_FACTORS;
+    for (int pair = 0; pair < pairs; pair++)
+        config->divisors[0].values[pair] = pair + 1 <= share * pairs ? (float)factor : 1e30F;
+    return TAMIS_OK;
+}
+
 static const char *type_of(const json_object *section) {
     return setting_text(json_member(section, "rope_type"),
                         setting_text(json_member(section, "type"), "default"));
@@ -103,7 +115,9 @@ static tamis_status read_scaling(struct section section, struct config *config) 
         return phi ? read_original_context(section, &config->shape) : TAMIS_OK;
     if (phi && (strcmp(type, "longrope") == 0 || strcmp(type, "su") == 0 || strcmp(type, "yarn") == 0))
         return read_longrope(section, config); // the last two were its first names
-    if (strcmp(type, "yarn") == 0)
+    if (strcmp(type, "proportional") == 0)
+        return read_proportional(section, config);
+    if (strcmp(type, "yarn") == 0 && !config->shape.latent.size)
         return read_yarn(section, &config->shape);
     if (strcmp(type, "llama3") == 0)
         return read_llama3(section, config);
@@ -118,9 +132,11 @@ static tamis_status read_rotary_size(struct section section, struct config *conf
     double share;
     TRY(setting_real(section.error, section.config, "partial_rotary_factor", 1, &share));
     TRY(setting_real(section.error, section.own, "partial_rotary_factor", share, &share));
+    if (strcmp(type_of(section.own), "proportional") == 0)
+        share = 1;
     if (share != 1 && !(config->family->traits & PARTIAL_ROTARY))
         return setting_refuse(section.error, "partial_rotary_factor", "");
-    shape->rotary_size = (int)(fmin(share, 1) * shape->head_size);
+    shape->rotary_size = (int)(fmin(share, 1) * (shape->head_size - shape->latent.size));
     if (share > 1 || shape->rotary_size == 0 || shape->rotary_size % 2)
         return FAIL(section.error, TAMIS_BAD_FILE,
                     "a partial_rotary_factor of %g leaves no whole rotary pairs in a head; correct the file",
@@ -164,7 +180,7 @@ tamis_status config_read_rope(struct error *error, const json_object *json, stru
     for (struct json_members item = json_members(section.own); json_next(&item);)
         if (json_object_is_type(item.value, json_type_object))
             return setting_refuse(error, name, "for each kind of layer");
-    if (json_member(section.own, "mrope_section"))
+    if (json_member(section.own, "mrope_section") && config->shape.architecture->mixer != MIXER_HYBRID)
         return setting_refuse(error, "mrope_section", "");
     TRY(read_rotary_size(section, config));
     TRY(read_base(section, config));

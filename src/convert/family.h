@@ -28,6 +28,7 @@ enum storage {
     FUSED = 1 << 2,       // the gate's rows and then the up's
     ALTERNATING = 1 << 3, // the same, but a row of each in turn
     TRANSPOSED = 1 << 4,
+    BY_HEADS = 1 << 5, // for each head, the rows that make its keys from the latent, and then its values'
 };
 
 // Where to look for a tensor, within its layer if it has one. Of several places for a role, the first counts
@@ -78,7 +79,7 @@ struct family {
     unsigned fixed_biases;
     struct bias_flag bias_flags[2]; // those in use have a name
     const struct place *places;     // for the roles that they name, in place of the dialect's; may be NULL
-    // Reads the settings that only this family has, after all others. May be NULL.
+    // Reads the settings that only this family has, after all others but RoPE's. May be NULL.
     tamis_status (*read)(struct error *error, const json_object *json, struct config *config);
 };
 

@@ -117,10 +117,18 @@ static tamis_status take_mxfp4(const struct listing *listing, const struct wante
              (int64_t[]){wanted->matrices, their_rows, blocks, MXFP4_WEIGHTS / 2}, codes));
     TRY(take(listing, wanted, 0, "_scales", (int64_t[]){wanted->matrices, their_rows, blocks, 0},
              &exponents));
-    part->view.type = TAMIS_MXFP4;
     part->exponents = exponents->data;
     part->exponents_mapping = exponents->mapping;
     return TAMIS_OK;
+}
+
+static void point_at(struct source_tensor *part, const struct safetensor *tensor, tamis_type type,
+                     const struct wanted *wanted) {
+    part->origin = tensor->name;
+    part->view.type = type;
+    part->view.data = tensor->data;
+    part->view.mapping = tensor->mapping;
+    part->view.bytes = tamis_row_bytes(type, wanted->rows * larger(wanted->columns, 1));
 }
 
 // Says where one matrix of a stack lies, or the only one.
@@ -140,7 +148,6 @@ static tamis_status locate(const struct listing *listing, const struct wanted *w
                  (int64_t[]){matrices, transposed ? wanted->columns : their_rows,
                              transposed ? their_rows : wanted->columns, 0},
                  &found));
-        part->view.type = found->type;
     }
     const enum tensor_role role = wanted->spec->role;
     const bool second =
@@ -148,15 +155,38 @@ static tamis_status locate(const struct listing *listing, const struct wanted *w
     const int64_t row_stride = transposed ? 1 : columns, first_row = !second           ? 0
                                                                      : storage & FUSED ? wanted->rows
                                                                                        : 1;
-    part->origin = found->name;
-    part->view.data = found->data;
-    part->view.mapping = found->mapping;
-    part->view.bytes = tamis_row_bytes(part->view.type, wanted->rows * columns);
+    point_at(part, found, mxfp4 ? TAMIS_MXFP4 : found->type, wanted);
     part->layout =
         (struct layout){.first = (matrices ? expert : 0) * their_rows * columns + first_row * row_stride,
                         .rows = {wanted->rows, row_stride * (storage & ALTERNATING ? 2 : 1)},
                         .columns = {columns, transposed ? their_rows : 1}};
     return TAMIS_OK;
+}
+
+// GGUF has the keys' matrices transposed, so that they take queries to the latent.
+static tamis_status locate_head(const struct listing *listing, const struct wanted *wanted, int head,
+                                struct source_tensor *part) {
+    const struct shape *shape = &listing->config->shape;
+    const int64_t size = shape->latent.size, keys = shape->latent.key_size - shape->rotary_size,
+                  rows = keys + shape->latent.value_size;
+    const struct safetensor *found;
+    TRY(take(listing, wanted, head, "", (int64_t[]){shape->heads * rows, size, 0, 0}, &found));
+    const bool for_keys = wanted->spec->role == TENSOR_HEADS_TO_LATENT;
+    point_at(part, found, found->type, wanted);
+    part->layout = (struct layout){.first = (head * rows + (for_keys ? 0 : keys)) * size,
+                                   .rows = {wanted->rows, .stride = for_keys ? 1 : size},
+                                   .columns = {wanted->columns, .stride = for_keys ? size : 1}};
+    return TAMIS_OK;
+}
+
+// transformers keeps the value heads of a key head together, and GGUF deals them out in turn.
+static void deal_value_heads(struct delta_net_shape shape, enum tensor_role role, struct layout *layout) {
+    struct reordering order = {0, shape.key_heads, shape.heads / shape.key_heads, shape.head_size};
+    if (role == TENSOR_DELTA_QKV || role == TENSOR_DELTA_CONVOLUTION)
+        order.start = 2 * (int64_t)shape.key_heads * shape.head_size;
+    else if (role != TENSOR_DELTA_GATE && role != TENSOR_DELTA_OUTPUT)
+        order.run = 1;
+    (role == TENSOR_DELTA_OUTPUT ? &layout->columns : &layout->rows)->order = order;
 }
 
 // What GGUF's architecture wants changed.
@@ -165,7 +195,12 @@ static void adapt(const struct listing *listing, const struct wanted *wanted, st
     const enum tensor_role role = wanted->spec->role;
     if (config->family->traits & INTERLEAVED_ROTARY && (role == TENSOR_QUERY || role == TENSOR_KEY))
         part->layout.rows.order = (struct reordering){0, 2, config->shape.head_size / 2, 1};
-    if (config->family->traits & NORMS_FROM_ZERO && strstr(wanted->spec->name, "norm"))
+    if (role >= TENSOR_DELTA_QKV && role <= TENSOR_DELTA_OUTPUT && role != TENSOR_DELTA_NORM)
+        deal_value_heads(config->shape.delta, role, &part->layout);
+    if (role == TENSOR_DELTA_DECAY)
+        part->change = CHANGE_NEGATED_EXP;
+    if (config->family->traits & NORMS_FROM_ZERO && role != TENSOR_DELTA_NORM &&
+        strstr(wanted->spec->name, "norm"))
         part->change = CHANGE_ADD_ONE;
 }
 
@@ -187,7 +222,7 @@ static tamis_status add_tensor(const struct listing *listing, struct wanted want
     view.rows = view.dimensions[1] * view.dimensions[2];
     for (int expert = 0; expert < larger(wanted.matrices, 1); expert++) {
         struct source_tensor part = {view, .continues = expert > 0};
-        TRY(locate(listing, &wanted, expert, &part));
+        TRY((wanted.place->storage & BY_HEADS ? locate_head : locate)(listing, &wanted, expert, &part));
         adapt(listing, &wanted, &part);
         TRY(source_add(listing->error, listing->source, part));
     }
@@ -218,6 +253,8 @@ static tamis_status add_layer(const struct listing *listing, int layer) {
     const struct architecture *architecture = config->shape.architecture;
     const struct layer_spec layer_spec = layer_spec_of(&config->shape, layer);
     for (const struct tensor_spec *spec = architecture->tensors; spec->name; spec++) {
+        if (layer_spec.attention.shares_cache && spec->role >= TENSOR_KEY && spec->role <= TENSOR_KEY_NORM)
+            (void)wanted_weight(listing, spec, layer); // a checkpoint may hold these, and never uses them
         const bool head_norm = spec->role == TENSOR_QUERY_NORM || spec->role == TENSOR_KEY_NORM;
         if (!layer_takes(&layer_spec, spec->role) ||
             (head_norm && architecture->optional_head_norms && !config->head_norms))
@@ -302,6 +339,9 @@ static tamis_status check_all_used(const struct listing *listing) {
 static tamis_status list_tensors(const struct listing *listing) {
     TRY(add_embeddings(listing));
     TRY(add_tensor(listing, outer_weight(listing, TENSOR_OUTPUT_NORM)));
+    for (enum tensor_role role = TENSOR_INPUTS_EMBEDDINGS;
+         listing->config->shape.layer_input_width && role <= TENSOR_INPUTS_NORM; role++)
+        TRY(add_tensor(listing, outer_weight(listing, role)));
     for (int layer = 0; layer < listing->config->shape.layers; layer++)
         TRY(add_layer(listing, layer));
     TRY(add_rope_divisors(listing));

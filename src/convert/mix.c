@@ -50,15 +50,15 @@ static const struct {
     const char *name, *meaning;
 } aliases[] = {{"Q4_K", "Q4_K_M"}, {"Q5_K", "Q5_K_M"}, {"MXFP4_MOE", "MXFP4"}};
 
-// Tensors of several rows that stay F32: not operands of a product, or too sensitive for their size. Only a
-// GGUF source has these.
+// Tensors of several rows that stay F32: not operands of a product, or too sensitive for their size.
 static const char *const kept_tensors[] = {"*.bias", "*_norm.weight", "*.ffn_gate_inp.weight",
-                                           "position_embd.weight"};
+                                           "position_embd.weight", "*.ssm_conv1d.weight"};
 
 enum {
     EARLY_VALUE_LAYERS = 4,
     // In the 70B models eight heads share each value, so more bits for attn_v cost little.
     LAYERS_OF_70B = 80,
+    EXPERTS_OF_MIXTRAL = 8, // likewise, its attention is small beside so few experts
 };
 
 const char *tamis_convert_type_name(int32_t index) {
@@ -101,6 +101,16 @@ void mix_model_note(struct mix_model *model, const struct gguf_tensor *tensor) {
     model->has_output |= is_named(tensor, "output.weight");
     if (is_stack_of_experts(tensor))
         model->experts = tensor->dimensions[2];
+    if (is_named(tensor, "blk.*.attn_@(v|qkv).weight") && layer_of(tensor) >= 0 &&
+        layer_of(tensor) < MODEL_MAX_LAYERS)
+        model->has_values[layer_of(tensor)] = true;
+}
+
+static int64_t values_before(const struct mix_model *model, int64_t layer) {
+    int64_t count = 0;
+    for (int64_t i = 0; i < smaller(layer, MODEL_MAX_LAYERS); i++)
+        count += model->has_values[i];
+    return count;
 }
 
 // The first and last eighths, and every third layer between them.
@@ -110,10 +120,17 @@ static bool in_finer_half(int64_t layer, int64_t layers) {
 
 static tamis_type layer_type(const struct mix *mix, const struct mix_model *model,
                              const struct gguf_tensor *tensor) {
-    const int64_t layer = layer_of(tensor), layers = model->layers;
     const bool fused = is_named(tensor, "blk.*.attn_qkv.weight");
     const bool value = fused ? !model->older_qkv_rule : is_named(tensor, "blk.*.attn_v.weight");
     const bool down = is_named(tensor, "blk.*.ffn_down?(_exps|_shexp).weight");
+    const int64_t layer = value ? values_before(model, layer_of(tensor)) : layer_of(tensor);
+    const int64_t layers = value ? values_before(model, model->layers) : model->layers;
+    if (model->experts == EXPERTS_OF_MIXTRAL && gguf_describe_type(mix->matrices).block_weights > 1) {
+        if (value || is_named(tensor, "blk.*.attn_k.weight"))
+            return TAMIS_Q8_0;
+        if (mix->matrices == TAMIS_Q4_K && is_named(tensor, "blk.*.attn_output.weight"))
+            return TAMIS_Q5_K;
+    }
     if (mix->upgrades == MIX_HALF && fused && model->older_qkv_rule)
         return mix->matrices == TAMIS_Q4_K ? TAMIS_Q5_K : TAMIS_Q6_K;
     if (mix->upgrades == MIX_BRANCH_ENDS && (value || down || is_named(tensor, "blk.*.attn_output.weight")))

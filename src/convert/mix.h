@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "io/gguf.h"
+#include "io/model_limits.h"
 
 // Which matrices get more bits than the rest. Each but the first includes the output.
 enum mix_upgrades {
@@ -32,6 +33,7 @@ struct mix_model {
     int64_t layers;
     bool has_output; // else the embedding table is also the output
     int64_t experts;
+    bool has_values[MODEL_MAX_LAYERS]; // only such layers count in the rules for attn_v
     // In the M mixes every attn_qkv is one type finer, as in the GLM-4 files of 2024. Else it counts as
     // attn_v.
     bool older_qkv_rule;

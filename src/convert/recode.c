@@ -67,7 +67,7 @@ static uint32_t recode_piece(const struct source_tensor *tensor, const struct en
     gather(tensor, first, count, bytes);
     type_find(tensor->view.type)->to_floats(bytes, floats, count);
     for (int64_t i = 0; tensor->change && i < count; i++)
-        floats[i] += 1;
+        floats[i] = tensor->change == CHANGE_ADD_ONE ? floats[i] + 1 : -expf(floats[i]);
     if (tensor->view.type != encoder->type || tensor->change)
         return encode_piece(encoder, floats, encoded, count);
     memcpy(encoded, bytes,

@@ -25,7 +25,7 @@ struct layout {
     struct side rows, columns;
 };
 
-enum change { CHANGE_NOTHING, CHANGE_ADD_ONE };
+enum change { CHANGE_NOTHING, CHANGE_ADD_ONE, CHANGE_NEGATED_EXP };
 
 // A tensor of the file to write, or one matrix of such a stack.
 struct source_tensor {

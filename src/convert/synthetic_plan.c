@@ -11,18 +11,27 @@
 #include "io/model_limits.h"
 #include "model/tensors.h"
 
-static tamis_type type_of(const struct synthetic_plan *plan, const struct synthetic_tensor *tensor) {
-    const struct shape *shape = &plan->shape.shape;
-    const struct mix_model model = {shape->layers, !plan->shape.tied, shape->experts.count,
-                                    .older_qkv_rule = true};
+static struct gguf_tensor view_of(const struct synthetic_plan *plan, const struct synthetic_tensor *tensor) {
     const bool released_as_mxfp4 =
-        shape->architecture == &gpt_oss_architecture && tensor->dimension_count == 3;
-    return mix_choose(plan->mix, &model,
-                      &(struct gguf_tensor){.name = tensor->name,
-                                            .type = released_as_mxfp4 ? TAMIS_MXFP4 : TAMIS_F32,
-                                            .dimension_count = tensor->dimension_count,
-                                            .dimensions = {tensor->dimensions[0]},
-                                            .rows = tensor->dimensions[1] * tensor->dimensions[2]});
+        plan->shape.shape.architecture == &gpt_oss_architecture && tensor->dimension_count == 3;
+    return (struct gguf_tensor){
+        .name = tensor->name,
+        .type = released_as_mxfp4 ? TAMIS_MXFP4 : TAMIS_F32,
+        .dimension_count = tensor->dimension_count,
+        .dimensions = {tensor->dimensions[0], tensor->dimensions[1], tensor->dimensions[2], 1},
+        .rows = tensor->dimensions[1] * tensor->dimensions[2]};
+}
+
+static void choose_types(struct synthetic_plan *plan) {
+    struct mix_model model = {.older_qkv_rule = plan->shape.shape.architecture == &chatglm_architecture};
+    for (int i = 0; i < plan->tensor_count; i++) {
+        const struct gguf_tensor view = view_of(plan, &plan->tensors[i]);
+        mix_model_note(&model, &view);
+    }
+    for (int i = 0; i < plan->tensor_count; i++) {
+        const struct gguf_tensor view = view_of(plan, &plan->tensors[i]);
+        plan->tensors[i].type = mix_choose(plan->mix, &model, &view);
+    }
 }
 
 // The deviation of a matrix's products with inputs of deviation 1.
@@ -52,25 +61,66 @@ static void add_tensor(struct synthetic_plan *plan, int layer, const struct tens
     if (sides[0] != NO_EXTENT)
         tensor.deviation /= sqrtf((float)tensor.dimensions[0]);
     (void)tensor_full_name(layer, spec->name, suffix, tensor.name);
-    tensor.type = type_of(plan, &tensor);
     plan->tensors[plan->tensor_count++] = tensor;
 }
 
-// Norms are near 1, and biases near 0. A router's are small, or they would decide its choice.
+// Most are near 1.
+static struct synthetic_tensor vector_of(const struct synthetic_plan *plan, int layer,
+                                         const struct tensor_spec *spec) {
+    const struct shape *shape = &plan->shape.shape;
+    float mean = 1;
+    switch (spec->role) {
+    case TENSOR_CHOICE_BIAS: // a larger one would decide the choice
+        return (struct synthetic_tensor){.deviation = 0.005F};
+    case TENSOR_SHARED_SWITCH:
+        return (struct synthetic_tensor){.deviation = 1 / sqrtf((float)shape->width)};
+    case TENSOR_DELTA_ALPHA_BIAS: // memories of a few tokens to hundreds
+        return (struct synthetic_tensor){.mean = -3, .deviation = 1.5F};
+    case TENSOR_OUTPUT_SCALE:
+        return (struct synthetic_tensor){.mean = 1, .deviation = 0.02F};
+    case TENSOR_OUTPUT_NORM: // with mixed signs, or a large tied embedding would only predict itself
+        if (plan->shape.tied &&
+            (shape->embedding_scale || shape->architecture->activation == ACTIVATION_GELU))
+            return (struct synthetic_tensor){.deviation = 1};
+        break;
+    case TENSOR_DELTA_DECAY:
+        mean = -1;
+        break;
+    case TENSOR_ROUTER_NORM:
+        mean = sqrtf((float)shape->width);
+        break;
+    case TENSOR_KEY_NORM: // where nothing else scales the scores
+        if (shape->architecture->mixer == MIXER_TWO_KINDS)
+            mean = 1 / sqrtf((float)layer_spec_of(shape, layer).attention.head_size);
+        break;
+    case TENSOR_POST_ATTENTION_NORM:
+    case TENSOR_POST_FEED_FORWARD_NORM:
+        mean = gain_of(plan, spec);
+        break;
+    default:
+        break;
+    }
+    return (struct synthetic_tensor){.mean = mean, .deviation = 0.1F * fabsf(mean)};
+}
+
+// A router's bias is small, or it would decide the choice.
 static void add(struct synthetic_plan *plan, int layer, const struct tensor_spec *spec, bool bias) {
     const float bias_deviation = plan->shape.shape.experts.count ? 0.02F * gain_of(plan, spec) : 0.1F;
-    if (bias || spec->role == TENSOR_CHOICE_BIAS)
+    if (bias)
         add_tensor(plan, layer, spec, "bias", (struct synthetic_tensor){.deviation = bias_deviation});
-    else if (spec->columns == NO_EXTENT)
-        add_tensor(plan, layer, spec, "weight", (struct synthetic_tensor){.mean = 1, .deviation = 0.1F});
     else
-        add_tensor(plan, layer, spec, "weight", (struct synthetic_tensor){.deviation = gain_of(plan, spec)});
+        add_tensor(plan, layer, spec, suffix_of_role(spec->role),
+                   spec->columns == NO_EXTENT ? vector_of(plan, layer, spec)
+                                              : (struct synthetic_tensor){.deviation = gain_of(plan, spec)});
 }
 
 static void add_outer_tensors(struct synthetic_plan *plan) {
     const struct architecture *architecture = plan->shape.shape.architecture;
     add(plan, NO_LAYER, tensor_of_role(architecture, TENSOR_EMBEDDINGS), false);
     add(plan, NO_LAYER, tensor_of_role(architecture, TENSOR_OUTPUT_NORM), false);
+    for (enum tensor_role role = TENSOR_INPUTS_EMBEDDINGS;
+         plan->shape.shape.layer_input_width && role <= TENSOR_INPUTS_NORM; role++)
+        add(plan, NO_LAYER, tensor_of_role(architecture, role), false);
     if (!plan->shape.tied)
         add(plan, NO_LAYER, tensor_of_role(architecture, TENSOR_OUTPUT), false);
 }
@@ -137,8 +187,10 @@ tamis_status synthetic_plan_make(struct error *error, const char *name, int laye
         return FAIL(error, TAMIS_INVALID_ARGUMENT, "a synthetic model has 1 to %d layers, not %d",
                     MODEL_MAX_LAYERS, layers);
     struct shape *shape = &plan->shape.shape;
-    if (layers)
+    if (layers) {
         shape->layers = layers;
+        shape->sharing_layers = 0; // there may be none left to share with
+    }
     shape_window_in_periods(shape, shape->architecture->window_period);
     plan->tensors = calloc(((size_t)shape->layers + 1) * 2 * TENSOR_ROLES, sizeof *plan->tensors);
     if (!plan->tensors)
@@ -146,5 +198,6 @@ tamis_status synthetic_plan_make(struct error *error, const char *name, int laye
     add_outer_tensors(plan);
     for (int layer = 0; layer < shape->layers; layer++)
         add_layer(plan, layer);
+    choose_types(plan);
     return TAMIS_OK;
 }

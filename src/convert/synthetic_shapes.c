@@ -15,6 +15,14 @@
 #define GRANITE(head, divisor) \
     .embedding_scale = 12, .score_scale = 1.0F / (head), .branch_scale = 0.22F, .logit_divisor = (divisor)
 
+#define QWEN35(family, layers, width, hidden, heads, kv_heads, key_heads, value_heads) \
+    SIZES(family, layers, width, hidden, heads, kv_heads, 256, 64), .rope = {1e7}, .attention_period = 4, \
+    .delta = {key_heads, value_heads, 128}
+
+#define GEMMA4(layers, width, hidden, heads, full_kv_heads, window_kv_heads, window_length) \
+    SIZES(gemma4, layers, width, hidden, heads, full_kv_heads, 512, 512), .rope = {1e6}, .logit_cap = 30, \
+    .window = (window_length), .window_heads = {window_kv_heads, 256}
+
 enum { ALL_BIASES = QKV_BIAS | OUTPUT_BIAS | FEED_FORWARD_BIAS };
 
 const struct synthetic_shape synthetic_shapes[] = {
@@ -65,6 +73,27 @@ const struct synthetic_shape synthetic_shapes[] = {
      .shape = {SIZES(phi3, 40, 5120, 17920, 40, 10, 128, 128), .rope = {2.5e5}}, .fused = true},
     {"smollm3-3b", 128256,
      .shape = {SIZES(smollm3, 36, 2048, 11008, 16, 4, 128, 128), .rope = {5e6}}, .tied = true},
+
+    {"tiny-qwen35", 1024, .shape = {QWEN35(qwen35, 4, 256, 512, 4, 2, 2, 4)}},
+    {"tiny-qwen35moe", 1024, .shape = {QWEN35(qwen35moe, 4, 256, 0, 4, 2, 2, 6), .experts = {16, 4, 256, 256}}},
+    {"qwen3.5-9b", 248320, .shape = {QWEN35(qwen35, 32, 4096, 12288, 16, 4, 16, 32)}},
+    {"qwen3.6-27b", 248320, .shape = {QWEN35(qwen35, 64, 5120, 17408, 24, 4, 16, 48)}},
+    {"qwen3.5-35b-a3b", 248320,
+     .shape = {QWEN35(qwen35moe, 40, 2048, 0, 16, 2, 16, 32), .experts = {256, 8, 512, 512}}},
+    {"tiny-gemma4", 1024,
+     .shape = {GEMMA4(6, 256, 576, 4, 1, 2, 16), .values_are_keys = true, .experts = {16, 4, 320}}, .tied = true},
+    {"gemma4-26b-a4b", 262144,
+     .shape = {GEMMA4(30, 2816, 2112, 16, 2, 8, 1024), .values_are_keys = true, .experts = {128, 8, 704}},
+     .tied = true},
+    {"tiny-gemma4-e", 1024,
+     .shape = {GEMMA4(12, 256, 256, 2, 1, 1, 16), .sharing_layers = 6, .sharing_hidden_width = 512,
+               .layer_input_width = 32}, .tied = true},
+    {"tiny-deepseek2", 1024,
+     .shape = {SIZES(deepseek2, 4, 256, 512, 4, 1, 576, 64), .rope = {1e6}, .latent = {512, 256, 256, 256},
+               GLM_EXPERTS(16, 4, 256)}},
+    {"glm-4.7-flash", 154880,
+     .shape = {SIZES(deepseek2, 47, 2048, 10240, 20, 1, 576, 64), .rope = {1e6}, .latent = {512, 768, 256, 256},
+               GLM_EXPERTS(64, 4, 1536)}},
     {NULL},
 };
 // clang-format on

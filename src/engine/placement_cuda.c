@@ -34,7 +34,7 @@ static int64_t overrun_bytes(const tamis_gguf *file) {
 static int64_t other_tensor_bytes(const tamis_model *model) {
     int64_t bytes = overrun_bytes(model->file);
     for (int64_t i = 0; i < tamis_gguf_tensor_count(model->file); i++)
-        if (!tensor_is_for_drafts(&model->shape, gguf_tensors(model->file)[i].name))
+        if (!tensor_is_skipped(&model->shape, gguf_tensors(model->file)[i].name))
             bytes += round_up(gguf_tensors(model->file)[i].bytes, CARVE_ALIGNMENT);
     for (int i = 0; i < model->shape.layers; i++)
         bytes -= model->weights.layers[i].bytes;
@@ -155,7 +155,7 @@ void model_unpin(tamis_model *model) {
 // A streamed tensor's address stays the one in the mapping, and so does a skipped one's.
 static void address_streamed_tensors(const tamis_model *model, uint8_t **addresses) {
     for (int64_t i = 0; i < tamis_gguf_tensor_count(model->file); i++)
-        if (tensor_is_for_drafts(&model->shape, gguf_tensors(model->file)[i].name))
+        if (tensor_is_skipped(&model->shape, gguf_tensors(model->file)[i].name))
             addresses[i] = (uint8_t *)gguf_tensors(model->file)[i].data;
     for (int i = 0; i < model->shape.layers; i++) {
         const struct layer *layer = &model->weights.layers[i];

@@ -9,6 +9,8 @@ static const char *const role_names[] = {[ROLE_EMBED] = "embed",
                                          [ROLE_FETCH] = "fetch",
                                          [ROLE_QKV] = "Q/K/V",
                                          [ROLE_ATTENTION] = "attention",
+                                         [ROLE_DELTA_NET] = "DeltaNet",
+                                         [ROLE_LAYER_INPUT] = "layer input",
                                          [ROLE_ATTENTION_OUTPUT] = "attention output",
                                          [ROLE_GATE_AND_UP] = "gate and up",
                                          [ROLE_ROUTER] = "router",
@@ -56,6 +58,11 @@ static void add_step(tamis_step_profile *profile, const struct step *step, const
         profile->bytes += linear_bytes(&step->linear) * times->passes;
     else if (step->kind == STEP_ATTENTION)
         profile->bytes += attention_bytes(&step->attention, times);
+    else if (step->kind == STEP_HEAD_PRODUCT)
+        profile->bytes += step->head_product.chosen * linear_bytes(&step->head_product.step) * times->passes;
+    else if (step->kind == STEP_DELTA_NET)
+        profile->bytes +=
+            delta_net_state_floats(step->delta_net.shape) * (int64_t)sizeof(float) * times->passes;
     else if (step->kind == STEP_EXPERTS)
         profile->bytes += experts_bytes(&step->experts) * times->passes;
     else if (step->kind == STEP_BRANCH_NORM)

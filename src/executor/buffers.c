@@ -1,23 +1,56 @@
 #include "executor/buffers.h"
 
+// The floats that the widest layer needs for a row.
+struct widths {
+    int64_t mixer_input, mixer_output, hidden;
+};
+
+static struct widths measure_widths(const struct shape *shape) {
+    struct widths widths = {.hidden = shape->layer_input_width};
+    for (int layer = 0; layer < shape->layers; layer++) {
+        const struct layer_spec spec = layer_spec_of(shape, layer);
+        const struct attention sizes = {.heads = spec.attention.heads,
+                                        .kv_heads = spec.attention.kv_heads,
+                                        .head_size = spec.attention.head_size,
+                                        .gated = spec.attention.gated,
+                                        .latent.size = spec.attention.latent_size};
+        const bool delta = spec.state_floats;
+        widths.mixer_input = larger(widths.mixer_input, delta ? delta_net_input_floats(shape->delta)
+                                                              : attention_input_floats(&sizes));
+        widths.mixer_output = larger(widths.mixer_output, delta ? shape->delta.heads * shape->delta.head_size
+                                                                : sizes.heads * attention_value_size(&sizes));
+        widths.hidden = larger(widths.hidden, spec.hidden_width);
+    }
+    return widths;
+}
+
 static void carve_activations(struct carver *carver, const struct shape *shape, struct buffers *buffers) {
-    const int64_t rows = buffers->size.rows;
+    const int64_t rows = buffers->size.rows, inputs = (int64_t)shape->layers * shape->layer_input_width;
+    const struct widths widths = measure_widths(shape);
+    const struct latent_shape *latent = &shape->latent;
+    const struct experts_shape *experts = &shape->experts;
     buffers->residual = carve(carver, rows * shape->width, sizeof(float));
     if (shape->architecture->branch_norms)
         buffers->branch = carve(carver, rows * shape->width, sizeof(float));
-    struct carver attention = *carver, feed_forward = *carver;
-    buffers->qkv =
-        carve(&attention, rows * (shape->heads + 2 * shape->kv_heads) * shape->head_size, sizeof(float));
-    buffers->attended = carve(&attention, rows * shape->heads * shape->head_size, sizeof(float));
-    const struct experts_shape *experts = &shape->experts;
-    int64_t hidden_width = 0;
-    for (int layer = 0; layer < shape->layers; layer++)
-        hidden_width = larger(hidden_width, layer_spec_of(shape, layer).hidden_width);
-    buffers->hidden = carve(&feed_forward, rows * hidden_width, sizeof(float));
+    buffers->layer_inputs = carve(carver, rows * inputs, sizeof(float));
+
+    struct carver start = *carver, mixer = *carver, feed_forward = *carver;
+    buffers->projected_inputs = carve(&start, rows * inputs, sizeof(float));
+    buffers->qkv = carve(&mixer, rows * widths.mixer_input, sizeof(float));
+    buffers->attended = carve(&mixer, rows * widths.mixer_output, sizeof(float));
+    if (latent->size) {
+        buffers->latents = carve(&mixer, rows * (shape->head_size + latent->query_rank), sizeof(float));
+        buffers->plain_heads =
+            carve(&mixer, rows * shape->heads * larger(latent->key_size, latent->value_size), sizeof(float));
+    }
+    buffers->hidden = carve(&feed_forward, rows * widths.hidden, sizeof(float));
     buffers->router_logits = carve(&feed_forward, rows * experts->count, sizeof(float));
     buffers->expert_hidden =
         carve(&feed_forward, rows * experts->chosen * experts->hidden_width, sizeof(float));
-    *carver = attention.used > feed_forward.used ? attention : feed_forward;
+    if (experts->count && shape->architecture->dense_beside_experts)
+        buffers->experts_branch = carve(&feed_forward, rows * shape->width, sizeof(float));
+    carver->used =
+        (size_t)larger((int64_t)start.used, larger((int64_t)mixer.used, (int64_t)feed_forward.used));
 }
 
 // The limits on shapes and sizes keep the total far below 2^63.
@@ -26,7 +59,7 @@ struct buffers buffers_carve(struct carver *carver, const tamis_model *model, st
     struct buffers buffers = {.size = size, .vocabulary = (int32_t)model->weights.embeddings.rows};
     buffers.cache = cache_layout_of(&model->shape, NULL);
     buffers.tokens = carve(carver, slots * size.capacity, sizeof(int32_t));
-    buffers.rope_frequencies = carve(carver, 1, sizeof model->weights.rope_frequencies);
+    buffers.constants = carve(carver, 1, sizeof *buffers.constants);
     carve_activations(carver, &model->shape, &buffers);
     buffers.head_input = carve(carver, head_rows * model->shape.width, sizeof(float));
     buffers.logits = carve(carver, head_rows * buffers.vocabulary, sizeof(float));

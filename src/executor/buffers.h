@@ -31,16 +31,21 @@ struct buffers {
     struct executor_size size;
     struct cache_layout cache;
     int32_t vocabulary;
-    int32_t *tokens;          // [slots][capacity]
-    double *rope_frequencies; // the model's tables
-    float *residual;          // [rows][width]
-    float *branch;            // the same, if the architecture has branch norms
+    int32_t *tokens;             // [slots][capacity]
+    struct constants *constants; // the model's
+    float *residual;             // [rows][width]
+    float *branch;               // the same, if the architecture has branch norms
+    float *layer_inputs;         // [rows][layers][layer_input_width]
     // Attention and the feed-forward steps take turns with one region.
-    float *qkv;                              // [rows][heads + 2 * kv_heads][head_size]
-    float *attended;                         // [rows][heads][head_size]
+    float *qkv;                              // [rows][the mixer's input]
+    float *attended;                         // [rows][its output]
+    float *latents;                          // [rows][latent, rotary key, query rank]
+    float *plain_heads;                      // [rows][heads]: the queries, and later the values
     float *hidden;                           // [rows][hidden width]
     float *router_logits;                    // [rows][experts]
     float *expert_hidden;                    // [rows][chosen][an expert's hidden width]
+    float *experts_branch;                   // [rows][width], if the dense part runs beside them
+    float *projected_inputs;                 // as layer_inputs, before the first layer
     float *head_input;                       // [head_rows][width]
     float *logits;                           // [head_rows][vocabulary]
     float *logprobs;                         // [rows]: for scoring

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "device/memory.h"
 #include "ops/attention/attention_cpu.h"
+#include "ops/delta_net/delta_net_cpu.h"
 #include "ops/experts/experts_cpu.h"
 #include "ops/matmul/linear_cpu.h"
 
@@ -33,6 +34,15 @@ static void run_step(struct cpu_executor *executor, int index, struct pass_count
     case STEP_ATTENTION:
         attention_cpu(cpu, &step.attention);
         break;
+    case STEP_DELTA_NET:
+        delta_net_cpu(cpu, &step.delta_net);
+        break;
+    case STEP_HEAD_PRODUCT:
+        expert_product_cpu(cpu, &step.head_product, executor->scratch);
+        break;
+    case STEP_ROWWISE:
+        rowwise_cpu(cpu, &step.rowwise);
+        break;
     case STEP_EXPERTS:
         experts_cpu(cpu, &step.experts, executor->scratch);
         break;
@@ -52,8 +62,8 @@ static tamis_status head(struct executor *self, const int32_t *head_rows, int32_
     for (int64_t i = 0; i < head_count; i++)
         memcpy(self->buffers.head_input + i * width, self->buffers.residual + head_rows[i] * width,
                (size_t)width * sizeof(float));
-    if (head_count)
-        run_step(cpu_executor(self), head_step(&self->list), (struct pass_counts){.head_rows = head_count});
+    for (int i = head_step(&self->list); head_count && i < self->list.count; i++)
+        run_step(cpu_executor(self), i, (struct pass_counts){.head_rows = head_count});
     return TAMIS_OK;
 }
 
@@ -62,7 +72,7 @@ static tamis_status forward(struct executor *self, const struct pass *pass, doub
            (size_t)pass->segments.count * sizeof(struct segment));
     memcpy(self->buffers.pages, pass->segments.pages, (size_t)pass->page_count * sizeof(f16_element *));
     double start = seconds ? clock_seconds() : 0;
-    for (int i = 0; i < self->list.count; i++) {
+    for (int i = 0; i <= head_step(&self->list); i++) {
         if (i == head_step(&self->list))
             TRY(head(self, pass->head_rows, pass->head_count));
         else
@@ -114,6 +124,8 @@ static size_t scratch_bytes(const struct cpu_executor *executor) {
         const struct step step = step_at_largest(list, i);
         if (step.kind == STEP_LINEAR)
             bytes = larger(bytes, (int64_t)linear_cpu_scratch_bytes(&step.linear));
+        else if (step.kind == STEP_HEAD_PRODUCT)
+            bytes = larger(bytes, (int64_t)expert_product_cpu_scratch_bytes(&step.head_product));
         else if (step.kind == STEP_EXPERTS)
             bytes = larger(bytes, (int64_t)experts_cpu_scratch_bytes(&step.experts));
     }
@@ -153,8 +165,7 @@ tamis_status cpu_executor_create(tamis_context *context, const tamis_model *mode
     TRY(memory_allocate(context, measured.used, "a pass", remedy, &made->memory));
     struct buffers *buffers = &made->base.buffers;
     *buffers = carve_all(&(struct carver){.base = made->memory}, model, size);
-    memcpy(buffers->rope_frequencies, model->weights.rope_frequencies,
-           sizeof model->weights.rope_frequencies);
+    memcpy(buffers->constants, &model->weights.constants, sizeof model->weights.constants);
     TRY(steps_make(&context->error, model, buffers, &made->base.list));
     return memory_allocate(context, scratch_bytes(made), "a pass's scratch", remedy, &made->scratch);
 }

@@ -228,8 +228,8 @@ static tamis_status set_up_steps(struct gpu_executor *executor, const tamis_mode
         return FAIL(&context->error, TAMIS_UNSUPPORTED,
                     "the persistent decoder cannot be used: %s; leave the choice of decoder to tamis",
                     obstacle);
-    return uploader_write(&executor->uploader, base->buffers.rope_frequencies,
-                          model->weights.rope_frequencies, sizeof model->weights.rope_frequencies);
+    return uploader_write(&executor->uploader, base->buffers.constants, &model->weights.constants,
+                          sizeof model->weights.constants);
 }
 
 static tamis_status set_up(struct gpu_executor *executor, const tamis_model *model,

@@ -4,6 +4,7 @@
 #include "cuda/device.h"
 #include "cuda/stamp.h"
 #include "ops/attention/attention_gpu.h"
+#include "ops/delta_net/delta_net_gpu.h"
 #include "ops/experts/experts_gpu.h"
 
 // With whole tiles of tokens, so that any fewer fit too.
@@ -27,6 +28,19 @@ static int64_t experts_scratch_bytes(const tamis_context *context, const struct 
     return (int64_t)experts_gpu_scratch_bytes(context, &part);
 }
 
+static struct expert_product head_product_rows(const struct expert_product *product, enum sum_order order,
+                                               int64_t first, int64_t count) {
+    struct expert_product part = expert_product_tokens(product, first, count);
+    part.step.order = order;
+    return part;
+}
+
+static int64_t head_product_scratch_bytes(const tamis_context *context, const struct expert_product *product,
+                                          enum sum_order order, int64_t tokens) {
+    const struct expert_product part = head_product_rows(product, order, 0, tokens);
+    return (int64_t)expert_product_gpu_scratch_bytes(context, &part);
+}
+
 struct pass_scratch pass_scratch_carve(struct carver *carver, const tamis_context *context,
                                        const struct step_list *list) {
     int64_t linear = 0, attention = 0, sample = 0;
@@ -44,6 +58,13 @@ struct pass_scratch pass_scratch_carve(struct carver *carver, const tamis_contex
                             experts_scratch_bytes(context, &step.experts, SUMS_DECODING, list->size.slots));
             linear =
                 larger(linear, experts_scratch_bytes(context, &step.experts, SUMS_PROMPT, list->size.rows));
+        } else if (step.kind == STEP_DELTA_NET) {
+            linear = larger(linear, (int64_t)delta_net_gpu_scratch_bytes(&context->gpu, &step.delta_net));
+        } else if (step.kind == STEP_HEAD_PRODUCT) {
+            linear = larger(linear, head_product_scratch_bytes(context, &step.head_product, SUMS_DECODING,
+                                                               list->size.slots));
+            linear = larger(linear, head_product_scratch_bytes(context, &step.head_product, SUMS_PROMPT,
+                                                               list->size.rows));
         } else if (step.kind == STEP_ATTENTION) {
             attention =
                 larger(attention, (int64_t)attention_gpu_scratch_bytes(&context->gpu, &step.attention));
@@ -102,6 +123,15 @@ static tamis_status queue_experts(struct passes *passes, const struct step *step
     return experts_gpu(passes->context, passes->stream, &prompt, passes->scratch.linear.memory);
 }
 
+static tamis_status queue_head_product(struct passes *passes, const struct expert_product *product,
+                                       int decoding_rows) {
+    const struct expert_product decoding = head_product_rows(product, SUMS_DECODING, 0, decoding_rows);
+    const struct expert_product prompt =
+        head_product_rows(product, SUMS_PROMPT, decoding_rows, product->step.tokens);
+    TRY(expert_product_gpu(passes->context, passes->stream, &decoding, passes->scratch.linear.memory));
+    return expert_product_gpu(passes->context, passes->stream, &prompt, passes->scratch.linear.memory);
+}
+
 static tamis_status queue_step(struct passes *passes, int index, const struct step *step, int decoding_rows) {
     tamis_context *context = passes->context;
     switch (step->kind) {
@@ -111,6 +141,12 @@ static tamis_status queue_step(struct passes *passes, int index, const struct st
         return queue_linear(passes, index, &step->linear, decoding_rows);
     case STEP_ATTENTION:
         return attention_gpu(context, passes->stream, &step->attention, passes->scratch.attention);
+    case STEP_DELTA_NET:
+        return delta_net_gpu(context, passes->stream, &step->delta_net, passes->scratch.linear.memory);
+    case STEP_HEAD_PRODUCT:
+        return queue_head_product(passes, &step->head_product, decoding_rows);
+    case STEP_ROWWISE:
+        return rowwise_gpu(context, passes->stream, &step->rowwise);
     case STEP_EXPERTS:
         return queue_experts(passes, step, decoding_rows);
     case STEP_BRANCH_NORM:
@@ -135,13 +171,16 @@ tamis_status passes_queue_layers(struct passes *passes, struct pass_counts count
 tamis_status passes_queue_head(struct passes *passes, int rows) {
     const struct buffers *buffers = passes->buffers;
     const int index = head_step(passes->list);
-    const struct step step = step_in_pass(passes->list, index, (struct pass_counts){.head_rows = rows});
     const struct launch launch = launch_of(&passes->context->gpu, rows, COPY_THREADS, 0);
     TRY(gpu_check(passes->context,
                   gather_launch(&launch, passes->stream, buffers->head_input, buffers->residual,
-                                buffers->head_rows, (int)step.linear.columns),
+                                buffers->head_rows, (int)passes->list->steps[index].linear.columns),
                   "gathering rows"));
-    return queue_step(passes, index, &step, rows);
+    for (int i = index; i < passes->list->count; i++) {
+        const struct step part = step_in_pass(passes->list, i, (struct pass_counts){.head_rows = rows});
+        TRY(queue_step(passes, i, &part, rows));
+    }
+    return TAMIS_OK;
 }
 
 // The end of step `index`, or for -1 the start of the pass.

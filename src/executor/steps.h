@@ -7,6 +7,7 @@
 #include "ops/experts/expert_cache.h"
 #include "ops/matmul/linear.h"
 #include "ops/norm/norm.h"
+#include "ops/rowwise/rowwise.h"
 #include "ops/sample/sample.h"
 #include "ops/score/score.h"
 
@@ -21,6 +22,9 @@ enum step_kind {
     STEP_EMBED,
     STEP_LINEAR,
     STEP_ATTENTION,
+    STEP_DELTA_NET,
+    STEP_HEAD_PRODUCT, // with a matrix for each head
+    STEP_ROWWISE,
     STEP_EXPERTS,
     STEP_BRANCH_NORM,
     STEP_FETCH,
@@ -33,11 +37,13 @@ enum step_role {
     ROLE_FETCH,
     ROLE_QKV,
     ROLE_ATTENTION,
+    ROLE_DELTA_NET,
     ROLE_ATTENTION_OUTPUT,
     ROLE_GATE_AND_UP,
     ROLE_ROUTER,
     ROLE_EXPERTS,
     ROLE_DOWN,
+    ROLE_LAYER_INPUT,
     ROLE_BRANCH_NORM,
     ROLE_HEAD
 };
@@ -53,6 +59,9 @@ struct step {
             struct experts experts;
             struct expert_cache cache;
         };
+        struct delta_net delta_net;
+        struct expert_product head_product;
+        struct rowwise rowwise;
         struct branch_norm branch_norm;
         struct transfer transfer;
     };
@@ -83,6 +92,7 @@ struct step step_in_decoding_pass(const struct step_list *list, int index, int r
 // The step with as many rows as any pass gives it, all of them prompt rows, for sizing scratch.
 struct step step_at_largest(const struct step_list *list, int index);
 
+// The head's product. Only a cap on the logits may follow it.
 static inline int head_step(const struct step_list *list) {
-    return list->count - 1;
+    return list->count - (list->steps[list->count - 1].kind == STEP_LINEAR ? 1 : 2);
 }

@@ -9,13 +9,25 @@
 
 struct shape;
 
+// What a model's layers mix their tokens with.
+enum mixer {
+    MIXER_ATTENTION,
+    // Attention with other heads in the windowed layers than in the rest, normed values, and perhaps shared
+    // caches.
+    MIXER_TWO_KINDS,
+    MIXER_LATENT,
+    MIXER_HYBRID, // gated attention in the last layer of each period, and DeltaNet in the others
+};
+
 // Biases, tied embeddings and a fused QKV matrix are told from the tensors that a file has.
 struct architecture {
     const char *name;                  // general.architecture
     const struct tensor_spec *tensors; // of a layer (tensors.h); the last has no name
-    bool rotary_halves;                // see struct attention
-    bool branch_norms;                 // of what attention and the feed-forward steps add to the residual
-    bool optional_head_norms;          // a file may lack them
+    enum mixer mixer;
+    bool rotary_halves;        // see struct attention
+    bool branch_norms;         // of what attention and the feed-forward steps add to the residual
+    bool dense_beside_experts; // each with norms of its own
+    bool optional_head_norms;  // a file may lack them
     bool scored_router;   // its files say how it routes; the others take a softmax over the chosen experts
     bool exact_yarn_ramp; // see struct rope
     enum activation activation;
@@ -28,7 +40,7 @@ struct architecture {
 // clang-format off
 #define ARCHITECTURES(X) \
     X(llama) X(qwen2) X(qwen3) X(qwen3moe) X(chatglm) X(glm4) X(glm4moe) X(gpt_oss) X(granite) X(granitemoe) \
-    X(gemma3) X(mistral3) X(phi3) X(smollm3)
+    X(gemma3) X(mistral3) X(phi3) X(smollm3) X(qwen35) X(qwen35moe) X(gemma4) X(deepseek2)
 // clang-format on
 
 #define DECLARE_ARCHITECTURE(name) extern const struct architecture name##_architecture;

@@ -12,24 +12,97 @@ void shape_window_in_periods(struct shape *shape, int period) {
             shape_add_windowed(shape, layer);
 }
 
+static bool is_recurrent(const struct shape *shape, int layer) {
+    return shape->attention_period && (layer + 1) % shape->attention_period;
+}
+
+static bool shares_cache(const struct shape *shape, int layer) {
+    return layer >= shape->layers - shape->sharing_layers;
+}
+
+// -1 if there is none.
+static int last_cache_like(const struct shape *shape, int layer) {
+    int owner = shape->layers - shape->sharing_layers - 1;
+    while (owner >= 0 && shape_is_windowed(shape, owner) != shape_is_windowed(shape, layer))
+        owner--;
+    return owner;
+}
+
 static struct attention_spec attention_spec_of(const struct shape *shape, int layer) {
-    const int rope_period = shape->architecture->rope_period;
+    const struct architecture *architecture = shape->architecture;
     const int window = shape_is_windowed(shape, layer) ? shape->window : 0;
-    return (struct attention_spec){.heads = shape->heads,
-                                   .kv_heads = shape->kv_heads,
-                                   .head_size = shape->head_size,
-                                   .rotary_size =
-                                       rope_period && (layer + 1) % rope_period == 0 ? 0 : shape->rotary_size,
-                                   .window = window,
-                                   .window_rope = window && shape->window_rope_base != 0};
+    struct attention_spec spec = {.heads = shape->heads,
+                                  .kv_heads = shape->kv_heads,
+                                  .head_size = shape->head_size,
+                                  .rotary_size = shape->rotary_size,
+                                  .window = window,
+                                  .shares_cache = shares_cache(shape, layer),
+                                  .cache_layer =
+                                      shares_cache(shape, layer) ? last_cache_like(shape, layer) : layer,
+                                  .latent_size = shape->latent.size,
+                                  .low_rank_queries = shape->latent.query_rank,
+                                  .gated = architecture->mixer == MIXER_HYBRID,
+                                  .value_norm = architecture->mixer == MIXER_TWO_KINDS,
+                                  .values_are_keys = shape->values_are_keys && !window,
+                                  .window_rope = window && shape->window_rope_base != 0};
+    if (window && shape->window_heads.size) {
+        spec.kv_heads = shape->window_heads.kv_heads;
+        spec.head_size = spec.rotary_size = shape->window_heads.size;
+    }
+    if (architecture->rope_period && (layer + 1) % architecture->rope_period == 0)
+        spec.rotary_size = 0;
+    return spec;
 }
 
 struct layer_spec layer_spec_of(const struct shape *shape, int layer) {
-    const bool routed = shape->experts.count && layer >= shape->experts.dense_layers;
-    return (struct layer_spec){.attention = attention_spec_of(shape, layer),
-                               .hidden_width =
-                                   routed ? shape->experts.shared_width : shape->feed_forward_width,
-                               .routed = routed};
+    struct layer_spec spec = {.routed = shape->experts.count && layer >= shape->experts.dense_layers,
+                              .has_input = shape->layer_input_width};
+    if (is_recurrent(shape, layer))
+        spec.state_floats = delta_net_state_floats(shape->delta);
+    else
+        spec.attention = attention_spec_of(shape, layer);
+    spec.dense = !spec.routed || shape->architecture->dense_beside_experts;
+    spec.hidden_width = !spec.dense                  ? shape->experts.shared_width
+                        : shares_cache(shape, layer) ? shape->sharing_hidden_width
+                                                     : shape->feed_forward_width;
+    return spec;
+}
+
+// The value that a key, which may be an array, gives all layers of some kind. `otherwise` if there are none.
+static int size_in_layers(struct keys *keys, const struct shape *shape, const char *name,
+                          bool (*is_of_kind)(const struct shape *, int), int maximum, int otherwise) {
+    int32_t sizes[MODEL_MAX_LAYERS];
+    if (keys->status != TAMIS_OK || (!keys_have(keys, name) && otherwise != KEY_REQUIRED))
+        return otherwise;
+    keys->status = gguf_get_layer_integers(keys->error, keys->file, keys_name(keys, name), keys->blocks, 0,
+                                           maximum, sizes);
+    int size = 0;
+    for (int layer = 0; layer < shape->layers && keys->status == TAMIS_OK; layer++) {
+        if (!is_of_kind(shape, layer))
+            continue;
+        if (sizes[layer] == 0)
+            keys->status =
+                FAIL(keys->error, TAMIS_BAD_FILE, "%s is 0; download or convert the model again", keys->key);
+        else if (size && sizes[layer] != size)
+            keys->status =
+                FAIL(keys->error, TAMIS_UNSUPPORTED,
+                     "%s differs between layers, which is not supported; use a model whose layers are alike",
+                     keys->key);
+        size = sizes[layer];
+    }
+    return size ? size : otherwise;
+}
+
+static bool has_window_heads(const struct shape *shape, int layer) {
+    return shape->architecture->mixer == MIXER_TWO_KINDS && shape->window && shape_is_windowed(shape, layer);
+}
+
+static bool has_usual_heads(const struct shape *shape, int layer) {
+    return !is_recurrent(shape, layer) && !has_window_heads(shape, layer);
+}
+
+static bool owns_cache(const struct shape *shape, int layer) {
+    return !shares_cache(shape, layer);
 }
 
 static tamis_status read_sizes(struct keys *keys, struct shape *shape) {
@@ -42,27 +115,98 @@ static tamis_status read_sizes(struct keys *keys, struct shape *shape) {
     return keys->status;
 }
 
-static tamis_status read_heads(struct keys *keys, struct shape *shape) {
-    shape->heads = keys_size(keys, "attention.head_count", 1, MODEL_MAX_HEADS, KEY_REQUIRED);
-    shape->kv_heads = keys_size(keys, "attention.head_count_kv", 1, MODEL_MAX_HEADS, shape->heads);
+static tamis_status check_heads(struct keys *keys, int heads, int kv_heads, int size, int rotary_size,
+                                int value_size) {
     TRY(keys->status);
-    shape->head_size =
-        keys_size(keys, "attention.key_length", 1, MODEL_MAX_WIDTH, shape->width / shape->heads);
-    const int value_size = keys_size(keys, "attention.value_length", 1, MODEL_MAX_WIDTH, shape->head_size);
-    shape->rotary_size = keys_size(keys, "rope.dimension_count", 0, shape->head_size, shape->head_size);
-    TRY(keys->status);
-    if (shape->heads % shape->kv_heads || shape->rotary_size % 2 || shape->head_size == 0)
+    if (heads % kv_heads || rotary_size % 2 || size == 0)
         return FAIL(
             keys->error, TAMIS_BAD_FILE,
             "%d heads of size %d, %d of them rotary, over %d key-value heads make no model; download the "
             "file again",
-            shape->heads, shape->head_size, shape->rotary_size, shape->kv_heads);
-    if (shape->head_size > ATTENTION_MAX_HEAD_SIZE || value_size != shape->head_size)
+            heads, size, rotary_size, kv_heads);
+    if (size > ATTENTION_MAX_HEAD_SIZE || value_size != size)
         return FAIL(keys->error, TAMIS_UNSUPPORTED,
                     "keys of size %d with values of size %d are not supported; use a model where both are "
                     "equal and at most %d",
-                    shape->head_size, value_size, ATTENTION_MAX_HEAD_SIZE);
+                    size, value_size, ATTENTION_MAX_HEAD_SIZE);
     return TAMIS_OK;
+}
+
+static tamis_status read_heads(struct keys *keys, struct shape *shape) {
+    shape->kv_heads = size_in_layers(keys, shape, "attention.head_count_kv", has_usual_heads, MODEL_MAX_HEADS,
+                                     shape->heads);
+    shape->head_size =
+        keys_size(keys, "attention.key_length", 1, MODEL_MAX_WIDTH, shape->width / shape->heads);
+    const int value_size = keys_size(keys, "attention.value_length", 1, MODEL_MAX_WIDTH, shape->head_size);
+    shape->rotary_size = keys_size(keys, "rope.dimension_count", 0, shape->head_size, shape->head_size);
+    return check_heads(keys, shape->heads, shape->kv_heads, shape->head_size, shape->rotary_size, value_size);
+}
+
+static tamis_status read_two_kinds(struct keys *keys, struct shape *shape) {
+    TRY(read_heads(keys, shape));
+    const int kv_heads = size_in_layers(keys, shape, "attention.head_count_kv", has_window_heads,
+                                        MODEL_MAX_HEADS, shape->heads);
+    const int size = keys_size(keys, "attention.key_length_swa", 1, MODEL_MAX_WIDTH, shape->head_size);
+    keys_refuse(keys, keys_size(keys, "rope.dimension_count_swa", 0, size, size) != size,
+                "a partial RoPE in layers with a window");
+    TRY(check_heads(keys, shape->heads, kv_heads, size, size,
+                    keys_size(keys, "attention.value_length_swa", 1, MODEL_MAX_WIDTH, size)));
+    shape->window_heads.kv_heads = kv_heads, shape->window_heads.size = size;
+    shape->sharing_layers = keys_size(keys, "attention.shared_kv_layers", 0, shape->layers - 1, 0);
+    TRY(keys->status);
+    for (int layer = shape->layers - shape->sharing_layers; layer < shape->layers; layer++)
+        if (last_cache_like(shape, layer) < 0)
+            return FAIL(keys->error, TAMIS_BAD_FILE,
+                        "%s leaves layer %d no cache to share; download the file again", keys->key, layer);
+    return TAMIS_OK;
+}
+
+static tamis_status read_latent(struct keys *keys, struct shape *shape) {
+    struct latent_shape *latent = &shape->latent;
+    keys_refuse(keys, !keys_have(keys, "attention.key_length_mla"),
+                "a file from before attn_kv_b was split into attn_k_b and attn_v_b");
+    keys_refuse(keys, shape->heads > LATENT_MAX_HEADS, "latent attention with more than 32 heads");
+    latent->size = keys_size(keys, "attention.kv_lora_rank", 1, ATTENTION_MAX_HEAD_SIZE, KEY_REQUIRED);
+    latent->query_rank = keys_size(keys, "attention.q_lora_rank", 0, MODEL_MAX_WIDTH, 0);
+    shape->rotary_size =
+        keys_size(keys, "rope.dimension_count", 2,
+                  (int)smaller(latent->size, ATTENTION_MAX_KEY_SIZE - latent->size), KEY_REQUIRED);
+    latent->key_size = keys_size(keys, "attention.key_length_mla", shape->rotary_size + 1,
+                                 ATTENTION_MAX_KEY_SIZE, KEY_REQUIRED);
+    latent->value_size =
+        keys_size(keys, "attention.value_length_mla", 1, ATTENTION_MAX_KEY_SIZE, KEY_REQUIRED);
+    shape->kv_heads = 1;
+    shape->head_size = latent->size + shape->rotary_size;
+    return check_heads(keys, shape->heads, 1, latent->size, shape->rotary_size, latent->size);
+}
+
+static tamis_status read_hybrid(struct keys *keys, struct shape *shape) {
+    struct delta_net_shape *delta = &shape->delta;
+    shape->attention_period = keys_size(keys, "full_attention_interval", 1, MODEL_MAX_LAYERS, 4);
+    delta->key_heads = keys_size(keys, "ssm.group_count", 1, MODEL_MAX_HEADS, KEY_REQUIRED);
+    delta->heads = keys_size(keys, "ssm.time_step_rank", 1, MODEL_MAX_HEADS, KEY_REQUIRED);
+    delta->head_size = keys_size(keys, "ssm.state_size", 1, MODEL_MAX_WIDTH, KEY_REQUIRED);
+    TRY(keys->status);
+    const int width = delta->heads * delta->head_size;
+    keys_refuse(keys, delta->head_size > DELTA_NET_MAX_HEAD_SIZE, "DeltaNet with heads longer than 128");
+    keys_refuse(keys,
+                delta->heads % delta->key_heads ||
+                    keys_size(keys, "ssm.inner_size", 1, INT32_MAX, width) != width,
+                "DeltaNet whose values do not match its keys");
+    keys_refuse(keys, keys_size(keys, "ssm.conv_kernel", 1, INT32_MAX, DELTA_NET_TAPS) != DELTA_NET_TAPS,
+                "an ssm.conv_kernel other than 4");
+    return read_heads(keys, shape);
+}
+
+static tamis_status read_mixer(struct keys *keys, struct shape *shape) {
+    static tamis_status (*const readers[])(struct keys *,
+                                           struct shape *) = {[MIXER_ATTENTION] = read_heads,
+                                                              [MIXER_TWO_KINDS] = read_two_kinds,
+                                                              [MIXER_LATENT] = read_latent,
+                                                              [MIXER_HYBRID] = read_hybrid};
+    shape->heads = keys_size(keys, "attention.head_count", 1, MODEL_MAX_HEADS, KEY_REQUIRED);
+    TRY(keys->status);
+    return readers[shape->architecture->mixer](keys, shape);
 }
 
 static void read_router(struct keys *keys, struct experts_shape *experts) {
@@ -106,10 +250,14 @@ static tamis_status read_feed_forward(struct keys *keys, struct shape *shape) {
         keys_size(keys, "expert_count", !has_dense, INT32_MAX, has_dense ? 0 : KEY_REQUIRED);
     keys_refuse(keys, shape->experts.count && !tensor_of_role(architecture, TENSOR_ROUTER),
                 "a mixture of experts in this architecture");
-    const bool needs_width = !shape->experts.count ||
-                             keys_size(keys, "leading_dense_block_count", 0, has_dense ? keys->blocks : 0, 0);
-    shape->feed_forward_width =
-        keys_size(keys, "feed_forward_length", needs_width, MODEL_MAX_WIDTH, needs_width ? KEY_REQUIRED : 0);
+    const int dense_layers = keys_size(keys, "leading_dense_block_count", 0, has_dense ? keys->blocks : 0, 0);
+    if (!shape->experts.count || dense_layers || architecture->dense_beside_experts)
+        shape->feed_forward_width =
+            size_in_layers(keys, shape, "feed_forward_length", owns_cache, MODEL_MAX_WIDTH, KEY_REQUIRED);
+    else
+        shape->feed_forward_width = keys_size(keys, "feed_forward_length", 0, MODEL_MAX_WIDTH, 0);
+    shape->sharing_hidden_width =
+        size_in_layers(keys, shape, "feed_forward_length", shares_cache, MODEL_MAX_WIDTH, 0);
     TRY(keys->status);
     return shape->experts.count ? read_experts(keys, shape) : TAMIS_OK;
 }
@@ -163,9 +311,11 @@ static tamis_status read_window(struct keys *keys, struct shape *shape) {
     return TAMIS_OK;
 }
 
-static void refuse_features(struct keys *keys) {
+static void refuse_features(struct keys *keys, const struct shape *shape) {
     keys_refuse(keys, keys_flag(keys, "use_parallel_residual", false), "a parallel residual");
-    keys_refuse(keys, keys_have(keys, "rope.dimension_sections"),
+    // In Qwen3.5 each section of a text has the same position, and the order of pairs is the plain one.
+    keys_refuse(keys,
+                shape->architecture->mixer != MIXER_HYBRID && keys_have(keys, "rope.dimension_sections"),
                 "RoPE in sections for images (rope.dimension_sections)");
     keys_refuse(keys, !keys_flag(keys, "attention.causal", true), "attention that is not causal");
     keys_refuse(keys, keys_real(keys, "attention.max_alibi_bias", 0) != 0, "ALiBi");
@@ -179,11 +329,11 @@ tamis_status shape_read(struct error *error, const tamis_gguf *file, struct shap
     TRY(architecture_find(error, name, &shape->architecture));
     struct keys keys = {.error = error, .file = file, .prefix = shape->architecture->name};
     TRY(read_sizes(&keys, shape));
-    TRY(read_heads(&keys, shape));
+    TRY(read_window(&keys, shape));
+    TRY(read_mixer(&keys, shape));
     TRY(read_feed_forward(&keys, shape));
     TRY(read_rope(&keys, shape));
-    TRY(read_window(&keys, shape));
-    refuse_features(&keys);
+    refuse_features(&keys, shape);
     if (shape->architecture->read && keys.status == TAMIS_OK)
         shape->architecture->read(&keys, shape);
     return keys.status;

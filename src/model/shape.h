@@ -10,6 +10,7 @@
 #include "model/architecture.h"
 #include "model/rope.h"
 #include "ops/attention/cached_heads.h"
+#include "ops/delta_net/delta_net.h"
 #include "ops/experts/experts.h"
 
 struct experts_shape {
@@ -20,6 +21,15 @@ struct experts_shape {
     enum router_rule rule;
     bool normalize; // see struct routing
     float scale;
+};
+
+// Its products go through those of experts, with a head for each.
+enum { LATENT_MAX_HEADS = MAX_CHOSEN_EXPERTS };
+
+struct latent_shape {
+    int size;                 // 0 without latent attention
+    int query_rank;           // 0 if queries come straight from the residual
+    int key_size, value_size; // of a head, before the latent stands for them
 };
 
 // A scale of 0 stands for none.
@@ -38,12 +48,22 @@ struct shape {
     double window_rope_base; // if not 0, layers with a window take this, unscaled, in place of `rope`
     int window;              // of the layers that have one
     uint64_t windowed_layers[MODEL_MAX_LAYERS / 64]; // a bit for each
+    struct {
+        int kv_heads, size;
+    } window_heads;           // of those layers, if they are not as the others'; they rotate whole
+    int sharing_layers;       // the last so many read the cache of the last earlier layer of their kind
+    int sharing_hidden_width; // their feed_forward_width
+    bool values_are_keys;     // in the layers without a window; a file tells only by its tensors
+    struct latent_shape latent;
+    struct delta_net_shape delta;
+    int attention_period;  // of a hybrid
+    int layer_input_width; // of each layer's own embedding
     struct experts_shape experts;
     int draft_layers;      // blocks after the last layer that only predict further tokens, and are skipped
     float embedding_scale; // multiplies a token's row
     float score_scale;     // of attention, in place of 1 / sqrt(head_size)
     float branch_scale;    // multiplies all that a layer adds to the residual
-    float logit_divisor;
+    float logit_divisor, logit_cap;
     // These come from the caller, by cache_choose_types.
     enum cache_type key_type, value_type;
     uint64_t unquantized_layers[MODEL_MAX_LAYERS / 64]; // a bit for each that keeps f16 all the same
@@ -58,8 +78,10 @@ struct attention_spec {
     // same.
     bool shares_cache;
     int cache_layer;
-    int latent_size;  // see struct latent; head_size then includes the rotary part
-    bool window_rope; // it takes the shape's window_rope_base
+    int latent_size; // see struct latent; head_size then includes the rotary part
+    bool low_rank_queries;
+    bool gated, value_norm, values_are_keys; // see struct attention
+    bool window_rope;                        // it takes the shape's window_rope_base
 };
 
 // A layer is a mixer and then a feed-forward part. Its architecture's table of tensors says which norms it
@@ -69,6 +91,8 @@ struct layer_spec {
     int hidden_width;     // of the dense feed-forward part or the shared expert; 0 if there is neither
     int64_t state_floats; // of a recurrent layer, which has no attention; else 0
     bool routed;          // it has experts
+    bool dense;
+    bool has_input; // an embedding of its own
 };
 
 // Refuses, by name, whatever would change the result and is not supported.

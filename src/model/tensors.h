@@ -10,6 +10,9 @@
 enum tensor_role {
     TENSOR_EMBEDDINGS,
     TENSOR_OUTPUT_NORM,
+    TENSOR_INPUTS_EMBEDDINGS, // see struct layer_inputs
+    TENSOR_INPUTS_PROJECTION,
+    TENSOR_INPUTS_NORM,
     TENSOR_OUTPUT,
     // Of a layer.
     TENSOR_ATTENTION_NORM,
@@ -21,6 +24,22 @@ enum tensor_role {
     TENSOR_KEY_NORM,
     TENSOR_SINKS,
     TENSOR_ATTENTION_OUTPUT,
+    TENSOR_QUERY_DOWN, // latent attention's; these three in place of TENSOR_QUERY
+    TENSOR_QUERY_DOWN_NORM,
+    TENSOR_QUERY_UP,
+    TENSOR_LATENT,
+    TENSOR_LATENT_NORM,
+    TENSOR_HEADS_TO_LATENT,
+    TENSOR_LATENT_TO_HEADS,
+    TENSOR_DELTA_QKV,
+    TENSOR_DELTA_GATE,
+    TENSOR_DELTA_BETA,
+    TENSOR_DELTA_ALPHA,
+    TENSOR_DELTA_CONVOLUTION,
+    TENSOR_DELTA_DECAY,
+    TENSOR_DELTA_ALPHA_BIAS,
+    TENSOR_DELTA_NORM,
+    TENSOR_DELTA_OUTPUT,
     TENSOR_POST_ATTENTION_NORM,
     TENSOR_FEED_FORWARD_NORM,
     TENSOR_GATE_AND_UP, // the rows of the next two
@@ -33,16 +52,27 @@ enum tensor_role {
     TENSOR_EXPERTS_GATE,
     TENSOR_EXPERTS_UP,
     TENSOR_EXPERTS_DOWN,
+    TENSOR_ROUTER_NORM, // these five where the dense part runs beside the experts
+    TENSOR_EXPERT_SCALES,
+    TENSOR_EXPERTS_NORM,
+    TENSOR_POST_DENSE_NORM,
+    TENSOR_POST_EXPERTS_NORM,
     TENSOR_SHARED_GATE,
     TENSOR_SHARED_UP,
     TENSOR_SHARED_DOWN,
+    TENSOR_SHARED_SWITCH,
     TENSOR_POST_FEED_FORWARD_NORM,
+    TENSOR_INPUT_GATE,
+    TENSOR_INPUT_PROJECTION,
+    TENSOR_POST_INPUT_NORM,
+    TENSOR_OUTPUT_SCALE,
     TENSOR_ROLES
 };
 
 // The length of a side, in terms of a layer's sizes.
 enum extent {
     NO_EXTENT, // a vector's columns
+    ONE,
     VOCABULARY,
     WIDTH,
     HIDDEN_WIDTH,
@@ -53,14 +83,28 @@ enum extent {
     HEADS,
     HEAD_SIZE,
     QUERY_WIDTH,
+    TWO_QUERY_WIDTHS,
     KEY_WIDTH,
     QKV_WIDTH,
+    QUERY_RANK, // these six of latent attention
+    LATENT_QUERY_WIDTH,
+    LATENT_SIZE,
+    PLAIN_KEY_SIZE, // the part that does not rotate
+    VALUE_SIZE,
+    VALUE_WIDTH,
+    DELTA_CHANNELS,
+    DELTA_WIDTH,
+    DELTA_HEADS,
+    DELTA_HEAD_SIZE,
+    DELTA_TAPS,
+    INPUT_WIDTH,
+    ALL_INPUTS_WIDTH,
     EXTENTS
 };
 
 // A weight. A matrix may also have a bias for each of its rows, and a scale.
 struct tensor_spec {
-    const char *name; // in GGUF, without the layer's prefix and ".weight"
+    const char *name; // in GGUF, without the layer's prefix and its suffix
     enum tensor_role role;
     enum extent rows, columns;
 };
@@ -121,13 +165,13 @@ bool layer_takes(const struct layer_spec *spec, enum tensor_role role);
 
 // What counts the matrices that a tensor stacks; NO_EXTENT if it is a single one.
 static inline enum extent stack_of_role(enum tensor_role role) {
+    if (role == TENSOR_HEADS_TO_LATENT || role == TENSOR_LATENT_TO_HEADS)
+        return HEADS;
     return role >= TENSOR_EXPERTS_GATE_AND_UP && role <= TENSOR_EXPERTS_DOWN ? EXPERTS : NO_EXTENT;
 }
 
-// What follows the name and a dot.
-static inline const char *suffix_of_role(enum tensor_role role) {
-    return role == TENSOR_CHOICE_BIAS ? "bias" : "weight";
-}
+// What follows the name and a dot; empty if nothing does.
+const char *suffix_of_role(enum tensor_role role);
 
 // The groups of matrices that a family gives biases. A GGUF file needs no such word: it has the tensors or
 // not.
@@ -145,8 +189,8 @@ struct extents extents_of(const struct shape *shape, int layer, int64_t vocabula
 
 enum { NO_LAYER = -1, TENSOR_NAME_BYTES = 64 };
 
-// Whether a tensor of that name belongs to one of the shape's draft blocks.
-bool tensor_is_for_drafts(const struct shape *shape, const char *name);
+// Whether a tensor of that name is no part of the text model: it drafts tokens, or reads images or sound.
+bool tensor_is_skipped(const struct shape *shape, const char *name);
 
 // Such as "blk.3.attn_q.bias", or without a layer "output.weight". Returns `full`.
 const char *tensor_full_name(int layer, const char *name, const char *suffix, char full[TENSOR_NAME_BYTES]);

@@ -53,6 +53,30 @@ GLM_EXPERTS = {
     "moe_intermediate_size": 96,
     "routed_scaling_factor": 1.8,
 }
+QWEN35 = {
+    "num_hidden_layers": 4,
+    "head_dim": 64,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+}
+GEMMA4 = {
+    "head_dim": 32,
+    "global_head_dim": 64,
+    "sliding_window": 9,
+    "final_logit_softcapping": 5.0,
+    "hidden_size_per_layer_input": 0,
+    "layer_types": ["sliding_attention", "full_attention"],
+}
+LATENT = GLM_EXPERTS | {
+    "num_key_value_heads": 4,
+    "kv_lora_rank": 64,
+    "q_lora_rank": 96,
+    "qk_nope_head_dim": 32,
+    "qk_rope_head_dim": 16,
+    "v_head_dim": 64,
+}
 LONGROPE = {
     "rope_type": "longrope",
     "short_factor": [1 + pair / 20 for pair in range(12)],
@@ -101,6 +125,26 @@ FAMILIES = {
         {"partial_rotary_factor": 0.75, "original_max_position_embeddings": 32, "rope_scaling": LONGROPE},
     ),
     "smollm3": ("smollm3", {"num_hidden_layers": 4}),
+    "qwen35": ("qwen3_5_text", QWEN35),
+    "qwen35moe": (
+        "qwen3_5_moe_text",
+        QWEN35
+        | {"num_experts": 6, "num_experts_per_tok": 2}
+        | {"moe_intermediate_size": 96, "shared_expert_intermediate_size": 64},
+    ),
+    "gemma4": ("gemma4_text", GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}),
+    "gemma4-experts": (
+        "gemma4_text",
+        GEMMA4 | {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2, "moe_intermediate_size": 96},
+    ),
+    "gemma4-e": (
+        "gemma4_text",
+        GEMMA4
+        | {"num_hidden_layers": 5, "layer_types": ["sliding_attention", *GEMMA4["layer_types"] * 2]}
+        | {"num_kv_shared_layers": 2, "use_double_wide_mlp": True}
+        | {"hidden_size_per_layer_input": 32, "vocab_size_per_layer_input": COMMON["vocab_size"]},
+    ),
+    "deepseek2": ("glm4_moe_lite", LATENT),
     "qwen3-yarn": ("qwen3", {"head_dim": 32, "rope_scaling": YARN}),
 }
 VARIANTS = FAMILIES | {
@@ -110,6 +154,8 @@ VARIANTS = FAMILIES | {
         "gemma3_text",
         {"head_dim": 32, "sliding_window": 9, "layer_types": ["full_attention", "sliding_attention"]},
     ),
+    "gemma4-unified": ("gemma4_unified_text", GEMMA4),
+    "deepseek2-plain-queries": ("glm4_moe_lite", LATENT | {"q_lora_rank": None, "attention_bias": True}),
     "phi3-window": ("phi3", {"sliding_window": 9}),
     "mistral-window": ("mistral", {"sliding_window": 9}),
     "qwen2-window": ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
@@ -137,6 +183,12 @@ def random_model(model_type, settings):
             weights.normal_(0, 4 if "gate_up" in name else 0.3)  # gpt-oss clamps at 7
         elif weights.ndim > 1:
             weights.normal_(0, (1 if "layers" in name else 3) / weights.shape[-1] ** 0.5)
+        elif model_type.startswith("gemma4") and name.endswith("k_norm.weight"):
+            weights.normal_(0.2, 0.06)  # nothing else scales its scores
+        elif name.endswith("router.scale"):
+            weights.normal_(10, 3)
+        elif name.endswith("A_log"):
+            weights.normal_(-2, 1)  # so that the state remembers
         elif name.endswith("model.norm.weight") and model_type.startswith(("gemma", "granite")):
             weights.normal_(-offset, 1)  # or each token's large embedding would only predict itself
         else:

@@ -166,6 +166,10 @@ def edit_config(folder, edit):
     (folder / "config.json").write_text(json.dumps(config))
 
 
+TRANSFORMERS_4 = ["llama", "llama3.2", "mistral", "qwen2", "qwen3", "glm", "glm4", "qwen3moe", "mixtral"]
+TRANSFORMERS_4 += ["gpt-oss-yarn", "glm4moe", "granitemoe", "gemma3", "phi3", "smollm3"]
+
+
 def to_transformers_4(config):
     """It has RoPE's settings at the top, and a size for a window that is not in use."""
     scaling = config.pop("rope_parameters")
@@ -178,7 +182,7 @@ def to_transformers_4(config):
         config |= {"use_sliding_window": False, "sliding_window": 8, "max_window_layers": 0}
 
 
-@pytest.mark.parametrize("family", [*sorted(FAMILIES.keys() - {"chatglm", "gpt-oss"}), "gpt-oss-yarn"])
+@pytest.mark.parametrize("family", TRANSFORMERS_4)
 def test_a_config_of_transformers_4_gives_the_same_file(tamis, tmp_path, family):
     folder, files = tmp_path / "folder", [tmp_path / "5.gguf", tmp_path / "4.gguf"]
     save_variant(family, folder)

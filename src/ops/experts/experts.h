@@ -76,3 +76,17 @@ struct expert_product {
     int experts, chosen;
     bool input_for_each_choice; // the input has a row for each, and otherwise one for each token
 };
+
+// The same product for at most `count` of its tokens, from `first` on.
+static inline struct expert_product expert_product_tokens(const struct expert_product *product, int64_t first,
+                                                          int64_t count) {
+    struct expert_product part = *product;
+    part.step.tokens = smaller(count, product->step.tokens - first);
+    if (first) {
+        part.ids += first * product->ids_stride;
+        part.step.input +=
+            first * (product->input_for_each_choice ? product->chosen : 1) * product->step.input_stride;
+        part.step.output += first * product->chosen * product->step.output_stride;
+    }
+    return part;
+}

@@ -103,16 +103,8 @@ tamis_status experts_gpu_fetch(tamis_context *context, void *stream, const struc
 
 static struct expert_product product_tokens(const tamis_context *context,
                                             const struct expert_product *product, int64_t first) {
-    struct expert_product part = *product;
-    part.step.tokens =
-        smaller(experts_chunk_tokens(context, &product->step, product->chosen), product->step.tokens - first);
-    if (first) {
-        part.ids += first * product->ids_stride;
-        part.step.input +=
-            first * (product->input_for_each_choice ? product->chosen : 1) * product->step.input_stride;
-        part.step.output += first * product->chosen * product->step.output_stride;
-    }
-    return part;
+    return expert_product_tokens(product, first,
+                                 experts_chunk_tokens(context, &product->step, product->chosen));
 }
 
 static bool is_empty(const struct expert_product *product) {
