@@ -222,6 +222,12 @@ static void test_a_quantized_cache(void **state) {
     check_cache(*state, builder_save(builder_of("qwen3", whole_blocks)), true, true, 3);
 }
 
+static void test_shared_caches_and_latents(void **state) {
+    check_model(*state, builder_save(builder_of("gemma4-moe", blocks)), true, 3);
+    check_model(*state, builder_save(builder_of("gemma4-e", floats)), false, 3);
+    check_model(*state, builder_save(builder_of("deepseek2", blocks)), true, 3);
+}
+
 static void test_larger_models(void **state) {
     if (!context_on_gpu(*state)) {
         print_message("skipped: this takes long without a GPU\n");
@@ -241,6 +247,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_experts_sinks_and_windows),
         cmocka_unit_test(test_windows_that_give_up_their_pages),
         cmocka_unit_test(test_a_quantized_cache),
+        cmocka_unit_test(test_shared_caches_and_latents),
         cmocka_unit_test(test_larger_models),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);

@@ -80,6 +80,11 @@ static void test_batch_sizes_with_experts(void **state) {
     check_batch_sizes(*state, "gpt-oss", (struct model_sizes){TAMIS_MXFP4, 96, 160, 2, 1, 64, 101});
 }
 
+static void test_batch_sizes_of_recent_architectures(void **state) {
+    for (const char *const *name = recent_architectures; *name; name++)
+        check_batch_sizes(*state, *name, (struct model_sizes){TAMIS_F16, 64, 96, 4, 2, 32, 101});
+}
+
 // Every append starts a batch, at any depth, and single tokens come between.
 static void test_appends_of_many_sizes(void **state) {
     const int64_t sizes[] = {1, 2, 1, 63, 64, 65, 1, 129, 3};
@@ -316,6 +321,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_batch_sizes),
         cmocka_unit_test(test_batch_sizes_with_experts),
+        cmocka_unit_test(test_batch_sizes_of_recent_architectures),
         cmocka_unit_test(test_appends_of_many_sizes),
         cmocka_unit_test(test_outputs_from_any_position),
         cmocka_unit_test(test_small_outputs_after_appending_truncating_and_generating),

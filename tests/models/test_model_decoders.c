@@ -305,6 +305,35 @@ static void test_what_the_persistent_decoder_refuses(void **state) {
     check_refused(load_built(context, builder_new(narrow), &streamed), "stream");
 }
 
+// A model with a step that the persistent decoder lacks must get the other.
+static void check_or_refuse(tamis_context *context, const char *architecture, struct model_sizes shape,
+                            int64_t count) {
+    const struct run model = load_built(context, builder_of(architecture, shape), NULL);
+    struct run run = run_decoder(&model, context, 8, TAMIS_DECODER_AUTO);
+    tamis_decoder_info info = TAMIS_DECODER_INFO;
+    assert_ok(context, tamis_sequence_decoder(run.sequence, &info));
+    if (info.decoder == TAMIS_DECODER_PERSISTENT) {
+        run_close(&run);
+        check_shape(context, architecture, shape, count);
+        return;
+    }
+    print_message("%s takes the graph: %s\n", architecture, info.why_not_persistent);
+    tamis_sequence_destroy(run.sequence);
+    check_refused(model, "the model has");
+}
+
+static void test_small_models_of_recent_architectures(void **state) {
+    tamis_context *context = need_both(state);
+    for (const char *const *name = recent_architectures; *name; name++)
+        check_or_refuse(context, *name, (struct model_sizes){TAMIS_Q8_0, 64, 96, 4, 2, 64, 101}, 20);
+}
+
+static void test_recent_architectures_with_long_heads(void **state) {
+    tamis_context *context = need_both(state);
+    for (const char *const *name = recent_architectures; *name; name++)
+        check_or_refuse(context, *name, (struct model_sizes){TAMIS_Q4_K, 256, 256, 4, 2, 256, 101}, 150);
+}
+
 static void check_on_lesser_cards(tamis_context *context, const char *architecture, struct model_sizes shape,
                                   int64_t count) {
     static const struct {
@@ -410,6 +439,8 @@ int main(int argc, char **argv) {
         RECORDED_TEST(test_small_floats_with_branch_norms),
         RECORDED_TEST(test_every_format_in_every_architecture),
         RECORDED_TEST(test_small_models_of_each_architecture),
+        RECORDED_TEST(test_small_models_of_recent_architectures),
+        RECORDED_TEST(test_recent_architectures_with_long_heads),
         RECORDED_TEST(test_small_models_with_experts),
         RECORDED_TEST(test_experts_of_many_shapes),
         RECORDED_TEST(test_rows_that_are_no_multiple_of_128),

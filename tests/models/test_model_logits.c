@@ -143,6 +143,24 @@ static void test_each_architecture_long_and_wide(void **state) {
     check_architectures(*state, (struct model_sizes){TAMIS_Q8_0, 4128, 64, 2, 1, 32, 67}, 20);
 }
 
+static void check_recent(tamis_context *context, struct model_sizes shape, int64_t count) {
+    for (const char *const *name = recent_architectures; *name; name++)
+        check_file(context, *name, builder_save(builder_of(*name, shape)), count, shape.type);
+}
+
+static void test_small_models_of_recent_architectures(void **state) {
+    check_recent(*state, narrow, 20);
+    check_recent(*state, (struct model_sizes){TAMIS_Q8_0, 96, 64, 6, 2, 64, 101}, 6);
+}
+
+// These are the real models' heads: 256, 512 in Gemma 4's full layers, and a latent of 512 + 64.
+static void test_recent_architectures_with_long_heads(void **state) {
+    check_recent(*state, (struct model_sizes){TAMIS_Q4_K, 256, 256, 4, 2, 256, 101}, 10);
+    check_recent(*state, (struct model_sizes){TAMIS_F16, 64, 96, 3, 1, 256, 4201}, 10);
+    if (context_on_gpu(*state))
+        check_recent(*state, (struct model_sizes){TAMIS_F16, 64, 96, 4, 2, 256, 101}, 300);
+}
+
 static void check_narrow(tamis_context *context, const char *subject, struct builder *builder) {
     check_file(context, subject, builder_save(builder), 40, narrow.type);
 }
@@ -218,6 +236,18 @@ static void test_yarn_and_a_window_in_an_older_family(void **state) {
     builder_integer(builder, "qwen2.rope.scaling.original_context_length", 2048);
     builder_integer(builder, "qwen2.attention.sliding_window", 9);
     check_narrow(*state, "YaRN and a window", builder);
+}
+
+// Its residual grows past the largest f16.
+static void test_a_huge_residual_in_gemma(void **state) {
+    static const char *const names[] = {"gemma3", "gemma4"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        struct builder *builder = builder_of(names[i], narrow);
+        builder_vector(builder, "blk.0.post_ffw_norm.weight", narrow.width, 1e5F, 3e4F);
+        builder_vector(builder, "blk.1.post_attention_norm.weight", narrow.width, 1e5F, 3e4F);
+        builder_vector(builder, "blk.1.post_ffw_norm.weight", narrow.width, 1e5F, 3e4F);
+        check_narrow(*state, names[i], builder);
+    }
 }
 
 // The sequence's capacity is the number of tokens.
@@ -357,6 +387,9 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_head_layouts),
         cmocka_unit_test(test_small_models_of_each_architecture),
         cmocka_unit_test(test_each_architecture_long_and_wide),
+        cmocka_unit_test(test_small_models_of_recent_architectures),
+        cmocka_unit_test(test_recent_architectures_with_long_heads),
+        cmocka_unit_test(test_a_huge_residual_in_gemma),
         cmocka_unit_test(test_small_models_with_experts),
         cmocka_unit_test(test_experts_of_many_shapes),
         cmocka_unit_test(test_scaled_matrices_and_fused_experts),

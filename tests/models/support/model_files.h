@@ -27,6 +27,10 @@ struct model_sizes {
 
 enum { BUILDER_LAYERS = 2, BUILDER_CONTEXT_LENGTH = 512, BUILDER_WINDOW = 7 };
 
+// With no key and no tensor.
+struct builder *builder_empty(void);
+uint64_t builder_random(struct builder *builder);
+
 // A valid llama model of random weights, with no vocabulary.
 struct builder *builder_new(struct model_sizes shape);
 
@@ -51,14 +55,21 @@ struct builder *builder_with_experts(const char *architecture, struct model_size
 // Between them, these have every feature of a layer.
 extern const char *const dense_architectures[], *const routed_architectures[]; // NULL follows the last
 
+// Those with DeltaNet in their even layers, with latent attention, or with two kinds of heads. gemma4-moe and
+// gemma4-e are forms of gemma4. The latter has per-layer embeddings, and two more layers that share caches.
+extern const char *const recent_architectures[];
+
 // These replace what has the name already. A text must outlive the builder.
 void builder_integer(struct builder *builder, const char *key, uint32_t value);
+void builder_integers(struct builder *builder, const char *key, const int32_t *values, int count);
 void builder_flag(struct builder *builder, const char *key, bool value);
 void builder_real(struct builder *builder, const char *key, float value);
 void builder_text(struct builder *builder, const char *key, const char *value);
-// Both return the data, for the caller to edit. A vector is F32; a type that is not supported gets zeros.
+// These return the data, for the caller to edit. A vector is F32; a type that is not supported gets zeros.
 float *builder_vector(struct builder *builder, const char *name, int size, float mean, float deviation);
 void *builder_matrix(struct builder *builder, const char *name, tamis_type type, int columns, int rows);
+void *builder_stack(struct builder *builder, const char *name, tamis_type type, int columns, int rows,
+                    int matrices, float mean, float deviation);
 
 // Each of those that is there gets a scale, one for each expert in a stack, as in NVFP4 files.
 void builder_scale_matrices(struct builder *builder);
