@@ -194,7 +194,8 @@ static void add_feed_forward(struct step_list *list, const struct site *site) {
         add_rowwise(list, ROLE_GATE_AND_UP,
                     (struct rowwise){ROWWISE_SIGMOID_GATE, .width = site->shape->width,
                                      .output_width = (int32_t)layer->down.columns, .input = buffers->residual,
-                                     .output = buffers->hidden, .weights = layer->shared_switch,
+                                     .output = buffers->hidden, .gate_weights = layer->shared_switch,
+                                     .gate_type = layer->shared_switch_type,
                                      .input_weights = layer->gate_and_up.norm,
                                      .epsilon = site->shape->norm_epsilon});
     if (layer->router.matrix_count) {

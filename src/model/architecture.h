@@ -31,8 +31,9 @@ struct architecture {
     bool scored_router;   // its files say how it routes; the others take a softmax over the chosen experts
     bool exact_yarn_ramp; // see struct rope
     enum activation activation;
-    int rope_period;   // the last layer of each such period has no RoPE; 0 if all have it
-    int window_period; // if the file does not say which layers have its window: see shape_window_in_periods
+    float norm_epsilon; // if a file does not say; 0 if it must
+    int rope_period;    // the last layer of each such period has no RoPE; 0 if all have it
+    int window_period;  // if the file does not say which layers have its window: see shape_window_in_periods
     // Adds to a shape what only this architecture's files say, and what they leave out. May be NULL.
     void (*read)(struct keys *keys, struct shape *shape);
 };

@@ -120,6 +120,17 @@ static void bind_experts(struct binder *binder, const float *norm, struct layer 
                &layer->experts.gate_and_up, &layer->experts.down);
 }
 
+// Some converters take it for a matrix of one row, and store it in 16 bits.
+static void bind_shared_switch(struct binder *binder, struct layer *layer) {
+    const struct gguf_tensor *tensor = binder_find_role(binder, TENSOR_SHARED_SWITCH);
+    const bool halves = tensor && (tensor->type == TAMIS_F16 || tensor->type == TAMIS_BF16);
+    layer->shared_switch_type = halves ? tensor->type : TAMIS_F32;
+    if (halves)
+        layer->shared_switch = binder_take(binder, tensor, 1, 1, binder->shape->width);
+    else
+        layer->shared_switch = binder_take_vector(binder, TENSOR_SHARED_SWITCH);
+}
+
 static void bind_feed_forward(struct binder *binder, const struct layer_spec *spec, struct layer *layer) {
     const float *norm = binder_take_vector(binder, TENSOR_FEED_FORWARD_NORM);
     if (spec->dense)
@@ -127,7 +138,8 @@ static void bind_feed_forward(struct binder *binder, const struct layer_spec *sp
                    &layer->down);
     if (layer_takes(spec, TENSOR_SHARED_GATE)) {
         bind_gated(binder, TENSOR_SHARED_GATE, false, norm, &layer->gate_and_up, &layer->down);
-        layer->shared_switch = binder_take_vector(binder, TENSOR_SHARED_SWITCH);
+        if (has_role(binder, TENSOR_SHARED_SWITCH))
+            bind_shared_switch(binder, layer);
     }
     if (spec->routed)
         bind_experts(binder, norm, layer);

@@ -111,7 +111,9 @@ static tamis_status read_sizes(struct keys *keys, struct shape *shape) {
     shape->layers = keys->blocks - shape->draft_layers;
     shape->width = keys_size(keys, "embedding_length", 1, MODEL_MAX_WIDTH, KEY_REQUIRED);
     shape->context_length = keys_size(keys, "context_length", 1, INT32_MAX, KEY_REQUIRED);
-    shape->norm_epsilon = (float)keys_real(keys, "attention.layer_norm_rms_epsilon", KEY_REQUIRED);
+    const float usual = shape->architecture->norm_epsilon;
+    shape->norm_epsilon =
+        (float)keys_real(keys, "attention.layer_norm_rms_epsilon", usual ? usual : KEY_REQUIRED);
     return keys->status;
 }
 
@@ -195,6 +197,8 @@ static tamis_status read_hybrid(struct keys *keys, struct shape *shape) {
                 "DeltaNet whose values do not match its keys");
     keys_refuse(keys, keys_size(keys, "ssm.conv_kernel", 1, INT32_MAX, DELTA_NET_TAPS) != DELTA_NET_TAPS,
                 "an ssm.conv_kernel other than 4");
+    keys_refuse(keys, !keys_flag(keys, "ssm.v_head_reordered", true),
+                "DeltaNet with the value heads of a key head together");
     return read_heads(keys, shape);
 }
 
@@ -270,7 +274,7 @@ static tamis_status read_rope(struct keys *keys, struct shape *shape) {
     rope->scaling = gguf_string_equals(scaling, "linear") ? ROPE_LINEAR
                     : gguf_string_equals(scaling, "yarn") ? ROPE_YARN
                                                           : ROPE_PLAIN;
-    if (rope->scaling == ROPE_PLAIN && !gguf_string_equals(scaling, "none"))
+    if (rope->scaling == ROPE_PLAIN && scaling.length && !gguf_string_equals(scaling, "none"))
         return FAIL(
             keys->error, TAMIS_UNSUPPORTED,
             "the RoPE scaling \"%.*s\" is not supported; use a model with none, linear, YaRN or Llama 3's",
@@ -284,8 +288,11 @@ static tamis_status read_rope(struct keys *keys, struct shape *shape) {
     rope->original_context =
         keys_size(keys, "rope.scaling.original_context_length", 1, INT32_MAX, (int)shape->context_length);
     rope->exact_ramp = shape->architecture->exact_yarn_ramp;
-    rope->beta_fast = keys_real(keys, "rope.scaling.yarn_beta_fast", YARN_BETA_FAST);
-    rope->beta_slow = keys_real(keys, "rope.scaling.yarn_beta_slow", YARN_BETA_SLOW);
+    // The shorter names are Ollama's.
+    rope->beta_fast = keys_real(keys, "rope.scaling.yarn_beta_fast",
+                                keys_real(keys, "rope.scaling.beta_fast", YARN_BETA_FAST));
+    rope->beta_slow = keys_real(keys, "rope.scaling.yarn_beta_slow",
+                                keys_real(keys, "rope.scaling.beta_slow", YARN_BETA_SLOW));
     if (rope->scaling == ROPE_YARN && keys_have(keys, "rope.scaling.yarn_attn_factor"))
         rope->magnitude =
             keys_real(keys, "rope.scaling.yarn_attn_factor", 0) / yarn_magnitude(rope->factor, 1);

@@ -53,8 +53,9 @@ struct layer {
     const float *sinks;                                        // [heads]
     const float *post_attention_norm, *post_feed_forward_norm; // [width]
     const float *post_dense_norm, *post_experts_norm; // [width]: of each of the two, before they are added
-    const float *shared_switch; // [width]: the sigmoid of its product with the input scales the shared expert
-    const float *output_scale;  // [1]: of the whole residual
+    const void *shared_switch; // [width]: the sigmoid of its product with the input scales the shared expert
+    tamis_type shared_switch_type;
+    const float *output_scale; // [1]: of the whole residual
     struct layer_tensor tensors[LAYER_MAX_TENSORS];
     int tensor_count;
     int64_t bytes; // of those, with their padding

@@ -1,7 +1,9 @@
 // Loading: what a model says of itself, progress, and the files that are refused.
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "format/floats.h"
 #include "models/support/model_files.h"
 #include "models/support/runs.h"
 
@@ -131,6 +133,102 @@ static void test_unsupported_flags_are_named(void **state) {
     builder_flag(bidirectional, "llama.attention.causal", false);
     assert_refused(*state, parallel, TAMIS_UNSUPPORTED, "parallel residual");
     assert_refused(*state, bidirectional, TAMIS_UNSUPPORTED, "not causal");
+}
+
+static void test_unsupported_forms_of_recent_architectures_are_named(void **state) {
+    static const struct {
+        const char *architecture, *key;
+        uint32_t value;
+        tamis_status status;
+        const char *culprit;
+    } settings[] = {
+        {"qwen35", "qwen35.ssm.state_size", 256, TAMIS_UNSUPPORTED, "longer than 128"},
+        {"qwen35", "qwen35.ssm.group_count", 3, TAMIS_UNSUPPORTED, "do not match"},
+        {"qwen35", "qwen35.ssm.conv_kernel", 3, TAMIS_UNSUPPORTED, "conv_kernel"},
+        {"qwen35", "qwen35.full_attention_interval", 1, TAMIS_BAD_FILE, "blk.0.attn_q.weight"},
+        {"gemma4", "gemma4.attention.shared_kv_layers", 1, TAMIS_BAD_FILE, "no cache to share"},
+        {"gemma4", "gemma4.rope.dimension_count_swa", 8, TAMIS_UNSUPPORTED, "partial RoPE"},
+        {"gemma4", "gemma4.embedding_length_per_layer_input", 8, TAMIS_BAD_FILE, "per_layer_token_embd"},
+        {"deepseek2", "deepseek2.attention.head_count", 128, TAMIS_UNSUPPORTED, "32 heads"},
+        {"deepseek2", "deepseek2.expert_group_count", 2, TAMIS_UNSUPPORTED, "groups of experts"},
+        {"deepseek2", "deepseek2.attention.kv_lora_rank", 1024, TAMIS_BAD_FILE, "kv_lora_rank"},
+    };
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        struct builder *builder = builder_of(settings[i].architecture, shape);
+        builder_integer(builder, settings[i].key, settings[i].value);
+        assert_refused(*state, builder, settings[i].status, settings[i].culprit);
+    }
+}
+
+// It frees both builders.
+static void assert_same_model(tamis_context *context, struct builder *usual, struct builder *other) {
+    enum { COUNT = 24 };
+    struct run first = run_file(context, builder_save(usual), COUNT),
+               second = run_file(context, builder_save(other), COUNT);
+    int32_t *tokens = random_tokens(&first, COUNT, 1);
+    run_append(&first, tokens, COUNT);
+    run_append(&second, tokens, COUNT);
+    assert_same_logits(&first, &second);
+    free(tokens);
+    run_close(&second);
+    run_close(&first);
+}
+
+// The gate of the shared expert has only multiples of 1/8, which every float type holds.
+static struct builder *qwen35_with_switch(tamis_type type) {
+    struct builder *builder = builder_of("qwen35moe", shape);
+    void *weights = builder_matrix(builder, "blk.1.ffn_gate_inp_shexp.weight", type, shape.width, 1);
+    for (int i = 0; i < shape.width; i++) {
+        const float weight = (float)(i % 5 - 2) / 8;
+        if (type == TAMIS_F32)
+            ((float *)weights)[i] = weight;
+        else
+            ((uint16_t *)weights)[i] =
+                type == TAMIS_F16 ? f16_from_float(weight) : (uint16_t)(float_to_bits(weight) >> 16);
+    }
+    return builder;
+}
+
+static void test_ollamas_qwen35(void **state) {
+    struct builder *builder = qwen35_with_switch(TAMIS_F16);
+    builder_rename(builder, "blk.0.ssm_dt.bias", "blk.0.ssm_dt");
+    builder_integers(builder, "qwen35moe.attention.head_count_kv", (const int32_t[]){0, shape.kv_heads}, 2);
+    builder_integers(builder, "qwen35moe.rope.dimension_sections", (const int32_t[]){2, 1, 1}, 3);
+    builder_flag(builder, "qwen35moe.ssm.v_head_reordered", true);
+    builder_matrix(builder, "v.blk.0.attn_q.weight", TAMIS_F16, 32, 32);
+    builder_matrix(builder, "mtp.fc.weight", TAMIS_F16, 32, 32);
+    assert_same_model(*state, qwen35_with_switch(TAMIS_F32), builder);
+}
+
+static void test_qwen35_with_a_draft_block(void **state) {
+    struct builder *builder = qwen35_with_switch(TAMIS_BF16);
+    builder_integer(builder, "qwen35moe.block_count", BUILDER_LAYERS + 1);
+    builder_integer(builder, "qwen35moe.nextn_predict_layers", 1);
+    builder_matrix(builder, "blk.2.nextn.eh_proj.weight", TAMIS_F16, 2 * shape.width, shape.width);
+    assert_same_model(*state, qwen35_with_switch(TAMIS_F32), builder);
+}
+
+static void test_ollamas_gemma3(void **state) {
+    struct builder *usual = builder_of("gemma3", shape), *builder = builder_of("gemma3", shape);
+    builder_real(usual, "gemma3.rope.freq_base", 1e6F);
+    builder_real(usual, "gemma3.attention.layer_norm_rms_epsilon", 1e-6F);
+    builder_rename(builder, "gemma3.rope.freq_base_swa", "gemma3.rope.local.freq_base");
+    builder_remove(builder, "gemma3.rope.freq_base");
+    builder_remove(builder, "gemma3.rope.scaling.factor");
+    builder_remove(builder, "gemma3.attention.layer_norm_rms_epsilon");
+    builder_integer(builder, "gemma3.vision.block_count", 27);
+    builder_matrix(builder, "mm.mm_input_projection.weight", TAMIS_F16, 32, 32);
+    assert_same_model(*state, usual, builder);
+}
+
+static void test_ollamas_mistral3(void **state) {
+    struct builder *usual = builder_of("mistral3", shape), *builder = builder_of("mistral3", shape);
+    builder_real(usual, "mistral3.rope.scaling.yarn_beta_slow", 0.1F);
+    builder_real(builder, "mistral3.rope.scaling.beta_slow", 0.1F);
+    builder_rename(builder, "mistral3.attention.temperature_scale", "mistral3.rope.scaling_beta");
+    builder_rename(builder, "mistral3.rope.scaling.yarn_log_multiplier",
+                   "mistral3.rope.scaling.mscale_all_dim");
+    assert_same_model(*state, usual, builder);
 }
 
 static void test_a_vocabulary_is_no_model(void **state) {
@@ -267,6 +365,11 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_wrong_shapes_are_named),
         cmocka_unit_test(test_unsupported_and_impossible_settings_are_named),
         cmocka_unit_test(test_unsupported_flags_are_named),
+        cmocka_unit_test(test_unsupported_forms_of_recent_architectures_are_named),
+        cmocka_unit_test(test_ollamas_qwen35),
+        cmocka_unit_test(test_qwen35_with_a_draft_block),
+        cmocka_unit_test(test_ollamas_gemma3),
+        cmocka_unit_test(test_ollamas_mistral3),
         cmocka_unit_test(test_a_vocabulary_is_no_model),
         cmocka_unit_test(test_absent_and_truncated_files),
         cmocka_unit_test(test_description),

@@ -8,13 +8,15 @@
 #include "base/portable.h"
 #include "base/sizes.h"
 #include "cuda/launch.h"
+#include "format/floats.h"
+#include "tamis/array.h"
 
 // norm(x, w) is x divided by its RMS and multiplied by w.
 enum rowwise_kind {
     // output = (output + norm(input, weights)) * scale. With `other`, the input first becomes
     // norm(input, input_weights) + norm(other, other_weights).
     ROWWISE_JOIN,
-    // output *= sigmoid(norm(input, input_weights) . weights), over `output_width` elements
+    // output *= sigmoid(norm(input, input_weights) . gate_weights), over `output_width` elements
     ROWWISE_SIGMOID_GATE,
     ROWWISE_GELU_GATE, // output = gelu(output) * other
     ROWWISE_SOFT_CAP,  // output = cap * tanh(output / cap)
@@ -30,8 +32,17 @@ struct rowwise {
     const float *other;
     const float *weights, *input_weights, *other_weights;
     const float *scale; // or NULL
+    const void *gate_weights;
+    tamis_type gate_type; // F32, F16 or BF16
     float epsilon, cap;
 };
+
+PORTABLE float rowwise_gate_weight(const struct rowwise *step, int i) {
+    if (step->gate_type == TAMIS_F32)
+        return ((const float *)step->gate_weights)[i];
+    const uint16_t bits = ((const uint16_t *)step->gate_weights)[i];
+    return step->gate_type == TAMIS_F16 ? f16_to_float(bits) : bf16_to_float(bits);
+}
 
 enum { ROWWISE_CAP_ELEMENTS = 4096 }; // of an item: a row of logits is too long for one
 

@@ -27,7 +27,7 @@ static void sigmoid_gate(const struct rowwise *step, int64_t row) {
     const float *input = step->input + row * step->width;
     double sum = 0;
     for (int i = 0; i < step->width; i++)
-        sum += (double)input[i] * step->input_weights[i] * step->weights[i];
+        sum += (double)input[i] * step->input_weights[i] * rowwise_gate_weight(step, i);
     const float gate = 1 / (1 + expf(-(float)sum * inverse_rms(step, input)));
     for (int i = 0; i < step->output_width; i++)
         step->output[row * step->output_width + i] *= gate;

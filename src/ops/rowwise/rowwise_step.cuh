@@ -48,7 +48,7 @@ DEVICE void rowwise_sigmoid_gate(const rowwise &step, int64_t row, float *warp_s
     const float *input = step.input + row * step.width;
     float *output = step.output + row * step.output_width;
     const float sum = row_sum(step.width, warp_sums, [&](int i) {
-        return __ldcg(input + i) * step.input_weights[i] * step.weights[i];
+        return __ldcg(input + i) * step.input_weights[i] * rowwise_gate_weight(&step, i);
     });
     const float gate = 1 / (1 + expf(-sum * row_inverse_rms(step, input, warp_sums)));
     for (int i = threadIdx.x; i < step.output_width; i += STEP_THREADS)

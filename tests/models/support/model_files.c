@@ -92,6 +92,13 @@ void builder_text(struct builder *builder, const char *key, const char *value) {
     put(builder, key, (struct item){.kind = TEXT, .text = value});
 }
 
+void builder_rename(struct builder *builder, const char *name, const char *new_name) {
+    struct item *item = builder->items;
+    while (strcmp(item->name, name) != 0)
+        assert_true(++item < builder->items + builder->count);
+    (void)snprintf(item->name, sizeof item->name, "%s", new_name);
+}
+
 void builder_remove(struct builder *builder, const char *name) {
     const int count = builder->count;
     put(builder, name, (struct item){.kind = REMOVED});

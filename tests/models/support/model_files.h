@@ -77,6 +77,8 @@ void builder_scale_matrices(struct builder *builder);
 // Stores each layer's experts' gate and up matrices, and their biases, as one tensor.
 void builder_fuse_experts(struct builder *builder);
 
+void builder_rename(struct builder *builder, const char *name, const char *new_name);
+
 // Removes a key or a tensor.
 void builder_remove(struct builder *builder, const char *name);
 
