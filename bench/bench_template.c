@@ -78,7 +78,7 @@ static double time_rendering(tamis_context *context, const tamis_chat_template *
         struct value request;
         const struct string *text;
         must(context, chat_read_request(&machine, json, bytes, &request));
-        const tamis_status status = chat_render_request(&machine, template, request, &text);
+        const tamis_status status = chat_render_request(&machine, template, request, CHAT_AS_GIVEN, &text);
         machine_free(&machine);
         if (status == TAMIS_INVALID_ARGUMENT)
             return NAN;

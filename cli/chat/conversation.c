@@ -33,6 +33,7 @@ bool conversation_open(const struct conversation_settings *settings, struct conv
         request && json_add(request, "messages", conversation->messages = json_object_new_array()) &&
         json_add(request, "stop", stops = json_object_new_array()) &&
         (!settings->thinks || json_add(request, "thinking", json_object_new_boolean(*settings->thinks))) &&
+        (!settings->effort || json_add_text(request, "reasoning_effort", settings->effort)) &&
         (!settings->schema->bytes || add_schema(request, settings->schema));
     for (int i = 0; made && i < settings->stops->count; i++)
         made = json_append(stops, json_object_new_string(settings->stops->values[i]));

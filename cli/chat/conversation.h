@@ -15,6 +15,7 @@ struct conversation {
 
 struct conversation_settings {
     const bool *thinks;        // or NULL to leave it to the template
+    const char *effort;        // the same
     const struct text *schema; // one JSON value, unless its bytes are NULL
     const struct texts *stops;
 };

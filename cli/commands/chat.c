@@ -16,7 +16,7 @@ struct settings {
     struct prompt_choice prompt;
     struct template_choice template;
     struct schema_choice schema;
-    const char *think;
+    const char *think, *effort;
 };
 
 struct chat {
@@ -39,6 +39,8 @@ static void read_settings(char **arguments, struct settings *settings) {
         CHAT_TEMPLATE_OPTIONS(&settings->template),
         {"--think", "on|off", "whether the model reasons before it answers (default: as its template says)",
          .text = &settings->think},
+        {"--reasoning-effort", "LEVEL",
+         "such as low or high, for a model like gpt-oss whose template takes it", .text = &settings->effort},
         SCHEMA_OPTIONS(&settings->schema),
         ENDING_OPTIONS(&settings->generation),
         GENERATION_OPTIONS(&choice),
@@ -68,7 +70,8 @@ static bool open_conversation(struct chat *chat) {
         if (!check_encoding("a stop string",
                             &(struct text){(char *)stops->values[i], strlen(stops->values[i])}))
             return false;
-    const struct conversation_settings wanted = {settings->think ? &thinks : NULL, &chat->schema, stops};
+    const struct conversation_settings wanted = {settings->think ? &thinks : NULL, settings->effort,
+                                                 &chat->schema, stops};
     return schema_read(&settings->schema, &chat->schema) && conversation_open(&wanted, &chat->conversation);
 }
 

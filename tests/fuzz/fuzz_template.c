@@ -22,7 +22,7 @@ static void render(const tamis_chat_template *template, const char *source, cons
     struct value request;
     const struct string *text;
     if (chat_read_request(&machine, json, bytes, &request) == TAMIS_OK &&
-        chat_render_request(&machine, template, request, &text) == TAMIS_OK) {
+        chat_render_request(&machine, template, request, CHAT_FOR_REPLY, &text) == TAMIS_OK) {
         check_origins(source, text);
         tamis_chat_prompt *prompt = NULL;
         REQUIRE(tamis_chat_render(fuzz_context(), template, json, bytes, &prompt) == TAMIS_OK);

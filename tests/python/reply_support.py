@@ -141,8 +141,8 @@ class Turn:
         self.library.tamis_turn_grammar.restype = c_void_p
         self.library.tamis_reply_next.restype = ctypes.POINTER(Delta)
         self.vocabulary.call("turn_create", template.handle, data, c_size_t(len(data)), byref(self.handle))
-        tokens = self.library.tamis_turn_tokens(self.handle, byref(count))[: count.value]
-        self.prompt = b"".join(self.vocabulary.pieces[token] for token in tokens).decode()
+        self.tokens = self.library.tamis_turn_tokens(self.handle, byref(count))[: count.value]
+        self.prompt = b"".join(self.vocabulary.pieces[token] for token in self.tokens).decode()
         self.grammar = c_void_p(self.library.tamis_turn_grammar(self.handle))
 
     def __del__(self):

@@ -16,7 +16,13 @@ struct chat_dialect {
     bool string_arguments;           // of tool calls; else they are dicts
     bool knows_developer;            // as a role; else it becomes system
     const struct call_format *calls; // how the model writes them; NULL if tamis cannot parse that
+    bool drops_calls;                // from the conversation, though it describes them as objects
+    bool takes_one_system;           // it refuses a second system message, or leaves one out
+    bool drops_later_system;         // the latter
 };
+
+// A prompt is the one that transformers gives, or else has what a template would silently leave out of it.
+enum chat_purpose { CHAT_AS_GIVEN, CHAT_FOR_REPLY };
 
 struct tamis_chat_template {
     const tamis_vocabulary *vocabulary;
@@ -57,16 +63,21 @@ tamis_status chat_read_request(struct machine *machine, const char *json, size_t
 
 // tamis_chat_render, for a request that was parsed from so many bytes.
 tamis_status chat_render_json(struct error *error, const tamis_chat_template *chat_template,
-                              struct json_object *request, size_t bytes, tamis_chat_prompt **prompt);
+                              struct json_object *request, size_t bytes, enum chat_purpose purpose,
+                              tamis_chat_prompt **prompt);
 
 // Renders a request, with the dialect that suits it. The text lives in the machine.
 tamis_status chat_render_request(struct machine *machine, const tamis_chat_template *chat_template,
-                                 struct value request, const struct string **text);
+                                 struct value request, enum chat_purpose purpose, const struct string **text);
 
 // The same with one dialect, and no second attempt.
 tamis_status chat_render_once(struct machine *machine, const tamis_chat_template *chat_template,
                               const struct chat_dialect *dialect, struct value request,
                               const struct string **text);
+
+// The messages for a reply's prompt, from fitted ones, which it changes.
+struct list *chat_complete_history(struct machine *machine, const struct chat_dialect *dialect,
+                                   const struct list *messages);
 
 // Emits the tokens of a rendered text.
 tamis_status chat_encode(struct text_encoder *encoder, const tamis_chat_template *chat_template,

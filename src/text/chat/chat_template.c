@@ -25,6 +25,12 @@ static const char sample_with_developer[] =
     "{\"messages\": [{\"role\": \"developer\", \"content\": \"" INSTRUCTION "\"}, " SAMPLE_TURNS;
 static const char sample_without_system[] = "{\"messages\": [" SAMPLE_TURNS;
 
+#define LATER_INSTRUCTION "Be kind."
+static const char sample_with_later_system[] =
+    "{\"messages\": [{\"role\": \"system\", \"content\": \"" INSTRUCTION "\"}, {\"role\": \"user\", "
+    "\"content\": \"Hi\"}, {\"role\": \"assistant\", \"content\": \"Yes?\"}, {\"role\": \"system\", "
+    "\"content\": \"" LATER_INSTRUCTION "\"}, " SAMPLE_TURNS;
+
 #define SAMPLE_ARGUMENT "Tromso"
 static const char sample_with_call[] =
     "{\"messages\": [{\"role\": \"user\", \"content\": \"Is it cold?\"}, {\"role\": \"assistant\", "
@@ -114,7 +120,9 @@ static tamis_status learn_calls(struct study *study, struct chat_dialect *dialec
             }
         }
     }
-    return learn_call_format(study, dialect, (struct gguf_string){"", 0});
+    TRY(learn_call_format(study, dialect, (struct gguf_string){"", 0}));
+    dialect->drops_calls = dialect->calls && strstr(dialect->calls->call, "%o");
+    return TAMIS_OK;
 }
 
 // The samples show the markers that a template builds from pieces.
@@ -136,6 +144,9 @@ static tamis_status learn_dialect(struct study *study, struct chat_dialect *dial
     if (!text)
         TRY(render_sample(study, dialect, sample_without_system, &text));
     reserve_markers(study->chat_template, text);
+    TRY(render_sample(study, dialect, sample_with_later_system, &text));
+    dialect->takes_one_system = !find_text(text, INSTRUCTION) || !find_text(text, LATER_INSTRUCTION);
+    dialect->drops_later_system = text && dialect->takes_one_system;
     return learn_calls(study, dialect);
 }
 

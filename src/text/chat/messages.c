@@ -82,7 +82,7 @@ tamis_status tamis_chat_tokenize(tamis_context *context, const tamis_vocabulary 
     const struct string *text;
     tamis_status status = machine_run(&machine, make_request, &conversation);
     if (status == TAMIS_OK)
-        status = chat_render_request(&machine, chat_template, conversation.request, &text);
+        status = chat_render_request(&machine, chat_template, conversation.request, CHAT_AS_GIVEN, &text);
     if (status == TAMIS_OK)
         status = chat_encode(&encoder, chat_template, text);
     machine_free(&machine);

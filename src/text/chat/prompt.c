@@ -114,7 +114,8 @@ static tamis_status fill_prompt(struct error *error, const tamis_chat_template *
 }
 
 tamis_status chat_render_json(struct error *error, const tamis_chat_template *chat_template,
-                              json_object *request, size_t bytes, tamis_chat_prompt **prompt) {
+                              json_object *request, size_t bytes, enum chat_purpose purpose,
+                              tamis_chat_prompt **prompt) {
     const json_object *limit = json_member(request, "max_prompt_tokens");
     int64_t most_tokens = INT64_MAX;
     if (limit && !json_integer(limit, 1, INT64_MAX, &most_tokens))
@@ -128,7 +129,7 @@ tamis_status chat_render_json(struct error *error, const tamis_chat_template *ch
     const struct string *text;
     tamis_status status = chat_take_request(&machine, request, &parsed);
     if (status == TAMIS_OK)
-        status = chat_render_request(&machine, chat_template, parsed, &text);
+        status = chat_render_request(&machine, chat_template, parsed, purpose, &text);
     if (status == TAMIS_OK)
         status = fill_prompt(&cause, chat_template, text, most_tokens, made);
     machine_free(&machine);
@@ -153,7 +154,7 @@ tamis_status tamis_chat_render(tamis_context *context, const tamis_chat_template
     json_object *parsed;
     tamis_status status = chat_parse_request(error, request, request_bytes, &parsed);
     if (status == TAMIS_OK)
-        status = chat_render_json(error, chat_template, parsed, request_bytes, prompt);
+        status = chat_render_json(error, chat_template, parsed, request_bytes, CHAT_AS_GIVEN, prompt);
     json_object_put(parsed);
     return status;
 }

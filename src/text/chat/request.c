@@ -3,6 +3,7 @@
 #include "base/sizes.h"
 #include "io/json.h"
 #include "text/chat/chat.h"
+#include "text/chat/members.h"
 #include "text/reply/tools.h"
 #include "text/template/print.h"
 
@@ -20,6 +21,7 @@ struct attempt {
     const tamis_chat_template *chat_template;
     struct chat_dialect dialect;
     struct value request;
+    enum chat_purpose purpose;
     bool keeps_parts; // else content that is all text parts becomes one string
     unsigned relents; // RELENT_ bits
     // The results.
@@ -41,16 +43,6 @@ static bool relents(struct attempt *attempt, unsigned how) {
     return attempt->relents & how;
 }
 
-// ABSENT for null too, and if the object is no dict.
-static struct value member(struct machine *machine, struct value object, const char *name) {
-    const struct value value = object.kind == VALUE_DICT ? dict_get_text(machine, object.dict, name) : ABSENT;
-    return is_given(value) ? value : ABSENT;
-}
-
-static void put(struct machine *machine, struct value object, const char *name, struct value value) {
-    dict_set(machine, object.dict, value_of_text(machine, name), value);
-}
-
 static struct value typed_member(struct machine *machine, struct value object, const char *name,
                                  enum kind kind) {
     const struct value value = member(machine, object, name);
@@ -60,15 +52,6 @@ static struct value typed_member(struct machine *machine, struct value object, c
               : kind == VALUE_DICT ? "an object"
                                    : "true or false");
     return value;
-}
-
-static struct value copy_of(struct machine *machine, struct value object, bool with_nulls) {
-    struct value copy = object;
-    copy.dict = dict_new(machine);
-    for (int64_t i = 0; i < object.dict->count; i++)
-        if (with_nulls || is_given(object.dict->values[i]))
-            dict_set(machine, copy.dict, object.dict->keys[i], object.dict->values[i]);
-    return copy;
 }
 
 static bool is_one_of(struct value value, const char *const *texts) {
@@ -174,16 +157,19 @@ static void fit_reasoning(struct machine *machine, struct attempt *attempt, stru
         put(machine, message, "thinking", reasoning);
 }
 
-// As in transformers, a member that is null is left out.
+// As in transformers, a member that is null is left out. So is an empty list of calls, which clients send for
+// none, and which many templates take for a call.
 static struct value fit_message(struct machine *machine, struct attempt *attempt, struct value original) {
     const struct value role = member(machine, original, "role"),
                        content = member(machine, original, "content");
     if (role.kind != VALUE_STRING)
         RAISE(machine, "each of 'messages' must be an object with a string as its 'role'");
+    const struct value calls = typed_member(machine, original, "tool_calls", VALUE_LIST);
+    if (is_given(calls) && !value_is_true(calls))
+        put(machine, original = copy_of(machine, original, false), "tool_calls", NONE);
     const struct value message = copy_of(machine, original, false);
     put(machine, message, "role", fit_role(machine, attempt, role));
     const enum origin origin = string_is(role.string, "assistant") ? ORIGIN_ANSWER : ORIGIN_REQUEST;
-    const struct value calls = typed_member(machine, original, "tool_calls", VALUE_LIST);
     const enum empty_content empty = value_is_true(calls) ? attempt->dialect.empty_content : CONTENT_ABSENT;
     if (content.kind == VALUE_STRING)
         put(machine, message, "content", with_origin(machine, content, origin));
@@ -192,7 +178,7 @@ static struct value fit_message(struct machine *machine, struct attempt *attempt
     else if (content.kind == VALUE_ABSENT &&
              (empty != CONTENT_ABSENT || relents(attempt, RELENT_ON_MESSAGES)))
         put(machine, message, "content", empty == CONTENT_NONE ? NONE : value_of_text(machine, ""));
-    if (is_given(calls))
+    if (value_is_true(calls))
         put(machine, message, "tool_calls", fit_calls(machine, attempt, calls));
     fit_reasoning(machine, attempt, message);
     return message;
@@ -206,6 +192,8 @@ static struct value fit_messages(struct machine *machine, struct attempt *attemp
     messages.list = list_new(machine, FLAVOR_LIST);
     for (int64_t i = 0; i < originals.count; i++)
         list_append(machine, messages.list, fit_message(machine, attempt, originals.items[i]));
+    if (attempt->purpose == CHAT_FOR_REPLY)
+        messages.list = chat_complete_history(machine, &attempt->dialect, messages.list);
     return messages;
 }
 
@@ -416,8 +404,9 @@ static void choose_dialect(struct machine *machine, void *user) {
 // Given a list of parts, a template that expects a string fails, drops it or prints its brackets. So the
 // parts are kept only if the text then shows as much of the request as it does with strings.
 tamis_status chat_render_request(struct machine *machine, const tamis_chat_template *chat_template,
-                                 struct value request, const struct string **text) {
-    struct attempt joined = {.chat_template = chat_template, .request = request};
+                                 struct value request, enum chat_purpose purpose,
+                                 const struct string **text) {
+    struct attempt joined = {.chat_template = chat_template, .request = request, .purpose = purpose};
     TRY(machine_run(machine, choose_dialect, &joined));
     struct attempt kept = joined;
     kept.keeps_parts = true;

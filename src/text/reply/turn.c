@@ -320,7 +320,7 @@ static tamis_status prepare(struct error *error, const tamis_chat_template *chat
     TRY(read_thinking(error, turn));
     turn->reasoning = choose_reasoning(chat_template);
     tamis_chat_prompt *prompt;
-    TRY(chat_render_json(error, chat_template, turn->request, bytes, &prompt));
+    TRY(chat_render_json(error, chat_template, turn->request, bytes, CHAT_FOR_REPLY, &prompt));
     turn->tokens = prompt->tokens;
     turn->count = prompt->count;
     prompt->tokens = NULL;
