@@ -44,10 +44,6 @@ static const struct recipe recipes[] = {
     {TAMIS_TQ2_0, offsetof(struct tq2_0_block, scale), 1.22F, 0},
 };
 
-#define COUNT_FORMAT(name, NAME) 0,
-_Static_assert(COUNT_OF(recipes) == sizeof((char[]){BLOCK_FORMATS(COUNT_FORMAT)}),
-               "every block format needs a recipe");
-
 // The sum of four uniform numbers is normal enough, and needs no libm, so a seed gives one file everywhere.
 static float random_normal(uint64_t *state) {
     const uint64_t bits = synthetic_random(state);
@@ -141,6 +137,22 @@ static void finish_block(uint64_t bits, const struct recipe *recipe, float devia
         centre_short_slices((uint8_t *)block + offsetof(struct q2_k_block, scales));
 }
 
+// For a format that has no recipe: random blocks until one has about that deviation, or else zeros.
+static void draw_block(uint64_t *state, const struct type_info *type, float deviation, uint8_t *block) {
+    enum { MAX_DRAWS = 1 << 14, MAX_BLOCK_WEIGHTS = 256 };
+    for (int draw = 0; draw < MAX_DRAWS; draw++) {
+        float weights[MAX_BLOCK_WEIGHTS], squares = 0;
+        fill_bytes(state, block, type->block_bytes);
+        type->to_floats(block, weights, type->block_weights);
+        for (int i = 0; i < type->block_weights; i++)
+            squares += weights[i] * weights[i];
+        const float ratio = squares / ((float)type->block_weights * deviation * deviation);
+        if (ratio > 0.5F && ratio < 2)
+            return;
+    }
+    memset(block, 0, (size_t)type->block_bytes);
+}
+
 void synthetic_fill(uint64_t *state, const struct type_info *type, float mean, float deviation, void *blocks,
                     int64_t count) {
     if (!info_has_blocks(type)) {
@@ -148,8 +160,13 @@ void synthetic_fill(uint64_t *state, const struct type_info *type, float mean, f
         return;
     }
     const struct recipe *recipe = recipes;
-    while (recipe->type != type->type)
+    while (recipe < recipes + COUNT_OF(recipes) && recipe->type != type->type)
         recipe++;
+    if (recipe == recipes + COUNT_OF(recipes)) {
+        for (int64_t i = 0; i < count; i++)
+            draw_block(state, type, deviation, (uint8_t *)blocks + i * type->block_bytes);
+        return;
+    }
     fill_bytes(state, blocks, count * type->block_bytes);
     for (int64_t i = 0; i < count; i++)
         finish_block(synthetic_random(state), recipe, deviation, (uint8_t *)blocks + i * type->block_bytes);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "convert/synthetic.h"
+#include "convert/synthetic_blocks.h"
 #include "convert/synthetic_plan.h"
 #include "format/types.h"
 #include "io/gguf.h"
@@ -148,9 +149,28 @@ static void test_a_failed_write_is_reported(void **state) {
                      TAMIS_IO_ERROR);
 }
 
+static void test_a_format_needs_no_recipe(void **state) {
+    (void)state;
+    enum { WEIGHTS = 512 };
+    for (int i = 0; i < weight_type_count; i++) {
+        struct type_info unknown = weight_types[i];
+        if (!info_has_blocks(&unknown))
+            continue;
+        unknown.type = INT16_MAX;
+        uint64_t blocks[WEIGHTS / 4], random = 1;
+        float weights[WEIGHTS], squares = 0;
+        synthetic_fill(&random, &unknown, 0, 0.1F, blocks, WEIGHTS / unknown.block_weights);
+        unknown.to_floats(blocks, weights, WEIGHTS);
+        for (int j = 0; j < WEIGHTS; j++)
+            squares += weights[j] * weights[j];
+        assert_true(squares / WEIGHTS > 0.005F && squares / WEIGHTS < 0.02F);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_weights_are_centred_and_scaled_in_every_format),
+        cmocka_unit_test(test_a_format_needs_no_recipe),
         cmocka_unit_test(test_a_pool_is_reused_at_whole_blocks),
         cmocka_unit_test(test_mixes_choose_types_by_role_layer_and_row_length),
         cmocka_unit_test(test_the_seed_decides_the_weights),
