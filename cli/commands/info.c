@@ -60,6 +60,8 @@ static void print_shapes(const struct model_report *report) {
     printf(ROW "%d\n", "layers", info->layers);
     printf(ROW "%d\n", "width", info->width);
     printf(ROW "%d\n", "feed-forward width", info->feed_forward_width);
+    if (info->experts)
+        printf(ROW "%d, of which a token takes %d\n", "experts", info->experts, info->chosen_experts);
     printf(ROW "%d\n", "heads", info->heads);
     printf(ROW "%d\n", "key-value heads", info->kv_heads);
     printf(ROW "%d\n", "head size", info->head_size);
@@ -79,6 +81,8 @@ static void print_memory(const struct model_report *report) {
     const double weights = (double)info->weight_bytes, cache = (double)info->cache_bytes_per_token;
     printf("memory\n");
     printf(ROW "%s\n", "weights", format_bytes(weights).text);
+    if (info->experts)
+        printf(ROW "%s\n", "read for a token", format_bytes((double)info->weight_bytes_per_token).text);
     printf(ROW "%s a token\n", "cache", format_bytes(cache).text);
     const double window = (double)info->window_bytes_per_token * (double)info->window,
                  state = (double)info->state_bytes;

@@ -12,7 +12,7 @@ K_MIXES = ["Q4_K_S", "Q4_K_M", "Q5_K_S", "Q5_K_M"]
 TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", *K_MIXES, "Q6_K"]
 
 
-def write_model(path, layers, tensors, architecture="llama"):
+def write_model(path, layers, tensors, architecture="llama", experts=0):
     """Only as much of a model as llama-quantize asks for."""
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_block_count(layers)
@@ -22,6 +22,9 @@ def write_model(path, layers, tensors, architecture="llama"):
     writer.add_head_count(8)
     writer.add_head_count_kv(1)
     writer.add_layer_norm_rms_eps(1e-5)
+    if experts:
+        writer.add_expert_count(experts)
+        writer.add_expert_used_count(2)
     for name, data in tensors.items():
         writer.add_tensor(f"{name}.weight", data)
     writer.write_header_to_file()
@@ -52,17 +55,23 @@ SHAPES = {
     "fused": ({"layers": 20, "fused": True, "hidden": 288}, K_MIXES),
     "narrow": ({"layers": 9, "tied": True, "width": 288, "hidden": 48}, [*K_MIXES, "Q6_K"]),
     "70b": ({"layers": 80}, ["Q4_0", *K_MIXES]),
+    "mixtral": ({"layers": 10, "experts": 8}, [*TYPES, "MXFP4_MOE"]),
+    "many-experts": ({"layers": 10, "experts": 12, "hidden": 96}, ["Q4_0", *K_MIXES, "MXFP4_MOE"]),
 }
 
 
-def write_shape(path, layers, tied=False, fused=False, width=256, hidden=512):
+def write_shape(path, layers, tied=False, fused=False, width=256, hidden=512, experts=0):
     shapes = dict.fromkeys(["token_embd"] if tied else ["token_embd", "output"], (2, width))
     roles = ["attn_qkv"] if fused else ["attn_q", "attn_k", "attn_v"]
     for layer in range(layers):
         shapes |= {f"blk.{layer}.{role}": (2, width) for role in [*roles, "attn_output", "ffn_up"]}
         shapes |= {f"blk.{layer}.ffn_down": (2, hidden), f"blk.{layer}.attn_norm": (width,)}
+        if experts:
+            for name in (f"blk.{layer}.ffn_up", f"blk.{layer}.ffn_down"):
+                shapes[f"{name}_exps"] = (experts, *shapes.pop(name))
+            shapes[f"blk.{layer}.ffn_gate_inp"] = (experts, width)
     tensors = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
-    return write_model(path, layers, tensors, "chatglm" if fused else "llama")
+    return write_model(path, layers, tensors, "chatglm" if fused else "llama", experts)
 
 
 @pytest.mark.parametrize("name", SHAPES)

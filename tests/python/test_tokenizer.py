@@ -253,6 +253,17 @@ def test_llama_cpp_agrees(pair, llama_cpp):
     assert json.loads(result.stdout) == expected_ids(tokenizer, text, special=True)
 
 
+def test_gemma_4_merges_by_rank(tamis, descriptions, tmp_path):
+    families = pytest.importorskip("family_support")
+    model_type, settings = families.FAMILIES["gemma4"]
+    families.random_model(model_type, settings | {"vocab_size": SIZE}).save_pretrained(tmp_path)
+    (tmp_path / "tokenizer.json").write_text(descriptions["gemma"])
+    model, tokenizer = convert(tamis, tmp_path), tokenizers.Tokenizer.from_str(descriptions["gemma"])
+    assert metadata(model)["model"] == "gemma4"
+    for name, text in TEXTS.items():
+        assert tokenize(tamis, model, text) == expected_ids(tokenizer, text), name
+
+
 def test_smollm2_on_wikitext(tamis, converted_smollm2, outside_data):
     model, tokenizer = converted_smollm2
     text = outside_data("wiki.test.raw").read_bytes().decode()
