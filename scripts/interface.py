@@ -156,7 +156,8 @@ def python_facts(package: Path) -> list[str]:
     typed = [ast.unparse(node.target) for node in ast.walk(settings) if isinstance(node, ast.AnnAssign)]
     planned = [argument.arg for argument in keywords.kwonlyargs]
     facts += [f"python tamis.Model settings: keyword {name} = None" for name in typed if name not in planned]
-    return facts + list(definition_facts("tamis.torch", body_of("torch")))
+    loaders = [node for node in body_of("_transformers") if getattr(node, "name", None) == "load_gguf"]
+    return facts + list(definition_facts("tamis.torch", body_of("torch") + loaders))
 
 
 def command_facts(command: Path) -> Iterator[str]:

@@ -1,7 +1,8 @@
-/* The tensors of a GGUF file, mapped into host memory. */
+/* The tensors and the metadata of a GGUF file, mapped into host memory. */
 #ifndef TAMIS_GGUF_H
 #define TAMIS_GGUF_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #include "array.h"
@@ -47,6 +48,36 @@ TAMIS_API const char *tamis_gguf_tensor_name(const tamis_gguf *file, int64_t ind
  * GPU needs a copy of it. */
 TAMIS_API tamis_status tamis_gguf_tensor(tamis_context *context, const tamis_gguf *file, const char *name,
                                          tamis_array *tensor);
+
+enum { TAMIS_GGUF_MAX_DIMENSIONS = 4 };
+
+/* Writes the dimensions of the tensor at an index, of any type, as the file lists them: the columns first.
+ * There must be room for TAMIS_GGUF_MAX_DIMENSIONS. Returns how many there are, or -1 if there is no such
+ * tensor or dimensions is NULL. */
+TAMIS_API int32_t tamis_gguf_tensor_dimensions(const tamis_gguf *file, int64_t index, int64_t *dimensions);
+
+/* The keys of the metadata, which are the first shard's; 0 for NULL. */
+TAMIS_API int64_t tamis_gguf_metadata_count(const tamis_gguf *file);
+
+/* A key and its value. Both lie in the file's mapping, at any alignment, and no NUL follows them. */
+typedef struct tamis_gguf_entry {
+    uint32_t struct_size;
+    uint32_t kind; /* GGUF's number for the value's type, such as 4 for UINT32, 8 for STRING or 9 for ARRAY */
+    const char *key;
+    size_t key_bytes;
+    /* As GGUF encodes it, with every length checked. A string starts with its uint64_t length, and an array
+     * with its elements' uint32_t kind and their uint64_t count. */
+    const void *value;
+    size_t value_bytes;
+} tamis_gguf_entry;
+
+#define TAMIS_GGUF_ENTRY                                                                                     \
+    { sizeof(tamis_gguf_entry), 0, NULL, 0, NULL, 0 }
+
+/* Fills an entry, which starts as TAMIS_GGUF_ENTRY, with the one at an index, in the file's order. A file
+ * that has been overwritten gives TAMIS_BAD_FILE. */
+TAMIS_API tamis_status tamis_gguf_metadata(tamis_context *context, const tamis_gguf *file, int64_t index,
+                                           tamis_gguf_entry *entry);
 
 #ifdef __cplusplus
 }

@@ -95,10 +95,14 @@ TAMIS_API tamis_status tamis_matmul_experts_workspace(tamis_context *context, co
 
 typedef struct tamis_dequantize_options {
     uint32_t struct_size;
+    uint32_t reserved; /* 0 */
+    /* 1 x n of I32, U32, I64 or U64, on the device: the rows to write, as for embeddings. The output then has
+     * n rows. An id may repeat, and one that names no row, such as -1, gives zeros. NULL for every row. */
+    const tamis_array *rows;
 } tamis_dequantize_options;
 
 #define TAMIS_DEQUANTIZE_OPTIONS                                                                             \
-    { sizeof(tamis_dequantize_options) }
+    { sizeof(tamis_dequantize_options), 0, NULL }
 
 /* Writes weights of any weight type to an F32 array of the same shape that does not overlap them. Every
  * device gives the same bits, NaNs aside. It needs no workspace. */

@@ -6,6 +6,7 @@
 #include "chat.h"
 #include "context.h"
 #include "convert.h"
+#include "defaults.h"
 #include "dist.h"
 #include "engine.h"
 #include "gguf.h"

@@ -1,4 +1,4 @@
-/* The tensors of a GGUF file. Their addresses last as long as the file's capsule. */
+/* The tensors and the metadata of a GGUF file. Their addresses last as long as the file's capsule. */
 #include "model.h"
 
 #include <string.h>
@@ -12,16 +12,21 @@ static void destroy_capsule(PyObject *capsule) {
     tamis_gguf_close(PyCapsule_GetPointer(capsule, capsule_name));
 }
 
-static PyObject *list_names(const tamis_gguf *file) {
+// (name, the count of its dimensions, those and their padding) for each
+static PyObject *list_tensors(const tamis_gguf *file) {
     const Py_ssize_t count = tamis_gguf_tensor_count(file);
-    PyObject *names = PyList_New(count);
-    for (Py_ssize_t i = 0; names && i < count; i++) {
+    PyObject *tensors = PyList_New(count);
+    for (Py_ssize_t i = 0; tensors && i < count; i++) {
         const char *text = tamis_gguf_tensor_name(file, i);
-        PyObject *name = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), name_errors);
-        if (!name || PyList_SetItem(names, i, name) < 0)
-            Py_CLEAR(names);
+        int64_t sizes[TAMIS_GGUF_MAX_DIMENSIONS] = {0};
+        const int dimensions = tamis_gguf_tensor_dimensions(file, i, sizes);
+        PyObject *tensor = Py_BuildValue(
+            "Ni(LLLL)", PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), name_errors), dimensions,
+            (long long)sizes[0], (long long)sizes[1], (long long)sizes[2], (long long)sizes[3]);
+        if (!tensor || PyList_SetItem(tensors, i, tensor) < 0)
+            Py_CLEAR(tensors);
     }
-    return names;
+    return tensors;
 }
 
 static PyObject *gguf_open(PyObject *module, PyObject *arguments) {
@@ -36,12 +41,12 @@ static PyObject *gguf_open(PyObject *module, PyObject *arguments) {
     if (status == TAMIS_OK)
         status = tamis_gguf_open(context, path, &file);
     PyEval_RestoreThread(thread);
-    PyObject *names = status == TAMIS_OK ? list_names(file) : raise_status(context, status);
+    PyObject *tensors = status == TAMIS_OK ? list_tensors(file) : raise_status(context, status);
     tamis_context_destroy(context);
-    PyObject *capsule = names ? PyCapsule_New(file, capsule_name, destroy_capsule) : NULL;
+    PyObject *capsule = tensors ? PyCapsule_New(file, capsule_name, destroy_capsule) : NULL;
     if (capsule)
-        return Py_BuildValue("NN", capsule, names);
-    Py_XDECREF(names);
+        return Py_BuildValue("NN", capsule, tensors);
+    Py_XDECREF(tensors);
     tamis_gguf_close(file);
     return NULL;
 }
@@ -69,5 +74,38 @@ static PyObject *gguf_tensor(PyObject *module, PyObject *arguments) {
     return result;
 }
 
-PyMethodDef model_gguf_functions[] = {
-    {"gguf_open", gguf_open, METH_VARARGS, NULL}, {"gguf_tensor", gguf_tensor, METH_VARARGS, NULL}, {0}};
+// (key, kind, the value's encoding) for each
+static PyObject *list_metadata(tamis_context *context, const tamis_gguf *file) {
+    const Py_ssize_t count = tamis_gguf_metadata_count(file);
+    PyObject *entries = PyList_New(count);
+    for (Py_ssize_t i = 0; entries && i < count; i++) {
+        tamis_gguf_entry entry = TAMIS_GGUF_ENTRY;
+        const tamis_status status = tamis_gguf_metadata(context, file, i, &entry);
+        PyObject *item =
+            status != TAMIS_OK
+                ? raise_status(context, status)
+                : Py_BuildValue(
+                      "NIN", PyUnicode_DecodeUTF8(entry.key, (Py_ssize_t)entry.key_bytes, name_errors),
+                      entry.kind, PyBytes_FromStringAndSize(entry.value, (Py_ssize_t)entry.value_bytes));
+        if (!item || PyList_SetItem(entries, i, item) < 0)
+            Py_CLEAR(entries);
+    }
+    return entries;
+}
+
+static PyObject *gguf_metadata(PyObject *module, PyObject *capsule) {
+    (void)module;
+    const tamis_gguf *file = PyCapsule_GetPointer(capsule, capsule_name);
+    if (!file)
+        return NULL;
+    tamis_context *context;
+    const tamis_status status = open_error_context(&context);
+    PyObject *entries = status == TAMIS_OK ? list_metadata(context, file) : raise_status(context, status);
+    tamis_context_destroy(context);
+    return entries;
+}
+
+PyMethodDef model_gguf_functions[] = {{"gguf_open", gguf_open, METH_VARARGS, NULL},
+                                      {"gguf_metadata", gguf_metadata, METH_O, NULL},
+                                      {"gguf_tensor", gguf_tensor, METH_VARARGS, NULL},
+                                      {0}};

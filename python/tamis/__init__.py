@@ -2,7 +2,7 @@
 
 from ._chat import ChatStream
 from ._generation import Answer, Delta, ToolCall
-from ._gguf import GGUFTensor, read_gguf
+from ._gguf import GGUFFile, GGUFTensor, read_gguf
 from ._model import Model
 from ._native import version as __version__
 from ._order import KeysAndValues, ValuesAndIndices, argsort, sort, sort_pairs, topk
@@ -21,6 +21,7 @@ __all__ = [
     "Answer",
     "ChatStream",
     "Delta",
+    "GGUFFile",
     "GGUFTensor",
     "KeysAndValues",
     "Model",

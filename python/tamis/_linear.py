@@ -1,6 +1,6 @@
-"""A linear layer over weights in GGUF layout."""
+"""Layers over weights in GGUF layout."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -19,19 +19,15 @@ def _copy(array: Any, device: Any) -> Tensor:
     return torch.tensor(array, device=device).contiguous()
 
 
-class QuantizedLinear(torch.nn.Module):  # type: ignore[misc]
-    """Like torch.nn.Linear with frozen weights, which stay in their GGUF type.
+class _Quantized(torch.nn.Module):  # type: ignore[misc]
+    """Holds a frozen matrix in its GGUF type, which no cast changes."""
 
-    weight is a tensor from `tamis.read_gguf`, or any pair of a NumPy or PyTorch array and a type's name.
-    bias is such a pair too, or an array of floats. Both are copied, to `device` if it is given.
-    """
-
-    def __init__(self, weight: tuple[Any, str], bias: Any = None, *, device: Any = None) -> None:
+    def __init__(self, weight: tuple[Any, str | int], device: Any) -> None:
         super().__init__()
         if not isinstance(weight, tuple) or len(weight) != 2:
             raise TypeError("weight must be a tensor from tamis.read_gguf, or a pair like (array, 'Q4_K')")
         number, block_length, block_bytes = _weights.weight_type(weight[1])
-        self.weight_type = weight[1].upper()
+        self.weight_type = _weights.type_name(weight[1])
         data = _copy(weight[0], device)
         if data.dtype not in _BYTE_TYPES and _FLOAT_TYPES.get(data.dtype) != self.weight_type:
             raise TypeError(f"an array of {data.dtype} does not hold {self.weight_type} weights")
@@ -43,35 +39,7 @@ class QuantizedLinear(torch.nn.Module):  # type: ignore[misc]
         # Signed, since models such as T5 cast their activations to weight.dtype unless that is int8.
         self.register_buffer("weight", data.view(torch.int8))
         self.register_buffer("type_number", torch.tensor(number, device=data.device))
-        self.out_features: int = data.shape[0]
-        self.in_features: int = self.weight.shape[1] // block_bytes * block_length
-        self.register_parameter("bias", None if bias is None else self._read_bias(bias))
-
-    def _read_bias(self, bias: Any) -> torch.nn.Parameter:
-        values = _copy(_weights.dequantize(*bias) if isinstance(bias, tuple) else bias, self.weight.device)
-        if not values.is_floating_point():
-            raise TypeError(f"bias must hold floats, not {values.dtype}")
-        if values.shape not in ((self.out_features,), (1, self.out_features)):
-            raise ValueError(f"bias must have the shape ({self.out_features},), not {tuple(values.shape)}")
-        return torch.nn.Parameter(values.flatten(), requires_grad=False)
-
-    def forward(self, input: Tensor) -> Tensor:
-        """The product and the bias are summed in float32. The result has autocast's type, or the input's."""
-        is_double = input.dtype == torch.float64
-        if input.dtype not in _FLOAT_TYPES and not is_double:
-            raise TypeError(f"input must be float64, float32, float16 or bfloat16, not {input.dtype}")
-        matmul = _weights.matmul if _torch_ops.is_eager(input) else _torch_ops.matmul
-        output = matmul(input.float(), self.weight, self.weight_type)
-        device = "cuda" if input.is_cuda else "cpu"
-        autocasts = torch.is_autocast_enabled(device) and not is_double
-        dtype = torch.get_autocast_dtype(device) if autocasts else input.dtype
-        return (output if self.bias is None else output + self.bias).to(dtype)
-
-    def extra_repr(self) -> str:
-        return (
-            f"in_features={self.in_features}, out_features={self.out_features}, "
-            f"type={self.weight_type}, bias={self.bias is not None}"
-        )
+        self.matrix_shape: tuple[int, int] = (len(data), self.weight.shape[1] // block_bytes * block_length)
 
     def _apply(self, convert: Callable[[Tensor], Tensor], *others: Any, **options: Any) -> Any:
         """Every move and cast comes here. Module.type() would also cast the integer buffers."""
@@ -110,3 +78,82 @@ class QuantizedLinear(torch.nn.Module):  # type: ignore[misc]
         ):  # floats, if a whole checkpoint was cast
             state[f"{prefix}weight"] = weight.to(torch.uint8).view(torch.int8)
         super()._load_from_state_dict(state, prefix, *others)
+
+
+class QuantizedLinear(_Quantized):
+    """Like torch.nn.Linear with frozen weights, which stay in their GGUF type.
+
+    weight is a tensor from `tamis.read_gguf`, or any pair of a NumPy or PyTorch array and a type.
+    bias is such a pair too, or an array of floats. Both are copied, to `device` if it is given.
+    """
+
+    def __init__(self, weight: tuple[Any, str | int], bias: Any = None, *, device: Any = None) -> None:
+        super().__init__(weight, device)
+        self.out_features, self.in_features = self.matrix_shape
+        self.register_parameter("bias", None if bias is None else self._read_bias(bias))
+
+    def _read_bias(self, bias: Any) -> torch.nn.Parameter:
+        values = _copy(_weights.dequantize(*bias) if isinstance(bias, tuple) else bias, self.weight.device)
+        if not values.is_floating_point():
+            raise TypeError(f"bias must hold floats, not {values.dtype}")
+        if values.shape not in ((self.out_features,), (1, self.out_features)):
+            raise ValueError(f"bias must have the shape ({self.out_features},), not {tuple(values.shape)}")
+        return torch.nn.Parameter(values.flatten(), requires_grad=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        """The product and the bias are summed in float32. The result has autocast's type, or the input's."""
+        is_double = input.dtype == torch.float64
+        if input.dtype not in _FLOAT_TYPES and not is_double:
+            raise TypeError(f"input must be float64, float32, float16 or bfloat16, not {input.dtype}")
+        matmul = _weights.matmul if _torch_ops.is_eager(input) else _torch_ops.matmul
+        output = matmul(input.float(), self.weight, self.weight_type)
+        device = "cuda" if input.is_cuda else "cpu"
+        autocasts = torch.is_autocast_enabled(device) and not is_double
+        dtype = torch.get_autocast_dtype(device) if autocasts else input.dtype
+        return (output if self.bias is None else output + self.bias).to(dtype)
+
+    def extra_repr(self) -> str:
+        return (
+            f"in_features={self.in_features}, out_features={self.out_features}, "
+            f"type={self.weight_type}, bias={self.bias is not None}"
+        )
+
+
+class QuantizedEmbedding(_Quantized):
+    """Like torch.nn.Embedding with a frozen table, whose rows it multiplies by a scale, as Gemma's does."""
+
+    def __init__(
+        self, weight: tuple[Any, str | int], scale: float, *, device: Any, dtype: torch.dtype
+    ) -> None:
+        super().__init__(weight, device)
+        self.num_embeddings, self.embedding_dim = self.matrix_shape
+        # It follows the model's casts, and so gives the result its type.
+        self.register_buffer("scale", torch.tensor(scale, device=self.weight.device, dtype=dtype))
+
+    def forward(self, input: Tensor) -> Tensor:
+        blocks = torch.nn.functional.embedding(input, self.weight)
+        dequantize = _weights.dequantize if _torch_ops.is_eager(blocks) else _torch_ops.dequantize
+        return dequantize(blocks, self.weight_type).to(self.scale.dtype) * self.scale
+
+    def extra_repr(self) -> str:
+        return f"{self.num_embeddings}, {self.embedding_dim}, type={self.weight_type}"
+
+
+class QuantizedExperts(torch.nn.Module):  # type: ignore[misc]
+    """The gated experts of a mixture, from stacks of gate, up and down matrices, called as transformers' are."""
+
+    def __init__(
+        self, stacks: Sequence[tuple[Any, str]], experts: int, activation: Any, *, device: Any
+    ) -> None:
+        super().__init__()
+        self.gate, self.up, self.down = (_Quantized(stack, device) for stack in stacks)
+        self.num_experts, self.act_fn = experts, activation
+
+    def _multiply(self, input: Tensor, stack: _Quantized, ids: Tensor) -> Tensor:
+        product = _weights.matmul_experts if _torch_ops.is_eager(input) else _torch_ops.matmul_experts
+        return product(input, stack.weight.unflatten(0, (self.num_experts, -1)), ids, stack.weight_type)
+
+    def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+        gate, up = (self._multiply(hidden_states, stack, top_k_index) for stack in (self.gate, self.up))
+        outputs = self._multiply(self.act_fn(gate) * up, self.down, top_k_index)
+        return (outputs * top_k_weights.unsqueeze(-1)).sum(-2).to(hidden_states.dtype)

@@ -13,11 +13,13 @@ from ._linear import QuantizedLinear
 from ._order import KeysAndValues, ValuesAndIndices
 from ._sampling import TokensAndLogprobs, TokensAndStatuses, VerifiedDrafts
 from ._torch_ops import is_eager
+from ._transformers import load_gguf
 
 __all__ = [
     "QuantizedLinear",
     "argsort",
     "dequantize",
+    "load_gguf",
     "matmul",
     "matmul_experts",
     "quantize",
@@ -196,20 +198,28 @@ def verify_drafts(
     )
 
 
-def quantize(input: Tensor, type: str) -> Tensor:
-    return _weights.quantize(input, type) if is_eager(input) else _torch_ops.quantize(input.detach(), type)
+def quantize(input: Tensor, type: str | int) -> Tensor:
+    return (
+        _weights.quantize(input, type)
+        if is_eager(input)
+        else _torch_ops.quantize(input.detach(), _weights.type_name(type))
+    )
 
 
-def dequantize(weight: Tensor, type: str | None = None) -> Tensor:
+def dequantize(weight: Tensor, type: str | int | None = None, *, rows: Tensor | None = None) -> Tensor:
+    if rows is not None:
+        weight = _weights.chosen_rows(weight, rows)
     if is_eager(weight):
         return _weights.dequantize(weight, type)
-    return _torch_ops.dequantize(weight, type)
+    return _torch_ops.dequantize(weight, _weights.op_type(type))
 
 
-def matmul(input: Tensor, weight: Tensor, type: str | None = None) -> Tensor:
-    return _weights.matmul(input, weight, type) if is_eager(input) else _torch_ops.matmul(input, weight, type)
+def matmul(input: Tensor, weight: Tensor, type: str | int | None = None) -> Tensor:
+    if is_eager(input):
+        return _weights.matmul(input, weight, type)
+    return _torch_ops.matmul(input, weight, _weights.op_type(type))
 
 
-def matmul_experts(input: Tensor, weight: Tensor, ids: Tensor, type: str | None = None) -> Tensor:
+def matmul_experts(input: Tensor, weight: Tensor, ids: Tensor, type: str | int | None = None) -> Tensor:
     product = _weights.matmul_experts if is_eager(input) else _torch_ops.matmul_experts
-    return product(input, weight, ids, type)
+    return product(input, weight, ids, _weights.op_type(type))

@@ -149,3 +149,29 @@ tamis_status tamis_gguf_tensor(tamis_context *context, const tamis_gguf *file, c
     const tamis_array view = TAMIS_ARRAY(found->data, found->type, found->rows, found->dimensions[0]);
     return versioned_write(error, "tensor", tensor, &view, sizeof view);
 }
+
+int32_t tamis_gguf_tensor_dimensions(const tamis_gguf *file, int64_t index, int64_t *dimensions) {
+    _Static_assert((int)GGUF_MAX_DIMENSIONS == (int)TAMIS_GGUF_MAX_DIMENSIONS, "the caller has room for all");
+    if (!tamis_gguf_tensor_name(file, index) || !dimensions)
+        return -1;
+    const struct gguf_tensor *tensor = &file->tensors[index];
+    memcpy(dimensions, tensor->dimensions, (size_t)tensor->dimension_count * sizeof *dimensions);
+    return tensor->dimension_count;
+}
+
+int64_t tamis_gguf_metadata_count(const tamis_gguf *file) {
+    return file ? file->entry_count : 0;
+}
+
+tamis_status tamis_gguf_metadata(tamis_context *context, const tamis_gguf *file, int64_t index,
+                                 tamis_gguf_entry *entry) {
+    TRY(context_check(context));
+    struct error *error = &context->error;
+    if (index < 0 || index >= tamis_gguf_metadata_count(file))
+        return FAIL(error, TAMIS_INVALID_ARGUMENT, "tamis_gguf_metadata: file is NULL, or has no such entry");
+    TRY(mapping_check(error, &file->mapping, TAMIS_OK));
+    const struct gguf_entry *found = &file->entries[index];
+    const tamis_gguf_entry ours = {sizeof ours,       found->kind,  found->key.data,
+                                   found->key.length, found->value, (size_t)found->value_bytes};
+    return versioned_write(error, "entry", entry, &ours, sizeof ours);
+}

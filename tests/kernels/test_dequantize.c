@@ -142,6 +142,48 @@ static void embeddings_from_one_token_to_the_largest_batch(void **state) {
     mirror_destroy(&table);
 }
 
+static void check_chosen_rows(const struct mirror *table, tamis_type id_type) {
+    static const int64_t chosen[] = {22, 0, -1, 7, 7, 23, INT32_MIN, INT64_C(1) << 32};
+    enum { COUNT = COUNT_OF(chosen) };
+    tamis_context *context = table->context;
+    const size_t id_bytes = (size_t)tamis_row_bytes(id_type, 1);
+    struct mirror ids = mirror_create(context, id_type, 1, COUNT, LAYOUT_EXACT);
+    struct mirror output = mirror_create(context, TAMIS_F32, COUNT, table->array.columns, LAYOUT_PADDED);
+    for (size_t i = 0; i < COUNT; i++)
+        memcpy((uint8_t *)mirror_row(&ids, 0) + i * id_bytes, &chosen[i], id_bytes);
+    mirror_upload(&ids);
+    tamis_dequantize_options options = TAMIS_DEQUANTIZE_OPTIONS;
+    options.rows = &ids.array;
+    assert_ok(context, tamis_dequantize(context, NULL, &table->array, &output.array, &options));
+    mirror_download(&output);
+    for (int64_t row = 0; row < COUNT; row++) {
+        const int64_t id = id_bytes == 4 ? (int32_t)chosen[row] : chosen[row];
+        const float *values = mirror_row(&output, row);
+        for (int64_t column = 0; column < table->array.columns; column++)
+            assert_true(same_float(values[column],
+                                   id < 0 || id >= table->array.rows
+                                       ? 0
+                                       : decode_weight(table->array.type, mirror_row(table, id), column)));
+    }
+    output.array.rows--;
+    assert_int_equal(tamis_dequantize(context, NULL, &table->array, &output.array, &options),
+                     TAMIS_INVALID_ARGUMENT);
+    assert_contains(tamis_context_error(context), "rows");
+    output.array.rows++;
+    mirror_destroy(&output);
+    mirror_destroy(&ids);
+}
+
+static void small_choices_of_rows(void **state) {
+    static const tamis_type id_types[] = {TAMIS_I32, TAMIS_U32, TAMIS_I64, TAMIS_U64};
+    size_t turn = 0;
+    FOR_EACH_TYPE(type) {
+        struct mirror table = random_table(*state, type->type, DEQUANTIZE_TILE_COLUMNS + type->block_weights);
+        check_chosen_rows(&table, id_types[turn++ % COUNT_OF(id_types)]);
+        mirror_destroy(&table);
+    }
+}
+
 static void q4_2_blocks_worked_out_from_the_layout(void **state) {
     static const uint8_t blocks[] = {
         0x00, 0x38, 0x10, 0x32, 0x54, 0x76, 0x98, 0xba, 0xdc, 0xfe, // a scale of 0.5
@@ -217,6 +259,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(arbitrary_bytes),
         cmocka_unit_test(small_embeddings_of_every_format),
         cmocka_unit_test(embeddings_from_one_token_to_the_largest_batch),
+        cmocka_unit_test(small_choices_of_rows),
         cmocka_unit_test(q4_2_blocks_worked_out_from_the_layout),
         cmocka_unit_test(every_16_bit_float),
         cmocka_unit_test(floats_round_to_the_nearest_even_f16),

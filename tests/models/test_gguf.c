@@ -191,6 +191,14 @@ static void tensors_come_through_the_public_calls(void **state) {
     assert_string_equal(tamis_gguf_tensor_name(file, 0), "second");
     assert_null(tamis_gguf_tensor_name(file, 3));
     assert_null(tamis_gguf_tensor_name(file, -1));
+    int64_t dimensions[TAMIS_GGUF_MAX_DIMENSIONS];
+    assert_int_equal(tamis_gguf_tensor_dimensions(file, 3, dimensions), -1);
+    assert_int_equal(tamis_gguf_tensor_dimensions(file, 0, NULL), -1);
+    assert_int_equal(tamis_gguf_metadata_count(NULL), 0);
+    tamis_gguf_entry entry = TAMIS_GGUF_ENTRY;
+    assert_int_equal(tamis_gguf_metadata(context, file, tamis_gguf_metadata_count(file), &entry),
+                     TAMIS_INVALID_ARGUMENT);
+    assert_int_equal(tamis_gguf_metadata(context, NULL, 0, &entry), TAMIS_INVALID_ARGUMENT);
 
     tamis_array tensor = {.struct_size = sizeof tensor};
     assert_ok(context, tamis_gguf_tensor(context, file, "cube", &tensor));

@@ -1,5 +1,6 @@
 """The promises of docs/compatibility.md: the recorded interface, and a program and a file from 0.1."""
 
+import re
 import shutil
 
 import pytest
@@ -19,6 +20,31 @@ def test_the_frozen_client_runs(headers, tmp_path):
     linking = ["-L", BUILD, f"-Wl,-rpath,{BUILD}", "-ltamis", "-lm"]
     run("cc", "-std=c11", "-Werror", "-I", headers, FROZEN / "client.c", *linking, "-o", tmp_path / "client")
     assert run(tmp_path / "client", FROZEN / "alphabet.gguf", tmp_path / "converted.gguf") == "all well\n"
+
+
+def test_every_initializer_has_a_function_that_fills_a_struct_of_any_release(tmp_path):
+    """Add a new struct to include/tamis/defaults.h and src/base/defaults.c."""
+    headers = "".join(path.read_text() for path in (ROOT / "include/tamis").glob("*.h"))
+    macros = re.findall(r"#define (\w+)(\(.*\))? *\\\n *{ sizeof\((\w+)\)", headers)
+    assert len(macros) == headers.count("{ sizeof(") > 30
+    checks = "".join(f"CHECK({kind}, {name}{re.sub('[a-z_]+', '0', rest)})\n" for name, rest, kind in macros)
+    (tmp_path / "defaults.c").write_text(r"""
+        #include <assert.h>
+        #include <string.h>
+        #include <tamis/tamis.h>
+        #define CHECK(kind, initializer)                                          \
+            for (size_t size = 4; size <= sizeof(kind) + 8; size += 4) {          \
+                struct { kind value; char later[16]; } made, expected = {initializer}; \
+                expected.value.struct_size = size;                                \
+                memset((char *)&expected + size, 7, sizeof made - size);          \
+                memset(&made, 7, sizeof made);                                    \
+                kind##_init(NULL, size), kind##_init(&made.value, size);          \
+                assert(memcmp(&made, &expected, sizeof made) == 0);               \
+            }
+        int main(void) {""" + checks + "}")  # fmt: skip
+    linking = ["-L", BUILD, f"-Wl,-rpath,{BUILD}", "-ltamis"]
+    run("cc", "-I", ROOT / "include", tmp_path / "defaults.c", *linking, "-o", tmp_path / "defaults")
+    run(tmp_path / "defaults")
 
 
 @pytest.fixture

@@ -89,6 +89,72 @@ def test_it_is_a_mapping(tensors):
         tensors["Q1_0"]
 
 
+def test_a_tensor_has_the_shape_that_the_file_states(tensors):
+    for name in [*TYPES, "bias"]:
+        assert tensors[name].shape == CONTENTS[name][1][::-1]
+        assert copy.deepcopy(tensors[name]).shape == tensors[name].shape
+    assert package.GGUFTensor(*tensors["Q8_0"]).shape == (ROWS, COLUMNS)
+
+
+def test_metadata_of_every_kind(tmp_path):
+    gguf = pytest.importorskip("gguf")
+    writer = gguf.GGUFWriter(tmp_path / "metadata.gguf", "llama")
+    numbers = {"uint8": 255, "int8": -128, "uint16": 65535, "int16": -2, "uint32": 2**32 - 1, "int32": -3}
+    numbers |= {"uint64": 2**64 - 1, "int64": -(2**63), "float32": 0.5, "float64": 0.1, "bool": True}
+    expected = {"general.architecture": "llama"} | numbers | {"string": "é\0b"}
+    lists = {"texts": ["a", "", "é"], "integers": [1, -2], "flags": [True, False], "nested": [[1], [2, 3]]}
+    for name, value in list(expected.items())[1:]:
+        getattr(writer, f"add_{name}")(name, value)
+    for name, value in lists.items():
+        writer.add_array(name, value)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    assert repr(package.read_gguf(tmp_path / "metadata.gguf").metadata) == repr(expected | lists)
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_a_type_may_be_its_gguf_number(tensors, name):
+    gguf = pytest.importorskip("gguf")
+    data = tensors[name].data
+    for number in (CONTENTS[name][0], np.int32(CONTENTS[name][0]), gguf.GGMLQuantizationType[name]):
+        assert np.array_equal(package.dequantize(data, number), VALUES)
+        assert np.array_equal(package.matmul(VALUES, data, number), package.matmul(VALUES, data, name))
+        assert np.array_equal(package.quantize(VALUES, number), package.quantize(VALUES, name))
+    for wrong in (-1, 5, 26, True, 8.0):
+        with pytest.raises(ValueError, match="GGUF number"):
+            package.dequantize(data, wrong)
+
+
+def test_chosen_rows(tensors):
+    data, rows = tensors["Q8_0"].data, np.array([[3, 3, 0], [23, 1, -1]])
+    assert np.array_equal(package.dequantize(data, "Q8_0", rows=rows), VALUES[rows])
+    for weight, wrong, error, words in [
+        (data, np.array([ROWS]), IndexError, "24"),
+        (data, np.ones(ROWS, bool), TypeError, "int32 or int64"),
+        (data, [1], TypeError, "NumPy array"),
+        (data[0], rows, ValueError, "matrix"),
+    ]:
+        with pytest.raises(error, match=words):
+            package.dequantize(weight, "Q8_0", rows=wrong)
+
+
+def test_numbers_and_chosen_rows_compile_and_have_gradients(torch, linear, tensors, device):
+    ops = pytest.importorskip("tamis.torch")
+    weight, rows = torch.tensor(tensors["Q8_0"].data, device=device), torch.tensor([5, 0], device=device)
+
+    def embed_and_multiply(rows):
+        return ops.matmul(ops.dequantize(weight, 8, rows=rows), weight, 8)
+
+    result = torch.compile(embed_and_multiply, fullgraph=True, backend="aot_eager")(rows)
+    assert torch.equal(result, embed_and_multiply(rows))
+    assert_near(doubles(result), VALUES[[5, 0]] @ VALUES.T)
+    x = torch.ones(COLUMNS, device=device, requires_grad=True)
+    package.matmul(x, weight, 8).sum().backward()
+    assert_near(doubles(x.grad), VALUES.sum(0))
+    assert linear((weight, 8)).weight_type == "Q8_0"
+
+
 def test_an_array_is_a_view_that_keeps_the_file_mapped(tmp_path):
     path = write_gguf(tmp_path / "own.gguf")
     row = package.read_gguf(str(path))["F32"].data[3]

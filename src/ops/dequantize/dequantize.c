@@ -1,5 +1,7 @@
 #include "ops/dequantize/dequantize.h"
 
+#include <string.h>
+
 #include "base/versioned.h"
 #include "cpu/workers.h"
 #include "cuda/device.h"
@@ -23,13 +25,32 @@ void embed_cpu(const struct embed *step) {
 
 struct dequantizing {
     const struct type_info *type;
-    const tamis_array *weights, *output;
+    const struct dequantize_job *job;
 };
 
-static void dequantize_row(void *job, int64_t row, int thread) {
+static void dequantize_row(void *user, int64_t row, int thread) {
     (void)thread;
-    const struct dequantizing *all = job;
-    all->type->to_floats(row_of(all->weights, row), row_of(all->output, row), all->weights->columns);
+    const struct dequantizing *all = user;
+    const struct dequantize_job *job = all->job;
+    const int64_t source = dequantized_row(job, row);
+    if (source >= 0)
+        all->type->to_floats(row_of(&job->weights, source), row_of(&job->output, row), job->weights.columns);
+    else
+        memset(row_of(&job->output, row), 0, (size_t)job->weights.columns * sizeof(float));
+}
+
+static tamis_status read_job(tamis_context *context, const tamis_array *weights, const tamis_array *ids,
+                             const tamis_array *output, struct dequantize_job *job) {
+    TRY(weights_read(context, weights, &job->weights));
+    TRY(array_read(context, "output", output, &job->output));
+    struct row_numbers numbers = {0};
+    TRY(rows_read_numbers(&(struct rows_reader){context, true}, "rows", ids, job->output.rows, &numbers));
+    job->ids = numbers.rows;
+    job->signed_ids = numbers.is_signed;
+    TRY(array_expect(context, "output", &job->output, TAMIS_F32, (ids ? &job->output : &job->weights)->rows,
+                     job->weights.columns));
+    TRY(array_check_data(context, "weights", &job->weights));
+    return array_check_data(context, "output", &job->output);
 }
 
 tamis_status tamis_dequantize(tamis_context *context, const tamis_exec *exec, const tamis_array *weights,
@@ -37,25 +58,22 @@ tamis_status tamis_dequantize(tamis_context *context, const tamis_exec *exec, co
     TRY(context_check(context));
     tamis_dequantize_options known;
     TRY(versioned_read(&context->error, "dequantize options", options, &known, sizeof known));
-    tamis_array from, to;
-    TRY(weights_read(context, weights, &from));
-    TRY(array_read(context, "output", output, &to));
-    TRY(array_expect(context, "output", &to, TAMIS_F32, from.rows, from.columns));
-    TRY(array_check_data(context, "weights", &from));
-    TRY(array_check_data(context, "output", &to));
+    TRY(versioned_check_reserved(&context->error, "dequantize options", known.reserved));
+    struct dequantize_job job;
+    TRY(read_job(context, weights, known.rows, output, &job));
     void *stream;
     struct carver unused;
     TRY(exec_read(context, exec, 0, &stream, &unused));
-    if (from.rows == 0 || from.columns == 0)
+    if (job.output.rows == 0 || job.output.columns == 0)
         return TAMIS_OK;
     if (ON_GPU(context)) {
         void *previous;
         TRY(gpu_enter(context, &previous));
-        const tamis_status status = dequantize_gpu(context, stream, &from, &to);
+        const tamis_status status = dequantize_gpu(context, stream, &job);
         gpu_leave(context, previous);
         return status;
     }
-    parallel_for(&context->cpu, context->cpu.threads, from.rows, dequantize_row,
-                 &(struct dequantizing){type_find(from.type), &from, &to});
+    parallel_for(&context->cpu, context->cpu.threads, job.output.rows, dequantize_row,
+                 &(struct dequantizing){type_find(job.weights.type), &job});
     return TAMIS_OK;
 }

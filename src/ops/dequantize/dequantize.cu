@@ -2,13 +2,20 @@
 #include "ops/dequantize/embed_step.cuh"
 
 static __global__ void __launch_bounds__(DEQUANTIZE_THREADS)
-    dequantize_kernel(tamis_array weights, tamis_array output) {
+    dequantize_kernel(const __grid_constant__ struct dequantize_job job) {
     await_previous_kernel();
+    const tamis_array &weights = job.weights, &output = job.output;
     const int64_t row_tiles = divide_up(weights.columns, DEQUANTIZE_TILE_COLUMNS);
-    for (int64_t tile = blockIdx.x; tile < weights.rows * row_tiles; tile += gridDim.x) {
-        const int64_t row = tile / row_tiles;
-        convert_tile(weights, row, tile % row_tiles * DEQUANTIZE_TILE_COLUMNS,
-                     (float *)((uint8_t *)output.data + row * output.row_stride));
+    for (int64_t tile = blockIdx.x; tile < output.rows * row_tiles; tile += gridDim.x) {
+        const int64_t row = tile / row_tiles, first = tile % row_tiles * DEQUANTIZE_TILE_COLUMNS;
+        const int64_t source = dequantized_row(&job, row);
+        float *floats = (float *)((uint8_t *)output.data + row * output.row_stride);
+        if (source >= 0)
+            convert_tile(weights, source, first, floats);
+        else
+            for (int64_t i = threadIdx.x; i < smaller(DEQUANTIZE_TILE_COLUMNS, weights.columns - first);
+                 i += blockDim.x)
+                floats[first + i] = 0;
     }
 }
 
@@ -18,9 +25,8 @@ static __global__ void __launch_bounds__(DEQUANTIZE_THREADS)
     embed_row(step, blockIdx.x);
 }
 
-int dequantize_launch(const struct launch *launch, void *stream, const tamis_array *weights,
-                      const tamis_array *output) {
-    return launch_kernel(dequantize_kernel, launch, stream, *weights, *output);
+int dequantize_launch(const struct launch *launch, void *stream, const struct dequantize_job *job) {
+    return launch_kernel(dequantize_kernel, launch, stream, *job);
 }
 
 int embed_launch(const struct launch *launch, void *stream, const struct embed *step) {

@@ -11,10 +11,9 @@ tamis_status embed_gpu(tamis_context *context, void *stream, const struct embed 
     return gpu_check(context, embed_launch(&launch, stream, step), "starting an embedding");
 }
 
-tamis_status dequantize_gpu(tamis_context *context, void *stream, const tamis_array *weights,
-                            const tamis_array *output) {
-    const int64_t tiles = weights->rows * divide_up(weights->columns, DEQUANTIZE_TILE_COLUMNS);
+tamis_status dequantize_gpu(tamis_context *context, void *stream, const struct dequantize_job *job) {
+    const int64_t tiles = job->output.rows * divide_up(job->output.columns, DEQUANTIZE_TILE_COLUMNS);
     const int64_t blocks = smaller(tiles, (int64_t)context->gpu.multiprocessors * BLOCKS_PER_MULTIPROCESSOR);
     const struct launch launch = launch_of(&context->gpu, blocks, DEQUANTIZE_THREADS, 0);
-    return gpu_check(context, dequantize_launch(&launch, stream, weights, output), "starting to dequantize");
+    return gpu_check(context, dequantize_launch(&launch, stream, job), "starting to dequantize");
 }
