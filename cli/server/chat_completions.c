@@ -5,7 +5,6 @@
 static const struct unsupported unsupported[] = {
     {"audio", "the model writes only text", 0},
     {"functions", "use tools", 0},
-    {"function_call", "use tool_choice", 0},
     {"web_search_options", "the server has no tools of its own", 0},
     {"moderation", "the server has no moderation model", 0},
     {"chat_template", "start the server with --chat-template-file", 0},
@@ -64,6 +63,9 @@ static void read_request(struct exchange *exchange) {
     struct refusal *refusal = &exchange->refusal;
     const json_object *body = exchange->body;
     refuse_unsupported(refusal, body, unsupported);
+    const json_object *function_call = json_member(body, "function_call");
+    if (function_call && !is_one_of(function_call, "none, auto")) // those ask for nothing without functions
+        refuse_field(refusal, "function_call", "'function_call' is not supported: use tool_choice");
     const json_object *modalities = field(refusal, body, "modalities", json_type_array);
     for (int64_t i = 0; i < json_length(modalities); i++)
         if (!is_one_of(json_item(modalities, i), "text"))

@@ -3,7 +3,7 @@
 
 #include "server/exchange.h"
 
-extern const struct protocol completions_protocol, chat_protocol, responses_protocol;
+extern const struct protocol completions_protocol, chat_protocol, responses_protocol, input_tokens_protocol;
 extern const struct protocol messages_protocol, count_tokens_protocol;
 extern const struct protocol tokenize_protocol, detokenize_protocol;
 

@@ -158,13 +158,16 @@ static void read_biases(struct exchange *exchange) {
 // The API key ends at its NUL, so no salt can make two keys equal. An id is a salt that nobody else has.
 static void read_cache_key(struct exchange *exchange) {
     enum { MAX_SALT_BYTES = 1024 };
-    const char *salt = text_field(&exchange->refusal, exchange->body, "cache_salt");
-    if (salt && strlen(salt) > MAX_SALT_BYTES)
+    const json_object *salt = field(&exchange->refusal, exchange->body, "cache_salt", json_type_string);
+    const size_t salt_bytes = (size_t)json_object_get_string_len(salt);
+    if (salt_bytes > MAX_SALT_BYTES)
         refuse_field(&exchange->refusal, "cache_salt", "'cache_salt' may have up to %d bytes",
                      MAX_SALT_BYTES);
-    if (!boolean_field(&exchange->refusal, exchange->body, "cache_prompt", true))
-        salt = exchange->id;
-    output_print(&exchange->cache_key, "%s%c%s", exchange->api_key, '\0', salt ? salt : "");
+    output_print(&exchange->cache_key, "%s%c", exchange->api_key, '\0');
+    if (boolean_field(&exchange->refusal, exchange->body, "cache_prompt", true))
+        output_add(&exchange->cache_key, json_text(salt), salt_bytes);
+    else
+        output_print(&exchange->cache_key, "%s", exchange->id);
 }
 
 void read_settings(struct exchange *exchange, const char *const *length_names) {

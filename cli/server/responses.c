@@ -199,17 +199,10 @@ static void keep_settings(struct exchange *exchange) {
                                       "temperature", "top_p", NULL});
 }
 
-static void read_request(struct exchange *exchange) {
+static void read_conversation(struct exchange *exchange) {
     struct refusal *refusal = &exchange->refusal;
     const json_object *body = exchange->body;
     refuse_unsupported(refusal, body, unsupported);
-    read_settings(exchange, (const char *const[]){"max_output_tokens", NULL});
-    const json_object *included = field(refusal, body, "include", json_type_array);
-    const int64_t top_count = integer_field(refusal, body, "top_logprobs", 0, MAX_TOP_LOGPROBS, 0);
-    for (int64_t i = 0; i < json_length(included); i++)
-        if (is_one_of(json_item(included, i), "message.output_text.logprobs"))
-            ask_for_logprobs(exchange, top_count);
-
     const json_object *reasoning = field(refusal, body, "reasoning", json_type_object);
     struct chat_request chat = {.reasoning_effort = text_field(refusal, reasoning, "effort")};
     put_messages(exchange, &chat.members);
@@ -217,7 +210,26 @@ static void read_request(struct exchange *exchange) {
     put(&chat.members, ",'response_format':%j",
         field(refusal, field(refusal, body, "text", json_type_object), "format", json_type_object));
     read_turn(exchange, &chat);
+}
+
+static void read_request(struct exchange *exchange) {
+    struct refusal *refusal = &exchange->refusal;
+    const json_object *body = exchange->body;
+    read_settings(exchange, (const char *const[]){"max_output_tokens", NULL});
+    const json_object *included = field(refusal, body, "include", json_type_array);
+    const int64_t top_count = integer_field(refusal, body, "top_logprobs", 0, MAX_TOP_LOGPROBS, 0);
+    for (int64_t i = 0; i < json_length(included); i++)
+        if (is_one_of(json_item(included, i), "message.output_text.logprobs"))
+            ask_for_logprobs(exchange, top_count);
+    read_conversation(exchange);
     keep_settings(exchange);
+}
+
+static void count_tokens(struct exchange *exchange) {
+    read_conversation(exchange);
+    put(&exchange->output, "{'object':'response.input_tokens','input_tokens':%l}",
+        exchange->prompts[0].count);
+    exchange->is_answered = true;
 }
 
 // Each part of the answer is an item of the output.
@@ -394,3 +406,6 @@ const struct protocol responses_protocol = {.id_prefix = "resp_",
                                             .close_part = close_part,
                                             .close_stream = close_stream,
                                             .break_stream = close_stream};
+
+const struct protocol input_tokens_protocol = {
+    .id_prefix = "", .read = count_tokens, .put_error = put_openai_error};

@@ -27,6 +27,7 @@ static const struct route routes[] = {
     {"/chat/completions", .protocol = &chat_protocol},
     {"/completions", .protocol = &completions_protocol},
     {"/responses", .protocol = &responses_protocol},
+    {"/responses/input_tokens", .protocol = &input_tokens_protocol},
     {"/messages", .protocol = &messages_protocol},
     {"/messages/count_tokens", .protocol = &count_tokens_protocol},
     {"/tokenize", .protocol = &tokenize_protocol},
@@ -56,7 +57,8 @@ const struct route *route_find(const struct server_settings *settings, const cha
     for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
         const char *rest = path;
         const bool takes_name = route->put && route->path[strlen(route->path) - 1] == '/';
-        if (skip(&rest, route->path) && (!*rest || takes_name) &&
+        const bool takes_slash = !takes_name && !route->page_file;
+        if (skip(&rest, route->path) && (!*rest || takes_name || (takes_slash && strcmp(rest, "/") == 0)) &&
             (!route->page_file || (settings->has_page && !has_version)))
             return route;
     }

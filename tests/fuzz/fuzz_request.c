@@ -9,8 +9,8 @@
 enum { MAX_ANSWER = 256, CONTEXT_LENGTH = 4096 };
 
 static const struct protocol *const protocols[] = {
-    &completions_protocol,  &chat_protocol,     &responses_protocol, &messages_protocol,
-    &count_tokens_protocol, &tokenize_protocol, &detokenize_protocol};
+    &completions_protocol,  &chat_protocol,     &responses_protocol,  &messages_protocol,
+    &count_tokens_protocol, &tokenize_protocol, &detokenize_protocol, &input_tokens_protocol};
 
 static tamis_context *context;
 static struct service service;

@@ -442,6 +442,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}
         ("chat/completions", {"messages": [user([IMAGE])]}, "image_url"),
         ("chat/completions", {"modalities": ["text", "audio"]}, "modalities"),
         ("chat/completions", {"functions": [TOOL]}, "functions"),
+        ("chat/completions", {"function_call": {"name": "weather"}}, "function_call"),
         ("chat/completions", {"web_search_options": {}}, "web_search_options"),
         ("chat/completions", {"tool_choice": "required"}, "tool_choice"),
         ("chat/completions", {"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "tools"),
@@ -479,6 +480,23 @@ def test_models(server):
     [model] = server.ok("/v1/models").json["data"]
     assert (model["id"], model["object"], model["max_model_len"]) == ("scripted.gguf", "model", CONTEXT)
     assert server.ok("/v1/models/any/name").json == model
+    assert server.ok("/v1/models/").json["data"] == [model]
+
+
+def test_a_refusal_in_the_history_is_text_and_unused_legacy_fields_are_ignored(server):
+    def prompt_tokens(content, **fields):
+        messages = [user("a"), {"role": "assistant", "content": content}, user("w")]
+        return server.chat("", messages=messages, **fields).json["usage"]["prompt_tokens"]
+
+    refusal = [{"type": "refusal", "refusal": "I cannot."}]
+    assert prompt_tokens(refusal, functions=[], function_call="none") == prompt_tokens("I cannot.")
+
+
+def test_only_equal_salts_share_a_prefix(server):
+    usages = [
+        server.complete("salt " * 9 + "w", cache_salt=salt)["usage"] for salt in ("s\0a", "s\0b", "s\0a")
+    ]
+    assert [usage["prompt_tokens_details"]["cached_tokens"] for usage in usages] == [0, 0, 45]
 
 
 def test_tokenize_and_detokenize(server):

@@ -64,6 +64,9 @@ def test_smollm2_answers_in_every_protocol(real):
         claude.messages.count_tokens(model="claude", messages=QUESTION).input_tokens
         == chat.usage.prompt_tokens
     )
+    assert (
+        gpt.responses.input_tokens.count(model="x", input=QUESTION).input_tokens == chat.usage.prompt_tokens
+    )
     completion = gpt.completions.create(
         model="x", prompt="The capital of France is", max_tokens=2, logprobs=2
     )

@@ -65,6 +65,26 @@ def test_stop_ends_an_answer_that_streams(browser, server):
     until(lambda: server.metrics()["requests_cancelled_total"] == cancelled + 1)
 
 
+def test_on_a_phone_a_refusal_and_the_controls_stay_in_sight(browser, serve):
+    def is_in_sight(selector):
+        return browser.evaluate(f"""(element => {{
+            const box = element.getBoundingClientRect();
+            return document.elementFromPoint(box.left + 9, box.bottom - 9) === element;
+        }})(document.querySelector("{selector}"))""")
+
+    browser.call(
+        "Emulation.setDeviceMetricsOverride", width=360, height=560, deviceScaleFactor=1, mobile=True
+    )
+    with serve("-c", 1000) as server:
+        browser.open(server.url)
+        say(browser, "line\n" * 20 + "w")
+        say(browser, "long " * 999)
+        until(lambda: is_in_sight(".error"), 10)
+        browser.click("#toggle")
+        assert is_in_sight("#send")
+    browser.call("Emulation.clearDeviceMetricsOverride")
+
+
 def test_settings_and_a_key(browser, serve):
     with serve("--api-key", "key", "--api-prefix", "/llm") as server:
         browser.open(f"{server.url}/llm/")

@@ -145,6 +145,7 @@ async function send(content) {
     message.value ||= content;
     bubble.remove();
     view.classList.add("unsent");
+    log.scrollTop = log.scrollHeight; // to the cause, which a long message would leave out of sight
   }
 }
 

@@ -74,6 +74,16 @@ static struct value fit_role(struct machine *machine, const struct attempt *atte
     return is_one_of(role, usual) ? with_origin(machine, role, ORIGIN_TEMPLATE) : role;
 }
 
+// OpenAI's clients send a refusal back as a part of its own kind, which no template knows.
+static struct value refusal_as_text(struct machine *machine, struct value part) {
+    if (!is_one_of(member(machine, part, "type"), (const char *const[]){"refusal", NULL}))
+        return part;
+    const struct value text = DICT(dict_new(machine));
+    put(machine, text, "type", value_of_text(machine, "text"));
+    put(machine, text, "text", member(machine, part, "refusal"));
+    return text;
+}
+
 // Other lists than those of text parts are some templates' own forms, and stay as they are.
 static struct value fit_parts(struct machine *machine, struct attempt *attempt, struct value content,
                               enum origin origin) {
@@ -86,7 +96,7 @@ static struct value fit_parts(struct machine *machine, struct attempt *attempt, 
     struct strbuf joined = {0};
     bool all_text = true;
     for (int64_t i = 0; i < content.list->count; i++) {
-        struct value part = content.list->items[i];
+        struct value part = refusal_as_text(machine, content.list->items[i]);
         const struct value type = member(machine, part, "type"), text = member(machine, part, "text");
         if (is_one_of(type, media))
             RAISE(machine, "content of type '%.*s' is not supported; send text", STRING_PRINT(type.string));
