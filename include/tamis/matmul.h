@@ -18,17 +18,20 @@ typedef struct tamis_matmul_options {
     uint32_t struct_size;
     uint32_t reserved; /* 0 */
     /* On a GPU, the most workspace that the query may ask for; 0 for no limit, which is at most 1 GiB. Any
-     * limit works, but a small one is slower. The CPU needs little, and ignores it. */
+     * limit works, but a small one is slower, and an input or output of F16 or BF16 always takes room for one
+     * token as F32. The CPU needs little, and ignores it. */
     uint64_t workspace_limit;
+    const tamis_array *bias; /* 1 x rows of F32, F16 or BF16, on the device; or NULL */
 } tamis_matmul_options;
 
 #define TAMIS_MATMUL_OPTIONS                                                                                 \
-    { sizeof(tamis_matmul_options), 0, 0 }
+    { sizeof(tamis_matmul_options), 0, 0, NULL }
 
-/* output[t][r] = the sum over c of input[t][c] * weights[r][c], as in a linear layer.
+/* output[t][r] = the sum over c of input[t][c] * weights[r][c], plus any bias[r], as in a linear layer.
  *
- * weights is rows x columns of any weight type, input is tokens x columns of F32, and output is
- * tokens x rows of F32 and overlaps neither. Any of the three sizes may be 0.
+ * weights is rows x columns of any weight type, input is tokens x columns, and output is tokens x rows and
+ * overlaps nothing else. Each of those two is F32, F16 or BF16. Any of the three sizes may be 0. The bias is
+ * added in f32, and the result is then rounded once, to the nearest of the output's type.
  *
  * Sums are kept in f32 or exact integers. Before they are multiplied, operands may be rounded:
  * - with block weights, the input to 8 bits, in runs of 32 that share an f32 scale;
@@ -62,19 +65,21 @@ typedef struct tamis_matmul_experts_options {
      * in a stack of gate and up matrices. The last expert need have only its own. 0 if there are no such
      * rows. */
     int64_t expert_rows;
+    const tamis_array *bias; /* experts x rows of F32, F16 or BF16, on the device; or NULL */
 } tamis_matmul_experts_options;
 
 #define TAMIS_MATMUL_EXPERTS_OPTIONS                                                                         \
-    { sizeof(tamis_matmul_experts_options), 0, 0 }
+    { sizeof(tamis_matmul_experts_options), 0, 0, NULL }
 
 /* Multiplies each token by the matrices of the k experts that it has chosen, as in a mixture of experts.
  *
  * - weights is (experts * rows) x columns of any weight type: each expert's matrix in turn, as in a GGUF
- * file.
+ *   file.
  * - ids is tokens x k of I32 or U32, on the device. A token may repeat an id.
- * - input is F32. It is tokens x columns, or (tokens * k) x columns with a row for each choice.
- * - output is (tokens * k) x rows of F32, and overlaps none of them. Row t * k + j is the product with expert
- *   ids[t][j], or zeros if there is no such expert.
+ * - input is tokens x columns, or (tokens * k) x columns with a row for each choice.
+ * - output is (tokens * k) x rows, and overlaps nothing else. Row t * k + j is the product with expert
+ *   ids[t][j], plus any bias of that expert's, or zeros if there is no such expert.
+ * - input and output are each F32, F16 or BF16.
  *
  * There are 1 to TAMIS_MAX_EXPERTS experts, and k is at most TAMIS_MAX_CHOSEN_EXPERTS. Any other size may be
  * 0. On the CPU a row has the bits that tamis_matmul gives. A GPU rounds the input and weights of every type
@@ -86,7 +91,7 @@ TAMIS_API tamis_status tamis_matmul_experts(tamis_context *context, const tamis_
                                             const tamis_matmul_experts_options *options);
 
 /* The workspace that tamis_matmul_experts needs for arrays of these shapes and types. Their data may be NULL.
- * It does not depend on the ids, and stops growing at a few thousand tokens. */
+ * It does not depend on the ids, and is bounded however many tokens there are. */
 TAMIS_API tamis_status tamis_matmul_experts_workspace(tamis_context *context, const tamis_array *weights,
                                                       int64_t experts, const tamis_array *ids,
                                                       const tamis_array *input, const tamis_array *output,
@@ -104,8 +109,9 @@ typedef struct tamis_dequantize_options {
 #define TAMIS_DEQUANTIZE_OPTIONS                                                                             \
     { sizeof(tamis_dequantize_options), 0, NULL }
 
-/* Writes weights of any weight type to an F32 array of the same shape that does not overlap them. Every
- * device gives the same bits, NaNs aside. It needs no workspace. */
+/* Writes weights of any weight type to an array of the same shape that does not overlap them. That is F32, or
+ * else F16 or BF16, to which the F32 values are rounded. Every device gives the same bits, NaNs aside. It
+ * needs no workspace. */
 TAMIS_API tamis_status tamis_dequantize(tamis_context *context, const tamis_exec *exec,
                                         const tamis_array *weights, const tamis_array *output,
                                         const tamis_dequantize_options *options);

@@ -58,6 +58,13 @@ static bool expect_floats(const struct view *input) {
     return input->type == TAMIS_F32 && expect_rows(input, "input");
 }
 
+static bool expect_activations(const struct view *input) {
+    if (!is_weight_type(input->type))
+        PyErr_Format(PyExc_TypeError, "input must be float32, float16 or bfloat16, not %s; convert it first",
+                     tamis_type_name(input->type));
+    return is_weight_type(input->type) && expect_rows(input, "input");
+}
+
 static tamis_status run_quantize(tamis_context *context, const tamis_exec *exec, const tamis_array *arrays,
                                  const void *unused, size_t *bytes) {
     (void)unused;
@@ -76,10 +83,17 @@ static tamis_status run_dequantize(tamis_context *context, const tamis_exec *exe
     return TAMIS_OK;
 }
 
+struct matmul_operands {
+    tamis_array weights, bias;
+    tamis_matmul_options options;
+};
+
 static tamis_status run_matmul(tamis_context *context, const tamis_exec *exec, const tamis_array *arrays,
-                               const void *weights, size_t *bytes) {
-    return exec ? tamis_matmul(context, exec, weights, &arrays[INPUT], &arrays[OUTPUT], NULL)
-                : tamis_matmul_workspace(context, weights, &arrays[INPUT], &arrays[OUTPUT], NULL, bytes);
+                               const void *arguments, size_t *bytes) {
+    const struct matmul_operands *all = arguments;
+    return exec ? tamis_matmul(context, exec, &all->weights, &arrays[INPUT], &arrays[OUTPUT], &all->options)
+                : tamis_matmul_workspace(context, &all->weights, &arrays[INPUT], &arrays[OUTPUT],
+                                         &all->options, bytes);
 }
 
 static PyObject *produce(struct call *call, operation *run, const void *arguments, PyObject *output,
@@ -162,26 +176,77 @@ static bool view_matrix(struct call *call, PyObject *array, tamis_type type, tam
     return true;
 }
 
-// (framework, input, weight, type)
+// Unless the array is None, it describes it in *matrix, and points *option there.
+static bool view_option(struct call *call, PyObject *array, const char *name, tamis_array *matrix,
+                        const tamis_array **option) {
+    struct view view;
+    if (array == Py_None)
+        return true;
+    if (!view_forwards(call, array, name, &view))
+        return false;
+    *matrix = matrix_of(&view);
+    *option = matrix;
+    return true;
+}
+
+struct chosen_rows {
+    tamis_array weights, rows;
+    tamis_dequantize_options options;
+};
+
+static tamis_status run_dequantize_rows(tamis_context *context, const tamis_exec *exec,
+                                        const tamis_array *output, const void *arguments, size_t *bytes) {
+    const struct chosen_rows *all = arguments;
+    if (exec)
+        return tamis_dequantize(context, exec, &all->weights, output, &all->options);
+    *bytes = 0;
+    return TAMIS_OK;
+}
+
+// (framework, weight, type, rows), where the rows are 1 x n
+static PyObject *dequantize_rows(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+    (void)module;
+    tamis_type type;
+    if (!expect_arguments(count, 4) || !read_type(arguments[2], &type))
+        return NULL;
+    struct call call;
+    struct view first, view;
+    struct chosen_rows chosen = {.options = TAMIS_DEQUANTIZE_OPTIONS};
+    PyObject *result = NULL;
+    if (call_begin(&call, arguments[0], arguments[1], &first) &&
+        view_matrix(&call, arguments[1], type, &chosen.weights) &&
+        view_option(&call, arguments[3], "rows", &chosen.rows, &chosen.options.rows)) {
+        const int64_t sizes[] = {chosen.rows.columns, chosen.weights.columns};
+        PyObject *output = call_array(&call, arguments[1], FLOAT32, sizes, 2, &view);
+        const struct view *views[] = {&view}; // packed, and so one slice
+        if (output && call_run(&call, run_dequantize_rows, &chosen, views, 1))
+            result = Py_NewRef(output);
+    }
+    call_end(&call);
+    return result;
+}
+
+// (framework, input, weight, type, bias), where the bias is 1 x rows or None
 static PyObject *matmul(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
     (void)module;
     tamis_type type;
-    if (!expect_arguments(count, 4) || !read_type(arguments[3], &type))
+    if (!expect_arguments(count, 5) || !read_type(arguments[3], &type))
         return NULL;
     struct call call;
     struct view input, view;
-    tamis_array weights;
+    struct matmul_operands operands = {.options = TAMIS_MATMUL_OPTIONS};
     PyObject *result = NULL;
-    if (call_begin(&call, arguments[0], arguments[1], &input) && expect_floats(&input) &&
-        view_matrix(&call, arguments[2], type, &weights))
-        result =
-            produce(&call, run_matmul, &weights, call_output(&call, FLOAT32, weights.rows, &view), &view);
+    if (call_begin(&call, arguments[0], arguments[1], &input) && expect_activations(&input) &&
+        view_matrix(&call, arguments[2], type, &operands.weights) &&
+        view_option(&call, arguments[4], "bias", &operands.bias, &operands.options.bias))
+        result = produce(&call, run_matmul, &operands,
+                         call_output(&call, LIKE_INPUT, operands.weights.rows, &view), &view);
     call_end(&call);
     return result;
 }
 
 struct expert_operands {
-    tamis_array weights, ids, input, output;
+    tamis_array weights, ids, input, output, bias;
     int64_t experts;
     tamis_matmul_experts_options options;
 };
@@ -231,29 +296,31 @@ static PyObject *multiply_experts(struct call *call, struct expert_operands *ope
     const int64_t chosen = operands->ids.columns;
     struct view view;
     PyObject *output = call_output(
-        call, FLOAT32, operands->output.columns * (operands->input.rows == operands->ids.rows ? chosen : 1),
-        &view);
+        call, LIKE_INPUT,
+        operands->output.columns * (operands->input.rows == operands->ids.rows ? chosen : 1), &view);
     if (!output)
         return NULL;
     operands->output.data = view.data;
+    operands->output.type = view.type;
     operands->output.rows = operands->ids.rows * chosen;
     const struct view *views[] = {&view}; // packed, and so one slice
     return call_run(call, run_matmul_experts, operands, views, 1) ? Py_NewRef(output) : NULL;
 }
 
-// (framework, input, weight, ids, type), where the input and the ids are matrices
+// (framework, input, weight, ids, type, bias), where the input, the ids and any bias are matrices
 static PyObject *matmul_experts(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
     (void)module;
     tamis_type type;
-    if (!expect_arguments(count, 5) || !read_type(arguments[4], &type))
+    if (!expect_arguments(count, 6) || !read_type(arguments[4], &type))
         return NULL;
     struct call call;
     struct view first, input, ids;
     struct expert_operands operands = {.options = TAMIS_MATMUL_EXPERTS_OPTIONS};
     PyObject *result = NULL;
-    if (call_begin(&call, arguments[0], arguments[1], &first) && expect_floats(&first) &&
+    if (call_begin(&call, arguments[0], arguments[1], &first) && expect_activations(&first) &&
         view_forwards(&call, arguments[1], "input", &input) &&
-        view_stack(&call, arguments[2], type, &operands) && view_forwards(&call, arguments[3], "ids", &ids)) {
+        view_stack(&call, arguments[2], type, &operands) && view_forwards(&call, arguments[3], "ids", &ids) &&
+        view_option(&call, arguments[5], "bias", &operands.bias, &operands.options.bias)) {
         operands.input = matrix_of(&input);
         operands.ids = matrix_of(&ids);
         result = multiply_experts(&call, &operands);
@@ -281,6 +348,7 @@ static int add_weight_types(PyObject *module) {
 int add_weights(PyObject *module) {
     static PyMethodDef functions[] = {FAST_FUNCTION("quantize", quantize),
                                       FAST_FUNCTION("dequantize", dequantize),
+                                      FAST_FUNCTION("dequantize_rows", dequantize_rows),
                                       FAST_FUNCTION("matmul", matmul),
                                       FAST_FUNCTION("matmul_experts", matmul_experts),
                                       {0}};

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _torch_ops, _weights
+from . import _torch_ops, _torch_weights, _weights
 
 _BYTE_TYPES = (torch.uint8, torch.int8)
 _FLOAT_TYPES = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}
@@ -105,11 +105,13 @@ class QuantizedLinear(_Quantized):
         is_double = input.dtype == torch.float64
         if input.dtype not in _FLOAT_TYPES and not is_double:
             raise TypeError(f"input must be float64, float32, float16 or bfloat16, not {input.dtype}")
-        matmul = _weights.matmul if _torch_ops.is_eager(input) else _torch_ops.matmul
-        output = matmul(input.float(), self.weight, self.weight_type)
+        matmul = _weights.matmul if _torch_ops.is_eager(input) else _torch_weights.matmul
         device = "cuda" if input.is_cuda else "cpu"
         autocasts = torch.is_autocast_enabled(device) and not is_double
         dtype = torch.get_autocast_dtype(device) if autocasts else input.dtype
+        if dtype == input.dtype and not is_double and (self.bias is None or self.bias.dtype in _FLOAT_TYPES):
+            return matmul(input, self.weight, self.weight_type, bias=self.bias)
+        output = matmul(input.float(), self.weight, self.weight_type)
         return (output if self.bias is None else output + self.bias).to(dtype)
 
     def extra_repr(self) -> str:
@@ -140,7 +142,7 @@ class QuantizedEmbedding(_Quantized):
 
 
 class QuantizedExperts(torch.nn.Module):  # type: ignore[misc]
-    """The gated experts of a mixture, from stacks of gate, up and down matrices, called as transformers' are."""
+    """A mixture's experts, from stacks of gate, up and down matrices, called as transformers' are."""
 
     def __init__(
         self, stacks: Sequence[tuple[Any, str]], experts: int, activation: Any, *, device: Any

@@ -89,7 +89,7 @@ def dequantize(weight: Tensor, type: str | None) -> Tensor:
 
 @torch.library.custom_op("tamis::matmul", mutates_args=())
 def matmul(input: Tensor, weight: Tensor, type: str | None) -> Tensor:
-    return _native.matmul(framework_of(input), input, weight, _weights.type_number(type))
+    return _native.matmul(framework_of(input), input, weight, _weights.type_number(type), None)
 
 
 @torch.library.custom_op("tamis::matmul_experts", mutates_args=())
@@ -139,7 +139,7 @@ def _(weight: Tensor, type: str | None) -> Tensor:
 
 @matmul.register_fake
 def _(input: Tensor, weight: Tensor, type: str | None) -> Tensor:
-    return _rows_of(input, weight.shape[0], torch.float32)
+    return _rows_of(input, weight.shape[0], input.dtype)
 
 
 @matmul_experts.register_fake

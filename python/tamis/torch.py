@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _order, _sampling, _torch_ops, _torch_options, _weights
+from . import _order, _sampling, _torch_ops, _torch_options, _torch_weights, _weights
 from ._linear import QuantizedLinear
 from ._order import KeysAndValues, ValuesAndIndices
 from ._sampling import TokensAndLogprobs, TokensAndStatuses, VerifiedDrafts
@@ -207,19 +207,19 @@ def quantize(input: Tensor, type: str | int) -> Tensor:
 
 
 def dequantize(weight: Tensor, type: str | int | None = None, *, rows: Tensor | None = None) -> Tensor:
-    if rows is not None:
-        weight = _weights.chosen_rows(weight, rows)
-    if is_eager(weight):
-        return _weights.dequantize(weight, type)
-    return _torch_ops.dequantize(weight, _weights.op_type(type))
+    function = _weights.dequantize if is_eager(weight) else _torch_weights.dequantize
+    return function(weight, type, rows=rows)
 
 
-def matmul(input: Tensor, weight: Tensor, type: str | int | None = None) -> Tensor:
-    if is_eager(input):
-        return _weights.matmul(input, weight, type)
-    return _torch_ops.matmul(input, weight, _weights.op_type(type))
+def matmul(
+    input: Tensor, weight: Tensor, type: str | int | None = None, *, bias: Tensor | None = None
+) -> Tensor:
+    function = _weights.matmul if is_eager(input) else _torch_weights.matmul
+    return function(input, weight, type, bias=bias)
 
 
-def matmul_experts(input: Tensor, weight: Tensor, ids: Tensor, type: str | int | None = None) -> Tensor:
-    product = _weights.matmul_experts if is_eager(input) else _torch_ops.matmul_experts
-    return product(input, weight, ids, _weights.op_type(type))
+def matmul_experts(
+    input: Tensor, weight: Tensor, ids: Tensor, type: str | int | None = None, *, bias: Tensor | None = None
+) -> Tensor:
+    function = _weights.matmul_experts if is_eager(input) else _torch_weights.matmul_experts
+    return function(input, weight, ids, type, bias=bias)

@@ -65,6 +65,14 @@ tamis_status array_expect(tamis_context *context, const char *what, const tamis_
     return TAMIS_OK;
 }
 
+tamis_status floats_expect(tamis_context *context, const char *what, const tamis_array *array, int64_t rows,
+                           int64_t columns) {
+    if (array->type != TAMIS_F32 && array->type != TAMIS_F16 && array->type != TAMIS_BF16)
+        return FAIL(&context->error, TAMIS_UNSUPPORTED, "%s must be F32, F16 or BF16, not %s", what,
+                    tamis_type_name(array->type));
+    return array_expect(context, what, array, array->type, rows, columns);
+}
+
 tamis_status weights_read(tamis_context *context, const tamis_array *theirs, tamis_array *ours) {
     TRY(array_read(context, "weights", theirs, ours));
     if (!type_find(ours->type))

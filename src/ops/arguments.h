@@ -19,6 +19,10 @@ tamis_status array_check_data(tamis_context *context, const char *what, const ta
 tamis_status array_expect(tamis_context *context, const char *what, const tamis_array *array, tamis_type type,
                           int64_t rows, int64_t columns);
 
+// The same for an array of F32, F16 or BF16.
+tamis_status floats_expect(tamis_context *context, const char *what, const tamis_array *array, int64_t rows,
+                           int64_t columns);
+
 // array_read, for an array that must be of a weight type.
 tamis_status weights_read(tamis_context *context, const tamis_array *theirs, tamis_array *ours);
 

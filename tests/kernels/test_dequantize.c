@@ -247,7 +247,7 @@ static void a_wrong_output_is_refused(void **state) {
     output.data = NULL;
     assert_int_equal(tamis_dequantize(*state, NULL, weights, &output, NULL), TAMIS_INVALID_ARGUMENT);
     output = arrays.input.array;
-    output.type = TAMIS_F16;
+    output.type = TAMIS_I32;
     assert_int_equal(tamis_dequantize(*state, NULL, weights, &output, NULL), TAMIS_UNSUPPORTED);
     operands_destroy(&arrays);
 }

@@ -97,7 +97,7 @@ static void bad_arguments_are_refused(void **state) {
     REFUSES(call, ids.columns = 33; changed.ids.row_stride = 0, TAMIS_UNSUPPORTED, "at most 32");
     REFUSES(call, input.rows = 3, TAMIS_INVALID_ARGUMENT, "2 tokens or of 6 choices");
     REFUSES(call, input.columns = 32, TAMIS_INVALID_ARGUMENT, "input");
-    REFUSES(call, input.type = TAMIS_F16, TAMIS_UNSUPPORTED, "F32");
+    REFUSES(call, input.type = TAMIS_I32, TAMIS_UNSUPPORTED, "F32, F16 or BF16");
     REFUSES(call, output.rows = 2, TAMIS_INVALID_ARGUMENT, "output");
     REFUSES(call, weights.data = NULL, TAMIS_INVALID_ARGUMENT, "weights: data is NULL");
     REFUSES(call, ids.data = NULL, TAMIS_INVALID_ARGUMENT, "ids: data is NULL");

@@ -70,9 +70,9 @@ static void bad_shapes_and_types_are_refused(void **state) {
     REFUSES(call, weights.rows = -1, TAMIS_INVALID_ARGUMENT, "negative");
     REFUSES(call, weights.columns = 48, TAMIS_INVALID_ARGUMENT, "multiple of 32");
     REFUSES(call, weights.rows = INT64_MAX, TAMIS_INVALID_ARGUMENT, "64 bits");
-    REFUSES(call, input.type = TAMIS_F16, TAMIS_UNSUPPORTED, "F32");
+    REFUSES(call, input.type = TAMIS_I32, TAMIS_UNSUPPORTED, "F32, F16 or BF16");
     REFUSES(call, input.columns = 32, TAMIS_INVALID_ARGUMENT, "input");
-    REFUSES(call, output.type = TAMIS_BF16, TAMIS_UNSUPPORTED, "F32");
+    REFUSES(call, output.type = TAMIS_I32, TAMIS_UNSUPPORTED, "F32, F16 or BF16");
     REFUSES(call, output.rows = 1, TAMIS_INVALID_ARGUMENT, "output");
     REFUSES(call, output.columns = 4, TAMIS_INVALID_ARGUMENT, "output");
     assert_false(take_answer(&call));

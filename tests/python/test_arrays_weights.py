@@ -83,6 +83,65 @@ def test_weights_may_be_transposed_reversed_overlapping_or_without_columns():
     assert_same(tamis.matmul(normal(2, 0), normal(3, 0)), np.zeros((2, 3), np.float32))
 
 
+@places()
+def test_chosen_rows(label):
+    place, weight = open_place(label), tamis.quantize(normal(9, 64), "Q8_0")
+    table = np.vstack([tamis.dequantize(weight, "Q8_0"), np.zeros((1, 64), np.float32)])
+    for rows in ([[3, 3, 0], [8, 9, -1]], 4, []):
+        chosen = tamis.dequantize(place.put(weight), "Q8_0", rows=place.put(np.array(rows, np.int32)))
+        assert_same(place.get(chosen), table[np.array(rows, int)])
+
+
+@places()
+def test_a_bias_is_added_before_the_result_is_rounded_to_the_inputs_type(label):
+    place, ids = open_place(label), np.int32([[2, -1], [0, 2], [1, 3]])
+    input, bias = normal(3, 64).astype("f2"), normal(3, 40, seed=1)
+    stack = place.put(tamis.quantize(normal(3, 40, 64, seed=2), "Q8_0"))
+    halves, floats = place.put(input), place.put(input.astype("f4"))
+
+    sums = place.get(tamis.matmul(floats, stack[0], "Q8_0"))
+    assert_same(place.get(tamis.matmul(halves, stack[0], "Q8_0")), sums.astype("f2"))
+    for kind in ("f4", "f2"):
+        row = bias[0].astype(kind)
+        assert_same(place.get(tamis.matmul(floats, stack[0], "Q8_0", bias=place.put(row))), sums + row)
+        assert_same(
+            place.get(tamis.matmul(halves, stack[0], "Q8_0", bias=place.put(row))), (sums + row).astype("f2")
+        )
+
+    sums = place.get(tamis.matmul_experts(floats, stack, place.put(ids), "Q8_0"))
+    expected = sums + np.vstack([bias, np.zeros((1, 40), np.float32)])[ids]
+    result = tamis.matmul_experts(halves, stack, place.put(ids), "Q8_0", bias=place.put(bias))
+    assert_same(place.get(result), expected.astype("f2"))
+
+
+@places(["torch-cpu", "torch-cuda"])
+def test_bfloat16_biases_and_chosen_rows_are_the_same_compiled_and_differentiated(label):
+    place, ops = open_place(label), pytest.importorskip("tamis.torch")
+    torch, ids = place.module, place.put(np.array([[2, -1], [0, 2], [1, 3]]))
+    stack = place.put(tamis.quantize(normal(3, 40, 64), "Q8_0"))
+    input, bias = (place.put(array).bfloat16() for array in (normal(3, 64, seed=1), normal(3, 40, seed=2)))
+
+    def results(input, bias):
+        return (
+            ops.matmul(input, stack[0], "Q8_0", bias=bias[0]),
+            ops.matmul_experts(input, stack, ids, "Q8_0", bias=bias),
+            ops.dequantize(bias, rows=ids),
+            ops.dequantize(stack[0, :3], "Q8_0", rows=ids),
+        )
+
+    expected = results(input, bias)
+    assert [result.dtype for result in expected] == [torch.bfloat16] * 2 + [torch.float32] * 2
+    compiled = torch.compile(results, fullgraph=True, backend="aot_eager")(input, bias)
+    differentiated = results(input.requires_grad_(), bias.requires_grad_())
+    for others in (compiled, differentiated):
+        torch.testing.assert_close(others, expected, rtol=0, atol=0)
+    for result, uses in zip(differentiated, ([3, 0, 0], [1, 1, 2], [1, 1, 2]), strict=False):
+        [gradient] = torch.autograd.grad(result.sum(), bias, retain_graph=True)
+        assert gradient.tolist() == [[count] * 40 for count in uses]
+    [gradient] = torch.autograd.grad(differentiated[0].sum(), input)
+    torch.testing.assert_close(gradient, ops.dequantize(stack[0], "Q8_0").sum(0).expand(3, -1).bfloat16())
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
@@ -94,6 +153,13 @@ def test_weights_may_be_transposed_reversed_overlapping_or_without_columns():
         (lambda: tamis.dequantize(np.zeros(35, "u1"), "Q8_0"), ValueError, "35 bytes"),
         (lambda: tamis.dequantize(np.zeros(34, "u1")), TypeError, "U8 with none"),
         (lambda: tamis.dequantize(normal(34), "Q8_0"), TypeError, "F32 with Q8_0"),
+        (lambda: tamis.dequantize(normal(2, 4), rows=np.ones(2, bool)), TypeError, "int32, int64"),
+        (lambda: tamis.dequantize(normal(2, 4), rows=[1]), TypeError, "rows must be a NumPy array"),
+        (lambda: tamis.dequantize(normal(4), rows=np.arange(2)), ValueError, "matrix"),
+        (lambda: tamis.matmul(np.zeros(4), normal(2, 4)), TypeError, "bfloat16, not F64"),
+        (lambda: tamis.matmul(normal(4), normal(2, 4), bias=normal(4)), ValueError, r"\(2,\), not \(4,\)"),
+        (lambda: tamis.matmul(normal(4), normal(2, 4), bias=np.zeros(2)), TypeError, "bias.*not float64"),
+        (lambda: tamis.matmul(normal(4), normal(2, 4), bias=[1.0, 2.0]), TypeError, "bias must be a NumPy"),
         (lambda: tamis.matmul(normal(4), normal(4)), ValueError, "two dimensions"),
         (lambda: tamis.matmul(normal(4), [[1.0] * 4]), TypeError, "weight must be a NumPy array"),
         (lambda: tamis.matmul(normal(4), normal(2, 5)), ValueError, "4.*5|5.*4"),

@@ -119,8 +119,8 @@ def test_excerpt_is_in_the_file_that_it_names(block):
 def test_python_blocks(page, device, run):
     tags = ["", "cuda"] if device == "cuda" else [""]
     program = "\n".join(block.code for block in blocks("python", *tags) if block.page == page)
-    for module in {"tamis", "torch", "cupy", "jax"} & set(
-        re.findall(r"^import (\w+)", program, re.MULTILINE)
+    for module in {"tamis", "torch", "cupy", "jax", "transformers"} & set(
+        re.findall(r"^(?:import|from) (\w+)", program, re.MULTILINE)
     ):
         if not importlib.util.find_spec(module):
             pytest.skip(f"{module} is absent")

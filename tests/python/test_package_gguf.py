@@ -126,19 +126,6 @@ def test_a_type_may_be_its_gguf_number(tensors, name):
             package.dequantize(data, wrong)
 
 
-def test_chosen_rows(tensors):
-    data, rows = tensors["Q8_0"].data, np.array([[3, 3, 0], [23, 1, -1]])
-    assert np.array_equal(package.dequantize(data, "Q8_0", rows=rows), VALUES[rows])
-    for weight, wrong, error, words in [
-        (data, np.array([ROWS]), IndexError, "24"),
-        (data, np.ones(ROWS, bool), TypeError, "int32 or int64"),
-        (data, [1], TypeError, "NumPy array"),
-        (data[0], rows, ValueError, "matrix"),
-    ]:
-        with pytest.raises(error, match=words):
-            package.dequantize(weight, "Q8_0", rows=wrong)
-
-
 def test_numbers_and_chosen_rows_compile_and_have_gradients(torch, linear, tensors, device):
     ops = pytest.importorskip("tamis.torch")
     weight, rows = torch.tensor(tensors["Q8_0"].data, device=device), torch.tensor([5, 0], device=device)

@@ -1,4 +1,4 @@
-"""tamis.torch.load_gguf: a model of transformers, given a file, has the logits of the one that was converted."""
+"""tamis.torch.load_gguf: a model of transformers, given a file, has the logits of its source."""
 
 import copy
 
@@ -145,9 +145,8 @@ def test_a_base_model_needs_no_head(converted):
     assert (model(TOKENS).last_hidden_state - expected).norm() < 0.04 * expected.norm()
 
 
-@pytest.mark.parametrize("name", ["llama3.2", "mixtral"])
-def test_in_bfloat16_and_compiled(converted, place, name):
-    original, path = converted(name)
+def test_in_bfloat16_and_compiled(converted, place):
+    original, path = converted("mixtral")  # which has every kind of quantized module
     model = ops.load_gguf(blank(original, torch.bfloat16), path, device=place)
     assert error_of(model, original) < 0.06
     with torch.no_grad():

@@ -7,36 +7,31 @@
 #include "cuda/device.h"
 #include "format/types.h"
 #include "ops/arguments.h"
+#include "ops/cast/cast.h"
 #include "tamis/matmul.h"
-
-static void *row_of(const tamis_array *array, int64_t row) {
-    return (uint8_t *)array->data + row * array->row_stride;
-}
 
 void embed_cpu(const struct embed *step) {
     const struct type_info *type = type_find(step->table.type);
     for (int row = 0; row < step->segments.rows; row++) {
         float *output = step->output + row * step->table.columns;
-        type->to_floats(row_of(&step->table, *embed_token(step, row)), output, step->table.columns);
+        type->to_floats(array_row(&step->table, *embed_token(step, row)), output, step->table.columns);
         for (int64_t i = 0; step->scale && i < step->table.columns; i++)
             output[i] *= step->scale;
     }
 }
 
-struct dequantizing {
-    const struct type_info *type;
-    const struct dequantize_job *job;
-};
-
 static void dequantize_row(void *user, int64_t row, int thread) {
     (void)thread;
-    const struct dequantizing *all = user;
-    const struct dequantize_job *job = all->job;
+    const struct dequantize_job *job = user;
+    const tamis_array *weights = &job->weights, *output = &job->output;
     const int64_t source = dequantized_row(job, row);
-    if (source >= 0)
-        all->type->to_floats(row_of(&job->weights, source), row_of(&job->output, row), job->weights.columns);
+    if (source < 0)
+        memset(array_row(output, row), 0, (size_t)tamis_row_bytes(output->type, output->columns));
+    else if (output->type == TAMIS_F32)
+        type_find(weights->type)
+            ->to_floats(array_row(weights, source), (float *)array_row(output, row), output->columns);
     else
-        memset(row_of(&job->output, row), 0, (size_t)job->weights.columns * sizeof(float));
+        cast_row_cpu(&(struct cast_job){.from = *weights, .to = *output}, source, row);
 }
 
 static tamis_status read_job(tamis_context *context, const tamis_array *weights, const tamis_array *ids,
@@ -47,8 +42,8 @@ static tamis_status read_job(tamis_context *context, const tamis_array *weights,
     TRY(rows_read_numbers(&(struct rows_reader){context, true}, "rows", ids, job->output.rows, &numbers));
     job->ids = numbers.rows;
     job->signed_ids = numbers.is_signed;
-    TRY(array_expect(context, "output", &job->output, TAMIS_F32, (ids ? &job->output : &job->weights)->rows,
-                     job->weights.columns));
+    TRY(floats_expect(context, "output", &job->output, (ids ? &job->output : &job->weights)->rows,
+                      job->weights.columns));
     TRY(array_check_data(context, "weights", &job->weights));
     return array_check_data(context, "output", &job->output);
 }
@@ -73,7 +68,6 @@ tamis_status tamis_dequantize(tamis_context *context, const tamis_exec *exec, co
         gpu_leave(context, previous);
         return status;
     }
-    parallel_for(&context->cpu, context->cpu.threads, job.output.rows, dequantize_row,
-                 &(struct dequantizing){type_find(job.weights.type), &job});
+    parallel_for(&context->cpu, context->cpu.threads, job.output.rows, dequantize_row, &job);
     return TAMIS_OK;
 }

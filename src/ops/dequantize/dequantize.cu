@@ -1,4 +1,5 @@
 #include "cuda/launch.cuh"
+#include "ops/cast/cast.h"
 #include "ops/dequantize/embed_step.cuh"
 
 static __global__ void __launch_bounds__(DEQUANTIZE_THREADS)
@@ -9,13 +10,15 @@ static __global__ void __launch_bounds__(DEQUANTIZE_THREADS)
     for (int64_t tile = blockIdx.x; tile < output.rows * row_tiles; tile += gridDim.x) {
         const int64_t row = tile / row_tiles, first = tile % row_tiles * DEQUANTIZE_TILE_COLUMNS;
         const int64_t source = dequantized_row(&job, row);
-        float *floats = (float *)((uint8_t *)output.data + row * output.row_stride);
+        const auto store = [to = array_row(&output, row), type = output.type, first](int i, float value) {
+            float_store(to, type, first + i, value);
+        };
         if (source >= 0)
-            convert_tile(weights, source, first, floats);
+            convert_tile(weights, source, first, store);
         else
             for (int64_t i = threadIdx.x; i < smaller(DEQUANTIZE_TILE_COLUMNS, weights.columns - first);
                  i += blockDim.x)
-                floats[first + i] = 0;
+                store((int)i, 0);
     }
 }
 

@@ -6,9 +6,8 @@
 #include "cuda/formats.cuh"
 #include "ops/dequantize/dequantize.h"
 
-template <typename Format>
-DEVICE void convert_blocks(const typename Format::block *blocks, float *floats, int columns,
-                           uint32_t *shared) {
+template <typename Format, typename Store>
+DEVICE void convert_blocks(const typename Format::block *blocks, int columns, uint32_t *shared, Store store) {
     constexpr int WORDS = Format::PART / 4, SLICES = Format::PART / Format::SLICE;
     constexpr int PARTS = Format::WEIGHTS / Format::PART;
     float *scales = (float *)shared + DEQUANTIZE_TILE_COLUMNS / 4;
@@ -33,23 +32,25 @@ DEVICE void convert_blocks(const typename Format::block *blocks, float *floats, 
     }
     __syncthreads();
     for (unsigned i = threadIdx.x; i < columns; i += blockDim.x)
-        floats[i] = weight_at(shared, scales, offsets, i, Format::SLICE, Format::ZERO, Format::HAS_OFFSET);
+        store(i, weight_at(shared, scales, offsets, i, Format::SLICE, Format::ZERO, Format::HAS_OFFSET));
     __syncthreads();
 }
 
-DEVICE void convert_tile(const tamis_array &weights, int64_t row, int64_t first, float *floats) {
+// It calls store(i, value) for column first + i.
+template <typename Store>
+DEVICE void convert_tile(const tamis_array &weights, int64_t row, int64_t first, Store store) {
     __shared__ uint32_t shared[DEQUANTIZE_TILE_COLUMNS / 4 + 2 * DEQUANTIZE_TILE_COLUMNS / MIN_SLICE_WEIGHTS];
     const uint8_t *source = (const uint8_t *)weights.data + row * weights.row_stride;
     const int columns = (int)smaller(DEQUANTIZE_TILE_COLUMNS, weights.columns - first);
     with_float_format(weights.type, [&](auto format) {
         using Format = decltype(format);
         for (int i = threadIdx.x; i < columns; i += blockDim.x)
-            floats[first + i] = Format::to_float(((const typename Format::element *)source)[first + i]);
+            store(i, Format::to_float(((const typename Format::element *)source)[first + i]));
     });
     with_block_format(weights.type, [&](auto format) {
         using Format = decltype(format);
-        convert_blocks<Format>((const typename Format::block *)source + first / Format::WEIGHTS,
-                               floats + first, columns, shared);
+        convert_blocks<Format>((const typename Format::block *)source + first / Format::WEIGHTS, columns,
+                               shared, store);
     });
 }
 
@@ -63,7 +64,7 @@ DEVICE void embed_row(const struct embed &step, int row) {
     }
     const int32_t token = __ldcg(embed_token(&step, row));
     for (int64_t first = 0; first < step.table.columns; first += DEQUANTIZE_TILE_COLUMNS)
-        convert_tile(step.table, token, first, output);
+        convert_tile(step.table, token, first, [=](int i, float value) { output[first + i] = value; });
     if (step.scale) {
         __syncthreads();
         for (int i = threadIdx.x; i < step.table.columns; i += blockDim.x)

@@ -6,30 +6,42 @@
 #include "ops/arguments.h"
 #include "ops/matmul/linear_cpu.h"
 #include "ops/matmul/linear_gpu.h"
+#include "ops/matmul/staging.h"
 
-struct operands {
-    tamis_array weights, input, output;
-    uint64_t workspace_limit;
+enum { MAX_GPU_WORKSPACE_BYTES = 1 << 30 };
+
+struct product {
+    tamis_array weights;
+    struct staging staging;
+    size_t limit; // of what it carves
+    struct linear_scratch scratch;
 };
 
-static tamis_status read_operands(tamis_context *context, const tamis_array *weights,
-                                  const tamis_array *input, const tamis_array *output,
-                                  const tamis_matmul_options *options, struct operands *ours) {
+static tamis_status read_product(tamis_context *context, const tamis_array *weights, const tamis_array *input,
+                                 const tamis_array *output, const tamis_matmul_options *options,
+                                 struct product *product) {
     TRY(context_check(context));
     tamis_matmul_options known;
     TRY(versioned_read(&context->error, "matmul options", options, &known, sizeof known));
     TRY(versioned_check_reserved(&context->error, "matmul options", known.reserved));
-    ours->workspace_limit = known.workspace_limit ? known.workspace_limit : SIZE_MAX;
-    TRY(weights_read(context, weights, &ours->weights));
-    TRY(array_read(context, "input", input, &ours->input));
-    TRY(array_read(context, "output", output, &ours->output));
-    TRY(array_expect(context, "input", &ours->input, TAMIS_F32, ours->input.rows, ours->weights.columns));
-    return array_expect(context, "output", &ours->output, TAMIS_F32, ours->input.rows, ours->weights.rows);
+    *product = (struct product){.limit = MAX_GPU_WORKSPACE_BYTES};
+    if (ON_GPU(context) && known.workspace_limit && known.workspace_limit < MAX_GPU_WORKSPACE_BYTES)
+        product->limit = known.workspace_limit;
+    product->limit = product->limit > CARVE_ALIGNMENT ? product->limit - CARVE_ALIGNMENT : 0;
+    struct staging *staging = &product->staging;
+    TRY(weights_read(context, weights, &product->weights));
+    TRY(array_read(context, "input", input, &staging->input));
+    TRY(array_read(context, "output", output, &staging->output));
+    staging->tokens = staging->input.rows;
+    TRY(floats_expect(context, "input", &staging->input, staging->tokens, product->weights.columns));
+    TRY(floats_expect(context, "output", &staging->output, staging->tokens, product->weights.rows));
+    return staging_read_bias(context, known.bias, 1, staging);
 }
 
-static struct linear step_of(const struct operands *operands) {
-    const tamis_array *weights = &operands->weights;
-    return (struct linear){
+// For the chunk that starts at a token.
+static struct linear step_of(const struct product *product, int64_t first) {
+    const tamis_array *weights = &product->weights;
+    struct linear step = {
         .matrices = {{.data = weights->data,
                       .rows = weights->rows,
                       .row_stride = weights->row_stride,
@@ -37,30 +49,45 @@ static struct linear step_of(const struct operands *operands) {
         .matrix_count = 1,
         .finish = LINEAR_STORE,
         .columns = weights->columns,
-        .tokens = operands->input.rows,
-        .input = operands->input.data,
-        .input_stride = operands->input.row_stride / (int64_t)sizeof(float),
-        .output = operands->output.data,
-        .output_stride = operands->output.row_stride / (int64_t)sizeof(float),
     };
+    staging_bind(&product->staging, first, &step);
+    return step;
 }
 
-static bool has_outputs(const struct linear *step) {
-    return step->tokens > 0 && step->matrices[0].rows > 0;
+static bool has_outputs(const struct product *product) {
+    return product->staging.tokens > 0 && product->weights.rows > 0;
 }
 
-// Sets up what the step needs, and measures its scratch.
-static tamis_status prepare(tamis_context *context, const struct linear *step, uint64_t workspace_limit,
-                            struct carver *measured) {
-    *measured = (struct carver){0};
-    if (!has_outputs(step))
-        return TAMIS_OK;
-    if (ON_GPU(context)) {
-        TRY(linear_gpu_prepare(context, step));
-        const size_t limit = workspace_limit > CARVE_ALIGNMENT ? workspace_limit - CARVE_ALIGNMENT : 0;
-        carve(measured, 1, linear_gpu_scratch_bytes(context, step, limit));
-    } else {
-        carve(measured, 1, linear_cpu_scratch_bytes(step));
+// Sets up what the product needs, and measures its workspace. The kernels get what staging leaves of the
+// limit.
+static tamis_status prepare(tamis_context *context, struct product *product, size_t *bytes) {
+    struct carver measured = {0};
+    if (has_outputs(product)) {
+        staging_plan(context, product->limit / 2, &measured, &product->staging);
+        const struct linear step = step_of(product, 0);
+        if (ON_GPU(context)) {
+            TRY(linear_gpu_prepare(context, &step));
+            const size_t left = product->limit > measured.used ? product->limit - measured.used : 0;
+            product->scratch.bytes = linear_gpu_scratch_bytes(context, &step, left);
+        } else {
+            product->scratch.bytes = linear_cpu_scratch_bytes(&step);
+        }
+        carve(&measured, 1, product->scratch.bytes);
+    }
+    *bytes = workspace_bytes_for(&measured);
+    return TAMIS_OK;
+}
+
+static tamis_status multiply(tamis_context *context, void *stream, const struct product *product) {
+    const struct staging *staging = &product->staging;
+    for (int64_t first = 0; first < staging->tokens; first += staging->chunk_tokens) {
+        const struct linear step = step_of(product, first);
+        TRY(staging_widen(context, stream, staging, first));
+        if (ON_GPU(context))
+            TRY(linear_gpu(context, stream, &step, NULL, product->scratch));
+        else
+            linear_cpu(&context->cpu, &step, product->scratch.memory);
+        TRY(staging_finish(context, stream, staging, first));
     }
     return TAMIS_OK;
 }
@@ -68,40 +95,34 @@ static tamis_status prepare(tamis_context *context, const struct linear *step, u
 tamis_status tamis_matmul_workspace(tamis_context *context, const tamis_array *weights,
                                     const tamis_array *input, const tamis_array *output,
                                     const tamis_matmul_options *options, size_t *bytes) {
-    struct operands operands;
-    TRY(read_operands(context, weights, input, output, options, &operands));
+    struct product product;
+    TRY(read_product(context, weights, input, output, options, &product));
     if (!bytes)
         return FAIL(&context->error, TAMIS_INVALID_ARGUMENT, "tamis_matmul_workspace: bytes is NULL");
-    const struct linear step = step_of(&operands);
-    struct carver measured;
-    TRY(prepare(context, &step, operands.workspace_limit, &measured));
-    *bytes = workspace_bytes_for(&measured);
-    return TAMIS_OK;
+    return prepare(context, &product, bytes);
 }
 
 tamis_status tamis_matmul(tamis_context *context, const tamis_exec *exec, const tamis_array *weights,
                           const tamis_array *input, const tamis_array *output,
                           const tamis_matmul_options *options) {
-    struct operands operands;
-    TRY(read_operands(context, weights, input, output, options, &operands));
-    TRY(array_check_data(context, "weights", &operands.weights));
-    TRY(array_check_data(context, "input", &operands.input));
-    TRY(array_check_data(context, "output", &operands.output));
-    const struct linear step = step_of(&operands);
+    struct product product;
+    TRY(read_product(context, weights, input, output, options, &product));
+    TRY(array_check_data(context, "weights", &product.weights));
+    TRY(staging_check_data(context, &product.staging));
+    size_t bytes;
     void *stream;
-    struct carver measured, workspace;
-    TRY(prepare(context, &step, operands.workspace_limit, &measured));
-    TRY(exec_read(context, exec, workspace_bytes_for(&measured), &stream, &workspace));
-    if (!has_outputs(&step))
+    struct carver workspace;
+    TRY(prepare(context, &product, &bytes));
+    TRY(exec_read(context, exec, bytes, &stream, &workspace));
+    if (!has_outputs(&product))
         return TAMIS_OK;
-    if (ON_GPU(context)) {
-        void *previous;
-        TRY(gpu_enter(context, &previous));
-        const tamis_status status =
-            linear_gpu(context, stream, &step, NULL, (struct linear_scratch){workspace.base, measured.used});
-        gpu_leave(context, previous);
-        return status;
-    }
-    linear_cpu(&context->cpu, &step, workspace.base);
-    return TAMIS_OK;
+    staging_plan(context, product.limit / 2, &workspace, &product.staging);
+    product.scratch.memory = carve(&workspace, 1, product.scratch.bytes);
+    if (!ON_GPU(context))
+        return multiply(context, stream, &product);
+    void *previous;
+    TRY(gpu_enter(context, &previous));
+    const tamis_status status = multiply(context, stream, &product);
+    gpu_leave(context, previous);
+    return status;
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "format/q8_0.h"
+#include "ops/cast/cast.h"
 #include "ops/quantize/long_blocks_cpu.h"
 #include "ops/quantize/mxfp4_cpu.h"
 #include "ops/quantize/quantize.h"
@@ -23,12 +24,9 @@ static void f16_from_floats(const float *floats, void *elements, int64_t weights
         ((f16_element *)elements)[i] = f16_from_float(floats[i]);
 }
 
-// Rounds to the nearest, ties to even.
 static void bf16_from_floats(const float *floats, void *elements, int64_t weights) {
-    for (int64_t i = 0; i < weights; i++) {
-        const uint32_t bits = float_to_bits(floats[i]);
-        ((bf16_element *)elements)[i] = (bf16_element)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-    }
+    for (int64_t i = 0; i < weights; i++)
+        ((bf16_element *)elements)[i] = bf16_from_float(floats[i]);
 }
 
 // Equals roundf, and vectorises. Adding a full half would round the float just below 0.5 up.
