@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that this machine lacks, and says which. It never installs CUDA.
-# usage: install-packages.sh build|test|server|bench|lint|fuzz|mpi|package|aarch64|ccache...
+# usage: install-packages.sh build|test|server|rust|bench|lint|fuzz|mpi|package|aarch64|ccache...
 set -eu
 
 missing=
@@ -36,6 +36,9 @@ for purpose; do
         need fonts-dejavu-core test -d /usr/share/fonts/truetype
         need nginx-light env PATH="$PATH:/usr/sbin" nginx -v
         ;;
+    rust)
+        need cargo cargo --version
+        ;;
     bench)
         need time env time --format=%M true
         ;;
@@ -64,7 +67,7 @@ for purpose; do
         need ccache command -v ccache
         ;;
     *)
-        echo "usage: $0 build|test|server|bench|lint|fuzz|mpi|package|aarch64|ccache..." >&2
+        echo "usage: $0 build|test|server|rust|bench|lint|fuzz|mpi|package|aarch64|ccache..." >&2
         exit 2
         ;;
     esac

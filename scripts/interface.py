@@ -16,10 +16,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BASELINE = ROOT / "tests/interface.txt"
+BINDINGS = ROOT / "rust/tamis-sys/src/bindings.rs"
 CHANGELOG = ROOT / "CHANGELOG.md"
 HEADING = (
     "# The released interface, on 64-bit Linux. Only scripts/interface.py --record may change this file."
 )
+C_SOURCE = "#include <tamis/tamis.h>\n"
 # Kernels read arrays of it.
 NEVER_GROWS = {"tamis_sampling"}
 
@@ -79,21 +81,26 @@ def declaration_facts(text: str, macros: str) -> Iterator[str]:
         yield printed(f"{'type' if text.startswith('typedef') else 'function'} {name}: {kind}")
 
 
-def c_facts(include: Path) -> list[str]:
-    """Numbers come from the compiler, through a program that prints every fact."""
-    source = "#include <tamis/tamis.h>\n"
-    preprocessed = output_of("cc", "-E", "-dD", "-I", include, "-xc", "-", source=source)
+def c_declarations(include: Path) -> tuple[list[str], str]:
+    """The declarations of tamis.h, each on a line and without its semicolon, and the lines of its macros."""
+    preprocessed = output_of("cc", "-E", "-dD", "-I", include, "-xc", "-", source=C_SOURCE)
     _, *parts = re.split(r'^# \d+ "(.*)".*$', preprocessed, flags=re.MULTILINE)
     ours = "".join(parts[i + 1] for i in range(0, len(parts), 2) if parts[i].startswith(str(include)))
     macros = "\n".join(re.findall(r"^#define (\w+(?<!_H)\b.*)", ours, re.MULTILINE))
-    # That header needs an MPI, and its one function is compiled into the caller.
-    ours += re.findall(r"static inline [^(]*tamis_transport_mpi\(.*;", (include / "tamis/mpi.h").read_text())[
-        0
-    ]
     code = " ".join(re.sub(r"^#.*", "", ours, flags=re.MULTILINE).split())
-    declarations = re.findall(r" ?((?:[^;{]|{[^}]*})+);", code)
+    return re.findall(r" ?((?:[^;{]|{[^}]*})+);", code), macros
+
+
+def c_facts(include: Path) -> list[str]:
+    """Numbers come from the compiler, through a program that prints every fact."""
+    declarations, macros = c_declarations(include)
+    # That header needs an MPI, and its one function is compiled into the caller.
+    inline = re.findall(
+        r"(static inline [^(]*tamis_transport_mpi\(.*);", (include / "tamis/mpi.h").read_text()
+    )
+    declarations.append(" ".join(inline[0].split()))
     statements = [statement for text in declarations for statement in declaration_facts(text, macros)]
-    program = f"{source}#include <stdio.h>\nint main(void) {{\n" + "\n".join(statements) + "\n}\n"
+    program = f"{C_SOURCE}#include <stdio.h>\nint main(void) {{\n" + "\n".join(statements) + "\n}\n"
     with tempfile.TemporaryDirectory() as folder:
         output_of("cc", "-I", include, "-xc", "-", "-o", f"{folder}/facts", source=program)
         facts = output_of(f"{folder}/facts").splitlines()
@@ -209,6 +216,8 @@ def main() -> int:
     broken = [fact for fact in gone if not any(names_in(fact) <= step for step in steps)]
     if arguments.record and not broken:
         BASELINE.write_text("\n".join([HEADING, *facts, ""]))
+        BINDINGS.parent.mkdir(parents=True, exist_ok=True)
+        BINDINGS.write_text(output_of(sys.executable, ROOT / "scripts/rust_bindings.py"))
         return 0
     for fact in gone:
         if fact in broken:
