@@ -263,7 +263,8 @@ static tamis_status add_layer(const struct listing *listing, int layer) {
         if (!wanted.place)
             continue;
         TRY(add_tensor(listing, wanted));
-        wanted.bias = bias_of_role(spec->role) & config->biases;
+        const bool never_biased = layer_spec.attention.latent_size && spec->role == TENSOR_QUERY;
+        wanted.bias = !never_biased && bias_of_role(spec->role) & config->biases;
         if (wanted.bias)
             TRY(add_tensor(listing, wanted));
     }

@@ -93,7 +93,10 @@ FAMILIES = {
     "glm": ("glm", {"head_dim": 32}),
     "chatglm": ("glm", {"head_dim": 32, "rope_theta": 5e6}),  # saved in the original layout
     "glm4": ("glm4", {"head_dim": 32, "rms_norm_eps": 0.25}),
-    "qwen3moe": ("qwen3_moe", EXPERTS | {"moe_intermediate_size": 96, "norm_topk_prob": True, "head_dim": 64}),
+    "qwen3moe": (
+        "qwen3_moe",
+        EXPERTS | {"moe_intermediate_size": 96, "norm_topk_prob": True, "head_dim": 64},
+    ),
     "mixtral": ("mixtral", EXPERTS),
     # Without scaling, since llama.cpp rounds the ends of this family's YaRN ramp.
     "gpt-oss": ("gpt_oss", EXPERTS | {"sliding_window": 9, "rope_parameters": {"rope_type": "default"}}),
@@ -135,7 +138,8 @@ FAMILIES = {
     "gemma4": ("gemma4_text", GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}),
     "gemma4-experts": (
         "gemma4_text",
-        GEMMA4 | {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2, "moe_intermediate_size": 96},
+        GEMMA4
+        | {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2, "moe_intermediate_size": 96},
     ),
     "gemma4-e": (
         "gemma4_text",
@@ -159,7 +163,10 @@ VARIANTS = FAMILIES | {
     "phi3-window": ("phi3", {"sliding_window": 9}),
     "mistral-window": ("mistral", {"sliding_window": 9}),
     "qwen2-window": ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
-    "llama-yarn": ("llama", {"rope_scaling": YARN | {"beta_fast": 4, "beta_slow": 2, "attention_factor": 0.8}}),
+    "llama-yarn": (
+        "llama",
+        {"rope_scaling": YARN | {"beta_fast": 4, "beta_slow": 2, "attention_factor": 0.8}},
+    ),
     "llama-tied": ("llama", {"tie_word_embeddings": True, "num_key_value_heads": 4}),
     "llama-biases": ("llama", {"attention_bias": True, "mlp_bias": True}),
     "llama-wide-heads": ("llama", {"head_dim": 48}),
@@ -168,6 +175,21 @@ VARIANTS = FAMILIES | {
     "qwen2-unused-window": ("qwen2", {"use_sliding_window": True, "sliding_window": 8}),
     "qwen3-biases": ("qwen3", {"head_dim": 32, "attention_bias": True}),
     "glm4-no-biases": ("glm4", {"head_dim": 64, "attention_bias": False, "partial_rotary_factor": 0.25}),
+}
+
+
+VISION = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+QWEN_VISION = {"hidden_size": 32, "intermediate_size": 32, "depth": 1, "num_heads": 2, "out_hidden_size": 128}
+AUDIO = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "output_proj_dims": 32}
+
+# The families that are published with a vision tower: the checkpoint's model_type, and its other settings.
+MULTIMODAL = {
+    "qwen35": ("qwen3_5", {"vision_config": QWEN_VISION}),
+    "qwen35moe": ("qwen3_5_moe", {"vision_config": QWEN_VISION}),
+    "gemma3": ("gemma3", {"vision_config": VISION}),
+    "gemma4-experts": ("gemma4", {"vision_config": VISION | {"num_key_value_heads": 2}}),
+    "gemma4-e": ("gemma4", {"vision_config": VISION | {"num_key_value_heads": 2}, "audio_config": AUDIO}),
+    "mistral3": ("mistral3", {"vision_config": VISION}),
 }
 
 
@@ -284,4 +306,55 @@ def save_variant(name, folder):
     else:
         model.save_pretrained(folder)
     save_tokenizer(folder, model.config.vocab_size)
+    return model
+
+
+def save_multimodal(name, folder):
+    """Returns the text model."""
+    text, (model_type, settings) = random_model(*VARIANTS[name]), MULTIMODAL[name]
+    settings = copy.deepcopy(settings) | {"tie_word_embeddings": text.config.tie_word_embeddings}
+    config = transformers.AutoConfig.for_model(model_type, text_config=text.config, **settings)
+    model = transformers.AutoModelForImageTextToText.from_config(config)
+    model.model.language_model.load_state_dict(text.model.state_dict())
+    model.lm_head.load_state_dict(text.lm_head.state_dict())
+    model.save_pretrained(folder)
+    save_tokenizer(folder, text.config.vocab_size)
+    return text
+
+
+def add_draft_block(folder, last, prefix, extras):
+    """A copy of the last layer, with tensors of the given shapes that join it to the model."""
+    weights = safetensors.load_file(folder / "model.safetensors")
+    for name, tensor in list(weights.items()):
+        if f".layers.{last}." in name:
+            weights[prefix + name.split(f".layers.{last}.")[1]] = tensor.clone()
+    weights |= {f"{name}.weight": torch.randn(shape) for name, shape in extras.items()}
+    safetensors.save_file(weights, folder / "model.safetensors")
+
+
+def save_as_published(name, folder):
+    """With what a family's makers ship and today's transformers would not save. Returns the text model."""
+    model = (save_multimodal if name in MULTIMODAL else save_variant)(name, folder)
+    config = json.loads((folder / "config.json").read_text())
+    text, width, last = (
+        config.get("text_config", config),
+        model.config.hidden_size,
+        len(model.model.layers) - 1,
+    )
+    if name.startswith("gemma4"):
+        full = text.pop("per_layer_config")[str(last)]
+        text["global_head_dim"] = full["head_dim"]
+        text["num_global_key_value_heads"] = full.get("num_key_value_heads")
+    elif name.startswith("qwen35"):
+        text["mtp_num_hidden_layers"] = 1
+        text["rope_parameters"] |= {"mrope_interleaved": True, "mrope_section": [3, 3, 2]}
+        norms = {f"mtp.{norm}": width for norm in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden")}
+        add_draft_block(folder, last, "mtp.layers.0.", norms | {"mtp.fc": (width, 2 * width)})
+    elif name == "deepseek2":
+        text |= {"first_k_dense_replace": text.pop("mlp_layer_types").count("dense")}
+        text |= {"num_nextn_predict_layers": 1}
+        block = f"model.layers.{last + 1}."
+        norms = {block + norm: width for norm in ("enorm", "hnorm", "shared_head.norm")}
+        add_draft_block(folder, last, block, norms | {block + "eh_proj": (width, 2 * width)})
+    (folder / "config.json").write_text(json.dumps(config))
     return model

@@ -10,17 +10,19 @@ import pytest
 from cli_support import assert_error, output_of
 from family_support import (
     FAMILIES,
+    MULTIMODAL,
     TEXT,
     VARIANTS,
     decisive_tokens,
     has_experts,
     random_model,
+    save_as_published,
     save_variant,
     tokenizers,
     torch,
     transformers,
 )
-from llama_cpp_support import llama_cpp_predictions
+from llama_cpp_support import llama_cpp_converter, llama_cpp_predictions
 
 BACKENDS = {"cpu": 1, "cuda": 2}
 
@@ -100,9 +102,9 @@ def check_logits(library, device, tmp_path):
     """Converts a folder to a type, and runs the tokens one by one and as a prompt."""
     path = tmp_path / "model.gguf"
 
-    def check(folder, kind, tokens, expected):
+    def check(folder, kind, tokens, expected, convert=None):
         with contextlib.closing(Context(library, device)) as context:
-            context.convert(folder, path, kind)
+            (convert or context.convert)(folder, path, kind)
             by_token, as_prompt = (
                 divergence(expected, context.logits(path, tokens, expected.shape[1], together))
                 for together in (1, len(tokens))
@@ -130,11 +132,34 @@ def test_smollm2(check_logits, smollm2, smollm2_reference, kind):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_random_model(check_logits, tmp_path, variant):
-    """Quantizing changes which experts some tokens take, so the C tests check such weights instead."""
+    """Quantizing changes which experts some tokens take, and random DeltaNet layers magnify any rounding.
+
+    So the C tests check such weights instead.
+    """
     model = save_variant(variant, tmp_path / "folder")
     tokens = decisive_tokens(model, 100)
-    for kind in ["F16"] if has_experts(model) else BOUNDS:
+    for kind in ["F16"] if has_experts(model) or variant == "qwen35" else BOUNDS:
         check_logits(tmp_path / "folder", kind, tokens.tolist(), model(tokens[None]).logits[0])
+
+
+@pytest.mark.parametrize("family", [*MULTIMODAL, "gemma4", "deepseek2"])
+def test_a_published_checkpoint_runs_as_its_text_model(check_logits, tmp_path, family):
+    model = save_as_published(family, tmp_path / "folder")
+    tokens = decisive_tokens(model, 40)
+    check_logits(tmp_path / "folder", "F16", tokens.tolist(), model(tokens[None]).logits[0])
+
+
+@pytest.fixture(scope="module")
+def their_converter(llama_cpp):
+    return llama_cpp_converter(llama_cpp("convert_hf_to_gguf.py"))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_llama_cpps_conversion(check_logits, their_converter, tmp_path, family):
+    """That is the file which most users hold."""
+    model = save_as_published(family, tmp_path / "folder")
+    tokens = decisive_tokens(model, 100)
+    check_logits(tmp_path / "folder", "F16", tokens.tolist(), model(tokens[None]).logits[0], their_converter)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -23,11 +23,14 @@ static const struct tensor_spec tensors[] = {
 };
 // clang-format on
 
-// Its first files do not say that it routes by sigmoid.
-enum { LAYERS_OF_GLM_FLASH = 47 };
+// GLM-4.7-Flash's files need not say that it routes by sigmoid. Only such routers have a bias for the choice.
+static bool has_choice_bias(const struct keys *keys, const struct shape *shape) {
+    char name[TENSOR_NAME_BYTES];
+    return gguf_find_tensor(keys->file, tensor_full_name(shape->layers - 1, "exp_probs_b", "bias", name));
+}
 
 static void read_keys(struct keys *keys, struct shape *shape) {
-    if (!keys_have(keys, "expert_gating_func") && shape->layers != LAYERS_OF_GLM_FLASH)
+    if (!keys_have(keys, "expert_gating_func") && !has_choice_bias(keys, shape))
         shape->experts.rule = ROUTER_SOFTMAX;
     shape->score_scale = 1 / sqrtf((float)shape->latent.key_size);
     // Here YaRN sharpens whole scores, and not only their rotary part. The key holds a tenth of its weight.

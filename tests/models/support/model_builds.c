@@ -321,7 +321,6 @@ static void set_latent(struct plan *plan) {
     set_integer(plan, "attention.key_length_mla", sizes.plain_key + sizes.rotary);
     set_integer(plan, "attention.value_length_mla", sizes.value);
     set_integer(plan, "rope.dimension_count", sizes.rotary);
-    set_integer(plan, "expert_gating_func", 2);
 }
 
 static void set_constants(struct plan *plan) {
