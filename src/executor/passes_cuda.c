@@ -195,7 +195,7 @@ static tamis_status queue_stamp(struct passes *passes, bool timed, int index) {
 
 static tamis_status queue_decoding_steps(struct passes *passes, int rows, bool timed) {
     const struct persistent_decoder *persistent = &passes->scratch.persistent;
-    const int apart = rows <= persistent->rows ? 1 : passes->list->count;
+    const int apart = rows <= persistent->rows ? first_layer_step(passes->list) : passes->list->count;
     TRY(queue_stamp(passes, timed, -1));
     for (int i = 0; i < apart; i++) {
         const struct step step = step_in_decoding_pass(passes->list, i, rows);

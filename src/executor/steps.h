@@ -92,6 +92,11 @@ struct step step_in_decoding_pass(const struct step_list *list, int index, int r
 // The step with as many rows as any pass gives it, all of them prompt rows, for sizing scratch.
 struct step step_at_largest(const struct step_list *list, int index);
 
+// The first that is no embedding.
+static inline int first_layer_step(const struct step_list *list) {
+    return list->steps[1].kind == STEP_EMBED ? 2 : 1;
+}
+
 // The head's product. Only a cap on the logits may follow it.
 static inline int head_step(const struct step_list *list) {
     return list->count - (list->steps[list->count - 1].kind == STEP_LINEAR ? 1 : 2);

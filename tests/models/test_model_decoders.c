@@ -297,41 +297,60 @@ static void check_refused(struct run model, const char *cause) {
 
 static void test_what_the_persistent_decoder_refuses(void **state) {
     tamis_context *context = need_both(state);
-    check_refused(
-        load_built(context, builder_new((struct model_sizes){TAMIS_F16, 64, 96, 2, 1, 256, 67}), NULL),
-        "head");
     const tamis_model_options streamed = {sizeof streamed, TAMIS_MODEL_SET_RESIDENT_LAYERS,
                                           .resident_layers = 1};
     check_refused(load_built(context, builder_new(narrow), &streamed), "stream");
 }
 
-// A model with a step that the persistent decoder lacks must get the other.
-static void check_or_refuse(tamis_context *context, const char *architecture, struct model_sizes shape,
-                            int64_t count) {
-    const struct run model = load_built(context, builder_of(architecture, shape), NULL);
-    struct run run = run_decoder(&model, context, 8, TAMIS_DECODER_AUTO);
-    tamis_decoder_info info = TAMIS_DECODER_INFO;
-    assert_ok(context, tamis_sequence_decoder(run.sequence, &info));
-    if (info.decoder == TAMIS_DECODER_PERSISTENT) {
-        run_close(&run);
-        check_shape(context, architecture, shape, count);
-        return;
-    }
-    print_message("%s takes the graph: %s\n", architecture, info.why_not_persistent);
-    tamis_sequence_destroy(run.sequence);
-    check_refused(model, "the model has");
-}
-
 static void test_small_models_of_recent_architectures(void **state) {
     tamis_context *context = need_both(state);
     for (const char *const *name = recent_architectures; *name; name++)
-        check_or_refuse(context, *name, (struct model_sizes){TAMIS_Q8_0, 64, 96, 4, 2, 64, 101}, 20);
+        check_shape(context, *name, (struct model_sizes){TAMIS_Q8_0, 64, 96, 4, 2, 64, 101}, 20);
 }
 
 static void test_recent_architectures_with_long_heads(void **state) {
     tamis_context *context = need_both(state);
     for (const char *const *name = recent_architectures; *name; name++)
-        check_or_refuse(context, *name, (struct model_sizes){TAMIS_Q4_K, 256, 256, 4, 2, 256, 101}, 150);
+        check_shape(context, *name, (struct model_sizes){TAMIS_Q4_K, 256, 256, 4, 2, 256, 101}, 150);
+}
+
+static void test_recent_shapes(void **state) {
+    tamis_context *context = need_both(state);
+    const char *const names[] = {"tiny-qwen35:q4_k_m",   "tiny-qwen35moe:q4_k_m", "tiny-gemma4:q4_k_m",
+                                 "tiny-gemma4-e:q4_k_m", "tiny-deepseek2:q4_k_m", "tiny-deepseek2:f16"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const struct model_file file = synthetic_file(names[i], 0);
+        struct run model = load(context, file.path, NULL);
+        close(file.descriptor);
+        int32_t *tokens = random_tokens(&model, 500, 2);
+        free(compare_decoders(names[i], &model, context, &(struct script){tokens, 500, SHALLOW, SHALLOW}));
+        free(tokens);
+        run_close(&model);
+    }
+}
+
+static void test_quantized_caches(void **state) {
+    tamis_context *context = need_both(state);
+    static const struct {
+        const char *architecture;
+        int head_size;
+        tamis_cache_type keys, values;
+    } cases[] = {{"llama", 64, TAMIS_CACHE_Q8_0, TAMIS_CACHE_Q8_0},
+                 {"qwen3", 128, TAMIS_CACHE_Q4_0, TAMIS_CACHE_F16},
+                 {"gemma4", 256, TAMIS_CACHE_Q8_0, TAMIS_CACHE_Q4_0},
+                 {"deepseek2", 256, TAMIS_CACHE_Q8_0, TAMIS_CACHE_Q8_0}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const tamis_model_options options = {sizeof options, .cache_key_type = cases[i].keys,
+                                             .cache_value_type = cases[i].values};
+        const struct model_sizes shape = {TAMIS_Q8_0, 64, 96, 4, 2, cases[i].head_size, 101};
+        struct run model = load_built(context, builder_of(cases[i].architecture, shape), &options);
+        assert_int_equal(model.info.unquantized_cache_layers, 0);
+        int32_t *tokens = random_tokens(&model, 400, 2);
+        free(compare_decoders(cases[i].architecture, &model, context,
+                              &(struct script){tokens, 400, SHALLOW, SHALLOW}));
+        free(tokens);
+        run_close(&model);
+    }
 }
 
 static void check_on_lesser_cards(tamis_context *context, const char *architecture, struct model_sizes shape,
@@ -441,6 +460,8 @@ int main(int argc, char **argv) {
         RECORDED_TEST(test_small_models_of_each_architecture),
         RECORDED_TEST(test_small_models_of_recent_architectures),
         RECORDED_TEST(test_recent_architectures_with_long_heads),
+        RECORDED_TEST(test_recent_shapes),
+        RECORDED_TEST(test_quantized_caches),
         RECORDED_TEST(test_small_models_with_experts),
         RECORDED_TEST(test_experts_of_many_shapes),
         RECORDED_TEST(test_rows_that_are_no_multiple_of_128),

@@ -3,6 +3,7 @@
 
 #include "executor/persistent/persistent_plan.h"
 #include "executor/steps.h"
+#include "models/support/runs.h"
 #include "support/cards.h"
 #include "support/harness.h"
 #include "support/skinny_plans.h"
@@ -209,6 +210,82 @@ static void long_heads_have_a_plan(void **state) {
         assert_string_equal(check_model(&h100, &sizes), "");
 }
 
+// Every tile of every head's matrix must have one block.
+static void check_heads(const struct skinny_plan *linear, int rows) {
+    const struct skinny_heads heads = linear->heads;
+    assert_in_range(heads.count * heads.blocks, 1, h100.multiprocessors);
+    assert_int_equal(linear->groups_each * heads.count * heads.blocks + linear->longer_shares,
+                     heads.count * heads.tiles);
+    assert_int_equal(linear->longer_shares % heads.count, 0);
+    assert_int_equal(linear->matrices[0].rows, heads.count * heads.tiles * TILE_ROWS);
+    assert_int_equal(linear->output_stride, linear->matrices[0].rows);
+    assert_int_equal(linear->input_stride, heads.count * heads.input_stride);
+    assert_int_equal(linear->split_chunks, linear->chunks);
+    assert_int_equal(linear->tokens, rows);
+}
+
+// `letters` has one for each step, a capital if it waits for the one before to end, and a space after each
+// layer.
+static void check_waits(struct subject *subject, int rows, const char *letters) {
+    struct persistent_plan plan;
+    assert_null(persistent_plan(&h100, &unforced, &subject->list, rows, NULL, &plan));
+    check_launch(&h100, &plan);
+    struct persistent_step *steps = calloc((size_t)plan.step_count, sizeof *steps);
+    assert_non_null(steps);
+    persistent_describe(&h100, &unforced, &subject->list, &plan, steps);
+    for (int i = 0; i < plan.step_count; i++) {
+        const bool linear = steps[i].kind == PERSISTENT_LINEAR,
+                   mailed = linear && steps[i].linear.form == SKINNY_TALL_EXPERTS &&
+                            steps[i].linear.experts.mailed;
+        const bool waits = !steps[i].independent && !mailed;
+        assert_int_equal(i > 0 && steps[i - 1].unawaited, !waits);
+        const int letter = !linear                                ? "-ARNWDTM"[steps[i].kind]
+                           : steps[i].linear.heads.count          ? 'H'
+                           : steps[i].linear.form == SKINNY_DENSE ? 'L'
+                                                                  : 'E';
+        letters += *letters == ' ';
+        assert_int_equal(*letters++, waits ? letter : letter - 'A' + 'a');
+        if (letter == 'H')
+            check_heads(&steps[i].linear, rows);
+        assert_true(letter != 'T' || plan.scratch_bytes >= LATENT_SHARED_BYTES);
+    }
+    assert_string_equal(letters, "");
+    assert_int_equal(steps[plan.step_count - 1].stamp,
+                     subject->list.count - 1 - first_layer_step(&subject->list));
+    free(steps);
+}
+
+// Linear, Attention, Router, Experts, branch Norm, row-Wise, DeltaNet, Head product, laTent and its Merge.
+static void recent_architectures_wait_only_where_they_must(void **state) {
+    (void)state;
+    static const struct {
+        const char *architecture, *steps;
+    } cases[] = {{"qwen35", "LlDLLL LALLL L"},
+                 {"qwen35moe", "LlDLLWreEL LALLWreEL L"},
+                 {"gemma4-moe", "LALNLreElW LALNLreElW LW"},
+                 {"gemma4-e", "LW LALNLLNLWLW LALNLLNLWLW LALNLLNLWLW LALNLLNLWLW LW"},
+                 {"deepseek2", "LLHTMHLLL LLHTMHLLreEL L"}};
+    tamis_context *context = cpu_context();
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct run run =
+            run_file(context,
+                     builder_save(builder_of(cases[i].architecture,
+                                             (struct model_sizes){TAMIS_Q8_0, 64, 96, 4, 2, 64, 101})),
+                     1);
+        static _Alignas(CARVE_ALIGNMENT) uint8_t origin[CARVE_ALIGNMENT];
+        struct subject subject = {.memory = {.base = origin}};
+        subject.buffers =
+            buffers_carve(&subject.memory, run.model,
+                          (struct executor_size){8, CAPACITY, 8, 8, TAMIS_DECODER_AUTO, CAPACITY});
+        assert_ok(context, steps_make(&context->error, run.model, &subject.buffers, &subject.list));
+        for (int rows = 1; rows <= 4; rows += 3)
+            check_waits(&subject, rows, cases[i].steps);
+        free(subject.list.steps);
+        run_close(&run);
+    }
+    tamis_context_destroy(context);
+}
+
 static void each_obstacle_is_named(void **state) {
     (void)state;
     assert_contains(check_model(&(struct gpu_limits){132, 56 << 10, .architecture = 90}, &llama_8b),
@@ -225,8 +302,10 @@ static void each_obstacle_is_named(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(usual_and_odd_models_fit_every_new_card), cmocka_unit_test(rows_of_any_length_fit),
-        cmocka_unit_test(long_heads_have_a_plan), cmocka_unit_test(each_obstacle_is_named)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(usual_and_odd_models_fit_every_new_card),
+                                       cmocka_unit_test(rows_of_any_length_fit),
+                                       cmocka_unit_test(long_heads_have_a_plan),
+                                       cmocka_unit_test(recent_architectures_wait_only_where_they_must),
+                                       cmocka_unit_test(each_obstacle_is_named)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,17 +8,22 @@
 //
 // Only experts break that rule: loaders wait until the block has found its routes.
 //
-// A step starts when every block has ended the one before, or for experts when their router's logits
-// have come. The launch is cooperative, so a block never waits
-// for one that has no room to run.
+// A step starts when every block has ended the one before, for experts when their router's logits have come,
+// and at once if it is independent of the one before. The launch is cooperative, so a block never waits for
+// one that has no room to run.
+//
+// Steps that only some models have are not inlined, or they would make the others spill.
 #include "cuda/launch.cuh"
 #include "cuda/ring.cuh"
 #include "cuda/warpgroup.cuh"
 #include "executor/persistent/persistent_plan.h"
 #include "ops/attention/attention_step.cuh"
+#include "ops/attention/latent_step.cuh"
+#include "ops/delta_net/delta_net_step.cuh"
 #include "ops/experts/router_step.cuh"
 #include "ops/matmul/skinny/skinny_step.cuh"
 #include "ops/norm/norm_step.cuh"
+#include "ops/rowwise/rowwise_step.cuh"
 
 #if __CUDA_ARCH__ >= 900
 
@@ -64,6 +69,19 @@ DEVICE warp_progress &progress() {
     return header().progress[warp_index_anew()];
 }
 
+DEVICE const persistent_step &current_step() {
+    return header().steps[progress().step % 2];
+}
+
+template <typename Scratch> DEVICE Scratch &scratch() {
+    return *(Scratch *)(shared + PERSISTENT_HEADER_BYTES);
+}
+
+// Of a step that is no product. The last blocks have the smallest shares of those, and so come to it first.
+DEVICE unsigned first_item() {
+    return gridDim.x - 1 - blockIdx.x;
+}
+
 DEVICE void set_up_block(const struct persistent_plan &plan) {
     persistent_header &mine = header();
     for (int map = threadIdx.x; map < plan.map_count; map += blockDim.x)
@@ -84,9 +102,9 @@ DEVICE void set_up_block(const struct persistent_plan &plan) {
     for (int kind = 0; kind < plan.item_kinds; kind++) {
         count_splits(plan.items[kind], mine.segments, mine.split_ends[kind]);
         __syncwarp();
-        if (lane_index() == 0 && blockIdx.x < item_count(plan.items[kind], mine.split_ends[kind]))
+        if (lane_index() == 0 && first_item() < item_count(plan.items[kind], mine.split_ends[kind]))
             mine.first_items[kind] =
-                item_at(plan.items[kind], mine.segments, mine.split_ends[kind], blockIdx.x);
+                item_at(plan.items[kind], mine.segments, mine.split_ends[kind], first_item());
     }
 }
 
@@ -158,10 +176,10 @@ DEVICE void stream_weights(const struct persistent_plan &plan, int loader) {
 }
 
 // After a barrier, for the whole block.
-DEVICE void end_step(const struct persistent_plan &plan, int index, int stamp, bool mailed) {
+DEVICE void end_step(const struct persistent_plan &plan, int index, int stamp, bool unawaited) {
     if (threadIdx.x != SIGNALLING_THREAD)
         return;
-    if (mailed) // so no block waits for it, and it needs no fence
+    if (unawaited) // the next step's fence serves both
         asm volatile("red.relaxed.gpu.global.add.u32 [%0], 1;" ::"l"(plan.arrivals) : "memory");
     else if (index + 1 < plan.step_count)
         asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(plan.arrivals) : "memory");
@@ -172,7 +190,7 @@ DEVICE void end_step(const struct persistent_plan &plan, int index, int stamp, b
 }
 
 DEVICE void await_earlier_steps() {
-    if (threadIdx.x == SIGNALLING_THREAD) {
+    if (threadIdx.x == SIGNALLING_THREAD && !current_step().independent) {
         const unsigned *arrivals = header().plan.arrivals;
         for (unsigned seen = 0, all = progress().step * gridDim.x; seen < all;)
             asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(arrivals) : "memory");
@@ -197,7 +215,7 @@ struct ring_source {
 
 // Inlined, it would have the compiler keep more values through all steps, and spill them.
 static __device__ __noinline__ void route() {
-    const persistent_step &step = header().steps[progress().step % 2];
+    const persistent_step &step = current_step();
     header().routes_read.await(step.routes_parity ^ 1);
     if (!step.linear.experts.mailed)
         await_earlier_steps();
@@ -208,7 +226,7 @@ static __device__ __noinline__ void route() {
 
 // Block b takes experts b, b + blocks, and so on.
 static __device__ __noinline__ void run_router() {
-    const struct router &router = header().steps[progress().step % 2].router;
+    const struct router &router = current_step().router;
     const int count = small_quotient(router.experts - blockIdx.x + gridDim.x - 1, gridDim.x);
     router_step<1>(
         router, {(int)blockIdx.x, count, (int)gridDim.x, 0, router.tokens}, PERSISTENT_WARPS,
@@ -238,19 +256,20 @@ DEVICE void run_linear(const struct skinny_plan &plan) {
         progress().unit = unit, progress().entry = source.entry;
 }
 
-template <int SIZE> DEVICE void run_attention(const persistent_step &step) {
+template <int SIZE, bool QUANTIZED = false> DEVICE void run_attention(const persistent_step &step) {
     const struct attention_plan &plan = step.attention;
     persistent_header &mine = header();
-    if (blockIdx.x >= item_count(plan.items, mine.split_ends[step.item_kind]))
+    if (first_item() >= item_count(plan.items, mine.split_ends[step.item_kind]))
         return await_earlier_steps();
 #pragma unroll 1
-    for (unsigned item = blockIdx.x;;) {
-        const bool first = item == blockIdx.x;
-        attend_item<SIZE, STEP_THREADS>(plan, first ? mine.first_items[step.item_kind] : mine.later_item,
-                                        *(attention_shared<SIZE> *)(shared + PERSISTENT_HEADER_BYTES), [&] {
-                                            if (first)
-                                                await_earlier_steps();
-                                        });
+    for (unsigned item = first_item();;) {
+        const bool first = item < gridDim.x;
+        attend_item<SIZE, STEP_THREADS, QUANTIZED>(plan,
+                                                   first ? mine.first_items[step.item_kind] : mine.later_item,
+                                                   scratch<attention_shared<SIZE>>(), [&] {
+                                                       if (first)
+                                                           await_earlier_steps();
+                                                   });
         if ((item += gridDim.x) >= item_count(plan.items, mine.split_ends[step.item_kind]))
             return;
         sync_first(STEP_THREADS);
@@ -258,6 +277,72 @@ template <int SIZE> DEVICE void run_attention(const persistent_step &step) {
             mine.later_item = item_at(plan.items, mine.segments, mine.split_ends[step.item_kind], item);
         sync_first(STEP_THREADS);
     }
+}
+
+template <int SIZE, bool QUANTIZED> static __device__ __noinline__ void run_other_attention() {
+    run_attention<SIZE, QUANTIZED>(current_step());
+}
+
+DEVICE void choose_attention(const persistent_step &step) {
+    const int size = step.attention.items.padded_size;
+    if (attention_is_quantized(&step.attention.step))
+        size == 128   ? run_other_attention<128, true>()
+        : size == 64  ? run_other_attention<64, true>()
+        : size == 256 ? run_other_attention<256, true>()
+                      : run_other_attention<512, true>();
+    else
+        size == 128   ? run_attention<128>(step)
+        : size == 64  ? run_attention<64>(step)
+        : size == 256 ? run_other_attention<256, false>()
+                      : run_other_attention<512, false>();
+}
+
+// Calls run(item, await_input) for each of the block's. After the first, that is only a barrier, which frees
+// the scratch.
+template <typename Run> DEVICE void run_items(unsigned count, Run run) {
+    if (first_item() >= count)
+        await_earlier_steps();
+#pragma unroll 1
+    for (unsigned item = first_item(); item < count; item += gridDim.x)
+        run(item, [&] { item < gridDim.x ? await_earlier_steps() : sync_first(STEP_THREADS); });
+}
+
+// An item is one head of one row.
+static __device__ __noinline__ void run_delta_net() {
+    const persistent_step &step = current_step();
+    const int heads = step.delta_net.shape.heads;
+    run_items(header().plan.rows * heads, [&](int item, auto await_input) {
+        const int row = small_quotient(item, heads);
+        if (!header().segments[row].rows)
+            return await_input();
+        delta_net_decode(step.delta_net, header().segments[row], item - row * heads,
+                         scratch<delta_net_shared>(), step.delta_net_halves, await_input);
+    });
+}
+
+static __device__ __noinline__ void run_latent() {
+    latent_step(current_step().latent, header().segments, first_item(), scratch<latent_shared>(),
+                [] { await_earlier_steps(); });
+}
+
+static __device__ __noinline__ void run_latent_merge() {
+    await_earlier_steps();
+    latent_merge_step(current_step().latent, header().segments);
+}
+
+static __device__ __noinline__ void run_rowwise() {
+    static_assert(sizeof(rowwise_shared) <= PERSISTENT_MIN_SCRATCH_BYTES);
+    const rowwise &step = current_step().rowwise;
+    run_items(step.tokens * rowwise_items(&step), [&](int item, auto await_input) {
+        rowwise_step(step, item, scratch<rowwise_shared>(), await_input);
+    });
+}
+
+static __device__ __noinline__ void run_branch_norm() {
+    const branch_norm &step = current_step().branch_norm;
+    run_items(step.tokens, [&](int row, auto await_input) {
+        branch_norm_step(step, row, &scratch<float>(), await_input);
+    });
 }
 
 // Returns whether there is another. All that lasts from step to step is in the header, since a register that
@@ -276,23 +361,22 @@ DEVICE bool run_next_step() {
     } else if (step.kind == PERSISTENT_ROUTER) {
         run_router();
     } else if (step.kind == PERSISTENT_ATTENTION) {
-        const int size = step.attention.items.padded_size;
-        size == 128   ? run_attention<128>(step)
-        : size == 64  ? run_attention<64>(step)
-        : size == 256 ? run_attention<256>(step)
-                      : run_attention<512>(step);
+        choose_attention(step);
+    } else if (step.kind == PERSISTENT_BRANCH_NORM) {
+        run_branch_norm();
+    } else if (step.kind == PERSISTENT_DELTA_NET) {
+        run_delta_net();
+    } else if (step.kind == PERSISTENT_ROWWISE) {
+        run_rowwise();
     } else {
-        await_earlier_steps();
-        for (int row = blockIdx.x; row < step.branch_norm.tokens; row += gridDim.x)
-            branch_norm_step(step.branch_norm, row,
-                             (float *)(shared + PERSISTENT_HEADER_BYTES) + row * PERSISTENT_WARPS);
+        step.kind == PERSISTENT_LATENT ? run_latent() : run_latent_merge();
     }
 
     const int ended = progress().step, stamp = header().steps[ended % 2].stamp;
-    const bool mailed = header().steps[ended % 2].kind == PERSISTENT_ROUTER;
+    const bool unawaited = header().steps[ended % 2].unawaited;
     await_own_copies<0>();
     sync_first(STEP_THREADS); // the outputs are written, and the next step has come
-    end_step(header().plan, ended, stamp, mailed);
+    end_step(header().plan, ended, stamp, unawaited);
     if (lane_index() == 0)
         progress().step = ended + 1;
     __syncwarp();

@@ -18,6 +18,6 @@ struct persistent_decoder persistent_carve(struct carver *memory, const tamis_co
 tamis_status persistent_upload(tamis_context *context, void *stream, const struct step_list *list,
                                const struct persistent_decoder *decoder);
 
-// Queues all steps but the embedding. `stamps` is as in the plan.
+// Queues all steps but the embeddings. `stamps` is as in the plan.
 tamis_status persistent_gpu(tamis_context *context, void *stream, const struct persistent_decoder *decoder,
                             int rows, uint64_t *stamps);

@@ -54,7 +54,7 @@ static tamis_status upload_plan(tamis_context *context, void *stream, const stru
 
 tamis_status persistent_upload(tamis_context *context, void *stream, const struct step_list *list,
                                const struct persistent_decoder *decoder) {
-    struct persistent_step *steps = malloc(2 * (size_t)list->count * sizeof *steps); // experts are two
+    struct persistent_step *steps = malloc(2 * (size_t)list->count * sizeof *steps); // some become two
     if (!steps)
         return FAIL_NO_MEMORY(&context->error);
     tamis_status status = TAMIS_OK;

@@ -17,17 +17,13 @@ enum {
 
 static const char MISALIGNED[] = "the model's rows or matrices do not start on 16-byte words";
 
-static bool is_layer_step(enum step_kind kind) {
-    return kind == STEP_LINEAR || kind == STEP_EXPERTS || kind == STEP_ATTENTION || kind == STEP_BRANCH_NORM;
-}
-
 // The rings keep at least half of the shared memory.
 static int scratch_limit(const struct gpu_limits *gpu, int rows) {
     return (int)smaller(skinny_ample_scratch(rows), (gpu->shared_bytes - PERSISTENT_HEADER_BYTES) / 2);
 }
 
 static bool is_router(const struct step *step, struct router *router) {
-    return step->role == ROLE_ROUTER && router_of(&step->linear, router);
+    return step->kind == STEP_LINEAR && step->role == ROLE_ROUTER && router_of(&step->linear, router);
 }
 
 // Returns how many products the step has, or -1 if they do not fit.
@@ -36,6 +32,8 @@ static int lay_out_products(const struct gpu_limits *gpu, const struct forced_va
     const struct skinny_blocks blocks = {gpu->multiprocessors, PERSISTENT_WARPS, scratch_limit(gpu, rows)};
     if (step->kind == STEP_EXPERTS)
         return skinny_lay_out_experts(&step->experts, blocks, products) ? 2 : -1;
+    if (step->kind == STEP_HEAD_PRODUCT)
+        return skinny_lay_out_heads(&step->head_product, blocks, products) ? 1 : -1;
     if (step->kind == STEP_LINEAR && !is_router(step, &(struct router){0}))
         return skinny_lay_out(&step->linear, decoding_split_tiles(gpu, forced, &step->linear), blocks,
                               products)
@@ -73,8 +71,11 @@ static bool takes_halves(const struct skinny_plan *linear) {
 static void hand_on_halves(struct persistent_step *step, struct skinny_plan *next, uint16_t *halves) {
     if (step->kind == PERSISTENT_ATTENTION && step->attention.step.output == next->input)
         next->input_halves = step->attention.output_halves = halves;
+    if (step->kind == PERSISTENT_DELTA_NET && step->delta_net.output == next->input)
+        next->input_halves = step->delta_net_halves = halves;
+    // A step with no norm might read the halves that it writes.
     if (step->kind == PERSISTENT_LINEAR && step->linear.output == next->input &&
-        step->linear.finish != LINEAR_ADD && step->linear.norm) // or it would read the halves that it writes
+        step->linear.finish != LINEAR_ADD && (step->linear.norm || step->linear.heads.count))
         next->input_halves = step->linear.output_halves = halves;
 }
 
@@ -92,6 +93,80 @@ static int item_kind(const struct persistent_plan *plan, const struct attention_
     return kind;
 }
 
+static bool has_latent(const struct step *step) {
+    return step->kind == STEP_ATTENTION && step->attention.latent.size;
+}
+
+// What the steps need of shared memory.
+struct needs {
+    int64_t scratch, routes, unit;
+};
+
+// These two add a step to the plan, and return what prevents it, or NULL. This one takes all but products.
+static const char *add_step(const struct gpu_limits *gpu, const struct step *step,
+                            struct persistent_plan *plan, struct needs *needs) {
+    struct router router;
+    if (is_router(step, &router)) {
+        const int own = (int)divide_up(router.experts, gpu->multiprocessors);
+        needs->scratch = larger(needs->scratch, router_scratch_bytes(&router, own, plan->rows));
+        plan->mail_count = larger(plan->mail_count, (int64_t)plan->rows * router.experts);
+        return own * plan->rows > STEP_THREADS ? "the GPU has too few multiprocessors for so many experts"
+                                               : NULL;
+    }
+    if (has_latent(step)) {
+        needs->scratch = larger(needs->scratch, LATENT_SHARED_BYTES);
+        plan->step_count++;
+        return NULL;
+    }
+    switch (step->kind) {
+    case STEP_ATTENTION: {
+        const struct attention_items items = lay_out_attention(gpu, plan, &step->attention).items;
+        const int kind = item_kind(plan, &items);
+        if (kind == PERSISTENT_ITEM_KINDS)
+            return "the model has more than two kinds of attention";
+        plan->item_kinds += kind == plan->item_kinds;
+        plan->items[kind] = items;
+        needs->scratch = larger(needs->scratch, ATTENTION_SHARED_BYTES(items.padded_size));
+        return NULL;
+    }
+    case STEP_DELTA_NET:
+        needs->scratch = larger(needs->scratch, DELTA_NET_SHARED_BYTES);
+        return NULL;
+    case STEP_EXPERTS:
+        return step->cache.stack_count              ? "some experts are on the host"
+               : plan->rows > MAX_ROWS_WITH_EXPERTS ? "there are too many rows for its experts"
+                                                    : NULL;
+    case STEP_LINEAR:
+    case STEP_HEAD_PRODUCT:
+    case STEP_BRANCH_NORM:
+    case STEP_ROWWISE:
+        return NULL;
+    default:
+        return "the model has a kind of step that it cannot run";
+    }
+}
+
+static const char *add_products(const struct gpu_limits *gpu, const struct forced_variants *forced,
+                                const struct step *step, struct persistent_plan *plan, struct needs *needs) {
+    struct skinny_plan products[2];
+    const int count = lay_out_products(gpu, forced, step, plan->rows, products);
+    if (count < 0)
+        return step->kind == STEP_HEAD_PRODUCT ? "the model has heads whose matrices it cannot share out"
+                                               : MISALIGNED;
+    for (const struct skinny_plan *linear = products; linear < products + count; linear++) {
+        if (!can_map(linear))
+            return MISALIGNED;
+        needs->scratch = larger(needs->scratch, linear->scratch_bytes);
+        needs->unit = larger(needs->unit, linear->slot_bytes);
+        needs->routes = linear->form == SKINNY_DENSE ? needs->routes : SKINNY_ROUTES_BYTES;
+        if (takes_halves(linear))
+            plan->half_count = larger(plan->half_count, (int64_t)plan->rows * linear->input_stride);
+        plan->map_count += LINEAR_MAX_MATRICES;
+    }
+    plan->step_count += (int)larger(count, 1);
+    return NULL;
+}
+
 const char *persistent_plan(const struct gpu_limits *gpu, const struct forced_variants *forced,
                             const struct step_list *list, int rows, void *attention_scratch,
                             struct persistent_plan *plan) {
@@ -99,59 +174,21 @@ const char *persistent_plan(const struct gpu_limits *gpu, const struct forced_va
         return "it needs sm_90 or later, and kernels built for that";
     if (list->slot_bytes)
         return "some layers are streamed";
-    *plan = (struct persistent_plan){.rows = rows, .attention_scratch = attention_scratch};
-    int64_t scratch = 0, unit_bytes = 0, routes_bytes = 0;
-    for (int i = 1; i < list->count; i++) {
+    *plan = (struct persistent_plan){
+        .rows = rows, .segments = list->steps[0].embed.segments.list, .attention_scratch = attention_scratch};
+    struct needs needs = {.scratch = PERSISTENT_MIN_SCRATCH_BYTES};
+    for (int i = first_layer_step(list); i < list->count; i++) {
         const struct step step = step_in_decoding_pass(list, i, rows);
-        if (!is_layer_step(step.kind))
-            return "the model has a kind of step that it cannot run";
-        if (step.kind == STEP_ATTENTION) {
-            if (step.attention.latent.size)
-                return "the model has latent attention";
-            if (attention_is_quantized(&step.attention))
-                return "the cache is quantized";
-            const struct attention_items items = lay_out_attention(gpu, plan, &step.attention).items;
-            const int kind = item_kind(plan, &items);
-            if (kind == PERSISTENT_ITEM_KINDS)
-                return "the model has more than two kinds of attention";
-            plan->item_kinds += kind == plan->item_kinds;
-            plan->items[kind] = items;
-            plan->segments = step.attention.segments.list;
-            scratch = larger(scratch, ATTENTION_SHARED_BYTES(items.padded_size));
-        }
-        struct router router;
-        if (is_router(&step, &router)) {
-            const int own = (int)divide_up(router.experts, gpu->multiprocessors);
-            if (own * rows > STEP_THREADS)
-                return "the GPU has too few multiprocessors for so many experts";
-            scratch = larger(scratch, router_scratch_bytes(&router, own, rows));
-            plan->mail_count = larger(plan->mail_count, (int64_t)rows * router.experts);
-        }
-        if (step.kind == STEP_EXPERTS && step.cache.stack_count)
-            return "some experts are on the host";
-        if (step.kind == STEP_EXPERTS && rows > MAX_ROWS_WITH_EXPERTS)
-            return "there are too many rows for its experts";
-        struct skinny_plan products[2];
-        const int count = lay_out_products(gpu, forced, &step, rows, products);
-        if (count < 0)
-            return MISALIGNED;
-        for (const struct skinny_plan *linear = products; linear < products + count; linear++) {
-            if (!can_map(linear))
-                return MISALIGNED;
-            scratch = larger(scratch, linear->scratch_bytes);
-            unit_bytes = larger(unit_bytes, linear->slot_bytes);
-            routes_bytes = linear->form == SKINNY_DENSE ? routes_bytes : SKINNY_ROUTES_BYTES;
-            if (takes_halves(linear))
-                plan->half_count = larger(plan->half_count, (int64_t)rows * linear->input_stride);
-            plan->map_count += LINEAR_MAX_MATRICES;
-        }
-        plan->step_count += (int)larger(count, 1);
+        const char *obstacle = add_step(gpu, &step, plan, &needs);
+        obstacle = obstacle ? obstacle : add_products(gpu, forced, &step, plan, &needs);
+        if (obstacle)
+            return obstacle;
     }
-    plan->scratch_bytes = (int)round_up(scratch + routes_bytes, RING_ALIGNMENT);
+    plan->scratch_bytes = (int)round_up(needs.scratch + needs.routes, RING_ALIGNMENT);
     const int rings_offset = PERSISTENT_HEADER_BYTES + plan->scratch_bytes;
     plan->ring_bytes =
         (gpu->shared_bytes - rings_offset) / PERSISTENT_LOADERS / RING_ALIGNMENT * RING_ALIGNMENT;
-    if (plan->ring_bytes < unit_bytes)
+    if (plan->ring_bytes < needs.unit)
         return "a block of this GPU has too little shared memory";
     plan->launch = launch_of(gpu, gpu->multiprocessors, PERSISTENT_THREADS,
                              rings_offset + PERSISTENT_LOADERS * plan->ring_bytes);
@@ -167,6 +204,16 @@ static int describe_step(const struct gpu_limits *gpu, const struct forced_varia
     if (is_router(step, &router)) {
         router.logits = plan->mail;
         steps[0] = (struct persistent_step){PERSISTENT_ROUTER, .router = router};
+    } else if (has_latent(step)) {
+        steps[0] = steps[1] = (struct persistent_step){
+            PERSISTENT_LATENT, .latent = latent_plan(gpu, &step->attention, 0,
+                                                     &(struct carver){.base = plan->attention_scratch})};
+        steps[1].kind = PERSISTENT_LATENT_MERGE;
+        return 2;
+    } else if (step->kind == STEP_DELTA_NET) {
+        steps[0] = (struct persistent_step){PERSISTENT_DELTA_NET, .delta_net = step->delta_net};
+    } else if (step->kind == STEP_ROWWISE) {
+        steps[0] = (struct persistent_step){PERSISTENT_ROWWISE, .rowwise = step->rowwise};
     } else if (step->kind == STEP_ATTENTION) {
         steps[0] = (struct persistent_step){PERSISTENT_ATTENTION,
                                             .attention = lay_out_attention(gpu, plan, &step->attention)};
@@ -190,14 +237,32 @@ static int describe_step(const struct gpu_limits *gpu, const struct forced_varia
     return (int)larger(count, 1);
 }
 
+// Whether the step needs nothing of the one before, and writes nothing that that one uses: it stores a
+// product of the same input, or a dense part's beside the experts'.
+static bool is_independent(const struct step *before, const struct step *step) {
+    if (step->kind != STEP_LINEAR || step->linear.finish == LINEAR_ADD)
+        return false;
+    if (before->kind == STEP_EXPERTS)
+        return step->role == ROLE_DOWN && before->experts.down.finish == LINEAR_STORE;
+    if (before->kind == STEP_ROWWISE)
+        return before->rowwise.kind == ROWWISE_SIGMOID_GATE && before->rowwise.input == step->linear.input;
+    return before->kind == STEP_LINEAR && before->linear.finish != LINEAR_ADD &&
+           before->linear.input == step->linear.input;
+}
+
 void persistent_describe(const struct gpu_limits *gpu, const struct forced_variants *forced,
                          const struct step_list *list, const struct persistent_plan *plan,
                          struct persistent_step *steps) {
     unsigned parity = 0;
-    for (int i = 1, at = 0; i < list->count; i++) {
+    for (int i = first_layer_step(list), at = 0; i < list->count; i++) {
         const struct step step = step_in_decoding_pass(list, i, plan->rows);
-        for (const int end = at + describe_step(gpu, forced, plan, &step, &steps[at]); at < end; at++)
-            steps[at].stamp = i - 1, steps[at].routes_parity = parity;
+        const int first = at;
+        for (const int end = at + describe_step(gpu, forced, plan, &step, &steps[at]); at < end; at++) {
+            steps[at].stamp = i - first_layer_step(list), steps[at].routes_parity = parity;
+            steps[at].unawaited = steps[at].kind == PERSISTENT_ROUTER;
+        }
+        if (first > 0 && is_independent(&list->steps[i - 1], &step))
+            steps[first].independent = steps[first - 1].unawaited = true;
         parity ^= step.kind == STEP_EXPERTS;
     }
     for (int i = plan->step_count - 1, next_linear = plan->step_count, maps = plan->map_count; i >= 0; i--) {

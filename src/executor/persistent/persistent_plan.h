@@ -3,9 +3,11 @@
 #pragma once
 
 #include "ops/attention/attention_plan.h"
+#include "ops/delta_net/delta_net_plan.h"
 #include "ops/experts/router.h"
 #include "ops/matmul/skinny/skinny_plan.h"
 #include "ops/norm/norm.h"
+#include "ops/rowwise/rowwise.h"
 
 struct step_list;
 
@@ -14,19 +16,32 @@ enum {
     PERSISTENT_WARPS = STEP_THREADS / WARP_THREADS, // that run the steps
     PERSISTENT_LOADERS = 4, // one warp cannot start copies as fast as memory delivers them
     PERSISTENT_THREADS = STEP_THREADS + PERSISTENT_LOADERS * WARP_THREADS,
-    PERSISTENT_ITEM_KINDS = 2,      // attention's items differ between layers with a window and those without
-    PERSISTENT_HEADER_BYTES = 9216, // of shared memory, before the steps' scratch and the rings
+    PERSISTENT_ITEM_KINDS = 2, // attention's items differ between layers with a window and those without
+    PERSISTENT_MIN_SCRATCH_BYTES = 256, // for the sums of a step on rows
+    PERSISTENT_HEADER_BYTES = 9216,     // of shared memory, before the steps' scratch and the rings
 };
 
-enum persistent_kind { PERSISTENT_LINEAR, PERSISTENT_ATTENTION, PERSISTENT_ROUTER, PERSISTENT_BRANCH_NORM };
+enum persistent_kind {
+    PERSISTENT_LINEAR,
+    PERSISTENT_ATTENTION,
+    PERSISTENT_ROUTER,
+    PERSISTENT_BRANCH_NORM,
+    PERSISTENT_ROWWISE,
+    PERSISTENT_DELTA_NET,
+    PERSISTENT_LATENT,
+    PERSISTENT_LATENT_MERGE,
+};
 
 // It is copied to shared memory in 16-byte words.
 struct __attribute__((aligned(16))) persistent_step {
     enum persistent_kind kind;
-    int next_linear;                   // the index of that step, or the number of steps
-    int stamp;                         // which of the plan's it raises: experts are two steps with one
+    int next_linear; // the index of that step, or the number of steps
+    int stamp;       // which of the plan's it raises: experts are two steps with one, and so is a latent's
+                     // attention
     unsigned routes_parity;            // of the layers with experts before it
     int in_flight;                     // of each loader's units
+    bool independent;                  // of the step before, so it waits for nothing
+    bool unawaited;                    // the next step does not wait for it to end
     const struct tma_descriptor *maps; // of a linear step's matrices; the next one's follow
     union {
         struct skinny_plan linear;
@@ -35,7 +50,13 @@ struct __attribute__((aligned(16))) persistent_step {
             int item_kind;
         };
         struct router router;
+        struct {
+            struct delta_net delta_net;
+            uint16_t *delta_net_halves; // NULL, or where the output also goes as crossed halves
+        };
+        struct latent_plan latent;
         struct branch_norm branch_norm;
+        struct rowwise rowwise;
     };
 };
 
@@ -57,12 +78,12 @@ struct persistent_plan {
     uint16_t *halves;   // [half_count]
     float *mail;        // [mail_count]; it starts as zeros, and is left so
     unsigned *arrivals; // counts the steps that blocks have ended; it starts at 0, and is left at 0
-    uint64_t *stamps; // NULL, or one for each of the list's steps but the embedding: it is raised to the time
-                      // at which a block ends that step
+    uint64_t *stamps;   // NULL, or one for each of the list's steps but the embeddings: it is raised to the
+                      // time at which a block ends that step
 };
 
-// For all steps but the embedding. It leaves the addresses on the device to the caller. Returns what prevents
-// it, or NULL.
+// For all steps but the embeddings. It leaves the addresses on the device to the caller. Returns what
+// prevents it, or NULL.
 const char *persistent_plan(const struct gpu_limits *gpu, const struct forced_variants *forced,
                             const struct step_list *list, int rows, void *attention_scratch,
                             struct persistent_plan *plan);

@@ -315,11 +315,20 @@ DEVICE void attend_item(const struct attention_plan &plan, const attention_item 
         const int unseen = may_be_first ? earlier + 1 - plan.items.reach : 0,
                   rows = earlier + step.shares_cache;
         const int first = min(tile, mine.end_tile - 1) * TILE_POSITIONS;
+        // A whole block is alone on its multiprocessor, so nothing else keeps memory busy while it computes.
+        const bool prefetches =
+            TEAMS == CHAINS && tile + CHAINS < mine.end_tile && lane_index_anew() < 2 && slice::start() == 0;
         if (QUANTIZED) {
-            f16_element *page = attention_page(&step, mine.first_page, first);
-            return cached.load_any(attention_cached(&step, page, CACHED_KEYS, mine.kv_head, first),
-                                   attention_cached(&step, page, CACHED_VALUES, mine.kv_head, first), size,
-                                   unseen, rows);
+            const auto heads_at = [&](int part, int position) {
+                return attention_cached(&step, attention_page(&step, mine.first_page, position),
+                                        (enum cached_part)part, mine.kv_head, position);
+            };
+            cached.template load_any<true>(heads_at(CACHED_KEYS, first), size, unseen, rows);
+            cached.template load_any<false>(heads_at(CACHED_VALUES, first), size, unseen, rows);
+            if (prefetches)
+                prefetch_heads(heads_at(lane_index_anew(), (tile + CHAINS) * TILE_POSITIONS), TILE_POSITIONS,
+                               size);
+            return;
         }
         const int64_t values = attention_value_offset(step.kv_heads, step.head_size);
         const f16_element *keys = keys_at(first);
@@ -328,8 +337,7 @@ DEVICE void attend_item(const struct attention_plan &plan, const attention_item 
             cached.template load<true>(keys, keys + values, SIZE, 0, TILE_POSITIONS);
         else
             cached.load(keys, keys + values, size, unseen, rows);
-        // A whole block is alone on its multiprocessor, so nothing else keeps memory busy while it computes.
-        if (TEAMS == CHAINS && tile + CHAINS < mine.end_tile && lane_index_anew() < 2 && slice::start() == 0)
+        if (prefetches)
             prefetch_to_l2(keys_at((tile + CHAINS) * TILE_POSITIONS) + lane_index_anew() * values,
                            TILE_POSITIONS * size * (int)sizeof(f16_element));
     };
@@ -358,7 +366,7 @@ DEVICE void attend_item(const struct attention_plan &plan, const attention_item 
         for (int tile = mine.first_tile + chain;; load(tile)) {
             const int earlier = mine.position - tile * TILE_POSITIONS;
             if (QUANTIZED)
-                cached.expand(step.key_type, step.value_type);
+                cached.template expand<true>(step.key_type), cached.template expand<false>(step.value_type);
             if (earlier < TILE_POSITIONS && !step.shares_cache)
                 cached.insert(shared.token, earlier);
             softmax.absorb(cached, shared.token, earlier, plan.items.reach,

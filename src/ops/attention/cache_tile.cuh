@@ -111,20 +111,32 @@ template <int SIZE> struct cache_tile {
         });
     }
 
-    // The same from a cache of any type. The words stay as they are stored, so nothing waits for them before
-    // `expand`.
-    __device__ __forceinline__ void load_any(cached_heads first_key, cached_heads first_value, int size,
-                                             int first, int end) {
-        for_words([&](uint4 &word, bool is_key, int row, int element, int down, int across) {
-            word = make_uint4(0, 0, 0, 0);
-            if (row + down >= first && row + down < end && element + across < size)
-                word = load_stored(is_key ? first_key : first_value, (row + down) * size + element + across);
+    // The same for the keys or the values of a cache of any type. The words stay as they are stored, so
+    // nothing waits for them before `expand`.
+    template <bool KEYS>
+    __device__ __forceinline__ void load_any(cached_heads heads, int size, int first, int end) {
+        with_cache_type(heads.type, [&](enum cache_type type) {
+            for_words([&](uint4 &word, bool is_key, int row, int element, int down, int across) {
+                if (is_key != KEYS)
+                    return;
+                // A row and `across` are whole blocks, unless the type has none.
+                const unsigned own = row * size + element, rest = down * size;
+                const cached_heads words = {
+                    heads.rows + (own >> type) + (rest >> type) + (across >> type),
+                    heads.scales + own / CACHE_BLOCK + rest / CACHE_BLOCK + across / CACHE_BLOCK, type};
+                word = make_uint4(0, 0, 0, 0);
+                if (row + down >= first && row + down < end && element + across < size)
+                    word = load_stored(words, 0);
+            });
         });
     }
 
-    __device__ __forceinline__ void expand(enum cache_type key_type, enum cache_type value_type) {
-        for_words([&](uint4 &word, bool is_key, int, int, int, int) {
-            word = expand_stored(is_key ? key_type : value_type, word);
+    template <bool KEYS> __device__ __forceinline__ void expand(enum cache_type stored) {
+        with_cache_type(stored, [&](enum cache_type type) {
+            for_words([&](uint4 &word, bool is_key, int, int, int, int) {
+                if (is_key == KEYS)
+                    word = expand_stored(type, word);
+            });
         });
     }
 

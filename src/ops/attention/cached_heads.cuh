@@ -42,6 +42,17 @@ DEVICE __half store_element(cached_heads head, int element, float value, bool wr
     return __float2half_rn(f16_to_float(scale) * (float)integer);
 }
 
+// Calls action(type) with a constant.
+template <typename Action> DEVICE void with_cache_type(enum cache_type type, Action action) {
+    type == CACHE_Q8_0 ? action(CACHE_Q8_0) : type == CACHE_Q4_0 ? action(CACHE_Q4_0) : action(CACHE_F16);
+}
+
+// Asks L2 for so many heads.
+DEVICE void prefetch_heads(cached_heads heads, int count, int size) {
+    prefetch_to_l2(heads.rows, count * cache_row_halves(heads.type, size) * (int)sizeof(f16_element));
+    prefetch_to_l2(heads.scales, count * cache_row_scales(heads.type, size) * (int)sizeof(f16_element));
+}
+
 // Eight elements as they are stored, from so many elements after the first head's start. Quantized ones are
 // in x and y, and their scale is in z.
 DEVICE uint4 load_stored(cached_heads heads, int at) {

@@ -19,6 +19,13 @@ constexpr int KEY_STEPS = ATTENTION_MAX_KEY_SIZE / 16, SCORE_SLICES = LATENT_WAR
 constexpr int SCORE_STEPS = KEY_STEPS / SCORE_SLICES, VALUE_STEPS = KEY_STEPS / LATENT_WARPS;
 static_assert(LATENT_HEADS == 2 * LATENT_WARPS && LATENT_KEYS == WARP_LANES && KEY_STEPS % LATENT_WARPS == 0);
 
+struct latent_item {
+    int row, position, first_page; // no item has row -1
+    int first_head, split;
+    int first_tile, end_tile;
+    unsigned index;
+};
+
 // The rows of scores and of weights are padded, to spread them over the banks.
 struct latent_shared {
     uint4 tiles[2][LATENT_KEYS * ATTENTION_MAX_KEY_SIZE / 8]; // the second starts with the queries
@@ -30,14 +37,11 @@ struct latent_shared {
     alignas(16) __half stored_key[ATTENTION_MAX_KEY_SIZE];
     float2 decays[LATENT_HEADS / 2];
     float squares[LATENT_WARPS];
+    // These are here to spare registers. Every thread finds and writes the same.
+    latent_item item;
+    cached_heads appended;
 };
 static_assert(sizeof(latent_shared) <= LATENT_SHARED_BYTES);
-
-struct latent_item {
-    int row, position, first_page; // no item has row -1
-    int first_head, split;
-    int first_tile, end_tile;
-};
 
 DEVICE int latent_splits(const struct latent_plan &plan, const struct segment &segment) {
     return segment.rows ? min(min(segment.position, plan.reach - 1) / LATENT_SPLIT + 1, plan.max_splits) : 0;
@@ -67,7 +71,8 @@ DEVICE latent_item latent_item_at(const struct latent_plan &plan, const struct s
             ((int)index - place * plan.head_blocks) * LATENT_HEADS,
             (int)split,
             (int)(skipped + tiles * split / splits),
-            (int)(skipped + tiles * (split + 1) / splits)};
+            (int)(skipped + tiles * (split + 1) / splits),
+            index};
 }
 
 // A thread's two elements of the new key and of every query: two that rotate together, or else neighbours.
@@ -133,11 +138,7 @@ struct latent_block {
     __device__ __forceinline__ void prefetch(int index) const {
         if (thread_index_anew() != LATENT_KEYS * tile::FETCHING_LANES || index >= item.end_tile)
             return;
-        const cached_heads keys = keys_at(index * LATENT_KEYS);
-        const int size = attention_cached_size(plan.step.head_size),
-                  bytes = LATENT_KEYS * sizeof(f16_element);
-        prefetch_to_l2(keys.rows, bytes * cache_row_halves(keys.type, size));
-        prefetch_to_l2(keys.scales, bytes * cache_row_scales(keys.type, size));
+        prefetch_heads(keys_at(index * LATENT_KEYS), LATENT_KEYS, attention_cached_size(plan.step.head_size));
     }
 
     template <typename Await> __device__ __forceinline__ void gather(Await await_input) const {
@@ -180,7 +181,7 @@ struct latent_block {
     }
 
     // A warp has a block of a quantized key at a time.
-    __device__ __forceinline__ void append_key(cached_heads place) const {
+    __device__ __forceinline__ void append_key() const {
         const struct attention &step = plan.step;
         float squares = 0;
         for_items<LATENT_WARPS>(LATENT_WARPS, [&](int warp) { squares += shared.squares[warp]; });
@@ -188,7 +189,7 @@ struct latent_block {
             step.key_norm ? rsqrtf(__fdividef(squares, (float)step.latent.size) + step.norm_epsilon) : 1;
         for (int element = thread_index_anew(); element < ATTENTION_MAX_KEY_SIZE; element += STEP_THREADS)
             shared.stored_key[element] = store_element(
-                place, element, shared.new_key[element] * (element < step.latent.size ? factor : 1),
+                shared.appended, element, shared.new_key[element] * (element < step.latent.size ? factor : 1),
                 item.first_head == 0 && element < attention_cached_size(step.head_size));
     }
 
@@ -271,16 +272,15 @@ struct latent_block {
     }
 
     template <typename Await> __device__ __forceinline__ void run(Await await_input) {
-        const int own_tile = item.position / LATENT_KEYS;
-        const cached_heads place = keys_at(item.position);
+        shared.appended = keys_at(item.position);
         start_load(item.first_tile);
         for (int ahead = 1; ahead <= TILES_AHEAD; ahead++)
             prefetch(item.first_tile + ahead);
         gather(await_input);
         sync_first(STEP_THREADS);
         take_queries();
-        if (own_tile < item.end_tile) {
-            append_key(place);
+        if (item.position / LATENT_KEYS < item.end_tile) {
+            append_key();
             sync_first(STEP_THREADS);
         }
         for_items<4 * VALUE_STEPS * HEAD_COLUMNS>(4 * VALUE_STEPS * HEAD_COLUMNS, [&](int i) {
@@ -290,7 +290,7 @@ struct latent_block {
 #pragma unroll 1
         for (int index = item.first_tile; index < item.end_tile; index++) {
             await_own_copies<0>();
-            if (index == own_tile)
+            if (index == item.position / LATENT_KEYS)
                 buffer(index).replace_row(item.position % LATENT_KEYS, (const uint4 *)shared.stored_key);
             sync_first(STEP_THREADS);
             if (index + 1 < item.end_tile)
@@ -311,17 +311,19 @@ template <typename Await>
 DEVICE void latent_step(const struct latent_plan &plan, const struct segment *segments, unsigned first,
                         latent_shared &shared, Await await_input) {
 #pragma unroll 1
-    for (unsigned index = first;; index += gridDim.x) {
-        const auto await_once = [&] {
-            if (index < gridDim.x)
-                await_input();
-        };
+    for (unsigned index = first;; index = shared.item.index + gridDim.x) {
         const latent_item item = latent_item_at(plan, segments, index);
+        if (item.row < 0 && index < gridDim.x)
+            await_input();
         if (item.row < 0)
-            return await_once();
+            return;
         if (index >= gridDim.x)
             sync_first(STEP_THREADS);
-        latent_block{plan, item, shared}.run(await_once);
+        shared.item = item;
+        latent_block{plan, shared.item, shared}.run([&] {
+            if (shared.item.index < gridDim.x)
+                await_input();
+        });
     }
 }
 

@@ -5,8 +5,7 @@
 static __global__ void __launch_bounds__(STEP_THREADS)
     branch_norm_kernel(const __grid_constant__ branch_norm step) {
     __shared__ float warp_squares[STEP_THREADS / WARP_LANES];
-    await_previous_kernel();
-    branch_norm_step(step, blockIdx.x, warp_squares);
+    branch_norm_step(step, blockIdx.x, warp_squares, [] { await_previous_kernel(); });
 }
 
 int branch_norm_launch(const struct launch *launch, void *stream, const struct branch_norm *step) {

@@ -5,27 +5,36 @@
 #include "ops/norm/norm.h"
 
 constexpr int NORM_ITEMS = 12; // that a thread loads together: the usual widths take one or two rounds
+constexpr int NORM_ROUND = NORM_ITEMS * STEP_THREADS;
+
+// The thread's first element of a row's last round.
+DEVICE int last_round(int width) {
+    return threadIdx.x + (width - 1) / NORM_ROUND * NORM_ROUND;
+}
 
 // A thread's elements from `first` on, with zeros past the end.
 DEVICE void load_items(float (&values)[NORM_ITEMS], const float *row, int first, int width) {
+    asm volatile("" : "+r"(first)); // or every element's address would keep registers between calls
+    row += first, width -= first;
     for_items<NORM_ITEMS>(NORM_ITEMS, [&](int i) {
-        const int at = first + i * STEP_THREADS;
-        values[i] = at < width ? __ldcg(row + at) : 0;
+        values[i] = i * STEP_THREADS < width ? __ldcg(row + i * STEP_THREADS) : 0;
     });
 }
 
-// `warp_squares` is shared memory with a float for each warp.
-DEVICE void branch_norm_step(const struct branch_norm &step, int token, float *warp_squares) {
-    constexpr int ROUND = NORM_ITEMS * STEP_THREADS;
+// `warp_squares` is shared memory with a float for each warp. `await_input` is called once, by all.
+template <typename Await>
+DEVICE void branch_norm_step(const struct branch_norm &step, int token, float *warp_squares,
+                             Await await_input) {
     const int width = step.width;
     const float *branch = step.branch + (int64_t)token * width;
     float *residual = step.residual + (int64_t)token * width;
     float values[NORM_ITEMS] = {}, weights[NORM_ITEMS], residuals[NORM_ITEMS], squares = 0;
     // The last round of the sum is the first of the output, so that its values stay in registers.
-    const int last = threadIdx.x + (width - 1) / ROUND * ROUND;
+    const int last = last_round(width);
     load_items(weights, step.weights, last, width);
+    await_input();
     load_items(residuals, residual, last, width);
-    for (int first = threadIdx.x; first <= last; first += ROUND) {
+    for (int first = threadIdx.x; first <= last; first += NORM_ROUND) {
         load_items(values, branch, first, width);
         for_items<NORM_ITEMS>(NORM_ITEMS, [&](int i) { squares = fmaf(values[i], values[i], squares); });
     }
@@ -36,7 +45,7 @@ DEVICE void branch_norm_step(const struct branch_norm &step, int token, float *w
 
     const float total = lanes_sum(lane_index() < STEP_THREADS / WARP_LANES ? warp_squares[lane_index()] : 0);
     const float inverse_rms = rsqrtf(total / (float)width + step.epsilon);
-    for (int first = last; first >= 0; first -= ROUND) {
+    for (int first = last; first >= 0; first -= NORM_ROUND) {
         if (first < last) {
             load_items(weights, step.weights, first, width);
             load_items(values, branch, first, width);

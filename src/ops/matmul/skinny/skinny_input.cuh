@@ -12,6 +12,8 @@ struct piece_source {
 
     __device__ __forceinline__ piece_source(const struct skinny_plan &plan, int token, int of_step)
         : row(token * plan.input_stride), chunk(of_step) {
+        if (plan.heads.count)
+            row += own_head(plan.heads) * plan.heads.input_stride;
         if (plan.form != SKINNY_WIDE_EXPERTS)
             return;
         const chunk_origin origin(plan, of_step);

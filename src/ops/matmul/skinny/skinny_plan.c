@@ -198,6 +198,22 @@ bool skinny_lay_out_experts(const struct experts *step, struct skinny_blocks blo
     return share_out(tall_groups * used, blocks, tall) && share_out(wide_groups, blocks, wide);
 }
 
+bool skinny_lay_out_heads(const struct expert_product *product, struct skinny_blocks blocks,
+                          struct skinny_plan *plan) {
+    struct linear step = product->step;
+    struct matrix *stack = &step.matrices[0];
+    const int heads = product->experts, rows = (int)stack->rows, stride = (int)step.input_stride;
+    if (heads > blocks.blocks || rows % (TILE_ROWS << interleave_of(&step)) || stack->expert_rows != rows ||
+        step.output_stride != rows || stack->scale || stride % 4)
+        return false;
+    stack->rows *= heads, step.input_stride *= heads, step.output_stride *= heads;
+    const int groups = describe(&step, plan);
+    plan->heads = (struct skinny_heads){heads, blocks.blocks / heads, rows / TILE_ROWS, stride};
+    plan->split_chunks = plan->chunks;
+    blocks.blocks = heads * plan->heads.blocks;
+    return groups >= 0 && share_out(groups, blocks, plan);
+}
+
 static struct upcoming_weights plan_upcoming(const struct linear *next, int blocks) {
     struct upcoming_weights upcoming = {0};
     if (!next || blocks == 0)

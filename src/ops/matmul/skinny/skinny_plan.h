@@ -50,6 +50,14 @@ struct skinny_experts {
     int routes_offset;    // in shared memory
 };
 
+// A stack with a matrix for each head is taken as one tall matrix. Block b has every `blocks`-th tile of head
+// b % count, and so needs only that head's input.
+struct skinny_heads {
+    int count;         // 0 in other steps
+    int blocks, tiles; // of each
+    int input_stride;
+};
+
 // With experts, the numbers of groups and of chunks are the most that routing can give, and a token's rows of
 // hidden values count as one.
 struct skinny_plan {
@@ -67,6 +75,7 @@ struct skinny_plan {
     enum activation activation;
     enum skinny_form form;
     struct skinny_experts experts;
+    struct skinny_heads heads;
     int tokens, columns, chunks, split_chunks;
 
     // A group is one tile, or with a gate the same tile of both matrices. Block b owns groups b, b + blocks,
@@ -109,6 +118,10 @@ bool skinny_lay_out(const struct linear *step, int split_chunks, struct skinny_b
 // The same for the two steps of experts. It also leaves routes_offset to the caller.
 bool skinny_lay_out_experts(const struct experts *step, struct skinny_blocks blocks,
                             struct skinny_plan plans[2]);
+
+// The same for a product in which every token chooses every expert, in order, and has an input for each.
+bool skinny_lay_out_heads(const struct expert_product *product, struct skinny_blocks blocks,
+                          struct skinny_plan *plan);
 
 // As kernels of their own. `next` is the linear step that follows, or NULL.
 bool skinny_plan(const struct gpu_limits *gpu, const struct forced_variants *forced,

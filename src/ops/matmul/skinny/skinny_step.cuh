@@ -157,7 +157,7 @@ template <bool HALVES, typename Source, typename Await>
 DEVICE void skinny_step(const struct skinny_plan &plan, int warps, int &index, Source &source,
                         uint8_t *scratch, Await await_input) {
     skinny_patch patch(plan);
-    skinny_output first_output = output_at(plan, patch, threadIdx.x);
+    skinny_output first_output = output_at(plan, patch, thread_index_anew());
     prefetch_floats(plan, index);
     await_input();
 #pragma unroll 1
@@ -174,6 +174,6 @@ DEVICE void skinny_step(const struct skinny_plan &plan, int warps, int &index, S
         fold_patch(plan, patch, warps * WARP_LANES, first_output, scratch);
         patch.advance(plan);
         if (patch.tiles > 0 && patch.first_chunk == 0)
-            first_output = output_at(plan, patch, threadIdx.x);
+            first_output = output_at(plan, patch, thread_index_anew());
     }
 }

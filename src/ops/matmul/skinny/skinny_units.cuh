@@ -24,11 +24,17 @@ struct skinny_tile {
 DEVICE int tile_count(const struct skinny_plan &plan) {
     if (plan.form == SKINNY_TALL_EXPERTS)
         return 2 * routes_of(plan).own_groups;
+    if (plan.heads.count && blockIdx.x >= plan.heads.count * plan.heads.blocks)
+        return 0;
     return (plan.groups_each + (blockIdx.x < plan.longer_shares)) << (plan.finish == LINEAR_GATE);
 }
 
 DEVICE int chunk_count(const struct skinny_plan &plan) {
     return plan.form == SKINNY_WIDE_EXPERTS ? routes_of(plan).chunks : plan.chunks;
+}
+
+DEVICE int own_head(const struct skinny_heads &heads) {
+    return blockIdx.x - small_quotient(blockIdx.x, heads.count) * heads.count;
 }
 
 // Of the block's.
@@ -38,6 +44,10 @@ DEVICE skinny_tile tile_at(const struct skinny_plan &plan, int tile) {
         const int used = plan.form == SKINNY_DENSE ? 0 : small_quotient(group, plan.experts.groups);
         return {tile & 1, group - used * plan.experts.groups, used};
     }
+    if (const skinny_heads &heads = plan.heads; heads.count)
+        return {0,
+                own_head(heads) * heads.tiles + small_quotient(blockIdx.x, heads.count) + tile * heads.blocks,
+                0};
     const int group = blockIdx.x + tile * gridDim.x;
     const int matrix = (group >= plan.matrices[1].first_group) + (group >= plan.matrices[2].first_group);
     return {matrix, group - plan.matrices[matrix].first_group, 0};
