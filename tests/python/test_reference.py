@@ -5,6 +5,7 @@ import ctypes
 import json
 import os
 from ctypes import byref, c_int32, c_int64, c_uint32, c_uint64, c_void_p
+from pathlib import Path
 
 import pytest
 from cli_support import assert_error, output_of
@@ -117,17 +118,27 @@ def check_logits(library, device, tmp_path):
     path.unlink(missing_ok=True)
 
 
-@pytest.fixture(scope="module")
-def smollm2_reference(smollm2):
-    tokens = tokenizers.Tokenizer.from_file(str(smollm2 / "tokenizer.json")).encode(TEXT).ids
-    model = transformers.AutoModelForCausalLM.from_pretrained(smollm2, dtype=torch.float32)
+def real_reference(folder):
+    tokens = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).encode(TEXT).ids
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     with torch.no_grad():
         return tokens, model(torch.tensor([tokens])).logits[0]
+
+
+@pytest.fixture(scope="module")
+def smollm2_reference(smollm2):
+    return real_reference(smollm2)
 
 
 @pytest.mark.parametrize("kind", BOUNDS)
 def test_smollm2(check_logits, smollm2, smollm2_reference, kind):
     check_logits(smollm2, kind, *smollm2_reference)
+
+
+def test_a_real_model_of_your_choice(check_logits):
+    if not (folder := os.environ.get("TAMIS_TEST_FOLDER")):
+        pytest.skip("set TAMIS_TEST_FOLDER to a model's Hugging Face folder")
+    check_logits(Path(folder), "F16", *real_reference(Path(folder)))
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
