@@ -83,6 +83,12 @@ PORTABLE __m256 exponential(__m256 x) {
     return _mm256_andnot_ps(negligible, _mm256_mul_ps(series, _mm256_castsi256_ps(power)));
 }
 
+// With e = exp(-|x|), it is 1 / (1 + e) above 0 and e / (1 + e) below.
+PORTABLE __m256 logistic(__m256 x) {
+    const __m256 one = _mm256_set1_ps(1), e = exponential(_mm256_or_ps(x, _mm256_set1_ps(-0.0F)));
+    return _mm256_div_ps(_mm256_blendv_ps(one, e, x), _mm256_add_ps(one, e));
+}
+
 // Bytes. On Zen 2 this reads Q8_0 about a fifth faster than the hardware's own prefetching does.
 enum { PREFETCH_DISTANCE = 1024 };
 

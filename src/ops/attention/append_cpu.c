@@ -6,13 +6,12 @@ struct rotation {
     float cosines[ATTENTION_MAX_HEAD_SIZE / 2];
     float sines[ATTENTION_MAX_HEAD_SIZE / 2];
     int64_t pairs;
-    int64_t stride, distance; // from one pair to the next, and between its two elements
+    bool halves;
 };
 
 static void find_rotation(const struct attention *step, int64_t position, struct rotation *rotation) {
     rotation->pairs = step->rotary_size / 2;
-    rotation->stride = step->rotary_halves ? 1 : 2;
-    rotation->distance = step->rotary_halves ? rotation->pairs : 1;
+    rotation->halves = step->rotary_halves;
     for (int64_t pair = 0; pair < rotation->pairs; pair++) {
         const double turns = (double)position * step->rope_frequencies[pair];
         const double angle = 2 * M_PI * (turns - floor(turns));
@@ -21,13 +20,21 @@ static void find_rotation(const struct attention *step, int64_t position, struct
     }
 }
 
-static void rotate(const struct rotation *rotation, float *head) {
+// The stride from pair to pair is a constant, so that the loop is vectorised.
+PORTABLE void rotate_pairs(const struct rotation *rotation, float *firsts, float *seconds, int64_t stride) {
+#pragma omp simd
     for (int64_t pair = 0; pair < rotation->pairs; pair++) {
-        float *at = head + pair * rotation->stride;
-        const float first = at[0], second = at[rotation->distance];
-        at[0] = first * rotation->cosines[pair] - second * rotation->sines[pair];
-        at[rotation->distance] = first * rotation->sines[pair] + second * rotation->cosines[pair];
+        const float first = firsts[pair * stride], second = seconds[pair * stride];
+        firsts[pair * stride] = first * rotation->cosines[pair] - second * rotation->sines[pair];
+        seconds[pair * stride] = first * rotation->sines[pair] + second * rotation->cosines[pair];
     }
+}
+
+static void rotate(const struct rotation *rotation, float *head) {
+    if (rotation->halves)
+        rotate_pairs(rotation, head, head + rotation->pairs, 1);
+    else
+        rotate_pairs(rotation, head, head + 1, 2);
 }
 
 // Pads it with zeros to its cached size.
@@ -52,54 +59,30 @@ static void normalize(const struct attention *step, float *head, const float *we
         head[i] *= weights ? inverse_rms * weights[i] : inverse_rms;
 }
 
-static void hadamard(float *head, int size) {
-    for (int distance = 1; distance < CACHE_BLOCK; distance *= 2)
-        for (int at = 0; at < size; at += 2 * distance)
-            for (int i = at; i < at + distance; i++) {
-                const float first = head[i], second = head[i + distance];
-                head[i] = first + second;
-                head[i + distance] = first - second;
-            }
-    for (int i = 0; i < size; i++)
-        head[i] *= HADAMARD_SCALE;
-}
+// A row of the pass.
+struct token {
+    int64_t row;
+    int position;
+    f16_element *page;
+    struct rotation rotation;
+    const struct tile_kernels *kernels;
+};
 
 // For a query or a key.
 static void prepare_head(const struct attention *step, const float *source, const float *norm,
-                         const struct rotation *rotation, float head[ATTENTION_MAX_KEY_SIZE]) {
+                         const struct token *token, float head[ATTENTION_MAX_KEY_SIZE]) {
     load_head(source, step->head_size, head);
     if (norm)
         normalize(step, head, norm);
-    rotate(rotation, head);
+    rotate(&token->rotation, head);
     if (attention_spreads_keys(step))
-        hadamard(head, step->head_size);
+        token->kernels->spread(head, step->head_size);
 }
 
-static void store_block(struct cached_heads cached, int block, const float values[CACHE_BLOCK]) {
-    float extreme = 0;
-    for (int i = 0; i < CACHE_BLOCK; i++)
-        extreme = cache_more_extreme(extreme, values[i]);
-    cached.scales[block] = cache_block_scale(cached.type, extreme);
-    const float scale = f16_to_float(cached.scales[block]);
-    int8_t bytes[CACHE_BLOCK];
-    uint32_t nibbles[CACHE_BLOCK / 8] = {0};
-    for (int i = 0; i < CACHE_BLOCK; i++) {
-        bytes[i] = (int8_t)cache_integer(cached.type, values[i], scale);
-        nibbles[i / 8] |= (uint32_t)((bytes[i] + 8) & 15) << cache_nibble_shift(i % 8);
-    }
-    const int64_t halves = cache_row_halves(cached.type, CACHE_BLOCK);
-    memcpy(cached.rows + block * halves, cached.type == CACHE_Q8_0 ? (void *)bytes : nibbles,
-           (size_t)halves * sizeof(f16_element));
-}
-
-static void store_head(const struct attention *step, const float *head, struct cached_heads cached) {
-    const int size = attention_cached_size(step->head_size);
-    if (cached.type == CACHE_F16)
-        for (int i = 0; i < size; i++)
-            cached.rows[i] = f16_from_float(head[i]);
-    else
-        for (int at = 0; at < size; at += CACHE_BLOCK)
-            store_block(cached, at / CACHE_BLOCK, head + at);
+static void store_head(const struct attention *step, const struct token *token, const float *head,
+                       enum cached_part part, int kv_head) {
+    token->kernels->store(head, attention_cached_size(step->head_size),
+                          attention_cached(step, token->page, part, kv_head, token->position));
 }
 
 static float query_scale(const struct attention *step, int position) {
@@ -107,29 +90,21 @@ static float query_scale(const struct attention *step, int position) {
            attention_query_growth(step, position);
 }
 
-// A row of the pass.
-struct token {
-    int64_t row;
-    int position;
-    f16_element *page;
-    struct rotation rotation;
-};
-
 static void append_heads(const struct attention *step, const struct token *token) {
     float head[ATTENTION_MAX_KEY_SIZE];
     for (int i = 0; i < step->kv_heads && !step->shares_cache; i++) {
         prepare_head(step, attention_input(step, token->row, attention_cache_input(step, CACHED_KEYS, i)),
-                     step->key_norm, &token->rotation, head);
-        store_head(step, head, attention_cached(step, token->page, CACHED_KEYS, i, token->position));
+                     step->key_norm, token, head);
+        store_head(step, token, head, CACHED_KEYS, i);
         load_head(attention_input(step, token->row, attention_cache_input(step, CACHED_VALUES, i)),
                   step->head_size, head);
         if (step->value_norm)
             normalize(step, head, NULL);
-        store_head(step, head, attention_cached(step, token->page, CACHED_VALUES, i, token->position));
+        store_head(step, token, head, CACHED_VALUES, i);
     }
     for (int i = 0; i < step->heads; i++) {
         prepare_head(step, attention_input(step, token->row, attention_query_input(step, i)),
-                     step->query_norm, &token->rotation, head);
+                     step->query_norm, token, head);
         memcpy(attention_output(step, token->row, i), head, (size_t)step->head_size * sizeof *head);
     }
 }
@@ -143,17 +118,18 @@ static void append_latent(const struct attention *step, const struct token *toke
     if (step->key_norm)
         normalize(step, head, step->key_norm);
     rotate(&token->rotation, memcpy(head + latent->size, key + latent->size, rotary_bytes));
-    store_head(step, head, attention_cached(step, token->page, CACHED_KEYS, 0, token->position));
+    store_head(step, token, head, CACHED_KEYS, 0);
     for (int i = 0; i < step->heads; i++) {
         const float *query = latent->rotary_queries + (token->row * step->heads + i) * latent->query_stride;
         rotate(&token->rotation, memcpy(attention_output(step, token->row, i), query, rotary_bytes));
     }
 }
 
-void attention_append_row(const struct attention *step, int64_t row) {
+void attention_append_row(const struct attention *step, const struct tile_kernels *kernels, int64_t row) {
     const struct segment *segment = &step->segments.list[segment_of_row(&step->segments, (int)row)];
     struct token token;
     token.row = row;
+    token.kernels = kernels;
     token.position = segment->position + (int)row - segment->first_row;
     token.page = attention_page(step, segment->first_page, token.position);
     find_rotation(step, token.position, &token.rotation);

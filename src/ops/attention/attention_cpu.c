@@ -18,7 +18,8 @@ enum {
         1 << 16,        // queries times positions times head size; less is done before a thread wakes
     BLOCK_QUERIES = 48, // enough to make transposing the keys a small share of the time
     BLOCK_FLOATS = BLOCK_QUERIES * 256, // longer heads make smaller blocks, to spare the stack and the cache
-    THREAD_BLOCKS = 4,                  // so that threads finish together though sequences differ in length
+    LINE_HALVES = 32,
+    THREAD_BLOCKS = 4, // so that threads finish together though sequences differ in length
 };
 _Static_assert(PAGE_POSITIONS % TILE_POSITIONS == 0, "a tile lies within a page");
 
@@ -31,9 +32,10 @@ struct attention_job {
     int64_t head_tasks; // of each key head
 };
 
-static void prepare_row(void *job, int64_t row, int thread) {
+static void prepare_row(void *argument, int64_t row, int thread) {
     (void)thread;
-    attention_append_row(((const struct attention_job *)job)->step, row);
+    const struct attention_job *job = argument;
+    attention_append_row(job->step, job->kernels, row);
 }
 
 // Queries of one segment and one key head.
@@ -46,12 +48,14 @@ struct block {
     f16_element expanded[PANEL_POSITIONS * ATTENTION_MAX_KEY_SIZE]; // a panel of a quantized cache
     int count, size, stride, value_size;
     int first_page, kv_head;
+    struct upcoming upcoming;
 };
 
 static struct query_rows rows_of(struct block *block, int first, int end) {
     const int at = first * block->stride;
-    return (struct query_rows){block->queries + at, block->sums + at, block->scores + first, end - first,
-                               block->size,         block->stride,    block->value_size};
+    return (struct query_rows){block->queries + at, block->sums + at, block->scores + first,
+                               end - first,         block->size,      block->stride,
+                               block->value_size,   &block->upcoming};
 }
 
 // The first query from `from` on whose bound is above the position, or the block's count.
@@ -78,24 +82,17 @@ static const f16_element *as_halves(const struct attention_job *job, struct bloc
     const struct cached_heads heads = attention_cached(job->step, tile.page, part, block->kv_head, position);
     if (heads.type == CACHE_F16)
         return heads.rows;
-    job->kernels->expand(heads, count, block->size, block->expanded);
+    job->kernels->expand(heads, count, block->size, block->expanded, &block->upcoming);
     return block->expanded;
 }
 
 static void score_tile(const struct attention_job *job, struct block *block, struct tile tile) {
-    const struct attention *step = job->step;
     const int last_end = block->ends[block->count - 1];
     const int skipped = within(tile, block->starts[tile.first]) / PANEL_POSITIONS * PANEL_POSITIONS;
     for (int at = tile.start + skipped; at < smaller(tile.start + TILE_POSITIONS, block->ends[tile.end - 1]);
          at += PANEL_POSITIONS) {
-        const int count = (int)smaller(PANEL_POSITIONS, last_end - at),
-                  next = last_end - at > count ? at + count : at;
-        const struct key_panel panel = {
-            as_halves(job, block, tile, CACHED_KEYS, at, count), count,
-            attention_cached(step, tile.page, CACHED_VALUES, block->kv_head, at).rows,
-            attention_cached(step, attention_page(step, block->first_page, next), CACHED_KEYS, block->kv_head,
-                             next)
-                .rows};
+        const int count = (int)smaller(PANEL_POSITIONS, last_end - at);
+        const struct key_panel panel = {as_halves(job, block, tile, CACHED_KEYS, at, count), count};
         const struct query_rows rows =
             rows_of(block, first_above(block, block->ends, at, tile.first), tile.end);
         job->kernels->score(&rows, &panel, at - tile.start);
@@ -147,12 +144,31 @@ static void add_values(const struct attention_job *job, struct block *block, str
     }
 }
 
+// Has the kernels fetch what the block sees of the tile from `start` on. The scales are few, and are asked
+// for at once.
+static void expect(const struct attention *step, struct block *block, enum cached_part part, int start) {
+    const int64_t count = smaller(block->ends[block->count - 1] - start, TILE_POSITIONS);
+    if (count <= 0)
+        return;
+    const struct cached_heads heads =
+        attention_cached(step, attention_page(step, block->first_page, start), part, block->kv_head, start);
+    block->upcoming =
+        (struct upcoming){(const char *)heads.rows,
+                          (const char *)(heads.rows + count * cache_row_halves(heads.type, block->size))};
+    for (int at = 0; at < count * cache_row_scales(heads.type, block->size); at += LINE_HALVES)
+        __builtin_prefetch(heads.scales + at, 0, 2);
+}
+
 static void add_tile(const struct attention_job *job, struct block *block, int start) {
     const int first = first_above(block, block->ends, start, 0);
     const struct tile tile = {start, first,
                               first_above(block, block->starts, start + TILE_POSITIONS - 1, first),
                               attention_page(job->step, block->first_page, start)};
+    const bool latent = job->step->latent.size;
+    expect(job->step, block, CACHED_VALUES, latent ? start + TILE_POSITIONS : start);
     score_tile(job, block, tile);
+    if (!latent)
+        expect(job->step, block, CACHED_KEYS, start + TILE_POSITIONS);
     for (int q = tile.first; q < tile.end; q++) {
         for (int p = 0; p < block->starts[q] - start; p++)
             block->scores[q][p] = -INFINITY;
@@ -188,6 +204,7 @@ static void attend_block(const struct attention_job *job, const struct segment *
     block.value_size = attention_cached_size(attention_value_size(step));
     block.first_page = segment->first_page;
     block.kv_head = kv_head;
+    block.upcoming = (struct upcoming){0};
     memset(block.queries, 0, (size_t)count * (size_t)block.stride * sizeof(float));
     memset(block.sums, 0, (size_t)count * (size_t)block.stride * sizeof(float));
     const int64_t first_head = (int64_t)kv_head * job->group;

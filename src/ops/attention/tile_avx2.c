@@ -1,7 +1,5 @@
 #include "ops/attention/tile_products_avx2.h"
 
-#include <string.h>
-
 static float largest_lane(__m256 lanes) {
     const __m128 four = _mm_max_ps(_mm256_castps256_ps128(lanes), _mm256_extractf128_ps(lanes, 1));
     const __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
@@ -30,37 +28,76 @@ void weigh_avx2(float scores[TILE_POSITIONS], int count, struct softmax *softmax
     softmax->total += sum_lanes(totals);
 }
 
-// The type is a constant.
-PORTABLE void expand_blocks(struct cached_heads heads, enum cache_type type, int64_t blocks,
-                            f16_element *halves) {
-    const __m256i shifts = _mm256_setr_epi32(0, 16, 4, 20, 8, 24, 12, 28); // see cache_nibble_shift
-    for (int64_t block = 0; block < blocks; block++) {
-        const __m256 scale = _mm256_cvtph_ps(_mm_set1_epi16((short)heads.scales[block]));
+void spread_avx2(float *head, int size) {
+    for (float *block = head; block < head + size; block += CACHE_BLOCK) {
+        __m256 eights[4];
         UNROLL
-        for (int i = 0; i < CACHE_BLOCK; i += FLOAT_LANES) {
-            const int64_t at = block * CACHE_BLOCK + i;
-            const f16_element *codes = heads.rows + (at >> type);
-            __m256i integers;
-            if (type == CACHE_Q8_0) {
-                integers = _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)codes));
-            } else {
-                int32_t word;
-                memcpy(&word, codes, sizeof word);
-                const __m256i nibbles = _mm256_srlv_epi32(_mm256_set1_epi32(word), shifts);
-                integers =
-                    _mm256_sub_epi32(_mm256_and_si256(nibbles, _mm256_set1_epi32(15)), _mm256_set1_epi32(8));
-            }
-            const __m256 values = _mm256_mul_ps(_mm256_cvtepi32_ps(integers), scale);
-            _mm_storeu_si128((__m128i *)(halves + at), _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+        for (int64_t i = 0; i < 4; i++) {
+            __m256 x = f32_load(block + i * FLOAT_LANES), other = _mm256_permute_ps(x, 0xb1);
+            x = _mm256_blend_ps(x + other, other - x, 0xaa), other = _mm256_permute_ps(x, 0x4e);
+            x = _mm256_blend_ps(x + other, other - x, 0xcc), other = _mm256_permute2f128_ps(x, x, 1);
+            eights[i] = _mm256_blend_ps(x + other, other - x, 0xf0);
+        }
+        UNROLL
+        for (int64_t i = 0; i < 2; i++) {
+            const __m256 low = i ? eights[0] - eights[1] : eights[0] + eights[1],
+                         high = i ? eights[2] - eights[3] : eights[2] + eights[3];
+            _mm256_storeu_ps(block + i * FLOAT_LANES, (low + high) * HADAMARD_SCALE);
+            _mm256_storeu_ps(block + (2 + i) * FLOAT_LANES, (low - high) * HADAMARD_SCALE);
         }
     }
 }
 
-void expand_avx2(struct cached_heads heads, int count, int size, f16_element *halves) {
-    if (heads.type == CACHE_Q8_0)
-        expand_blocks(heads, CACHE_Q8_0, count * size / CACHE_BLOCK, halves);
-    else
-        expand_blocks(heads, CACHE_Q4_0, count * size / CACHE_BLOCK, halves);
+// As cache_more_extreme finds it.
+static float block_extreme(const float *values) {
+    __m256 highest = _mm256_setzero_ps(), lowest = highest, unordered = highest;
+    UNROLL
+    for (int i = 0; i < CACHE_BLOCK; i += FLOAT_LANES) {
+        const __m256 x = f32_load(values + i);
+        highest = _mm256_max_ps(highest, x), lowest = _mm256_min_ps(lowest, x);
+        unordered = _mm256_or_ps(unordered, _mm256_cmp_ps(x, x, _CMP_UNORD_Q));
+    }
+    const float high = largest_lane(highest), low = largest_lane(-lowest);
+    return _mm256_movemask_ps(unordered) ? NAN : low > high ? -low : high + 0;
 }
 
-const struct tile_kernels tile_kernels_avx2 = {score, weigh_avx2, accumulate, expand_avx2};
+// As cache_integer finds them, as bytes in order.
+static __m256i block_integers(enum cache_type type, const float *values, float scale) {
+    const __m256 lowest = _mm256_set1_ps(type == CACHE_Q8_0 ? -127 : -8),
+                 highest = _mm256_set1_ps(type == CACHE_Q8_0 ? 127 : 7);
+    __m256i eights[4] = {0};
+    for (int64_t i = 0; i < 4 && scale != 0; i++)
+        eights[i] = _mm256_cvtps_epi32(
+            _mm256_min_ps(_mm256_max_ps(f32_load(values + i * FLOAT_LANES) / scale, lowest), highest));
+    const __m256i fours = _mm256_packs_epi16(_mm256_packs_epi32(eights[0], eights[1]),
+                                             _mm256_packs_epi32(eights[2], eights[3]));
+    return _mm256_permutevar8x32_epi32(fours, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+
+// See cache_nibble_shift.
+static __m128i packed_nibbles(__m256i integers) {
+    const __m128i evens_first = _mm_setr_epi8(0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15);
+    const __m256i nibbles = _mm256_shuffle_epi8(_mm256_add_epi8(integers, _mm256_set1_epi8(8)),
+                                                _mm256_broadcastsi128_si256(evens_first));
+    const __m256i pairs = _mm256_maddubs_epi16(nibbles, _mm256_set1_epi16(16 << 8 | 1));
+    return _mm_packus_epi16(_mm256_castsi256_si128(pairs), _mm256_extracti128_si256(pairs, 1));
+}
+
+void store_avx2(const float *head, int size, struct cached_heads cached) {
+    for (int at = 0; at < size && cached.type == CACHE_F16; at += FLOAT_LANES)
+        _mm_storeu_si128((__m128i_u *)(cached.rows + at),
+                         _mm256_cvtps_ph(f32_load(head + at), _MM_FROUND_TO_NEAREST_INT));
+    for (int at = 0; at < size && cached.type != CACHE_F16; at += CACHE_BLOCK) {
+        const f16_element scale = cached.scales[at / CACHE_BLOCK] =
+            cache_block_scale(cached.type, block_extreme(head + at));
+        const __m256i integers = block_integers(cached.type, head + at, _cvtsh_ss(scale));
+        void *codes = cached.rows + (at >> cached.type);
+        if (cached.type == CACHE_Q8_0)
+            _mm256_storeu_si256(codes, integers);
+        else
+            _mm_storeu_si128(codes, packed_nibbles(integers));
+    }
+}
+
+const struct tile_kernels tile_kernels_avx2 = {score,  weigh_avx2,  accumulate,
+                                               expand, spread_avx2, store_avx2};

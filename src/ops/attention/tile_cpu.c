@@ -77,7 +77,9 @@ static void accumulate(const struct query_rows *rows, const f16_element *values,
     }
 }
 
-static void expand(struct cached_heads heads, int count, int size, f16_element *halves) {
+static void expand(struct cached_heads heads, int count, int size, f16_element *halves,
+                   struct upcoming *upcoming) {
+    (void)upcoming;
     const int8_t *bytes = (const int8_t *)heads.rows;
     for (int at = 0; at < count * size; at += 8) {
         const float scale = f16_to_float(heads.scales[at / CACHE_BLOCK]);
@@ -91,4 +93,42 @@ static void expand(struct cached_heads heads, int count, int size, f16_element *
     }
 }
 
-const struct tile_kernels tile_kernels_portable = {score, weigh, accumulate, expand};
+static void spread(float *head, int size) {
+    for (int distance = 1; distance < CACHE_BLOCK; distance *= 2)
+        for (int at = 0; at < size; at += 2 * distance)
+            for (int i = at; i < at + distance; i++) {
+                const float first = head[i], second = head[i + distance];
+                head[i] = first + second;
+                head[i + distance] = first - second;
+            }
+    for (int i = 0; i < size; i++)
+        head[i] *= HADAMARD_SCALE;
+}
+
+static void store_block(struct cached_heads cached, int block, const float values[CACHE_BLOCK]) {
+    float extreme = 0;
+    for (int i = 0; i < CACHE_BLOCK; i++)
+        extreme = cache_more_extreme(extreme, values[i]);
+    cached.scales[block] = cache_block_scale(cached.type, extreme);
+    const float scale = f16_to_float(cached.scales[block]);
+    int8_t bytes[CACHE_BLOCK];
+    uint32_t nibbles[CACHE_BLOCK / 8] = {0};
+    for (int i = 0; i < CACHE_BLOCK; i++) {
+        bytes[i] = (int8_t)cache_integer(cached.type, values[i], scale);
+        nibbles[i / 8] |= (uint32_t)((bytes[i] + 8) & 15) << cache_nibble_shift(i % 8);
+    }
+    const int64_t halves = cache_row_halves(cached.type, CACHE_BLOCK);
+    memcpy(cached.rows + block * halves, cached.type == CACHE_Q8_0 ? (void *)bytes : nibbles,
+           (size_t)halves * sizeof(f16_element));
+}
+
+static void store(const float *head, int size, struct cached_heads cached) {
+    if (cached.type == CACHE_F16)
+        for (int i = 0; i < size; i++)
+            cached.rows[i] = f16_from_float(head[i]);
+    else
+        for (int at = 0; at < size; at += CACHE_BLOCK)
+            store_block(cached, at / CACHE_BLOCK, head + at);
+}
+
+const struct tile_kernels tile_kernels_portable = {score, weigh, accumulate, expand, spread, store};

@@ -14,6 +14,12 @@ enum {
     HEAD_ALIGNMENT = 16,  // floats in the widest register
 };
 
+// Part of the cache that is read soon. The kernels ask for it a line at a time as they work, so that memory
+// never rests.
+struct upcoming {
+    const char *next, *end;
+};
+
 // Each query's three rows. The first two are `stride` floats long, and padded with zeros.
 struct query_rows {
     const float *queries;
@@ -23,13 +29,12 @@ struct query_rows {
     int size;       // a head's cached size
     int stride;     // that, rounded up to HEAD_ALIGNMENT
     int value_size; // the elements of a value that count: a multiple of 8
+    struct upcoming *upcoming;
 };
 
 struct key_panel {
     const f16_element *keys;
     int positions; // from 1 to PANEL_POSITIONS
-    // To prefetch, as long as a whole panel: the values of these positions, and the keys of the next.
-    const f16_element *values, *next_keys;
 };
 
 struct softmax {
@@ -45,7 +50,12 @@ struct tile_kernels {
     // sums[q] += scores[q][p] * values[p - first], for each p from `first` to below `end` in turn.
     void (*accumulate)(const struct query_rows *rows, const f16_element *values, int first, int end);
     // Turns so many quantized heads into halves.
-    void (*expand)(struct cached_heads heads, int count, int size, f16_element *halves);
+    void (*expand)(struct cached_heads heads, int count, int size, f16_element *halves,
+                   struct upcoming *upcoming);
+    // The Hadamard transform of each block of a head: see cached_heads.h.
+    void (*spread)(float *head, int size);
+    // Writes a head of its cached size.
+    void (*store)(const float *head, int size, struct cached_heads cached);
 };
 
 extern const struct tile_kernels tile_kernels_portable;
@@ -53,5 +63,6 @@ extern const struct tile_kernels tile_kernels_avx2;
 extern const struct tile_kernels tile_kernels_vnni; // the same bits as AVX2, in 512-bit registers
 
 // Which VNNI uses too.
-void expand_avx2(struct cached_heads heads, int count, int size, f16_element *halves);
+void spread_avx2(float *head, int size);
+void store_avx2(const float *head, int size, struct cached_heads cached);
 void weigh_avx2(float scores[TILE_POSITIONS], int count, struct softmax *softmax, float *sums, int size);

@@ -15,8 +15,17 @@ struct product {
     float *sums;
     int64_t factor_stride, vector_stride, sum_stride;
     int depth, width;
-    bool is_first; // the sums start from zero
+    bool is_first;             // the sums start from zero
+    struct upcoming *upcoming; // or NULL; which of the two is a constant
 };
+
+// Into L2, since far more lines can be on their way there than to L1.
+PORTABLE void prefetch_line(struct upcoming *upcoming) {
+    if (upcoming->next >= upcoming->end)
+        return;
+    __builtin_prefetch(upcoming->next, 0, 2);
+    upcoming->next += CACHE_LINE_BYTES;
+}
 
 // Scores meet transposed keys, which are floats. Outputs meet values as they are cached.
 enum product_kind { SCORES, OUTPUTS };
@@ -45,7 +54,10 @@ PORTABLE void multiply_strip(const struct product *product, int at, int width, i
                              ? WIDE(setzero_ps)()
                              : WIDE(loadu_ps)(sums + q * product->sum_stride + v * WIDE_LANES);
     }
+    struct upcoming upcoming = product->upcoming ? *product->upcoming : (struct upcoming){0};
     for (int64_t k = 0; k < product->depth; k++) {
+        if (kind == OUTPUTS || k % 2)
+            prefetch_line(&upcoming);
         wide_floats loaded[MAX_VECTORS];
         UNROLL
         for (int v = 0; v < vectors; v++) {
@@ -61,6 +73,8 @@ PORTABLE void multiply_strip(const struct product *product, int at, int width, i
                 tile[q][v] = WIDE(fmadd_ps)(loaded[v], factor, tile[q][v]);
         }
     }
+    if (product->upcoming)
+        *product->upcoming = upcoming;
     UNROLL
     for (int q = 0; q < queries; q++) {
         UNROLL
@@ -84,12 +98,15 @@ PORTABLE void multiply_tile(const struct product *product, int queries, enum pro
         multiply_strip(product, at, FLOAT_LANES, queries, kind);
 }
 
-PORTABLE void multiply(struct product product, int queries, enum product_kind kind) {
+// Only the last tile prefetches, which spares a prompt the instructions.
+PORTABLE void multiply(struct product product, int queries, enum product_kind kind,
+                       struct upcoming *upcoming) {
     for (; queries > TILE_QUERIES; queries -= TILE_QUERIES) {
         multiply_tile(&product, TILE_QUERIES, kind);
         product.factors += TILE_QUERIES * product.factor_stride;
         product.sums += TILE_QUERIES * product.sum_stride;
     }
+    product.upcoming = upcoming;
     UNROLL
     for (int count = 1; count <= TILE_QUERIES; count++)
         if (count == queries)
@@ -129,8 +146,8 @@ PORTABLE void store_sixteen(float *floats, __m256i halves) {
 // So many elements, from `start` on, of sixteen keys from position `first` on. The last stands in for any
 // past the end.
 PORTABLE void transpose_keys(const struct key_panel *panel, int size, int start, int count, int first,
-                             float (*columns)[PANEL_POSITIONS]) {
-    enum { KEYS = 2 * FLOAT_LANES, LINE_HALVES = CACHE_LINE_BYTES / sizeof(f16_element) };
+                             float (*columns)[PANEL_POSITIONS], struct upcoming *upcoming) {
+    enum { LINES = 4 }; // as many as a turn reads
     const int positions = panel->positions;
     for (int at = start; at < start + count; at += FLOAT_LANES) {
         __m256i rows[FLOAT_LANES];
@@ -143,29 +160,88 @@ PORTABLE void transpose_keys(const struct key_panel *panel, int size, int start,
         for (int i = 0; i < FLOAT_LANES; i++)
             store_sixteen(&columns[at - start + i][first], rows[i]);
         UNROLL
-        for (int i = 0; i < KEYS * FLOAT_LANES; i += LINE_HALVES) {
-            __builtin_prefetch(panel->values + first * size + at * KEYS + i);
-            __builtin_prefetch(panel->next_keys + first * size + at * KEYS + i);
-        }
+        for (int i = 0; i < LINES; i++)
+            prefetch_line(upcoming);
     }
 }
 
 static void score(const struct query_rows *rows, const struct key_panel *panel, int first) {
     _Alignas(CACHE_LINE_BYTES) float columns[PANEL_ELEMENTS][PANEL_POSITIONS];
+    struct upcoming upcoming = *rows->upcoming;
     for (int at = 0; at < rows->size; at += PANEL_ELEMENTS) {
         const int count = (int)smaller(PANEL_ELEMENTS, rows->size - at);
         for (int p = 0; p < PANEL_POSITIONS; p += 2 * FLOAT_LANES)
-            transpose_keys(panel, rows->size, at, count, p, columns);
+            transpose_keys(panel, rows->size, at, count, p, columns, &upcoming);
         const struct product product = {
             rows->queries + at, columns, &rows->scores[0][first], rows->stride, PANEL_POSITIONS,
-            TILE_POSITIONS,     count,   PANEL_POSITIONS,         at == 0};
-        multiply(product, rows->count, SCORES);
+            TILE_POSITIONS,     count,   PANEL_POSITIONS,         at == 0,      NULL};
+        multiply(product, rows->count, SCORES, &upcoming);
     }
+    *rows->upcoming = upcoming;
 }
 
 static void accumulate(const struct query_rows *rows, const f16_element *values, int first, int end) {
     const struct product product = {
         &rows->scores[0][first], values, rows->sums, TILE_POSITIONS, rows->size, rows->stride, end - first,
-        rows->value_size,        false};
-    multiply(product, rows->count, OUTPUTS);
+        rows->value_size,        false,  NULL};
+    struct upcoming upcoming = *rows->upcoming;
+    multiply(product, rows->count, OUTPUTS, &upcoming);
+    *rows->upcoming = upcoming;
+}
+
+// A register of a block's elements, from element `at` of the codes on. The type is a constant.
+PORTABLE void expand_register(const f16_element *codes, enum cache_type type, int64_t at, wide_floats scale,
+                              f16_element *halves) {
+    codes += at >> type;
+    const __m256i shifts = _mm256_setr_epi32(0, 16, 4, 20, 8, 24, 12, 28); // see cache_nibble_shift
+#ifdef __AVX512VNNI__
+    __m512 values;
+    if (type == CACHE_Q8_0) {
+        values = _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(load_128(codes))) * scale;
+    } else { // a nibble looks up its value
+        const __m512i words = _mm512_inserti64x4(_mm512_broadcastd_epi32(_mm_loadu_si32(codes)),
+                                                 _mm256_broadcastd_epi32(_mm_loadu_si32(codes + 2)), 1);
+        values = _mm512_permutexvar_ps(
+            _mm512_srlv_epi32(words, _mm512_broadcast_i64x4(shifts)),
+            _mm512_setr_ps(-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7) * scale);
+    }
+    _mm256_storeu_si256((__m256i_u *)(halves + at), _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+#else
+    const __m256i integers =
+        type == CACHE_Q8_0
+            ? _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i_u *)codes))
+            : _mm256_sub_epi32(_mm256_srlv_epi32(_mm256_broadcastd_epi32(_mm_loadu_si32(codes)), shifts) &
+                                   _mm256_set1_epi32(15),
+                               _mm256_set1_epi32(8));
+    _mm_storeu_si128((__m128i_u *)(halves + at),
+                     _mm256_cvtps_ph(_mm256_cvtepi32_ps(integers) * scale, _MM_FROUND_TO_NEAREST_INT));
+#endif
+}
+
+PORTABLE void expand_blocks(struct cached_heads heads, enum cache_type type, int64_t blocks,
+                            f16_element *halves, struct upcoming *upcoming) {
+    float scales[PANEL_POSITIONS * ATTENTION_MAX_KEY_SIZE / CACHE_BLOCK];
+    int64_t converted = 0;
+    for (; converted + FLOAT_LANES <= blocks; converted += FLOAT_LANES)
+        _mm256_storeu_ps(scales + converted, f16_load(heads.scales + converted));
+    for (; converted < blocks; converted++)
+        scales[converted] = _cvtsh_ss(heads.scales[converted]);
+    struct upcoming rest = *upcoming;
+    for (int64_t block = 0; block < blocks; block++) {
+        if (block % 4 == 0)
+            prefetch_line(&rest);
+        const wide_floats scale = WIDE(set1_ps)(scales[block]);
+        UNROLL
+        for (int i = 0; i < CACHE_BLOCK; i += WIDE_LANES)
+            expand_register(heads.rows, type, block * CACHE_BLOCK + i, scale, halves);
+    }
+    *upcoming = rest;
+}
+
+static void expand(struct cached_heads heads, int count, int size, f16_element *halves,
+                   struct upcoming *upcoming) {
+    if (heads.type == CACHE_Q8_0)
+        expand_blocks(heads, CACHE_Q8_0, count * size / CACHE_BLOCK, halves, upcoming);
+    else
+        expand_blocks(heads, CACHE_Q4_0, count * size / CACHE_BLOCK, halves, upcoming);
 }

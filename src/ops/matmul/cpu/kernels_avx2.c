@@ -52,13 +52,9 @@ PORTABLE void gate_with(enum activation activation, struct strip_sums *firsts,
         const struct gate_terms terms = gate_terms(activation, firsts->at[row], seconds->at[row]);
         gates[row] = terms.gate, slopes[row] = terms.slope, values[row] = terms.value;
     }
-    // With e = exp(-|x|), the logistic function is 1 / (1 + e) above 0 and e / (1 + e) below.
-    for (int row = 0; row < STRIP_ROWS; row += FLOAT_LANES) {
-        const __m256 x = f32_load(slopes + row), one = _mm256_set1_ps(1);
-        const __m256 e = exponential(_mm256_or_ps(x, _mm256_set1_ps(-0.0F)));
-        const __m256 logistic = _mm256_div_ps(_mm256_blendv_ps(one, e, x), _mm256_add_ps(one, e));
-        _mm256_storeu_ps(firsts->at + row, f32_load(gates + row) * logistic * f32_load(values + row));
-    }
+    for (int row = 0; row < STRIP_ROWS; row += FLOAT_LANES)
+        _mm256_storeu_ps(firsts->at + row,
+                         f32_load(gates + row) * logistic(f32_load(slopes + row)) * f32_load(values + row));
 }
 
 void gate_avx2(enum activation activation, struct strip_sums *firsts, const struct strip_sums *seconds) {
