@@ -89,6 +89,12 @@ def test_a_model_reads_its_own_call_and_then_answers(template_of, name, kind):
     assert "Cold." in prompt
 
 
+def test_granite_may_spell_its_marker_without_bars(template_of):
+    template = template_of("ibm-granite-granite-3.3-2B-Instruct")
+    turn = Turn(template, {"messages": [user("Well?")], "tools": TOOLS})
+    assert turn.read(f"<tool_call>[{OSLO}]{EOS}") == Parts(calls=[("weather", {"city": "Oslo"})])
+
+
 def test_calls_that_a_template_leaves_out_are_written_as_the_model_wrote_them(template_of, library, tmp_path):
     granite, rome = template_of("ibm-granite-granite-3.3-2B-Instruct"), OSLO.replace("Oslo", "Rome")
     request = {"messages": [user("Well?"), called("Oslo", "Rome", content="So:")], "tools": TOOLS}

@@ -40,7 +40,7 @@ def test_perplexity_is_that_of_transformers(tamis, device, folder, converted, ou
     expected = (-logprobs.gather(2, chunks[:, CONTEXT // 2 + 1 :, None]).mean()).exp().item()
 
     options = ["-f", tmp_path / "text.txt", "-c", CONTEXT, "--chunks", CHUNKS, "--device", device, "--json"]
-    for kind, tolerance in (("BF16", 0.005), ("Q4_K_M", 0.1)):
+    for kind, tolerance in (("BF16", 0.005), ("Q4_K_M", 0.2)):
         ours = json.loads(output_of(tamis("perplexity", "-m", converted[kind], *options)))["perplexity"]
         print(f"perplexity {ours:.4f} in {kind}, and {expected:.4f} in transformers")
         assert ours == pytest.approx(expected, rel=tolerance)

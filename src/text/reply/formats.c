@@ -48,6 +48,7 @@ const struct reasoning_format reasoning_formats[] = {
 const struct call_format call_formats[] = {
     {"Hermes", "", "<tool_call>\n%o\n</tool_call>", "%s", "", .clue = "<function-name>"},
     {"Granite 3", "<|tool_call|>%s[%s", "%o", "%s,%s", "%s]", .clue = "<|tool_call|>"},
+    {NULL, "<tool_call>%s[%s", "%o", "%s,%s", "%s]", .clue = NULL}, // as Granite 3.1 writes it
     {"Nemotron", "<TOOLCALL>%s[%s", "%o", "%s,%s", "%s]%s</TOOLCALL>", .clue = NULL},
 
     {"Mistral Nemo", "[TOOL_CALLS]%s[%s", "%o", "%s,%s", "%s]", .clue = NULL},
