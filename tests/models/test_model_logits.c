@@ -153,6 +153,15 @@ static void test_small_models_of_recent_architectures(void **state) {
     check_recent(*state, (struct model_sizes){TAMIS_Q8_0, 96, 64, 6, 2, 64, 101}, 6);
 }
 
+// As in many published files.
+static void test_small_recent_model_with_floats_among_blocks(void **state) {
+    const struct model_sizes shape = {TAMIS_Q8_0, 96, 64, 6, 2, 64, 101};
+    struct builder *builder = builder_of("qwen35", shape);
+    builder_matrix(builder, "blk.0.ssm_alpha.weight", TAMIS_F32, shape.width, shape.heads);
+    builder_matrix(builder, "blk.0.ssm_beta.weight", TAMIS_BF16, shape.width, shape.heads);
+    check_file(*state, "float gates", builder_save(builder), 6, shape.type);
+}
+
 // These are the real models' heads: 256, 512 in Gemma 4's full layers, and a latent of 512 + 64.
 static void test_recent_architectures_with_long_heads(void **state) {
     check_recent(*state, (struct model_sizes){TAMIS_Q4_K, 256, 256, 4, 2, 256, 101}, 10);
@@ -389,6 +398,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_each_architecture_long_and_wide),
         cmocka_unit_test(test_small_models_of_recent_architectures),
         cmocka_unit_test(test_recent_architectures_with_long_heads),
+        cmocka_unit_test(test_small_recent_model_with_floats_among_blocks),
         cmocka_unit_test(test_a_huge_residual_in_gemma),
         cmocka_unit_test(test_small_models_with_experts),
         cmocka_unit_test(test_experts_of_many_shapes),
