@@ -57,7 +57,9 @@ static tamis_status read_yarn(struct section section, struct shape *shape) {
                                                               yarn_magnitude(rope->factor, all_dimensions)
                                                         : usual;
     TRY(setting_real(error, section.own, "attention_factor", magnitude, &magnitude));
-    rope->magnitude = magnitude == usual ? 0 : magnitude / usual;
+    shape->latent.yarn_weight = shape->latent.size && all_dimensions > 0 ? all_dimensions : 0;
+    const double implied = shape->latent.yarn_weight ? 1 : usual;
+    rope->magnitude = magnitude == implied ? 0 : magnitude / implied;
     return TAMIS_OK;
 }
 
@@ -117,7 +119,7 @@ static tamis_status read_scaling(struct section section, struct config *config) 
         return read_longrope(section, config); // the last two were its first names
     if (strcmp(type, "proportional") == 0)
         return read_proportional(section, config);
-    if (strcmp(type, "yarn") == 0 && !config->shape.latent.size)
+    if (strcmp(type, "yarn") == 0)
         return read_yarn(section, &config->shape);
     if (strcmp(type, "llama3") == 0)
         return read_llama3(section, config);

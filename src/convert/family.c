@@ -60,7 +60,7 @@ static tamis_status read_gemma3(struct error *error, const json_object *json, st
     if (json_is_true(json_member(json, "use_bidirectional_attention")))
         return setting_refuse(error, "use_bidirectional_attention", "");
     TRY(require_number(error, json, "attn_logit_softcapping", 0));
-    TRY(require_number(error, json, "final_logit_softcapping", 0));
+    TRY(setting_float(error, json, "final_logit_softcapping", 0, &config->shape.logit_cap));
     double divisor;
     TRY(setting_real(error, json, "query_pre_attn_scalar", 256, &divisor));
     config->shape.score_scale = (float)(1 / sqrt(divisor));
@@ -216,12 +216,14 @@ static const struct place phi3_places[] = {
 #define GLM_DEFAULTS \
     DEFAULTS("attention_bias": true, "rms_norm_eps": 1.5625e-7, "partial_rotary_factor": 0.5, "head_dim": 128)
 #define QWEN35_DEFAULTS DEFAULTS("head_dim": 256, "partial_rotary_factor": 0.25)
+// NOLINTBEGIN(bugprone-macro-parentheses): they become JSON
 #define GEMMA4(window, input_width) \
     TRANSFORMERS(gemma4), HAS_WINDOW | WINDOW_ROPE | HAS_EXPERTS, \
     DEFAULTS("head_dim": 256, "max_position_embeddings": 131072, "tie_word_embeddings": true, \
              "sliding_window": window, "hidden_size_per_layer_input": input_width, "rope_parameters": \
              {"full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}}), \
     .bias_flags = {ATTENTION_BIAS}, .places = gemma_places, .read = read_gemma4
+// NOLINTEND(bugprone-macro-parentheses)
 
 static const struct family families[] = {
     {"llama", {"LlamaForCausalLM"}, TRANSFORMERS(llama), INTERLEAVED_ROTARY, DEFAULTS(), LLAMA_BIASES},

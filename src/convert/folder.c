@@ -67,7 +67,7 @@ static const struct safetensor *find_named(const struct listing *listing, const 
 static const struct safetensor *find(const struct listing *listing, const struct wanted *wanted, int expert,
                                      const char *ending) {
     char name[NAME_BYTES];
-    return find_named(listing, their_name(listing, wanted, expert, ending, name));
+    return wanted->place ? find_named(listing, their_name(listing, wanted, expert, ending, name)) : NULL;
 }
 
 // Sides of 0 are left out, and so are the tensor's own sides of 1.
@@ -205,6 +205,8 @@ static void adapt(const struct listing *listing, const struct wanted *wanted, st
 }
 
 static tamis_status add_tensor(const struct listing *listing, struct wanted wanted) {
+    if (!wanted.place)
+        return TAMIS_OK;
     const struct config *config = listing->config;
     const struct extents extents = extents_of(&config->shape, wanted.layer, config->vocabulary);
     wanted.matrices = extents.length[stack_of_role(wanted.spec->role)];
@@ -260,8 +262,6 @@ static tamis_status add_layer(const struct listing *listing, int layer) {
             (head_norm && architecture->optional_head_norms && !config->head_norms))
             continue;
         struct wanted wanted = wanted_weight(listing, spec, layer);
-        if (!wanted.place)
-            continue;
         TRY(add_tensor(listing, wanted));
         const bool never_biased = layer_spec.attention.latent_size && spec->role == TENSOR_QUERY;
         wanted.bias = !never_biased && bias_of_role(spec->role) & config->biases;

@@ -30,6 +30,9 @@ struct latent_shape {
     int size;                 // 0 without latent attention
     int query_rank;           // 0 if queries come straight from the residual
     int key_size, value_size; // of a head, before the latent stands for them
+    // If not 0, YaRN multiplies whole scores by the square of yarn_magnitude with this weight, and not only
+    // their rotary part.
+    double yarn_weight;
 };
 
 // A scale of 0 stands for none.

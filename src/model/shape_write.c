@@ -77,6 +77,8 @@ static void put_scales(struct output *output, const struct shape *shape) {
     put_real(output, "attention.temperature_scale", shape->query_growth);
     put_real(output, "residual_scale", shape->branch_scale);
     put_real(output, "logit_scale", shape->logit_divisor);
+    if (shape->logit_cap || shape->architecture->mixer == MIXER_TWO_KINDS) // there llama.cpp assumes one
+        gguf_add_float(output->writer, key_of(output, "final_logit_softcapping"), shape->logit_cap);
 }
 
 // One number if all layers have the same.
@@ -106,7 +108,6 @@ static void put_two_kinds(struct output *output, const struct shape *shape) {
                     (uint32_t)shape->sharing_layers);
     gguf_add_uint32(output->writer, key_of(output, "embedding_length_per_layer_input"),
                     (uint32_t)shape->layer_input_width);
-    gguf_add_float(output->writer, key_of(output, "final_logit_softcapping"), shape->logit_cap);
 }
 
 static void put_latent(struct output *output, const struct latent_shape *latent) {
@@ -114,6 +115,7 @@ static void put_latent(struct output *output, const struct latent_shape *latent)
     put_size(output, "attention.kv_lora_rank", latent->size);
     put_size(output, "attention.key_length_mla", latent->key_size);
     put_size(output, "attention.value_length_mla", latent->value_size);
+    put_real(output, "rope.scaling.yarn_log_multiplier", latent->yarn_weight / 10);
 }
 
 // The sections deal the pairs in turn to an image's time, height and width.

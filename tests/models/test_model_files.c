@@ -1,4 +1,5 @@
 // Loading: what a model says of itself, progress, and the files that are refused.
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -158,6 +159,55 @@ static void test_unsupported_forms_of_recent_architectures_are_named(void **stat
         builder_integer(builder, settings[i].key, settings[i].value);
         assert_refused(*state, builder, settings[i].status, settings[i].culprit);
     }
+}
+
+// False if it is refused.
+static bool runs_if_it_loads(tamis_context *context, struct builder *builder) {
+    const struct model_file file = builder_save(builder);
+    struct run run = {context, .info = TAMIS_MODEL_INFO};
+    const tamis_status status = tamis_model_load(context, file.path, NULL, &run.model);
+    close(file.descriptor);
+    if (status == TAMIS_BAD_FILE || status == TAMIS_UNSUPPORTED)
+        return false;
+    assert_ok(context, status);
+    assert_ok(context, tamis_model_describe(context, run.model, &run.info));
+    run = run_in_batches(&run, 8, 2);
+    run_append(&run, (const int32_t[]){1, 2, 3}, 3);
+    assert_same_logits(&run, &run); // so they are finite
+    run_close(&run);
+    return true;
+}
+
+// Many of these keys decide which tensors a layer has, so no tensor's shape would show a wrong one.
+static void test_a_damaged_size_is_refused_or_harmless(void **state) {
+    static const char *const keys[] = {"block_count",
+                                       "nextn_predict_layers",
+                                       "full_attention_interval",
+                                       "leading_dense_block_count",
+                                       "expert_count",
+                                       "expert_used_count",
+                                       "expert_shared_feed_forward_length",
+                                       "embedding_length_per_layer_input",
+                                       "rope.dimension_count",
+                                       "attention.head_count_kv",
+                                       "attention.sliding_window",
+                                       "attention.sliding_window_pattern",
+                                       "attention.shared_kv_layers",
+                                       "attention.q_lora_rank",
+                                       "ssm.group_count"};
+    static const uint32_t values[] = {0, 1, 2, 3, INT32_MAX};
+    const struct model_sizes tiny = {TAMIS_F32, 16, 8, 2, 1, 8, 5};
+    int tried = 0, ran = 0;
+    for (const char *const *name = recent_architectures; *name; name++)
+        for (size_t i = 0; i < COUNT_OF(keys) * COUNT_OF(values); i++, tried++) {
+            char key[96];
+            (void)snprintf(key, sizeof key, "%.*s.%s", (int)strcspn(*name, "-"), *name,
+                           keys[i / COUNT_OF(values)]);
+            struct builder *builder = builder_of(*name, tiny);
+            builder_integer(builder, key, values[i % COUNT_OF(values)]);
+            ran += runs_if_it_loads(*state, builder);
+        }
+    assert_in_range(ran, tried / 10, tried - tried / 10);
 }
 
 // It frees both builders.
@@ -366,6 +416,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_unsupported_and_impossible_settings_are_named),
         cmocka_unit_test(test_unsupported_flags_are_named),
         cmocka_unit_test(test_unsupported_forms_of_recent_architectures_are_named),
+        cmocka_unit_test(test_a_damaged_size_is_refused_or_harmless),
         cmocka_unit_test(test_ollamas_qwen35),
         cmocka_unit_test(test_qwen35_with_a_draft_block),
         cmocka_unit_test(test_ollamas_gemma3),

@@ -247,6 +247,14 @@ static void test_yarn_and_a_window_in_an_older_family(void **state) {
     check_narrow(*state, "YaRN and a window", builder);
 }
 
+static void test_a_window_in_recent_families_that_have_none(void **state) {
+    struct builder *hybrid = builder_of("qwen35", narrow), *latent = builder_of("deepseek2", narrow);
+    builder_integer(hybrid, "qwen35.attention.sliding_window", 9);
+    builder_integer(latent, "deepseek2.attention.sliding_window", 9);
+    check_narrow(*state, "DeltaNet and a window", hybrid);
+    check_narrow(*state, "a latent and a window", latent);
+}
+
 // Its residual grows past the largest f16.
 static void test_a_huge_residual_in_gemma(void **state) {
     static const char *const names[] = {"gemma3", "gemma4"};
@@ -399,6 +407,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_small_models_of_recent_architectures),
         cmocka_unit_test(test_recent_architectures_with_long_heads),
         cmocka_unit_test(test_small_recent_model_with_floats_among_blocks),
+        cmocka_unit_test(test_a_window_in_recent_families_that_have_none),
         cmocka_unit_test(test_a_huge_residual_in_gemma),
         cmocka_unit_test(test_small_models_with_experts),
         cmocka_unit_test(test_experts_of_many_shapes),

@@ -149,6 +149,11 @@ FAMILIES = {
         | {"hidden_size_per_layer_input": 32, "vocab_size_per_layer_input": COMMON["vocab_size"]},
     ),
     "deepseek2": ("glm4_moe_lite", LATENT),
+    "deepseek2-yarn": (
+        "glm4_moe_lite",
+        LATENT | {"rope_scaling": YARN | {"mscale": 0.7, "mscale_all_dim": 0.7}},
+    ),
+    "qwen35-yarn": ("qwen3_5_text", QWEN35 | {"rope_scaling": YARN}),
     "qwen3-yarn": ("qwen3", {"head_dim": 32, "rope_scaling": YARN}),
 }
 VARIANTS = FAMILIES | {
@@ -157,6 +162,16 @@ VARIANTS = FAMILIES | {
     "gemma3-other-layers": (
         "gemma3_text",
         {"head_dim": 32, "sliding_window": 9, "layer_types": ["full_attention", "sliding_attention"]},
+    ),
+    "gemma3-yarn-and-cap": (
+        "gemma3_text",
+        {"head_dim": 32, "sliding_window": 9, "layer_types": GEMMA4["layer_types"]}
+        | {"rope_scaling": YARN, "final_logit_softcapping": 5.0},
+    ),
+    "deepseek2-plain-yarn": ("glm4_moe_lite", LATENT | {"rope_scaling": YARN}),
+    "deepseek2-uneven-yarn": (
+        "glm4_moe_lite",
+        LATENT | {"rope_scaling": YARN | {"mscale": 1.5, "mscale_all_dim": 0.7}},
     ),
     "gemma4-unified": ("gemma4_unified_text", GEMMA4),
     "deepseek2-plain-queries": ("glm4_moe_lite", LATENT | {"q_lora_rank": None, "attention_bias": True}),
@@ -177,6 +192,14 @@ VARIANTS = FAMILIES | {
     "glm4-no-biases": ("glm4", {"head_dim": 64, "attention_bias": False, "partial_rotary_factor": 0.25}),
 }
 
+
+# tamis runs such GGUF files, and does not convert their folders.
+DEEPSEEK_V2_LITE = LATENT | {
+    "q_lora_rank": None,
+    "first_k_dense_replace": 1,
+    "n_shared_experts": 2,
+    "rope_scaling": YARN | {"mscale": 0.707, "mscale_all_dim": 0.707},
+}
 
 VISION = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 QWEN_VISION = {"hidden_size": 32, "intermediate_size": 32, "depth": 1, "num_heads": 2, "out_hidden_size": 128}
@@ -350,7 +373,7 @@ def save_as_published(name, folder):
         text["rope_parameters"] |= {"mrope_interleaved": True, "mrope_section": [3, 3, 2]}
         norms = {f"mtp.{norm}": width for norm in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden")}
         add_draft_block(folder, last, "mtp.layers.0.", norms | {"mtp.fc": (width, 2 * width)})
-    elif name == "deepseek2":
+    elif name.startswith("deepseek2"):
         text |= {"first_k_dense_replace": text.pop("mlp_layer_types").count("dense")}
         text |= {"num_nextn_predict_layers": 1}
         block = f"model.layers.{last + 1}."

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from cli_support import assert_error, output_of
 from family_support import (
+    DEEPSEEK_V2_LITE,
     FAMILIES,
     MULTIMODAL,
     TEXT,
@@ -149,7 +150,7 @@ def test_random_model(check_logits, tmp_path, variant):
     """
     model = save_variant(variant, tmp_path / "folder")
     tokens = decisive_tokens(model, 100)
-    for kind in ["F16"] if has_experts(model) or variant == "qwen35" else BOUNDS:
+    for kind in ["F16"] if has_experts(model) or variant.startswith("qwen35") else BOUNDS:
         check_logits(tmp_path / "folder", kind, tokens.tolist(), model(tokens[None]).logits[0])
 
 
@@ -169,6 +170,13 @@ def their_converter(llama_cpp):
 def test_llama_cpps_conversion(check_logits, their_converter, tmp_path, family):
     """That is the file which most users hold."""
     model = save_as_published(family, tmp_path / "folder")
+    tokens = decisive_tokens(model, 100)
+    check_logits(tmp_path / "folder", "F16", tokens.tolist(), model(tokens[None]).logits[0], their_converter)
+
+
+def test_llama_cpps_conversion_of_deepseek_v2_lite(check_logits, their_converter, tmp_path):
+    model = random_model("deepseek_v2", DEEPSEEK_V2_LITE)
+    model.save_pretrained(tmp_path / "folder")
     tokens = decisive_tokens(model, 100)
     check_logits(tmp_path / "folder", "F16", tokens.tolist(), model(tokens[None]).logits[0], their_converter)
 

@@ -1,4 +1,4 @@
-// GLM-4.7-Flash and DeepSeek-V2-Lite: latent attention, and after the first layers experts with a shared one.
+// GLM-4.7-Flash: latent attention, and after the first layers experts with a shared one.
 #include <math.h>
 
 #include "model/tensors.h"
@@ -33,11 +33,12 @@ static void read_keys(struct keys *keys, struct shape *shape) {
     if (!keys_have(keys, "expert_gating_func") && !has_choice_bias(keys, shape))
         shape->experts.rule = ROUTER_SOFTMAX;
     shape->score_scale = 1 / sqrtf((float)shape->latent.key_size);
-    // Here YaRN sharpens whole scores, and not only their rotary part. The key holds a tenth of its weight.
+    struct rope *rope = &shape->rope;
     const double weight = 10 * keys_real(keys, "rope.scaling.yarn_log_multiplier", 0);
-    if (shape->rope.scaling == ROPE_YARN && weight != 0) {
-        shape->score_scale *= (float)pow(yarn_magnitude(shape->rope.factor, weight), 2);
-        shape->rope.magnitude = 1 / yarn_magnitude(shape->rope.factor, 1);
+    if (rope->scaling == ROPE_YARN && weight != 0) {
+        shape->latent.yarn_weight = weight;
+        shape->score_scale *= (float)pow(yarn_magnitude(rope->factor, weight), 2);
+        rope->magnitude = (rope->magnitude ? rope->magnitude : 1) / yarn_magnitude(rope->factor, 1);
     }
 }
 

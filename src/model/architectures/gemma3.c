@@ -25,7 +25,7 @@ static void read_keys(struct keys *keys, struct shape *shape) {
     const double usual = shape->layers == LAYERS_OF_27B ? sqrt((double)shape->heads / shape->width) : 0;
     shape->score_scale = (float)keys_real(keys, "attention.scale", usual);
     read_rope(keys, shape);
-    keys_refuse(keys, keys_real(keys, "final_logit_softcapping", 0) != 0, "a soft cap on the logits");
+    shape->logit_cap = (float)keys_real(keys, "final_logit_softcapping", 0);
 }
 
 const struct architecture gemma3_architecture = {.name = "gemma3",
