@@ -115,6 +115,22 @@ const struct llama_flag llama_flags[] = {
      "--draft-p-split, --spec-draft-ngl, --spec-draft-device, -td, --threads-draft, -tbd, "
      "--threads-batch-draft, --spec-ngram-mod-n-min, --spec-ngram-mod-n-max, --spec-ngram-mod-n-match",
      .value = ONE_VALUE},
+    {"--spec-draft-type-k, --spec-draft-type-v, --spec-draft-threads, --spec-draft-threads-batch, "
+     "--spec-draft-cpu-mask, -Cd, --cpu-mask-draft, --spec-draft-cpu-range, -Crd, --cpu-range-draft, "
+     "--spec-draft-cpu-strict, --cpu-strict-draft, --spec-draft-prio, --prio-draft, --spec-draft-poll, "
+     "--poll-draft, --spec-draft-cpu-mask-batch, -Cbd, --cpu-mask-batch-draft, "
+     "--spec-draft-cpu-strict-batch, --cpu-strict-batch-draft, --spec-draft-prio-batch, --prio-batch-draft, "
+     "--spec-draft-poll-batch, --poll-batch-draft, --spec-draft-override-tensor, -otd, "
+     "--override-tensor-draft, --spec-draft-n-cpu-moe, --spec-draft-ncmoe, -ncmoed, --n-cpu-moe-draft",
+     .value = ONE_VALUE},
+    {"--spec-ngram-simple-size-n, --spec-ngram-simple-size-m, --spec-ngram-simple-min-hits, "
+     "--spec-ngram-map-k-size-n, --spec-ngram-map-k-size-m, --spec-ngram-map-k-min-hits, "
+     "--spec-ngram-map-k4v-size-n, --spec-ngram-map-k4v-size-m, --spec-ngram-map-k4v-min-hits, "
+     "--spec-ngram-size-n, --spec-ngram-size-m, --spec-ngram-min-hits, -cpent, --checkpoint-every-n-tokens",
+     .value = ONE_VALUE},
+    {"--spec-draft-cpu-moe, -cmoed, --cpu-moe-draft, -ndio, --no-direct-io, --models-autoload, "
+     "--no-models-autoload",
+     .value = NO_VALUE},
     {"--kv-unified-per-slot", ONE_VALUE, .synonym = "--ctx-size"},
     {"--ssl-key-file, --ssl-cert-file", ONE_VALUE, .refusal = "put a proxy such as nginx in front, for TLS"},
     {"--path", ONE_VALUE, .refusal = "the server has one built-in page, and serves no files"},

@@ -396,6 +396,7 @@ def test_a_port_in_use(tamis, scripted, server):
 
 def test_a_line_for_llama_server(serve):
     line = "-c 4096 -np 2 -ngl 99 -fa on --jinja --metrics --threads-http 4 -cb --no-webui -a name,other -n 2"
+    line += " --no-direct-io -cpent 1024 --spec-draft-type-k q8_0 --spec-ngram-simple-size-n 8"
     with serve(
         *line.split(), "--api-prefix", "/llm", env={"LLAMA_ARG_CTX_SIZE": "8", "LLAMA_ARG_MODEL": "x"}
     ) as server:
