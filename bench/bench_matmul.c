@@ -7,12 +7,14 @@
 #include <stdlib.h>
 
 #include "format/types.h"
+#include "ops/cast/cast.h"
 #include "support/arguments.h"
 #include "support/measure.h"
 
 static const char usage[] =
     "bench_matmul [cpu|portable|avx2|vnni|cuda] [TYPE...] [shape=ROWSxCOLUMNS,...] [tokens=N,...] "
-    "[variant=any|matvec|fused|blas|warpgroups]... [workspace=MIB] [no-cublas] [no-warpgroups]";
+    "[variant=any|matvec|fused|blas|warpgroups]... [activations=f16|bf16] [workspace=MIB] [no-cublas] "
+    "[no-warpgroups]";
 
 enum {
     ROTATED_BYTES = 400 << 20, // calls take turns over copies of the weights, so that none is in a cache
@@ -60,7 +62,8 @@ struct bench {
     unsigned types, variants; // a bit for each
     tamis_matmul_options options;
     double read_limit;
-    float *inputs; // [POOL_INPUTS]
+    tamis_type activations; // of the input and the output
+    void *inputs;           // [POOL_INPUTS] of those
     bool wrong;
 };
 
@@ -99,8 +102,9 @@ static double expected_output(const struct product *product, int64_t token, int6
     const int64_t columns = product->weights.columns;
     double sum = 0;
     for (int64_t column = 0; column < columns; column++)
-        sum += (double)pool_weight(product->type, product->blocks, row * columns + column) *
-               product->bench->inputs[(token * columns + column) % POOL_INPUTS];
+        sum +=
+            (double)pool_weight(product->type, product->blocks, row * columns + column) *
+            float_load(product->bench->inputs, product->input.type, (token * columns + column) % POOL_INPUTS);
     return sum;
 }
 
@@ -113,9 +117,15 @@ static double error_of(const struct product *product) {
         const int64_t row = (rows - 1) * i / (CHECKED_OUTPUTS - 1);
         const int64_t token = tokens - 1 - tokens * (i * 31 % CHECKED_OUTPUTS) / CHECKED_OUTPUTS;
         const double expected = expected_output(product, token, row);
-        float got;
-        must(context,
-             tamis_copy(context, &got, (float *)product->output.data + token * rows + row, sizeof got));
+        const tamis_type type = product->output.type;
+        union {
+            float f32;
+            uint16_t half;
+        } element;
+        must(context, tamis_copy(context, &element,
+                                 (uint8_t *)product->output.data + tamis_row_bytes(type, token * rows + row),
+                                 (size_t)tamis_row_bytes(type, 1)));
+        const float got = float_load(&element, type, 0);
         errors += (got - expected) * (got - expected);
         squares += expected * expected;
     }
@@ -153,12 +163,16 @@ static void report(struct bench *bench, const struct product *product, double se
     bench->wrong |= !right;
 }
 
+static void *repeated_inputs(const struct bench *bench, int64_t count) {
+    return device_repeating(bench->context, bench->inputs,
+                            (size_t)tamis_row_bytes(bench->activations, POOL_INPUTS),
+                            (size_t)tamis_row_bytes(bench->activations, count));
+}
+
 static void run_variant(struct bench *bench, struct product *product) {
     tamis_context *context = bench->context;
-    const size_t outputs = (size_t)(product->output.rows * product->output.columns);
     // What an earlier variant left must not pass for a result.
-    product->output.data =
-        device_repeating(context, bench->inputs, sizeof(float) * POOL_INPUTS, sizeof(float) * outputs);
+    product->output.data = repeated_inputs(bench, product->output.rows * product->output.columns);
     must(context, tamis_matmul_workspace(context, &product->weights, &product->input, &product->output,
                                          &bench->options, &product->workspace_bytes));
     must(context, tamis_allocate(context, product->workspace_bytes, &product->workspace));
@@ -170,10 +184,9 @@ static void run_variant(struct bench *bench, struct product *product) {
 
 static void run_tokens(struct bench *bench, struct product *product, int64_t tokens) {
     const int64_t columns = product->weights.columns;
-    void *input = device_repeating(bench->context, bench->inputs, sizeof(float) * POOL_INPUTS,
-                                   sizeof(float) * (size_t)(tokens * columns));
-    product->input = (tamis_array)TAMIS_ARRAY(input, TAMIS_F32, tokens, columns);
-    product->output = (tamis_array)TAMIS_ARRAY(NULL, TAMIS_F32, tokens, product->weights.rows);
+    void *input = repeated_inputs(bench, tokens * columns);
+    product->input = (tamis_array)TAMIS_ARRAY(input, bench->activations, tokens, columns);
+    product->output = (tamis_array)TAMIS_ARRAY(NULL, bench->activations, tokens, product->weights.rows);
     for (unsigned variant = 0; variant < COUNT_OF(variant_names); variant++)
         if (bench->variants >> variant & 1) {
             bench->context->forced.linear = variant;
@@ -206,6 +219,9 @@ static void read_arguments(struct arguments arguments, struct bench *bench) {
     struct numbers workspace = {0};
     take_numbers(&arguments, "workspace", 1, 1, &workspace);
     bench->options.workspace_limit = (uint64_t)workspace.values[0] << 20;
+    bench->activations = take_word(&arguments, "activations=f16")    ? TAMIS_F16
+                         : take_word(&arguments, "activations=bf16") ? TAMIS_BF16
+                                                                     : TAMIS_F32;
     if (take_word(&arguments, "no-warpgroups"))
         bench->context->gpu.warpgroups = false;
     if (take_word(&arguments, "no-cublas"))
@@ -222,14 +238,23 @@ static void read_arguments(struct arguments arguments, struct bench *bench) {
     bench->variants = bench->variants ? bench->variants : 1 << LINEAR_ANY;
 }
 
+static void *random_inputs(tamis_type type) {
+    float *floats = random_floats(POOL_INPUTS);
+    void *inputs = random_floats(POOL_INPUTS); // for its room
+    for (int i = 0; i < POOL_INPUTS; i++)
+        float_store(inputs, type, i, floats[i]);
+    free(floats);
+    return inputs;
+}
+
 int main(int argc, char **argv) {
     struct bench bench = {
         .context = bench_context(&argc, &argv),
         .shapes = {{4096, 4096, 14336, 4096, 4096, 14336, 4096, 11008, 128256, 4096}, 10},
         .options = TAMIS_MATMUL_OPTIONS,
-        .inputs = random_floats(POOL_INPUTS),
     };
     read_arguments((struct arguments){argv + 1, argc - 1}, &bench);
+    bench.inputs = random_inputs(bench.activations);
     bench.read_limit = measure_read_limit(bench.context);
     printf("type      rows x columns tokens variant        us   GB/s  TFLOP/s  limit  work MB    error   "
            "H100 target (llama.cpp)\n");
