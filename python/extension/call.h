@@ -8,7 +8,7 @@
 #include "contexts.h"
 
 // In the order of Framework.types.
-enum element { LIKE_INPUT, INDEX, FLOAT32, INT32, BYTE };
+enum element { LIKE_INPUT, INDEX, FLOAT32, INT32, BYTE, FLOAT16, BFLOAT16 };
 
 // Results with one element for each row, and so a dimension fewer.
 enum { ONE_A_ROW = -1 };

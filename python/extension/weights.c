@@ -25,6 +25,11 @@ static bool read_type(PyObject *number, tamis_type *type) {
     return false;
 }
 
+static bool read_element(PyObject *number, enum element *element) {
+    *element = (enum element)PyLong_AsLong(number);
+    return !PyErr_Occurred();
+}
+
 // Gives a view of bytes the type that they hold.
 static bool as_weights(struct view *view, tamis_type type) {
     if (!expect_rows(view, "weight"))
@@ -130,18 +135,20 @@ static PyObject *quantize(PyObject *module, PyObject *const *arguments, Py_ssize
     return result;
 }
 
-// (framework, weight, type)
+// (framework, weight, type, the result's kind of element)
 static PyObject *dequantize(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
     (void)module;
     tamis_type type;
-    if (!expect_arguments(count, 3) || !read_type(arguments[2], &type))
+    enum element element;
+    if (!expect_arguments(count, 4) || !read_type(arguments[2], &type) ||
+        !read_element(arguments[3], &element))
         return NULL;
     struct call call;
     struct view weights, view;
     PyObject *result = NULL;
     if (call_begin(&call, arguments[0], arguments[1], &weights) && as_weights(&weights, type))
         result =
-            produce(&call, run_dequantize, NULL, call_output(&call, FLOAT32, weights.columns, &view), &view);
+            produce(&call, run_dequantize, NULL, call_output(&call, element, weights.columns, &view), &view);
     call_end(&call);
     return result;
 }
@@ -203,11 +210,13 @@ static tamis_status run_dequantize_rows(tamis_context *context, const tamis_exec
     return TAMIS_OK;
 }
 
-// (framework, weight, type, rows), where the rows are 1 x n
+// The arguments of dequantize, and then the rows, which are 1 x n
 static PyObject *dequantize_rows(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
     (void)module;
     tamis_type type;
-    if (!expect_arguments(count, 4) || !read_type(arguments[2], &type))
+    enum element element;
+    if (!expect_arguments(count, 5) || !read_type(arguments[2], &type) ||
+        !read_element(arguments[3], &element))
         return NULL;
     struct call call;
     struct view first, view;
@@ -215,9 +224,9 @@ static PyObject *dequantize_rows(PyObject *module, PyObject *const *arguments, P
     PyObject *result = NULL;
     if (call_begin(&call, arguments[0], arguments[1], &first) &&
         view_matrix(&call, arguments[1], type, &chosen.weights) &&
-        view_option(&call, arguments[3], "rows", &chosen.rows, &chosen.options.rows)) {
+        view_option(&call, arguments[4], "rows", &chosen.rows, &chosen.options.rows)) {
         const int64_t sizes[] = {chosen.rows.columns, chosen.weights.columns};
-        PyObject *output = call_array(&call, arguments[1], FLOAT32, sizes, 2, &view);
+        PyObject *output = call_array(&call, arguments[1], element, sizes, 2, &view);
         const struct view *views[] = {&view}; // packed, and so one slice
         if (output && call_run(&call, run_dequantize_rows, &chosen, views, 1))
             result = Py_NewRef(output);

@@ -7,13 +7,14 @@ from typing import Any
 
 Shape = tuple[int, ...]
 LIKE_INPUT = 0  # the first kind of element that the extension asks for; the rest index Framework.types
+FLOAT32, FLOAT16, BFLOAT16 = 2, 5, 6
 
 
 class Framework:
     name: str
     array_type: type
     module: Any
-    types: tuple[Any, ...]  # None, then those of indices, float32, int32 and uint8
+    types: tuple[Any, ...]  # None, then those of indices, float32, int32, uint8, float16 and any bfloat16
     exchange: object = None  # DLPack's table of C functions, which stands in for export and stream
     # Tells of an array whose memory does not hold its values, which DLPack cannot say. It is packed first.
     is_lazy: Callable[[Any], bool] | None = None
@@ -21,7 +22,8 @@ class Framework:
 
     def __init__(self, module: Any) -> None:
         self.module = module
-        self.types = (None, module.int64, module.float32, module.int32, module.uint8)
+        self.types = (None, module.int64, module.float32, module.int32, module.uint8, module.float16)
+        self.types += (module.bfloat16,) if hasattr(module, "bfloat16") else ()
 
     def check(self, array: object, name: str) -> None:
         if not isinstance(array, self.array_type):
@@ -29,6 +31,13 @@ class Framework:
                 f"{name} must be a {self.name} array like the first argument, not {type(array).__name__}"
             )
         _refuse_masked(array)
+
+    def float_element(self, dtype: Any) -> int:
+        """The kind of element for one of this framework's float types."""
+        for element in (FLOAT32, FLOAT16, BFLOAT16):
+            if element < len(self.types) and dtype == self.types[element]:
+                return element
+        raise TypeError(f"dtype must be {self.name}'s float32, float16 or bfloat16, not {dtype!r}")
 
     def export(self, array: Any) -> object:
         """A DLPack capsule of an array that is ready for work on `stream`."""

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from . import _native, _sampling, _torch_derivatives, _weights
-from ._frameworks import framework_of
+from ._frameworks import FLOAT32, framework_of
 
 
 def is_eager(tensor: Tensor) -> bool:
@@ -84,7 +84,7 @@ def quantize(input: Tensor, type: str) -> Tensor:
 
 @torch.library.custom_op("tamis::dequantize", mutates_args=())
 def dequantize(weight: Tensor, type: str | None) -> Tensor:
-    return _native.dequantize(framework_of(weight), weight, _weights.type_number(type))
+    return _native.dequantize(framework_of(weight), weight, _weights.type_number(type), FLOAT32)
 
 
 @torch.library.custom_op("tamis::matmul", mutates_args=())

@@ -10,7 +10,13 @@ from torch import Tensor
 from . import _torch_ops, _weights
 
 
-def dequantize(weight: Tensor, type: str | int | None, *, rows: Tensor | None = None) -> Tensor:
+def dequantize(
+    weight: Tensor, type: str | int | None, *, rows: Tensor | None = None, dtype: torch.dtype | None = None
+) -> Tensor:
+    if dtype is not None:
+        if dtype not in (torch.float32, torch.float16, torch.bfloat16):
+            raise TypeError(f"dtype must be PyTorch's float32, float16 or bfloat16, not {dtype!r}")
+        return dequantize(weight, type, rows=rows).to(dtype)
     if rows is None:
         return _torch_ops.dequantize(weight, _weights.op_type(type))
     _weights.check_rows(rows, weight)

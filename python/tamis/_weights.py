@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any, TypeVar, cast
 
 from . import _native
-from ._frameworks import Framework, framework_of
+from ._frameworks import FLOAT32, Framework, framework_of
 
 Array = TypeVar("Array")
 
@@ -72,8 +72,8 @@ def check_rows(rows: Any, weight: Any) -> None:
         raise TypeError(f"rows must be int32, int64 or uint32, not {_dtype_name(rows)}")
 
 
-def dequantize(weight: Array, type: str | int | None = None, *, rows: Any = None) -> Array:
-    """Weights as float32. An array of float32, float16 or bfloat16 needs no `type`.
+def dequantize(weight: Array, type: str | int | None = None, *, rows: Any = None, dtype: Any = None) -> Array:
+    """Weights as float32, or as a 16-bit `dtype`. An array of floats needs no `type`.
 
     With `rows`, which is indices of any shape, only those rows of a matrix are converted, as for embeddings.
     An index that names no row, such as -1, gives zeros.
@@ -81,17 +81,18 @@ def dequantize(weight: Array, type: str | int | None = None, *, rows: Any = None
     framework = framework_of(weight)
     if rows is not None:
         framework.check(rows, "rows")
+    element = FLOAT32 if dtype is None else framework.float_element(dtype)
     floats: Any
     if framework.is_differentiated(weight):
         from ._torch_weights import dequantize as differentiable
 
-        floats = differentiable(weight, type, rows=rows)
+        floats = differentiable(weight, type, rows=rows, dtype=dtype)
     elif rows is None:
-        floats = _native.dequantize(framework, weight, type_number(type))
+        floats = _native.dequantize(framework, weight, type_number(type), element)
     else:
         check_rows(rows, weight)
         listed = rows.reshape(1, math.prod(rows.shape))
-        floats = _native.dequantize_rows(framework, weight, type_number(type), listed)
+        floats = _native.dequantize_rows(framework, weight, type_number(type), element, listed)
         floats = floats.reshape(*rows.shape, floats.shape[1])
     return cast(Array, floats)
 

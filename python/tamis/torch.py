@@ -206,9 +206,15 @@ def quantize(input: Tensor, type: str | int) -> Tensor:
     )
 
 
-def dequantize(weight: Tensor, type: str | int | None = None, *, rows: Tensor | None = None) -> Tensor:
+def dequantize(
+    weight: Tensor,
+    type: str | int | None = None,
+    *,
+    rows: Tensor | None = None,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
     function = _weights.dequantize if is_eager(weight) else _torch_weights.dequantize
-    return function(weight, type, rows=rows)
+    return function(weight, type, rows=rows, dtype=dtype)
 
 
 def matmul(

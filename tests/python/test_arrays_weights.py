@@ -93,6 +93,16 @@ def test_chosen_rows(label):
 
 
 @places()
+def test_weights_dequantize_to_16_bits(label):
+    place, weight = open_place(label), tamis.quantize(normal(9, 64), "Q8_0")
+    floats, rows = tamis.dequantize(weight, "Q8_0"), np.int32([4, 1])
+    half = getattr(place.module, "numpy", place.module).float16
+    assert_same(place.get(tamis.dequantize(place.put(weight), "Q8_0", dtype=half)), floats.astype("f2"))
+    chosen = tamis.dequantize(place.put(weight), "Q8_0", rows=place.put(rows), dtype=half)
+    assert_same(place.get(chosen), floats[rows].astype("f2"))
+
+
+@places()
 def test_a_bias_is_added_before_the_result_is_rounded_to_the_inputs_type(label):
     place, ids = open_place(label), np.int32([[2, -1], [0, 2], [1, 3]])
     input, bias = normal(3, 64).astype("f2"), normal(3, 40, seed=1)
@@ -127,10 +137,13 @@ def test_bfloat16_biases_and_chosen_rows_are_the_same_compiled_and_differentiate
             ops.matmul_experts(input, stack, ids, "Q8_0", bias=bias),
             ops.dequantize(bias, rows=ids),
             ops.dequantize(stack[0, :3], "Q8_0", rows=ids),
+            ops.dequantize(stack[0], "Q8_0", dtype=torch.bfloat16),
         )
 
     expected = results(input, bias)
-    assert [result.dtype for result in expected] == [torch.bfloat16] * 2 + [torch.float32] * 2
+    assert [result.dtype for result in expected] == [torch.bfloat16] * 2 + [torch.float32] * 2 + [
+        torch.bfloat16
+    ]
     compiled = torch.compile(results, fullgraph=True, backend="aot_eager")(input, bias)
     differentiated = results(input.requires_grad_(), bias.requires_grad_())
     for others in (compiled, differentiated):
@@ -154,6 +167,11 @@ def test_bfloat16_biases_and_chosen_rows_are_the_same_compiled_and_differentiate
         (lambda: tamis.dequantize(np.zeros(34, "u1")), TypeError, "U8 with none"),
         (lambda: tamis.dequantize(normal(34), "Q8_0"), TypeError, "F32 with Q8_0"),
         (lambda: tamis.dequantize(normal(2, 4), rows=np.ones(2, bool)), TypeError, "int32, int64"),
+        (
+            lambda: tamis.dequantize(normal(2, 4), dtype=np.float64),
+            TypeError,
+            "dtype must be NumPy's float32",
+        ),
         (lambda: tamis.dequantize(normal(2, 4), rows=[1]), TypeError, "rows must be a NumPy array"),
         (lambda: tamis.dequantize(normal(4), rows=np.arange(2)), ValueError, "matrix"),
         (lambda: tamis.matmul(np.zeros(4), normal(2, 4)), TypeError, "bfloat16, not F64"),

@@ -39,6 +39,6 @@ def test_the_example(library, alphabet):
     result = cargo("run", "--example", "similar_tokens", alphabet, "97")
     assert result.returncode == 0, result.stderr
     lines = dict(line.split(": ") for line in result.stdout.splitlines()[1:])
-    assert json.loads(lines["nearest"])[0] == int(lines["drawn"]) == 97
+    assert json.loads(lines["largest products"])[0] == int(lines["drawn"]) == 97
     result = cargo("run", "--example", "similar_tokens", ROOT / "LICENSE", "0")
     assert (result.returncode, "GGUF" in result.stderr) == (1, True)

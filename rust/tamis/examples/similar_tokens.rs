@@ -24,7 +24,7 @@ fn run() -> Result<(), Box<dyn std::error::Error>> {
 
     let mut best = Matrix::zeros::<u32>(&context, 1, 5)?;
     context.topk(&scores, Order::Descending, None, &mut best, None)?;
-    println!("nearest: {:?}", best.to_vec::<u32>()?);
+    println!("largest products: {:?}", best.to_vec::<u32>()?);
     let drawn = context.sample(&scores, &[Sampling { top_k: 5, seed: 1, ..Default::default() }])?;
     println!("drawn: {}", drawn[0]);
     Ok(())
