@@ -15,6 +15,7 @@ enum {
     CPU_BATCH = 256,       // unpacking the weights is a small part of the work by then
     GPU_BATCH = 2048,      // the same, for tensor cores
     STREAMED_BATCH = 4096, // a layer then computes for about as long as the next takes to cross the bus
+    MIXTURE_BATCH = 4096,  // each expert meets only a few percent of the tokens
     // So many decoding rows are bound by arithmetic, and no longer by reading the weights.
     CPU_SEQUENCES = 16,
     GPU_SEQUENCES = 256,
@@ -79,6 +80,7 @@ static tamis_status read_engine_options(struct error *error, const tamis_engine_
 static int32_t choose_batch(const tamis_model *model, int32_t asked, int64_t most) {
     const int32_t usual = !context_on_gpu(model->context) ? CPU_BATCH
                           : model_uses_bus(model)         ? STREAMED_BATCH
+                          : model->shape.experts.count    ? MIXTURE_BATCH
                                                           : GPU_BATCH;
     return (int32_t)smaller(asked ? asked : usual, most);
 }
