@@ -49,7 +49,8 @@ struct forced_variants {
     enum sample_variant sample;
     enum forced_draw draw;
     bool large_attention_blocks;
-    bool small_launches; // as little work a launch or a block as can be, and a pyramid's most levels
+    bool attention_by_warps; // for prompts, as on a card without warpgroups
+    bool small_launches;     // as little work a launch or a block as can be, and a pyramid's most levels
 };
 
 // cuBLAS is opened when a product first wants it. Tests set BLAS_ABSENT on a new context to go without.

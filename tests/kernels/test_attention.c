@@ -74,12 +74,24 @@ static void check_batches_once(tamis_context *context, struct head_shape shape, 
     attending_destroy(&fixture);
 }
 
-// On a GPU, with both sizes of block.
+// Counts down through a GPU's kernels for prompts: by warps in large blocks and in small, and then the card's
+// own with few blocks and as usual.
+enum { USUAL_KERNEL, FEW_BLOCKS, SMALL_BLOCKS, LARGE_BLOCKS };
+
+static int force_kernel(tamis_context *context, int kernel) {
+    context->forced.large_attention_blocks = kernel == LARGE_BLOCKS;
+    context->forced.attention_by_warps = kernel >= SMALL_BLOCKS;
+    context->forced.small_launches = kernel == FEW_BLOCKS;
+    return kernel;
+}
+
+#define FOR_EACH_KERNEL(context)                                                                             \
+    for (int kernel = context_on_gpu(context) ? LARGE_BLOCKS : USUAL_KERNEL;                                 \
+         force_kernel(context, kernel) >= 0; kernel--)
+
 static void check_batches(tamis_context *context, struct head_shape shape, int first, const int *counts) {
-    for (int large = context_on_gpu(context) && shape.head_size <= 128; large >= 0; large--) {
-        context->forced.large_attention_blocks = large;
+    FOR_EACH_KERNEL (context)
         check_batches_once(context, shape, first, counts);
-    }
 }
 
 // One for each size of kernel, each with a second tile of keys.
@@ -276,12 +288,11 @@ static void pages_that_held_nan(void **state) {
     attending_destroy(&fixture);
 }
 
-// Single tokens and batches in turn, on a GPU in both kinds of block. Positions ascend, since each run spoils
+// Single tokens and batches in turn, on a GPU with each kernel. Positions ascend, since each run spoils
 // the cache before its window.
 static void check_turns(tamis_context *context, struct head_shape shape, unsigned features, int depth) {
     static const int batches[] = {1, 1, 70, 1, 3, 1};
-    for (int other = context_on_gpu(context); other >= 0; other--) {
-        context->forced.large_attention_blocks = other;
+    FOR_EACH_KERNEL (context) {
         struct attending fixture = one_sequence(context, shape, depth + 77);
         attending_add_features(&fixture, features);
         for (int i = 0, position = depth; i < (int)COUNT_OF(batches); position += batches[i++]) {
@@ -522,6 +533,7 @@ static void check_schedules(tamis_context *context, struct trial trial, const st
                             size_t count) {
     tamis_context *other = backend_context(5, 0);
     other->forced.large_attention_blocks = true;
+    other->forced.small_launches = context_on_gpu(other);
     context->forced.large_attention_blocks = false;
     float *expected = run_schedule(context, trial, schedules[0]);
     for (size_t i = 1; i < count; i++)

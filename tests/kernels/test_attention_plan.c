@@ -28,17 +28,25 @@ static void check_decoding_rows(const struct gpu_limits *card, struct attention 
 static void check_several_tokens(const struct gpu_limits *card, const struct attention *step, bool large) {
     struct carver measured = {0};
     const struct append_plan append = append_plan(card, step, &measured);
-    const struct flash_plan plan = flash_plan(card, &append, large);
+    const struct flash_plan plan =
+        flash_plan(card, &(struct forced_variants){.large_attention_blocks = large}, &append);
+    const int size = plan.padded_size,
+              threads = card->warpgroups ? FLASH_WARPGROUPS_THREADS : 32 * FLASH_WARPS;
+    assert_int_equal(plan.by_warpgroups,
+                     card->warpgroups); // whatever the rows, since their sums depend on it
     assert_launchable(card, &append.launch, APPEND_THREADS, APPEND_THREADS);
-    assert_launchable(card, &plan.launch, 32 * FLASH_WARPS, 32 * FLASH_WARPS);
-    assert_in_range(plan.padded_size, step->head_size, FLASH_MAX_HEAD_SIZE);
-    assert_true(plan.block_queries == 64 || (plan.block_queries == 128 && plan.padded_size <= 128));
-    const int tile_rows = plan.block_queries + 2 * FLASH_KEYS(plan.padded_size); // queries, keys and values
-    assert_true(plan.launch.shared_bytes >= 2 * tile_rows * plan.padded_size);
+    assert_launchable(card, &plan.launch, threads, threads);
+    assert_in_range(size, step->head_size, FLASH_MAX_HEAD_SIZE);
+    assert_true(plan.by_warpgroups ? plan.block_queries == FLASH_WARPGROUPS_QUERIES
+                                   : plan.block_queries == 64 || (plan.block_queries == 128 && size <= 128));
+    const int cached_rows =
+        plan.by_warpgroups ? FLASH_PLACES(size) * FLASH_WARPGROUPS_KEYS(size) : 2 * FLASH_KEYS(size);
+    assert_true(plan.launch.shared_bytes >= 2 * (plan.block_queries + cached_rows) * size);
     assert_int_equal(append.launch.blocks_x, step->segments.rows);
-    assert_int_equal(plan.launch.blocks_x % step->kv_heads, 0);
+    assert_in_range(plan.launch.blocks_x, plan.by_warpgroups ? 1 : plan.items, plan.items);
+    assert_int_equal(plan.items % step->kv_heads, 0);
     const int64_t queries = (int64_t)step->segments.rows * step->heads;
-    assert_true((int64_t)plan.launch.blocks_x * plan.block_queries >= queries);
+    assert_true((int64_t)plan.items * plan.block_queries >= queries);
     assert_true((int64_t)measured.used >= 2 * queries * round_up(step->head_size, 8));
 }
 
@@ -71,7 +79,7 @@ static void check_wide(const struct gpu_limits *card, struct attention step) {
     struct carver measured = {0};
     const struct append_plan append = append_plan(card, &step, &measured);
     assert_int_equal(append.launch.blocks_x, 960);
-    assert_in_range(append.launch.threads, step.head_size, 1024);
+    assert_in_range(append.launch.threads, step.latent.size ? step.head_size : APPEND_THREADS, 1024);
     const struct wide_plan wide = wide_plan(card, &append, false);
     assert_launchable(card, &wide.launch, WIDE_THREADS, WIDE_THREADS);
     assert_true(wide.launch.blocks_x * WIDE_QUERIES >= 960U * (unsigned)step.heads);

@@ -1,5 +1,4 @@
-// Rotates rows, a block each, stores their queries as halves, and appends their keys and values. A thread
-// keeps to one element of every head that it takes, and so to one rotation.
+// Rotates rows, a block each, stores their queries as halves, and appends their keys and values.
 #include "cuda/launch.cuh"
 #include "ops/attention/attention_plan.h"
 #include "ops/attention/cached_heads.cuh"
@@ -18,58 +17,78 @@ DEVICE appended_row find_row(const struct append_plan &plan) {
 }
 
 // Heads are numbered as the queries, the keys and then the values.
+struct appended_head {
+    enum { QUERY, KEY, VALUE } kind;
+    int index; // among those of its kind
+
+    __device__ __forceinline__ appended_head(const struct attention &step, int head)
+        : kind(head < step.heads                   ? QUERY
+               : head < step.heads + step.kv_heads ? KEY
+                                                   : VALUE),
+          index(kind == QUERY ? head : head - step.heads - (kind == VALUE ? step.kv_heads : 0)) {}
+
+    __device__ __forceinline__ enum cached_part part() const {
+        return kind == VALUE ? CACHED_VALUES : CACHED_KEYS;
+    }
+
+    __device__ __forceinline__ const float *input(const struct attention &step, int row) const {
+        return step.qkv + row * attention_input_floats(&step) +
+               step.head_size * (kind == QUERY ? attention_query_input(&step, index)
+                                               : attention_cache_input(&step, part(), index));
+    }
+};
+
+// Warps take heads in turn. Each asks for all of its heads first, so that memory stays busy.
 template <int MAX_SIZE, bool QUANTIZED>
 static __global__ void __launch_bounds__(APPEND_THREADS)
     append_kernel(const __grid_constant__ struct append_plan plan) {
-    constexpr int ITEMS = 4; // loaded before any is stored
+    constexpr int ITEMS = MAX_SIZE / WARP_LANES, WARPS = APPEND_THREADS / WARP_LANES;
+    __shared__ __align__(16) rotation turns[MAX_SIZE];
     const struct attention &step = plan.step;
     const appended_row mine = find_row(plan);
+    for (int element = threadIdx.x; element < MAX_SIZE; element += APPEND_THREADS)
+        turns[element] = rotation_of(step, element, mine.position);
     await_previous_kernel();
-    const int element = threadIdx.x % plan.padded_size, cached_size = attention_cached_size(step.head_size);
-    if (element - lane_index() >= cached_size || !mine.page)
+    if (!mine.page)
         return;
-    const int rotated_heads = step.heads + step.kv_heads;
-    const int all_heads = step.shares_cache ? step.heads : rotated_heads + step.kv_heads;
-    const float *qkv = step.qkv + mine.row * attention_input_floats(&step);
-    const rotation turn = rotation_of(step, element, mine.position), still = {element, element, 1, 0};
+    const int cached_size = attention_cached_size(step.head_size), lane = lane_index();
+    const int all_heads = step.heads + (step.shares_cache ? 0 : 2 * step.kv_heads);
+#pragma unroll 1
+    for (int number = warp_index(); number < all_heads && lane * WARP_LANES < step.head_size; number += WARPS)
+        asm volatile("prefetch.global.L1 [%0];" ::"l"(appended_head(step, number).input(step, mine.row) +
+                                                      lane * WARP_LANES));
     const float growth = attention_query_growth(&step, mine.position);
-    const int together = APPEND_THREADS / plan.padded_size;
-    for (int first = threadIdx.x / plan.padded_size; first < all_heads; first += ITEMS * together) {
+    __syncthreads();
+
+#pragma unroll 1
+    for (int number = warp_index(); number < all_heads; number += WARPS) {
+        const appended_head head(step, number);
+        const bool is_query = head.kind == head.QUERY, is_value = head.kind == head.VALUE;
+        const float *input = head.input(step, mine.row);
+        const float *weights = is_value ? NULL : is_query ? step.query_norm : step.key_norm;
+        const float factor = (is_value ? step.value_norm : weights != NULL)
+                                 ? inverse_rms<MAX_SIZE>(input, step.head_size, step.norm_epsilon)
+                                 : 1;
         float values[ITEMS];
-        const auto load = [&](bool any_norm) {
-            for_items<ITEMS>(ITEMS, [&](int i) {
-                const int head = min(first + i * together, all_heads - 1);
-                const bool is_query = head < step.heads, is_value = head >= rotated_heads;
-                const int input = is_query
-                                      ? attention_query_input(&step, head)
-                                      : attention_cache_input(&step, is_value ? CACHED_VALUES : CACHED_KEYS,
-                                                              head - (is_value ? rotated_heads : step.heads));
-                const float *weights = is_value ? NULL : is_query ? step.query_norm : step.key_norm;
-                values[i] = rotated<MAX_SIZE>(step, qkv + input * step.head_size,
-                                              any_norm && (is_value ? step.value_norm : weights != NULL),
-                                              weights, is_value ? still : turn);
-            });
-        };
-        // Without a norm, no branch lies between the loads.
-        step.query_norm || step.key_norm || step.value_norm ? load(true) : load(false);
         for_items<ITEMS>(ITEMS, [&](int i) {
-            const int head = first + i * together;
-            if (head >= all_heads || element >= cached_size)
+            const int element = i * WARP_LANES + lane;
+            values[i] = rotated_by(step, input, factor, weights,
+                                   is_value ? rotation{element, element, 1, 0} : turns[element]);
+        });
+        const cached_heads cached =
+            attention_cached(&step, mine.page, head.part(), head.index, mine.position);
+        f16_element *halves =
+            is_query ? plan.queries + ((int64_t)mine.row * step.heads + number) * cached_size : cached.rows;
+        for_items<ITEMS>(ITEMS, [&](int i) {
+            const int element = i * WARP_LANES + lane;
+            if (element >= cached_size)
                 return;
-            const bool is_value = head >= rotated_heads;
             const float value =
                 QUANTIZED && !is_value && attention_spreads_keys(&step) ? hadamard(values[i]) : values[i];
-            if (head < step.heads)
-                plan.queries[((int64_t)mine.row * step.heads + head) * cached_size + element] =
-                    f16_from_float(value * growth);
-            else if (QUANTIZED)
-                store_element(attention_cached(&step, mine.page, is_value ? CACHED_VALUES : CACHED_KEYS,
-                                               head - (is_value ? rotated_heads : step.heads), mine.position),
-                              element, value, true);
-            else // the values' planes follow the keys'
-                mine.page[((head - step.heads) * PAGE_POSITIONS + mine.position % PAGE_POSITIONS) *
-                              cached_size +
-                          element] = f16_from_float(value);
+            if (QUANTIZED && !is_query)
+                store_element(cached, element, value, true);
+            else
+                halves[element] = f16_from_float(is_query ? value * growth : value);
         });
     }
 }
@@ -118,10 +137,12 @@ static __global__ void __launch_bounds__(ATTENTION_MAX_KEY_SIZE)
 
 int append_launch(const struct append_plan *plan, void *stream) {
     const struct attention *step = &plan->step;
+    void (*const plain[])(struct append_plan) = {append_kernel<64, false>, append_kernel<128, false>,
+                                                 append_kernel<256, false>, append_kernel<512, false>};
     void (*const kernel)(struct append_plan) =
-        step->latent.size                         ? append_latent_kernel
-        : attention_is_quantized(step)            ? append_kernel<ATTENTION_MAX_HEAD_SIZE, true>
-        : plan->padded_size > FLASH_MAX_HEAD_SIZE ? append_kernel<ATTENTION_MAX_HEAD_SIZE, false>
-                                                  : append_kernel<FLASH_MAX_HEAD_SIZE, false>;
+        step->latent.size               ? append_latent_kernel
+        : !attention_is_quantized(step) ? plain[__builtin_ctz(plan->padded_size / 64)]
+        : plan->padded_size <= 128      ? append_kernel<128, true>
+                                        : append_kernel<ATTENTION_MAX_HEAD_SIZE, true>;
     return launch_kernel(kernel, &plan->launch, stream, *plan);
 }

@@ -46,7 +46,7 @@ tamis_status attention_gpu(tamis_context *context, void *stream, const struct at
             wide_plan(&context->gpu, &append, context->forced.large_attention_blocks);
         return gpu_check(context, wide_launch(&wide, stream), doing);
     }
-    const struct flash_plan flash =
-        flash_plan(&context->gpu, &append, context->forced.large_attention_blocks);
-    return gpu_check(context, flash_launch(&flash, stream), doing);
+    const struct flash_plan flash = flash_plan(&context->gpu, &context->forced, &append);
+    return gpu_check(context, (flash.by_warpgroups ? flash_warpgroups_launch : flash_launch)(&flash, stream),
+                     doing);
 }

@@ -73,22 +73,33 @@ static int64_t prompt_blocks(const struct attention *step, int queries) {
            step->kv_heads;
 }
 
-struct flash_plan flash_plan(const struct gpu_limits *gpu, const struct append_plan *append,
-                             bool force_large) {
+struct flash_plan flash_plan(const struct gpu_limits *gpu, const struct forced_variants *forced,
+                             const struct append_plan *append) {
     const struct attention *step = &append->step;
-    const int size = padded_size(step);
+    const int size = padded_size(step), row_bytes = size * (int)sizeof(f16_element);
+    struct flash_plan plan = {.step = *step,
+                              .queries = append->queries,
+                              .padded_size = size,
+                              .by_warpgroups = gpu->warpgroups && !forced->attention_by_warps &&
+                                               !attention_is_quantized(step),
+                              .reach = attention_reach(step),
+                              .score_scale = score_scale(step)};
     // Large blocks read less, but only many of them keep the card busy while the longest ones end.
     const bool many = prompt_queries(step) >= (int64_t)MIN_QUERIES_FOR_LARGE_BLOCKS * gpu->multiprocessors;
-    const int queries = size <= 128 && !attention_is_quantized(step) && (many || force_large) ? 128 : 64;
-    const int shared_bytes = (queries + 2 * FLASH_KEYS(size)) * size * (int)sizeof(f16_element);
-    return (struct flash_plan){
-        .launch = launch_of(gpu, prompt_blocks(step, queries), FLASH_WARPS * WARP_THREADS, shared_bytes),
-        .step = *step,
-        .queries = append->queries,
-        .padded_size = size,
-        .block_queries = queries,
-        .reach = attention_reach(step),
-        .score_scale = score_scale(step)};
+    const bool large =
+        size <= 128 && !attention_is_quantized(step) && (many || forced->large_attention_blocks);
+    plan.block_queries = plan.by_warpgroups ? FLASH_WARPGROUPS_QUERIES : large ? 128 : 64;
+    plan.items = (unsigned)prompt_blocks(step, plan.block_queries);
+    if (plan.by_warpgroups)
+        plan.launch =
+            launch_of(gpu, smaller(plan.items, forced->small_launches ? 3 : gpu->multiprocessors),
+                      FLASH_WARPGROUPS_THREADS,
+                      (plan.block_queries + FLASH_PLACES(size) * FLASH_WARPGROUPS_KEYS(size)) * row_bytes +
+                          FLASH_SIGNAL_BYTES);
+    else
+        plan.launch = launch_of(gpu, plan.items, FLASH_WARPS * WARP_THREADS,
+                                (plan.block_queries + 2 * FLASH_KEYS(size)) * row_bytes);
+    return plan;
 }
 
 static int wide_shared_bytes(const struct attention *step, int buffers) {

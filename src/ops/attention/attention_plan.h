@@ -1,5 +1,5 @@
 // How an attention step is laid over a GPU. Decoding rows have one kernel, or with a latent two. Prompt rows
-// are appended by another, and attend in a third: flash.cu's, or for wide heads wide.cu's.
+// are appended by another, and attend in a third: one of flash_rows.cuh's two, or for wide heads wide.cu's.
 #pragma once
 
 #include "base/portable.h"
@@ -55,7 +55,7 @@ struct attention_plan attention_plan(const struct gpu_limits *gpu, const struct 
 
 C_LINKAGE int attention_launch(const struct attention_plan *plan, void *stream);
 
-enum { APPEND_THREADS = 512, FLASH_WARPS = 4, FLASH_MAX_HEAD_SIZE = 256 };
+enum { APPEND_THREADS = 256, FLASH_WARPS = 4, FLASH_MAX_HEAD_SIZE = 256 };
 
 struct append_plan {
     struct launch launch;
@@ -73,8 +73,10 @@ struct flash_plan {
     struct launch launch;
     struct attention step;
     const f16_element *queries;
-    int padded_size;   // of a head in the kernel: 64, 128 or 256
-    int block_queries; // 64, or 128 with heads up to 128
+    int padded_size; // of a head in the kernel: 64, 128 or 256
+    bool by_warpgroups;
+    int block_queries; // 64, or 128 with heads up to 128 or by warpgroups
+    unsigned items;    // see flash_rows.cuh
     int reach;
     float score_scale;
 };
@@ -82,9 +84,20 @@ struct flash_plan {
 // The keys that a block takes at a time: as many as registers hold.
 #define FLASH_KEYS(padded_size) ((padded_size) > 128 ? 32 : 64)
 
-// For the prompt rows.
-struct flash_plan flash_plan(const struct gpu_limits *gpu, const struct append_plan *append,
-                             bool force_large);
+enum {
+    FLASH_WARPGROUPS_QUERIES = 128,
+    FLASH_WARPGROUPS_THREADS = 384,
+    FLASH_MAX_PLACES = 6,
+    FLASH_SIGNAL_BYTES = 192,
+};
+
+// The same by warpgroups, and how many such tiles of keys or values shared memory holds beside the queries.
+#define FLASH_WARPGROUPS_KEYS(padded_size) ((padded_size) > 128 ? 64 : 128)
+#define FLASH_PLACES(padded_size) ((padded_size) > 128 ? 5 : FLASH_MAX_PLACES)
+
+// For the prompt rows. Their bits depend on the kernel, so the number of rows has no say in that.
+struct flash_plan flash_plan(const struct gpu_limits *gpu, const struct forced_variants *forced,
+                             const struct append_plan *append);
 
 enum {
     WIDE_THREADS = 256,
@@ -144,5 +157,6 @@ bool attention_fits(const struct gpu_limits *gpu, const struct attention *step);
 
 C_LINKAGE int append_launch(const struct append_plan *plan, void *stream);
 C_LINKAGE int flash_launch(const struct flash_plan *plan, void *stream);
+C_LINKAGE int flash_warpgroups_launch(const struct flash_plan *plan, void *stream);
 C_LINKAGE int wide_launch(const struct wide_plan *plan, void *stream);
 C_LINKAGE int latent_launch(const struct latent_plan *plan, void *stream);

@@ -3,9 +3,6 @@
 // One warpgroup copies: tiles of weights into one ring in shared memory, and the input into another. Two
 // multiply. A warp of those owns 16 rows, and turns them into halves in registers while its last product is
 // still running; the tensor cores read the input straight from its ring.
-//
-// A place in a ring is `filled` when its copies have landed, and `freed` when every multiplying warp is done
-// with it.
 #pragma once
 
 #include "cuda/launch.cuh"
@@ -18,43 +15,8 @@
 template <int TOKENS> constexpr int MULTIPLYING_REGISTERS = TOKENS >= 128 ? 232 : 216;
 template <int TOKENS> constexpr int COPYING_REGISTERS = 3 * 168 - 2 * MULTIPLYING_REGISTERS<TOKENS>;
 
-struct ring_signals {
-    mbarrier filled[WARPGROUP_MAX_STAGES], freed[WARPGROUP_MAX_STAGES];
-};
-static_assert(2 * sizeof(ring_signals) <= WARPGROUP_SIGNAL_BYTES, "the plan leaves room for them");
-
-// Every thread walks a ring for itself.
-struct ring {
-    ring_signals &signals;
-    uint8_t *start;
-    int places, place_bytes;
-    int place;
-    unsigned parity;
-
-    __device__ __forceinline__ void open(int fillers, int freers) const {
-        if (threadIdx.x < places)
-            signals.filled[threadIdx.x].open(fillers), signals.freed[threadIdx.x].open(freers);
-    }
-
-    __device__ __forceinline__ uint8_t *await_freed() const {
-        signals.freed[place].await(parity ^ 1);
-        return start + place * place_bytes;
-    }
-
-    __device__ __forceinline__ uint8_t *await_filled() const {
-        signals.filled[place].await(parity);
-        return start + place * place_bytes;
-    }
-
-    __device__ __forceinline__ void advance() {
-        if (++place == places)
-            place = 0, parity ^= 1;
-    }
-
-    __device__ __forceinline__ void free_previous() const {
-        signals.freed[(place ? place : places) - 1].arrive();
-    }
-};
+using ring = buffer_ring<WARPGROUP_MAX_STAGES>;
+static_assert(2 * sizeof(ring::mbarriers) <= WARPGROUP_SIGNAL_BYTES, "the plan leaves room for them");
 
 // The whole words under a tile of one row, unless they reach outside the matrix.
 DEVICE void copy_row(const tiled_matrix &matrix, int64_t row, int tile, uint8_t *slot, mbarrier &filled) {
@@ -190,7 +152,7 @@ static __global__ void __launch_bounds__(FUSED_MAX_WARPS *WARP_LANES + COPYING_T
     extern __shared__ __align__(1024) uint8_t shared_bytes[];
     if (is_spare_block(job))
         return await_previous_kernel();
-    ring_signals *signals = (ring_signals *)(shared_bytes + job.signals_offset);
+    auto *signals = (ring::mbarriers *)(shared_bytes + job.signals_offset);
     constexpr int STAGE_BYTES = WARPGROUP_STAGE_BYTES(TOKENS);
     const ring input = {signals[0], shared_bytes, job.stages, STAGE_BYTES, 0, 0};
     const ring weights = {signals[1], shared_bytes + job.stages * STAGE_BYTES,
