@@ -164,8 +164,8 @@ static void announce_layers(const tamis_model_info *info) {
     note("layers: %" PRId64 " of %d on the GPU%s", info->resident_layers, info->layers,
          info->streamed_bytes ? streamed.text : "");
     if (info->host_expert_layers)
-        note("experts: in host memory for %d layers, with %d of each layer's cached on the GPU",
-             info->host_expert_layers, info->cached_experts);
+        note("experts: in host memory for %" PRId64 " layers, which the CPU computes for decoding",
+             info->host_expert_layers);
 }
 
 static void announce_ignored(const struct runner_settings *settings) {

@@ -49,8 +49,8 @@ enum { TAMIS_CACHE_F16 = 0, TAMIS_CACHE_Q8_0 = 1, TAMIS_CACHE_Q4_0 = 2 };
 
 /* A GPU keeps the embeddings, the output matrix and some of the layers. The others stay in the mapped file
  * and cross the bus in every pass, which gives the same results more slowly. Before any layer is left out, a
- * mixture's experts move to pinned host memory, and each sequence or engine caches some of them on the GPU.
- * That gives the same results too. */
+ * mixture's experts move to pinned host memory
+ * and the context's threads compute them for decoding. That rounds as the CPU does. */
 typedef struct tamis_model_options {
     uint32_t struct_size;
     uint32_t flags;                   /* TAMIS_MODEL_ bits */
@@ -113,8 +113,7 @@ typedef struct tamis_model_info {
     int64_t streamed_bytes;         /* that cross the bus in each pass */
     int32_t experts;                /* in a layer of a mixture; 0 in a dense model */
     int32_t chosen_experts;         /* that each token takes */
-    int32_t host_expert_layers;     /* resident layers whose experts are on the host */
-    int32_t cached_experts;         /* of each such layer, on the GPU */
+    int64_t host_expert_layers;     /* resident layers whose experts are on the host */
     /* Layers with a sliding window need window_bytes_per_token more, for only about a sequence's last
      * `window` tokens. Recurrent layers need state_bytes for each sequence. All are 0 without such layers. */
     int64_t window;
@@ -124,7 +123,7 @@ typedef struct tamis_model_info {
 } tamis_model_info;
 
 #define TAMIS_MODEL_INFO                                                                                     \
-    { sizeof(tamis_model_info), 0, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+    { sizeof(tamis_model_info), 0, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
 
 /* Fills info, which starts as TAMIS_MODEL_INFO. The context is any, and only takes the error. */
 TAMIS_API tamis_status tamis_model_describe(tamis_context *context, const tamis_model *model,

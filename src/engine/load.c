@@ -200,7 +200,7 @@ tamis_status tamis_model_describe(tamis_context *context, const tamis_model *mod
     const struct shape *shape = &model->shape;
     int host_expert_layers = 0;
     for (int i = 0; i < shape->layers; i++)
-        host_expert_layers += residency_caches_experts(model, i);
+        host_expert_layers += residency_leaves_experts(model, i);
     const struct cache_layout cache = cache_layout_of(shape, NULL);
     const tamis_model_info ours = {
         .vocabulary_size = (int32_t)model->weights.embeddings.rows,
@@ -226,7 +226,6 @@ tamis_status tamis_model_describe(tamis_context *context, const tamis_model *mod
         .experts = shape->experts.count,
         .chosen_experts = shape->experts.chosen,
         .host_expert_layers = host_expert_layers,
-        .cached_experts = host_expert_layers ? model->cached_experts : 0,
     };
     return versioned_write(&context->error, "model info", info, &ours, sizeof ours);
 }

@@ -93,14 +93,12 @@ tamis_status model_fit(tamis_model *model, const tamis_model_options *options) {
     struct room room;
     TRY(measure_room(model->context, &room));
     model->resident_layers = layers_set ? (int)smaller(options->resident_layers, layers) : layers;
-    model->cached_experts = 0;
     if (options->flags & TAMIS_MODEL_SET_HOST_EXPERT_LAYERS)
         model->host_expert_layers = (int)smaller(options->host_expert_layers, layers);
     else if (residency_fit_experts(model, fixed, room))
         return TAMIS_OK;
     if (!layers_set)
         TRY(residency_fit(&model->context->error, model, fixed, room));
-    residency_fit_cache(model, fixed, room);
     return check_host_room(model, room);
 }
 
@@ -122,7 +120,7 @@ static tamis_status pin_experts(tamis_model *model, const tamis_model_options *o
         const struct layer *layer = &model->weights.layers[i];
         for (const struct layer_tensor *tensor = layer->tensors;
              tensor < layer->tensors + layer->tensor_count; tensor++) {
-            if (!residency_caches_experts(model, i) || !layer_tensor_holds_experts(layer, tensor))
+            if (!residency_leaves_experts(model, i) || !layer_tensor_holds_experts(layer, tensor))
                 continue;
             TRY(model_report(model, options, *done));
             addresses[tensor->index] = carve(&carver, tensor->bytes, 1);

@@ -69,9 +69,7 @@ struct buffers buffers_carve(struct carver *carver, const tamis_model *model, st
     buffers.masks = carve(carver, (slots + 1) * mask_words(buffers.vocabulary), sizeof(uint32_t));
     for (int slot = 0; slot < SLOTS; slot++)
         buffers.layer_slots[slot] = carve(carver, residency_slot_bytes(model), 1);
-    const struct expert_bytes experts = residency_expert_bytes(model);
-    buffers.expert_caches = carve(carver, experts.caches, 1);
-    buffers.expert_staging = carve(carver, experts.staging, 1);
+    buffers.expert_staging = carve(carver, residency_expert_bytes(model).staging, 1);
     buffers.states = carve(carver, slots, (size_t)buffers.cache.state_bytes);
     buffers.head_rows = carve(carver, head_rows, sizeof *buffers.head_rows);
     buffers.segments = carve(carver, slots, sizeof *buffers.segments);

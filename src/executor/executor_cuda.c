@@ -221,7 +221,7 @@ static tamis_status set_up_steps(struct gpu_executor *executor, const tamis_mode
     TRY(allocate_zeroed(executor, measured.used, "a pass", &executor->memory));
     base->buffers = buffers_carve(&(struct carver){.base = executor->memory}, model, size);
     TRY(steps_make(&context->error, model, &base->buffers, &base->list));
-    base->runs_ahead = base->list.slot_bytes == 0; // the host is busy sending streamed layers
+    base->runs_ahead = !base->list.slot_bytes && !base->list.has_host_experts; // or the host is busy
     const char *obstacle =
         size.decoder == TAMIS_DECODER_PERSISTENT ? gpu_executor_obstacle(context, &base->list) : NULL;
     if (obstacle)

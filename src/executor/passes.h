@@ -5,6 +5,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "executor/host_experts.h"
 #include "executor/persistent/persistent.h"
 #include "executor/streamer.h"
 #include "ops/matmul/linear_gpu.h"
@@ -33,6 +34,7 @@ struct passes {
     const struct buffers *buffers;
     struct pass_scratch scratch;
     struct streamer *streamer; // NULL if every layer is resident
+    struct host_experts *host; // NULL if every expert is resident
     cudaGraphExec_t graphs[MAX_GRAPHS];
     cudaGraphExec_t timed_graph;
     int timed_rows;

@@ -41,6 +41,11 @@ static int64_t head_product_scratch_bytes(const tamis_context *context, const st
     return (int64_t)expert_product_gpu_scratch_bytes(context, &part);
 }
 
+// A router has too few rows to fill a card unless its columns are split, as the decoding order does.
+static enum sum_order prompt_order(const struct step *step) {
+    return step->role == ROLE_ROUTER ? SUMS_DECODING : SUMS_PROMPT;
+}
+
 struct pass_scratch pass_scratch_carve(struct carver *carver, const tamis_context *context,
                                        const struct step_list *list) {
     int64_t linear = 0, attention = 0, sample = 0;
@@ -51,8 +56,8 @@ struct pass_scratch pass_scratch_carve(struct carver *carver, const tamis_contex
             const int64_t decoding = head ? step.linear.tokens : list->size.slots;
             linear = larger(linear, linear_scratch_bytes(context, step.linear, SUMS_DECODING, decoding));
             if (!head)
-                linear = larger(linear,
-                                linear_scratch_bytes(context, step.linear, SUMS_PROMPT, step.linear.tokens));
+                linear = larger(linear, linear_scratch_bytes(context, step.linear, prompt_order(&step),
+                                                             step.linear.tokens));
         } else if (step.kind == STEP_EXPERTS) {
             linear = larger(linear,
                             experts_scratch_bytes(context, &step.experts, SUMS_DECODING, list->size.slots));
@@ -98,7 +103,7 @@ static tamis_status queue_linear(struct passes *passes, int index, const struct 
                                  int decoding_rows) {
     struct linear decoding = linear_tokens(step, 0, decoding_rows);
     struct linear prompt = linear_tokens(step, decoding_rows, step->tokens);
-    decoding.order = SUMS_DECODING, prompt.order = SUMS_PROMPT;
+    decoding.order = SUMS_DECODING, prompt.order = prompt_order(&passes->list->steps[index]);
     struct router router;
     if (decoding.tokens && passes->list->steps[index].role == ROLE_ROUTER && router_of(&decoding, &router))
         TRY(router_gpu(passes->context, passes->stream, &router));
@@ -109,17 +114,21 @@ static tamis_status queue_linear(struct passes *passes, int index, const struct 
                          : TAMIS_OK;
 }
 
-static tamis_status queue_experts(struct passes *passes, const struct step *step, int decoding_rows) {
+static tamis_status queue_experts(struct passes *passes, int index, const struct step *step,
+                                  int decoding_rows) {
     struct experts experts = step->experts;
     if (decoding_rows == experts.down.tokens)
         experts.segments = passes->buffers->segments;
-    if (step->cache.stack_count) {
-        TRY(experts_gpu_fetch(passes->context, passes->stream, &experts, &step->cache));
-        experts = expert_cache_step(&step->cache, &experts);
-    }
     const struct experts decoding = experts_rows(&experts, SUMS_DECODING, 0, decoding_rows);
-    const struct experts prompt = experts_rows(&experts, SUMS_PROMPT, decoding_rows, experts.down.tokens);
-    TRY(experts_gpu(passes->context, passes->stream, &decoding, passes->scratch.linear.memory));
+    struct experts prompt = experts_rows(&experts, SUMS_PROMPT, decoding_rows, experts.down.tokens);
+    if (!step->staging.stack_count)
+        TRY(experts_gpu(passes->context, passes->stream, &decoding, passes->scratch.linear.memory));
+    else if (decoding_rows)
+        TRY(host_experts_run(passes->host, index, decoding_rows));
+    if (step->staging.stack_count && prompt.down.tokens) {
+        TRY(experts_gpu_fetch(passes->context, passes->stream, &prompt, &step->staging));
+        prompt = expert_staging_step(&step->staging, &prompt);
+    }
     return experts_gpu(passes->context, passes->stream, &prompt, passes->scratch.linear.memory);
 }
 
@@ -148,7 +157,7 @@ static tamis_status queue_step(struct passes *passes, int index, const struct st
     case STEP_ROWWISE:
         return rowwise_gpu(context, passes->stream, &step->rowwise);
     case STEP_EXPERTS:
-        return queue_experts(passes, step, decoding_rows);
+        return queue_experts(passes, index, step, decoding_rows);
     case STEP_BRANCH_NORM:
         return branch_norm_gpu(context, passes->stream, &step->branch_norm);
     case STEP_FETCH:
@@ -260,8 +269,13 @@ static int graph_for(const struct passes *passes, int rows) {
     return graph;
 }
 
+// The host has work within a pass if it sends layers or computes experts.
+static bool has_graphs(const struct passes *passes) {
+    return !passes->streamer && !passes->host;
+}
+
 int passes_padded_rows(const struct passes *passes, int rows) {
-    return passes->streamer ? rows : rows_of_graph(passes, graph_for(passes, rows));
+    return !has_graphs(passes) ? rows : rows_of_graph(passes, graph_for(passes, rows));
 }
 
 static void destroy_graph(cudaGraphExec_t *graph) {
@@ -271,7 +285,7 @@ static void destroy_graph(cudaGraphExec_t *graph) {
 }
 
 tamis_status passes_queue_decoding(struct passes *passes, int padded_rows, bool timed) {
-    if (passes->streamer)
+    if (!has_graphs(passes))
         return queue_decoding_steps(passes, padded_rows, timed);
     if (timed && (!passes->timed_graph || passes->timed_rows != padded_rows)) {
         destroy_graph(&passes->timed_graph);
@@ -284,8 +298,11 @@ tamis_status passes_queue_decoding(struct passes *passes, int padded_rows, bool 
 
 tamis_status passes_open(struct passes *passes) {
     const struct step_list *list = passes->list;
+    TRY(host_experts_create(passes->context, passes->stream, list, &passes->host));
     if (list->slot_bytes)
-        return streamer_create(passes->context, passes->stream, list->slot_bytes, &passes->streamer);
+        TRY(streamer_create(passes->context, passes->stream, list->slot_bytes, &passes->streamer));
+    if (!has_graphs(passes))
+        return TAMIS_OK;
     TRY(persistent_upload(passes->context, passes->stream, list, &passes->scratch.persistent));
     for (int graph = 0; graph <= graph_for(passes, list->size.slots); graph++)
         TRY(capture(passes, rows_of_graph(passes, graph), false, &passes->graphs[graph]));
@@ -294,6 +311,7 @@ tamis_status passes_open(struct passes *passes) {
 
 void passes_close(struct passes *passes) {
     streamer_destroy(passes->streamer);
+    host_experts_destroy(passes->host);
     for (int graph = 0; graph < MAX_GRAPHS; graph++)
         destroy_graph(&passes->graphs[graph]);
     destroy_graph(&passes->timed_graph);

@@ -27,18 +27,16 @@ static void add_streamed_layer(struct step_list *list, const struct site *site, 
 }
 
 // For the last layer in the list.
-static void cache_experts(struct step_list *list, int slots, struct carver *caches,
-                          const struct buffers *buffers) {
+static void stage_experts(struct step_list *list, const struct buffers *buffers) {
     struct step *step = &list->steps[list->count - 1];
     while (step->kind != STEP_EXPERTS)
         step--;
-    step->cache =
-        expert_cache_carve(caches, &(struct carver){.base = buffers->expert_staging}, &step->experts, slots);
+    step->staging = expert_staging_carve(&(struct carver){.base = buffers->expert_staging}, &step->experts);
+    list->has_host_experts = true;
 }
 
 static void add_layers(struct step_list *list, const tamis_model *model, const struct buffers *buffers) {
     const struct shape *shape = &model->shape;
-    struct carver caches = {.base = buffers->expert_caches};
     struct cache_place places[MODEL_MAX_LAYERS];
     (void)cache_layout_of(shape, places);
     for (int i = 0, streamed = 0; i < shape->layers; i++) {
@@ -47,8 +45,8 @@ static void add_layers(struct step_list *list, const tamis_model *model, const s
             add_streamed_layer(list, &site, streamed++ % SLOTS);
         else
             add_layer(list, &site);
-        if (residency_caches_experts(model, i))
-            cache_experts(list, model->cached_experts, &caches, buffers);
+        if (residency_leaves_experts(model, i))
+            stage_experts(list, buffers);
     }
 }
 

@@ -4,7 +4,7 @@
 #include "executor/buffers.h"
 #include "ops/attention/attention.h"
 #include "ops/dequantize/dequantize.h"
-#include "ops/experts/expert_cache.h"
+#include "ops/experts/expert_staging.h"
 #include "ops/matmul/linear.h"
 #include "ops/norm/norm.h"
 #include "ops/rowwise/rowwise.h"
@@ -57,7 +57,7 @@ struct step {
         struct attention attention;
         struct {
             struct experts experts;
-            struct expert_cache cache;
+            struct expert_staging staging;
         };
         struct delta_net delta_net;
         struct expert_product head_product;
@@ -72,6 +72,7 @@ struct step_list {
     struct step *steps; // from malloc
     int count;
     int64_t slot_bytes; // 0 if no layer is streamed
+    bool has_host_experts;
     struct executor_size size;
 };
 

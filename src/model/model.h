@@ -11,7 +11,7 @@ struct tamis_model {
     struct weights weights;
     // See residency.h.
     int resident_layers;
-    int host_expert_layers, cached_experts;
+    int host_expert_layers;
     void *host_experts; // the pinned memory that holds them
     size_t host_expert_bytes;
     tamis_gguf *file; // whose mapping holds the CPU's weights and streamed layers; closed if there are none

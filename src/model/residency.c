@@ -4,7 +4,7 @@
 
 #include "base/sizes.h"
 #include "cpu/workers.h"
-#include "ops/experts/expert_cache.h"
+#include "ops/experts/expert_staging.h"
 
 // Less than this is copied before another thread wakes.
 enum { MIN_THREAD_BYTES = 256 << 10, CACHE_LINE_BYTES = 64 };
@@ -30,10 +30,10 @@ int64_t residency_slot_bytes(const tamis_model *model) {
     return bytes;
 }
 
-bool residency_caches_experts(const tamis_model *model, int index) {
+bool residency_leaves_experts(const tamis_model *model, int index) {
     const struct layer *layer = &model->weights.layers[index];
     return index < model->host_expert_layers && layer->router.matrix_count &&
-           !residency_streams(model, index) && expert_cache_suits(&layer->experts);
+           !residency_streams(model, index) && expert_staging_suits(&layer->experts);
 }
 
 bool layer_tensor_holds_experts(const struct layer *layer, const struct layer_tensor *tensor) {
@@ -42,19 +42,18 @@ bool layer_tensor_holds_experts(const struct layer *layer, const struct layer_te
            tensor->data == layer->experts.down.matrices[0].data;
 }
 
-// A layer's experts take as much of the staging area as of the host.
 struct expert_bytes residency_expert_bytes(const tamis_model *model) {
     struct expert_bytes bytes = {0};
-    struct carver caches = {0};
     for (int i = 0; i < model->host_expert_layers; i++) {
-        struct carver staging = {0};
-        if (residency_caches_experts(model, i))
-            (void)expert_cache_carve(&caches, &staging, &model->weights.layers[i].experts,
-                                     model->cached_experts);
-        bytes.host += (int64_t)staging.used;
-        bytes.staging = larger(bytes.staging, (int64_t)staging.used);
+        if (!residency_leaves_experts(model, i))
+            continue;
+        const struct experts *step = &model->weights.layers[i].experts;
+        struct carver measured = {0};
+        const struct expert_staging staging = expert_staging_carve(&measured, step);
+        for (int stack = 0; stack < staging.stack_count; stack++)
+            bytes.host += round_up(step->routing.experts * staging.stacks[stack].bytes, CARVE_ALIGNMENT);
+        bytes.staging = larger(bytes.staging, (int64_t)measured.used);
     }
-    bytes.caches = (int64_t)caches.used;
     return bytes;
 }
 
@@ -64,36 +63,17 @@ static int64_t bytes_needed(const tamis_model *model, struct fixed_needs fixed) 
     for (int i = 0; i < model->shape.layers; i++)
         if (!residency_streams(model, i))
             bytes += model->weights.layers[i].bytes;
-    return bytes + SLOTS * residency_slot_bytes(model) - experts.host + experts.caches + experts.staging;
+    return bytes + SLOTS * residency_slot_bytes(model) - experts.host + experts.staging;
 }
 
-// The largest cache that fits, up to `most`. False if not even an empty one does.
-static bool fit_cache(tamis_model *model, struct fixed_needs fixed, struct room room, int most) {
-    model->cached_experts = most;
-    while (model->cached_experts > 0 && bytes_needed(model, fixed) > room.bytes)
-        model->cached_experts--;
-    return bytes_needed(model, fixed) <= room.bytes;
-}
-
-void residency_fit_cache(tamis_model *model, struct fixed_needs fixed, struct room room) {
-    (void)fit_cache(model, fixed, room, model->shape.experts.count / 2);
-}
-
-// Some experts are chosen far more often than others, so large caches in many layers miss less than small
-// ones in a few. But each such layer pins host memory, and costs a pass two more kernels. So this takes the
-// fewest layers whose caches hold three quarters of their experts, or else as many as the host has room for.
 bool residency_fit_experts(tamis_model *model, struct fixed_needs fixed, struct room room) {
-    const int experts = model->shape.experts.count;
+    for (int layers = 0; layers <= model->shape.layers; layers++) {
+        model->host_expert_layers = layers;
+        if (bytes_needed(model, fixed) <= room.bytes && residency_expert_bytes(model).host <= room.host_bytes)
+            return true;
+    }
     model->host_expert_layers = 0;
-    model->cached_experts = experts * 3 / 4;
-    while (bytes_needed(model, fixed) > room.bytes && model->host_expert_layers < model->shape.layers)
-        model->host_expert_layers++;
-    while (residency_expert_bytes(model).host > room.host_bytes)
-        model->host_expert_layers--;
-    const bool fits = fit_cache(model, fixed, room, (int)larger(experts - 1, 0));
-    if (!fits || !residency_expert_bytes(model).host)
-        model->host_expert_layers = model->cached_experts = 0;
-    return fits;
+    return false;
 }
 
 // Every number is tried, since fewer layers may need more: the slots and a larger batch come with streaming.

@@ -1,5 +1,6 @@
 // Which of a model's layers stay on the device, and how the others lie in the slots that they pass through.
-// A resident layer may leave its experts on the host, and cache some of them: see ops/experts/expert_cache.h.
+// A resident layer may leave its experts on the host: see executor/host_experts.h and
+// ops/experts/expert_staging.h.
 #pragma once
 
 #include "model/model.h"
@@ -19,13 +20,13 @@ int64_t residency_streamed_bytes(const tamis_model *model);
 int64_t residency_slot_bytes(const tamis_model *model);
 
 // That is so for the experts of the first host_expert_layers layers, as far as those are resident.
-bool residency_caches_experts(const tamis_model *model, int layer);
+bool residency_leaves_experts(const tamis_model *model, int layer);
 
 bool layer_tensor_holds_experts(const struct layer *layer, const struct layer_tensor *tensor);
 
-// For all such layers: on the host, and in each of an executor's two areas.
+// For all such layers: on the host, and in an executor's staging area.
 struct expert_bytes {
-    int64_t host, caches, staging;
+    int64_t host, staging;
 };
 struct expert_bytes residency_expert_bytes(const tamis_model *model);
 
@@ -35,7 +36,8 @@ static inline bool model_uses_bus(const tamis_model *model) {
 }
 
 // Device memory that does not depend on how many layers are resident, but only on whether weights cross
-// the bus: the sequence's batch does. It leaves out the layers' matrices, the slots and the experts' caches.
+// the bus: the sequence's batch does. It leaves out the layers' matrices, the slots and the experts' staging
+// area.
 struct fixed_needs {
     int64_t resident, streaming;
 };
@@ -46,11 +48,8 @@ struct room {
     int64_t host_bytes; // that may be pinned
 };
 
-// Gives the model's host_expert_layers as large a cache as fits, up to half of their experts.
-void residency_fit_cache(tamis_model *model, struct fixed_needs fixed, struct room room);
-
-// Moves experts to the host if the resident layers do not fit otherwise. False, with none moved, if that is
-// not enough.
+// Moves the experts of as few layers to the host as make the resident layers fit. False, with none moved, if
+// that is not enough.
 bool residency_fit_experts(tamis_model *model, struct fixed_needs fixed, struct room room);
 
 // Sets resident_layers to the most that fit, or fails if no number does.

@@ -1,12 +1,14 @@
-// Experts on the host give the resident run's bits, whatever is cached.
+// Experts on the host: their logits, the same answer in any company, and how many layers' go there.
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "model/residency.h"
+#include "models/support/agreement.h"
 #include "models/support/answers.h"
+#include "models/support/reference.h"
 #include "models/support/traces.h"
 
-enum { LAYERS = 4, EXPERTS = 16, CHOSEN = 4, AS_NEEDED = -1 }; // of the tiny shapes
+enum { LAYERS = 4, EXPERTS = 16, AS_NEEDED = -1 }; // of the tiny shapes
 
 static struct run load(tamis_context *context, const char *path, int host_layers,
                        tamis_sequence_options size) {
@@ -25,11 +27,11 @@ static struct run load(tamis_context *context, const char *path, int host_layers
 static const tamis_sequence_options small_sequence = {sizeof small_sequence, .capacity = 64};
 
 // They start together, and end one by one, so passes have every number of rows, padded ones too.
-static struct answer *answers_of(const struct run *model, int count) {
+static struct answer *answers_of(const struct run *model, int count, int together) {
     tamis_engine_options options = TAMIS_ENGINE_OPTIONS;
     options.context_length = 128;
     options.batch = 50;
-    options.max_sequences = 16;
+    options.max_sequences = together;
     tamis_engine *engine = engine_open(model, options, false);
     struct answer *answers = calloc((size_t)count, sizeof *answers);
     for (int i = 0; i < count; i++) {
@@ -47,37 +49,63 @@ static struct answer *answers_of(const struct run *model, int count) {
     return answers;
 }
 
-static void check_caches(tamis_context *context, const char *path, int host_layers) {
-    enum { REQUESTS = 11 };
-    struct run resident = load(context, path, 0, small_sequence),
-               host = load(context, path, host_layers, small_sequence);
-    assert_int_equal(resident.info.host_expert_layers, 0);
-    assert_int_equal(host.info.host_expert_layers, smaller(host_layers, LAYERS));
-    assert_int_equal(host.info.cached_experts, EXPERTS / 2);
-    struct answer *expected = answers_of(&resident, REQUESTS);
-    // Around the sizes at which passes of one, two and three rows stop using the staging area.
-    static const int sizes[] = {0, 1, CHOSEN - 1, CHOSEN, CHOSEN + 1, 2 * CHOSEN, EXPERTS - 1};
-    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        host.model->cached_experts = sizes[i];
-        struct answer *actual = answers_of(&host, REQUESTS);
-        for (int request = 0; request < REQUESTS; request++)
-            assert_same_answer(&expected[request], &actual[request]);
-        free(actual);
-    }
+// The CPU computes decoding rows, and so they round as it does. A prompt keeps the resident model's bits.
+static void check_logits(tamis_context *context, const char *subject, struct builder *builder) {
+    enum { TOKENS = 20 };
+    const struct model_file file = builder_save(builder);
+    struct run host = load(context, file.path, 99, small_sequence),
+               resident = load(context, file.path, 0, small_sequence);
+    assert_true(host.info.host_expert_layers > 0);
+    int32_t *tokens = random_tokens(&host, TOKENS, 1);
+    const struct run by_token = run_in_batches(&host, TOKENS, 1);
+    float *expected = reference_logits(file.path, tokens, TOKENS),
+          *actual = run_each(&by_token, tokens, TOKENS);
+    tamis_context *cpu = cpu_context();
+    assert_agree(subject, expected, actual, TOKENS, host.info.vocabulary_size, model_bounds(cpu, TAMIS_Q8_0));
+    host = run_in_batches(&host, TOKENS, TOKENS), resident = run_in_batches(&resident, TOKENS, TOKENS);
+    run_append(&host, tokens, TOKENS);
+    run_append(&resident, tokens, TOKENS);
+    assert_same_logits(&host, &resident);
+    tamis_context_destroy(cpu);
+    free(actual);
     free(expected);
-    run_close(&host);
+    free(tokens);
+    tamis_sequence_destroy(by_token.sequence);
     run_close(&resident);
+    run_close(&host);
+    close(file.descriptor);
 }
 
-static void test_any_cache_gives_the_resident_answers(void **state) {
+static void test_small_models_give_the_reference_logits(void **state) {
     need_gpu(*state);
-    const struct {
-        const char *name;
-        int host_layers;
-    } models[] = {{"tiny-qwen3moe:q4_k_m", 3}, {"tiny-gpt-oss:mxfp4", 99}, {"tiny-qwen3moe:f16", 1}};
+    static const char *const architectures[] = {"qwen3moe",   "gpt-oss",   "glm4moe",
+                                                "granitemoe", "qwen35moe", "gemma4-moe"};
+    const struct model_sizes sizes = {TAMIS_Q8_0, 96, 64, 6, 2, 64, 101};
+    const struct model_experts experts = {6, 2, 96};
+    for (size_t i = 0; i < COUNT_OF(architectures); i++)
+        check_logits(*state, architectures[i], builder_with_experts(architectures[i], sizes, experts));
+    struct builder *scaled = builder_with_experts("qwen3moe", sizes, experts),
+                   *fused = builder_with_experts("gpt-oss", sizes, experts);
+    builder_scale_matrices(scaled);
+    check_logits(*state, "with scales", scaled);
+    builder_fuse_experts(fused);
+    check_logits(*state, "with gate and up as one tensor", fused);
+}
+
+static void test_the_same_answers_in_any_company(void **state) {
+    enum { REQUESTS = 11 };
+    need_gpu(*state);
+    static const char *const models[] = {"tiny-qwen3moe:q4_k_m", "tiny-gpt-oss:mxfp4"};
     for (size_t i = 0; i < COUNT_OF(models); i++) {
-        const struct model_file file = synthetic_file(models[i].name, 0);
-        check_caches(*state, file.path, models[i].host_layers);
+        const struct model_file file = synthetic_file(models[i], 0);
+        struct run host = load(*state, file.path, 3, small_sequence);
+        assert_int_equal(host.info.host_expert_layers, 3);
+        struct answer *alone = answers_of(&host, REQUESTS, 1), *together = answers_of(&host, REQUESTS, 16);
+        for (int request = 0; request < REQUESTS; request++)
+            assert_same_answer(&alone[request], &together[request]);
+        free(together);
+        free(alone);
+        run_close(&host);
         close(file.descriptor);
     }
 }
@@ -96,8 +124,8 @@ static void test_a_memory_limit_moves_experts_before_layers(void **state) {
         struct run run = load(limited, file.path, AS_NEEDED, small_sequence);
         run = run_in_batches(&run, small_sequence.capacity, 0);
         assert_int_equal(run.info.resident_layers, 12);
-        assert_true(run.info.host_expert_layers > 0 && run.info.cached_experts > 0);
-        assert_true(memory_held(limited) > limited->memory_limit / 10 * 9);
+        assert_true(run.info.host_expert_layers > 0);
+        assert_true(memory_held(limited) > limited->memory_limit - need / 10); // within a layer's
         run_close(&run);
     }
     assert_int_equal(memory_held(limited), 0);
@@ -110,33 +138,27 @@ static void test_fitting_uses_the_room_and_stays_within_it(void **state) {
     struct run run = load(*state, file.path, 0, small_sequence);
     tamis_model *model = run.model;
     const int64_t layers = LAYERS * model->weights.layers[0].bytes, expert = (int64_t)3 * 256 * 256 / 32 * 34;
-    const int64_t state_bytes = (int64_t)LAYERS * 6 * CARVE_ALIGNMENT; // of the caches
-    const int64_t least = layers - (LAYERS - 1) * EXPERTS * expert;
+    const int64_t stack = EXPERTS * expert, staging = stack + CARVE_ALIGNMENT;
     const struct fixed_needs fixed = {0, 0};
     assert_true(residency_fit_experts(model, fixed, (struct room){layers, "", INT64_MAX}));
     assert_int_equal(model->host_expert_layers, 0);
-    for (int64_t room = layers - 1; room >= least + state_bytes; room -= expert) {
-        assert_true(residency_fit_experts(model, fixed, (struct room){room, "", INT64_MAX}));
-        const struct expert_bytes bytes = residency_expert_bytes(model);
-        assert_int_equal(bytes.host, expert * EXPERTS * model->host_expert_layers);
-        assert_in_range(layers - bytes.host + bytes.staging + bytes.caches, room - LAYERS * expert, room);
+    for (int moved = 2; moved <= LAYERS; moved++) { // the first only makes room for the staging area
+        const int64_t room = layers - moved * stack + staging;
+        assert_true(residency_fit_experts(model, fixed, (struct room){room, "", moved * stack}));
+        assert_int_equal(model->host_expert_layers, moved);
+        assert_int_equal(residency_expert_bytes(model).host, moved * stack);
+        assert_false(residency_fit_experts(model, fixed, (struct room){room - 1, "", moved * stack}));
+        assert_false(residency_fit_experts(model, fixed, (struct room){room, "", moved * stack - 1}));
+        assert_int_equal(model->host_expert_layers, 0);
     }
-    assert_false(residency_fit_experts(model, fixed, (struct room){least - 1, "", INT64_MAX}));
-    assert_int_equal(model->host_expert_layers, 0);
-
-    // With little room on the host, fewer layers get smaller caches, or none will do.
-    const int64_t host = expert * EXPERTS * 3;
-    assert_true(residency_fit_experts(model, fixed, (struct room){layers - EXPERTS * expert, "", host}));
-    assert_int_equal(model->host_expert_layers, 3);
-    assert_int_equal(model->cached_experts, 5);
-    assert_false(residency_fit_experts(model, fixed, (struct room){layers - 1, "", host / 3}));
     run_close(&run);
     close(file.descriptor);
 }
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_any_cache_gives_the_resident_answers),
+        cmocka_unit_test(test_small_models_give_the_reference_logits),
+        cmocka_unit_test(test_the_same_answers_in_any_company),
         cmocka_unit_test(test_a_memory_limit_moves_experts_before_layers),
         cmocka_unit_test(test_fitting_uses_the_room_and_stays_within_it),
     };

@@ -115,10 +115,15 @@ DEVICE void fetch_step(const struct persistent_plan &plan, int index, persistent
     end_copy_group();
 }
 
+DEVICE void await_routes(const persistent_step &step) {
+    header().routes_found.await(step.routes_parity);
+}
+
 // Up to 32 of the loader's units, from `first` on: a lane finds each. A unit of floats has an empty entry,
 // since its warp reads it from memory.
 DEVICE void load_units(const persistent_step &step, int first, int count, ring_writer<staged_unit> &writer) {
-    const skinny_unit unit = unit_at(step.linear, first + min(lane_index(), count - 1) * PERSISTENT_LOADERS);
+    const skinny_unit unit = unit_at(step.linear, first + min(lane_index(), count - 1) * PERSISTENT_LOADERS,
+                                     [&] { await_routes(step); });
     const skinny_matrix &matrix = step.linear.matrices[unit.tile.matrix];
     const int interleave = step.linear.interleave, phase = unit.tile.index & ((1 << interleave) - 1);
     const unsigned start = phase * matrix.row_stride + unit.chunk * matrix.chunk_bytes;
@@ -159,8 +164,8 @@ DEVICE void stream_weights(const struct persistent_plan &plan, int loader) {
         fetch_step(plan, index, steps[turn ^ 1]);
         if (loader < LINEAR_MAX_MATRICES && index < plan.step_count && is_elected())
             prefetch_descriptor(step.maps[LINEAR_MAX_MATRICES + loader]);
-        if (step.linear.form == SKINNY_TALL_EXPERTS)
-            header().routes_found.await(step.routes_parity);
+        if (step.linear.form == SKINNY_TALL_EXPERTS && step.linear.tokens > 1)
+            await_routes(step);
         writer.in_flight = step.in_flight;
         const int units = unit_count(step.linear);
 #pragma unroll 1
@@ -170,8 +175,10 @@ DEVICE void stream_weights(const struct persistent_plan &plan, int loader) {
             unit += count * PERSISTENT_LOADERS;
         }
         unit -= units;
-        if (step.linear.form == SKINNY_WIDE_EXPERTS)
+        if (step.linear.form == SKINNY_WIDE_EXPERTS) {
+            await_routes(step); // or a loader with no units would run a phase ahead
             header().routes_read.arrive();
+        }
     }
 }
 
@@ -219,9 +226,8 @@ static __device__ __noinline__ void route() {
     header().routes_read.await(step.routes_parity ^ 1);
     if (!step.linear.experts.mailed)
         await_earlier_steps();
-    find_routes(step.linear, PERSISTENT_WARPS, shared + PERSISTENT_HEADER_BYTES);
-    if (threadIdx.x == 0)
-        header().routes_found.arrive();
+    find_routes(step.linear, PERSISTENT_WARPS, shared + PERSISTENT_HEADER_BYTES,
+                [] { header().routes_found.arrive(); });
 }
 
 // Block b takes experts b, b + blocks, and so on.

@@ -46,7 +46,7 @@ struct tma_shape persistent_map_shape(const struct skinny_plan *linear, int matr
     const struct skinny_matrix *rows = &linear->matrices[matrix];
     const int stride = rows->row_stride << linear->interleave;
     const int64_t before_last =
-        linear->form == SKINNY_DENSE ? 0 : (int64_t)(linear->experts.stack - 1) * rows->expert_rows;
+        linear->form == SKINNY_DENSE ? 0 : (int64_t)(linear->experts.routing.experts - 1) * rows->expert_rows;
     return (struct tma_shape){rows->data, divide_up(before_last + rows->rows, 1 << linear->interleave),
                               stride,     stride,
                               TILE_ROWS,  rows->slot_bytes};
@@ -133,7 +133,7 @@ static const char *add_step(const struct gpu_limits *gpu, const struct step *ste
         needs->scratch = larger(needs->scratch, DELTA_NET_SHARED_BYTES);
         return NULL;
     case STEP_EXPERTS:
-        return step->cache.stack_count              ? "some experts are on the host"
+        return step->staging.stack_count            ? "some experts are on the host"
                : plan->rows > MAX_ROWS_WITH_EXPERTS ? "there are too many rows for its experts"
                                                     : NULL;
     case STEP_LINEAR:

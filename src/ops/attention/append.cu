@@ -18,7 +18,7 @@ DEVICE appended_row find_row(const struct append_plan &plan) {
 
 // Heads are numbered as the queries, the keys and then the values.
 struct appended_head {
-    enum { QUERY, KEY, VALUE } kind;
+    enum { QUERY, KEY, VALUE, KINDS } kind;
     int index; // among those of its kind
 
     __device__ __forceinline__ appended_head(const struct attention &step, int head)
@@ -38,16 +38,29 @@ struct appended_head {
     }
 };
 
+// A rotation with the norm's weights in it. Past a head's end it gives 0.
+DEVICE rotation weighted(rotation turn, const float *weights, int head_size) {
+    if (turn.element >= head_size)
+        return {0, 0, 0, 0};
+    if (weights)
+        turn.cosine *= weights[turn.element], turn.sine *= weights[turn.partner];
+    return turn;
+}
+
 // Warps take heads in turn. Each asks for all of its heads first, so that memory stays busy.
 template <int MAX_SIZE, bool QUANTIZED>
 static __global__ void __launch_bounds__(APPEND_THREADS)
     append_kernel(const __grid_constant__ struct append_plan plan) {
     constexpr int ITEMS = MAX_SIZE / WARP_LANES, WARPS = APPEND_THREADS / WARP_LANES;
-    __shared__ __align__(16) rotation turns[MAX_SIZE];
+    __shared__ __align__(16) rotation turns[appended_head::KINDS][MAX_SIZE];
     const struct attention &step = plan.step;
     const appended_row mine = find_row(plan);
-    for (int element = threadIdx.x; element < MAX_SIZE; element += APPEND_THREADS)
-        turns[element] = rotation_of(step, element, mine.position);
+    for (int element = threadIdx.x; element < MAX_SIZE; element += APPEND_THREADS) {
+        const rotation turn = rotation_of(step, element, mine.position);
+        turns[appended_head::QUERY][element] = weighted(turn, step.query_norm, step.head_size);
+        turns[appended_head::KEY][element] = weighted(turn, step.key_norm, step.head_size);
+        turns[appended_head::VALUE][element] = weighted({element, element, 1, 0}, NULL, step.head_size);
+    }
     await_previous_kernel();
     if (!mine.page)
         return;
@@ -65,16 +78,18 @@ static __global__ void __launch_bounds__(APPEND_THREADS)
         const appended_head head(step, number);
         const bool is_query = head.kind == head.QUERY, is_value = head.kind == head.VALUE;
         const float *input = head.input(step, mine.row);
-        const float *weights = is_value ? NULL : is_query ? step.query_norm : step.key_norm;
-        const float factor = (is_value ? step.value_norm : weights != NULL)
-                                 ? inverse_rms<MAX_SIZE>(input, step.head_size, step.norm_epsilon)
-                                 : 1;
-        float values[ITEMS];
+        const bool normed = is_value ? step.value_norm : (is_query ? step.query_norm : step.key_norm) != NULL;
+        float values[ITEMS], squares = 0;
         for_items<ITEMS>(ITEMS, [&](int i) {
             const int element = i * WARP_LANES + lane;
-            values[i] = rotated_by(step, input, factor, weights,
-                                   is_value ? rotation{element, element, 1, 0} : turns[element]);
+            const rotation turn = turns[head.kind][element];
+            const float own = input[turn.element];
+            values[i] = fmaf(own, turn.cosine, input[turn.partner] * turn.sine);
+            squares = element < step.head_size ? fmaf(own, own, squares) : squares;
         });
+        const float factor =
+            (is_query ? growth : 1) *
+            (normed ? rsqrtf(lanes_sum(squares) / (float)step.head_size + step.norm_epsilon) : 1);
         const cached_heads cached =
             attention_cached(&step, mine.page, head.part(), head.index, mine.position);
         f16_element *halves =
@@ -83,12 +98,13 @@ static __global__ void __launch_bounds__(APPEND_THREADS)
             const int element = i * WARP_LANES + lane;
             if (element >= cached_size)
                 return;
-            const float value =
-                QUANTIZED && !is_value && attention_spreads_keys(&step) ? hadamard(values[i]) : values[i];
+            const float value = QUANTIZED && !is_value && attention_spreads_keys(&step)
+                                    ? hadamard(values[i] * factor)
+                                    : values[i] * factor;
             if (QUANTIZED && !is_query)
                 store_element(cached, element, value, true);
             else
-                halves[element] = f16_from_float(is_query ? value * growth : value);
+                halves[element] = f16_from_float(value);
         });
     }
 }

@@ -44,23 +44,6 @@ template <int MAX_SIZE> DEVICE float inverse_rms(const float *head, int size, fl
     return rsqrtf(lanes_sum(squares) / (float)size + epsilon);
 }
 
-// `factor` is the head's inverse RMS, or 1. The norm's `weights` may be NULL. Past the head's end it gives 0.
-DEVICE float rotated_by(const struct attention &step, const float *head, float factor, const float *weights,
-                        rotation turn) {
-    const bool real = turn.element < step.head_size, turns = turn.partner != turn.element;
-    const float own = real ? head[turn.element] * factor * (weights ? weights[turn.element] : 1) : 0;
-    const float partner = turns ? head[turn.partner] * factor * (weights ? weights[turn.partner] : 1) : 0;
-    return own * turn.cosine + partner * turn.sine;
-}
-
-// The whole warp calls this with one head.
-template <int MAX_SIZE>
-DEVICE float rotated(const struct attention &step, const float *head, bool normed, const float *weights,
-                     rotation turn) {
-    return rotated_by(step, head, normed ? inverse_rms<MAX_SIZE>(head, step.head_size, step.norm_epsilon) : 1,
-                      weights, turn);
-}
-
 DEVICE const float *attention_gates(const struct attention &step, int row, int head) {
     return step.qkv + row * attention_input_floats(&step) +
            (attention_query_input(&step, head) + 1) * step.head_size;

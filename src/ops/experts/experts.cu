@@ -67,11 +67,9 @@ static __global__ void __launch_bounds__(GROUP_THREADS) group_kernel(const __gri
 
     const int count = counts[expert], tiles = (count + groups.token_tile - 1) / groups.token_tile;
     const int first_tile = block_sum_before(tiles, warp_totals);
-    const int16_t slot = job.slots && count ? job.slots[expert] : expert;
 #pragma unroll 1
     for (int tile = 0; tile < tiles; tile++)
-        groups.tiles[first_tile + tile] = {(int16_t)expert, slot,
-                                           min(count - tile * groups.token_tile, groups.token_tile)};
+        groups.tiles[first_tile + tile] = {expert, min(count - tile * groups.token_tile, groups.token_tile)};
     counts[expert] = first_tile * groups.token_tile; // now its next free place
     if (expert == GROUP_THREADS - 1)
         *groups.tiles_used = first_tile + tiles;

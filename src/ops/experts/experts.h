@@ -27,12 +27,6 @@ struct routing {
     float scale;    // and then multiplied by this
 };
 
-// A GPU may hold only some of the experts, in any order. Biases and scales still go by id.
-struct expert_slots {
-    const int16_t *of_experts; // [experts]: the place of each chosen one in the stack; NULL for its id
-    int count;
-};
-
 // Both steps describe expert 0, and have the same tokens.
 struct experts {
     struct routing routing;
@@ -41,15 +35,10 @@ struct experts {
     // bias and times its weight, are added in the order of the experts' ids. The sum is then finished as a
     // plain step's product is.
     struct linear down;
-    struct expert_slots slots;
     // One for each token, or NULL. A token whose segment has no rows only pads a GPU's pass: no expert is
     // read for it, and its result may be anything.
     const struct segment *segments;
 };
-
-static inline int experts_in_stack(const struct experts *step) {
-    return step->slots.count ? step->slots.count : step->routing.experts;
-}
 
 // The same step for at most `count` of its tokens, from `first` on.
 static inline struct experts experts_tokens(const struct experts *step, int64_t first, int64_t count) {

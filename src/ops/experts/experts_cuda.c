@@ -39,10 +39,10 @@ static tamis_status group(tamis_context *context, void *stream, struct group_job
 
 // The first product comes straight after the kernel that writes the groups.
 static tamis_status multiply(tamis_context *context, void *stream, const struct experts_plan *plan,
-                             bool first, const struct linear *step, int copies, int slots) {
+                             bool first, const struct linear *step, int copies, int experts) {
     if (!plan->skinny)
         return gemm_groups_gpu(context, stream, step, first ? &plan->gate_and_up : &plan->down, &plan->groups,
-                               copies, slots);
+                               copies, experts);
     struct skinny_groups_plan skinny;
     (void)skinny_plan_groups(&context->gpu, &context->forced, step, &plan->groups, copies, &skinny);
     skinny.step.weights_settled = !first;
@@ -52,16 +52,16 @@ static tamis_status multiply(tamis_context *context, void *stream, const struct 
 static tamis_status run_grouped(tamis_context *context, void *stream, const struct experts *step,
                                 void *scratch) {
     const struct experts_plan plan = experts_plan(context, step, true, scratch);
-    const int chosen = step->routing.chosen, slots = experts_in_stack(step);
+    const int chosen = step->routing.chosen, experts = step->routing.experts;
     const int64_t tokens = step->down.tokens;
     TRY(group(context, stream,
-              (struct group_job){step->routing, (int)tokens, true, plan.ids, 0, plan.weights,
-                                 step->slots.of_experts, step->segments, plan.groups}));
+              (struct group_job){step->routing, (int)tokens, true, plan.ids, 0, plan.weights, step->segments,
+                                 plan.groups}));
     struct linear gate_and_up = step->gate_and_up;
     gate_and_up.output_stride = step->down.columns;
-    TRY(multiply(context, stream, &plan, true, &gate_and_up, chosen, slots));
+    TRY(multiply(context, stream, &plan, true, &gate_and_up, chosen, experts));
     const struct linear down = experts_down_by_pairs(step, plan.products);
-    TRY(multiply(context, stream, &plan, false, &down, 1, slots));
+    TRY(multiply(context, stream, &plan, false, &down, 1, experts));
     struct launch launch = launch_of(&context->gpu, tokens, COMBINE_THREADS, 0);
     launch.blocks_y = (unsigned)divide_up(down.output_stride, (int64_t)COMBINE_THREADS * COMBINE_ITEMS);
     return started(context, combine_launch(&launch, stream,
@@ -92,10 +92,10 @@ tamis_status experts_gpu(tamis_context *context, void *stream, const struct expe
 }
 
 tamis_status experts_gpu_fetch(tamis_context *context, void *stream, const struct experts *step,
-                               const struct expert_cache *cache) {
-    const struct fetch_job job = expert_cache_job(cache, step);
-    const struct launch choose = launch_of(&context->gpu, 1, GROUP_THREADS, 0);
-    TRY(started(context, choose_slots_launch(&choose, stream, &job)));
+                               const struct expert_staging *staging) {
+    const struct fetch_job job = {*staging, step->routing, (int)step->down.tokens};
+    const struct launch list = launch_of(&context->gpu, 1, GROUP_THREADS, 0);
+    TRY(started(context, list_experts_launch(&list, stream, &job)));
     const struct launch copy = launch_of(
         &context->gpu, (int64_t)COPYING_BLOCKS * context->gpu.multiprocessors, COPY_EXPERTS_THREADS, 0);
     return started(context, copy_experts_launch(&copy, stream, &job));

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/context.h"
-#include "ops/experts/expert_cache.h"
+#include "ops/experts/expert_staging.h"
 #include "ops/experts/router.h"
 
 tamis_status router_gpu(tamis_context *context, void *stream, const struct router *router);
@@ -13,9 +13,9 @@ tamis_status router_gpu(tamis_context *context, void *stream, const struct route
 size_t experts_gpu_scratch_bytes(const tamis_context *context, const struct experts *step);
 tamis_status experts_gpu(tamis_context *context, void *stream, const struct experts *step, void *scratch);
 
-// Brings the experts that the step's tokens choose to where expert_cache_step reads them.
+// Brings the experts that the step's tokens choose to where expert_staging_step reads them.
 tamis_status experts_gpu_fetch(tamis_context *context, void *stream, const struct experts *step,
-                               const struct expert_cache *cache);
+                               const struct expert_staging *staging);
 
 size_t expert_product_gpu_scratch_bytes(const tamis_context *context, const struct expert_product *product);
 tamis_status expert_product_gpu(tamis_context *context, void *stream, const struct expert_product *product,

@@ -25,7 +25,6 @@ struct group_job {
     int32_t *ids; // [tokens][chosen], with so many more between tokens
     int64_t ids_gap;
     float *weights;                 // [tokens][chosen]
-    const int16_t *slots;           // see struct expert_slots
     const struct segment *segments; // as in struct experts
     struct token_groups groups;
 };

@@ -49,11 +49,12 @@ struct linear experts_down_by_pairs(const struct experts *step, float *products)
     return down;
 }
 
-// That kernel reads the whole 16-byte words under a stack, which only a model's orders of sums allow.
+// That kernel reads the whole 16-byte words under a stack, which only a model's orders of sums allow. It
+// rounds a token before it divides by its RMS, as only the decoding order does.
 static bool suits_skinny(const tamis_context *context, const struct linear *step, int64_t pairs,
                          int experts) {
-    bool suits = step->order != SUMS_PROMPT && context->forced.linear == LINEAR_ANY &&
-                 pairs <= (int64_t)MAX_SKINNY_MEAN * experts;
+    bool suits = (step->order == SUMS_DECODING || (step->order == SUMS_FASTEST && !step->norm)) &&
+                 context->forced.linear == LINEAR_ANY && pairs <= (int64_t)MAX_SKINNY_MEAN * experts;
     for (const struct matrix *matrix = step->matrices; matrix < step->matrices + step->matrix_count; matrix++)
         suits &= step->order == SUMS_DECODING ||
                  on_words(matrix->data,

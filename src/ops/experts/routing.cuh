@@ -79,7 +79,11 @@ DEVICE uint32_t choose_experts(const struct routing &routing, const float *row, 
     uint32_t keys[ITEMS];
     for_own([&](int i) { keys[i] = i < real ? routing_key(values[i]) : 0; });
     const uint32_t chosen = warp_select(keys, routing.chosen);
-    int place = warp_running_sum(__popc(chosen)) - __popc(chosen);
+    int place = 0; // ballots overlap, where the shuffles of a running sum would not
+    UNROLL
+    for (int bit = 0; 1 << bit <= ITEMS; bit++)
+        place += __popc(__ballot_sync(ALL_LANES, __popc(chosen) >> bit & 1) & ((1U << lane_index()) - 1))
+                 << bit;
     for_own([&](int i) {
         if (chosen >> i & 1)
             choices[place++] = {first + i, routing_value(keys[i])};
@@ -88,22 +92,24 @@ DEVICE uint32_t choose_experts(const struct routing &routing, const float *row, 
 }
 
 // Leaves the token's choices in `choices`, which is shared memory, in the order of their ids. Returns the
-// lane's bits of the chosen experts, as warp_select does.
-DEVICE uint32_t route_token(const struct routing &routing, int token, struct choice *choices,
-                            bool mailed = false) {
+// lane's bits of the chosen experts, as warp_select does. It calls `on_ids` before it finds their weights.
+template <typename OnIds>
+DEVICE uint32_t route_token(const struct routing &routing, int token, struct choice *choices, bool mailed,
+                            OnIds on_ids) {
     const float *row = routing.logits + (int64_t)token * routing.experts;
     scorer scores = {routing.rule, -INFINITY, 1};
     const uint32_t chosen = with_warp_select_items(routing.experts, [&](auto items) {
         return choose_experts<items.value>(routing, row, mailed, scores, choices);
     });
     __syncwarp();
+    on_ids();
     const bool real = lane_index() < routing.chosen;
     const float logit = !real ? -INFINITY
                         : routing.choice_bias
                             ? __uint_as_float(logit_bits(row + choices[lane_index()].id, mailed))
                             : choices[lane_index()].weight;
     if (routing.rule == ROUTER_SOFTMAX && !needs_all_scores(routing))
-        scores.largest = lanes_max(logit);
+        scores.largest = routing_value(warp_max(routing_key(logit)));
     float weight = real ? scores.score(logit) : 0;
     if (routing.normalize) // sigmoids may all be 0
         weight = __fdividef(weight, lanes_sum(weight) + 1e-20F);
@@ -111,4 +117,8 @@ DEVICE uint32_t route_token(const struct routing &routing, int token, struct cho
         choices[lane_index()].weight = weight * routing.scale;
     __syncwarp();
     return chosen;
+}
+
+DEVICE void route_token(const struct routing &routing, int token, struct choice *choices) {
+    route_token(routing, token, choices, false, [] {});
 }

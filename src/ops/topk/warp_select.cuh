@@ -13,13 +13,14 @@ DEVICE int warp_select_items(int keys) {
 // Calls action with that number as a constant.
 template <typename Action> DEVICE auto with_warp_select_items(int keys, Action action) {
     const int items = warp_select_items(keys);
-    return items == 4 ? action(std::integral_constant<int, 4>()) : items == 8 ? action(std::integral_constant<int, 8>())
-       : items == 16 ? action(std::integral_constant<int, 16>()) : action(std::integral_constant<int, 32>());
+    return items == 4    ? action(std::integral_constant<int, 4>())
+           : items == 8  ? action(std::integral_constant<int, 8>())
+           : items == 16 ? action(std::integral_constant<int, 16>())
+                         : action(std::integral_constant<int, 32>());
 }
 
-// Returns a bit for each of the lane's keys that is among the k largest. Of equal
-// keys the first wins. Padding is 0, and at least k keys are more.
-template <int ITEMS> DEVICE uint32_t warp_select(const uint32_t (&keys)[ITEMS], int k) {
+// One key a round, of equal ones the first.
+template <int ITEMS> DEVICE uint32_t select_in_order(const uint32_t (&keys)[ITEMS], int k) {
     uint32_t chosen = 0;
 #pragma unroll 1
     for (int round = 0; round < k; round++) {
@@ -33,4 +34,21 @@ template <int ITEMS> DEVICE uint32_t warp_select(const uint32_t (&keys)[ITEMS], 
             chosen |= bit;
     }
     return chosen;
+}
+
+// Returns a bit for each of the lane's keys that is among the k largest. Of equal keys the first wins.
+// Padding is 0, and at least k keys are more.
+//
+// A round finds the next lower key with one reduction: less the bound, lower keys wrap around to the top.
+// Only ties leave more than k keys at the last bound.
+template <int ITEMS> DEVICE uint32_t warp_select(const uint32_t (&keys)[ITEMS], int k) {
+    uint32_t bound = 0, chosen = 0;
+#pragma unroll 1
+    for (int round = 0; round < k; round++) {
+        uint32_t nearest[2] = {};
+        for_items<ITEMS>(ITEMS, [&](int i) { nearest[i % 2] = max(nearest[i % 2], keys[i] - bound); });
+        bound += warp_max(max(nearest[0], nearest[1]));
+    }
+    for_items<ITEMS>(ITEMS, [&](int i) { chosen |= (keys[i] >= bound) << i; });
+    return warp_sum((uint32_t)__popc(chosen)) == k ? chosen : select_in_order(keys, k);
 }

@@ -29,13 +29,13 @@ DEVICE fused_share share_of(const fused_job &job, int warp) {
     const int split = rest % job.splits, first_tile = split * job.split_tiles;
     const expert_tile tokens =
         job.groups.tiles ? job.groups.tiles[token_tile]
-                         : expert_tile{0, 0, min(job.tokens - token_tile * job.token_tile, job.token_tile)};
+                         : expert_tile{0, min(job.tokens - token_tile * job.token_tile, job.token_tile)};
     const tiled_matrix *matrix = job.weights.matrices;
     const int64_t paired_row = ((int64_t)group * job.warps + warp) * HALF_TILE_ROWS;
     tile_rows rows = job.finish == LINEAR_GATE ? tile_rows{{matrix, matrix + 1}, {paired_row, paired_row}}
                                                : rows_of_group(job.weights, group, job.warps, warp);
     for_items<LANE_ROWS>(
-        LANE_ROWS, [&](int half) { rows.first[half] += tokens.slot * rows.matrices[half]->expert_rows; });
+        LANE_ROWS, [&](int half) { rows.first[half] += tokens.expert * rows.matrices[half]->expert_rows; });
     return {rows,  tokens,     token_tile,
             split, first_tile, min(first_tile + job.split_tiles, job.weights.column_tiles)};
 }
@@ -109,7 +109,7 @@ DEVICE void write_row(const fused_job &job, const fused_share &mine, const float
     const unsigned rows = job.warps * WARP_ROWS, place = threadIdx.x % rows;
     const tiled_matrix &matrix = *mine.rows.matrices[0];
     const int64_t row =
-        mine.rows.first[0] - mine.tokens.slot * matrix.expert_rows - warp_index() * HALF_TILE_ROWS + place;
+        mine.rows.first[0] - mine.tokens.expert * matrix.expert_rows - warp_index() * HALF_TILE_ROWS + place;
     if (row >= matrix.own_rows)
         return;
     const row_terms terms(job, matrix, mine.tokens.expert, row);

@@ -20,7 +20,7 @@ struct row_chunk {
     bool halves_kept; // the last chunk left all the weights there
     // For experts: see gemm_groups_gpu. Dense weights have no groups, and one of each of the others.
     struct token_groups groups;
-    int copies, slots;
+    int copies, experts;
 };
 
 static tamis_status started(const struct row_chunk *chunk, int code) {
@@ -77,7 +77,7 @@ static struct tiled_matrices tile_rows(const struct row_chunk *chunk, int64_t fi
             continue;
         const uint8_t *data = matrix->data + (from - start) * matrix->row_stride;
         const int64_t row_bytes = tamis_row_bytes(matrix->type, step->columns);
-        const int64_t stack_rows = (chunk->slots - 1) * matrix->expert_rows + rows;
+        const int64_t stack_rows = (chunk->experts - 1) * matrix->expert_rows + rows;
         const int64_t extent = (stack_rows - 1) * matrix->row_stride + row_bytes;
         tiled.matrices[tiled.count++] = (struct tiled_matrix){
             .data = data,
@@ -259,13 +259,13 @@ tamis_status gemm_gpu(tamis_context *context, void *stream, const struct linear 
                       const struct gemm_plan *plan) {
     for (int64_t done = 0; done < step->tokens; done += plan->chunk_tokens)
         TRY(multiply((struct row_chunk){context, stream, plan, linear_tokens(step, done, plan->chunk_tokens),
-                                        .halves_kept = done > 0, .copies = 1, .slots = 1}));
+                                        .halves_kept = done > 0, .copies = 1, .experts = 1}));
     return TAMIS_OK;
 }
 
 tamis_status gemm_groups_gpu(tamis_context *context, void *stream, const struct linear *step,
                              const struct gemm_plan *plan, const struct token_groups *groups, int copies,
-                             int slots) {
+                             int experts) {
     return multiply((struct row_chunk){context, stream, plan, *step, .groups = *groups, .copies = copies,
-                                       .slots = slots});
+                                       .experts = experts});
 }

@@ -63,8 +63,7 @@ enum column_order {
 // A *pair* is one choice of one token. Pairs are sorted into tiles of tokens that each go to one expert, and
 // a *place* counts the tokens of all tiles, the empty ones too.
 struct expert_tile {
-    int16_t expert;
-    int16_t slot; // where its weights lie in the stack
+    int32_t expert;
     int32_t tokens;
 };
 

@@ -62,7 +62,7 @@ static __global__ void __launch_bounds__(SKINNY_MAX_WARPS *WARP_LANES, 1)
     if (!plan.weights_settled)
         await_previous_kernel();
     if (plan.form != SKINNY_DENSE)
-        find_routes(plan, blockDim.x / WARP_LANES, shared);
+        find_routes(plan, blockDim.x / WARP_LANES, shared, [] {});
     source.refill();
     source.release();
     skinny_step<false>(plan, blockDim.x / WARP_LANES, index, source, shared, [] { await_previous_kernel(); });

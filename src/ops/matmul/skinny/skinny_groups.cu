@@ -26,7 +26,7 @@ struct item_source {
             copy_of(step, {{matrix, item - tile * plan.row_tiles, 0},
                            chunk,
                            0,
-                           plan.groups.tiles[tile].slot * step.matrices[matrix].expert_rows});
+                           plan.groups.tiles[tile].expert * step.matrices[matrix].expert_rows});
         copy.start(slots);
         staged = copy.staged;
         if (++chunk < step.chunks)

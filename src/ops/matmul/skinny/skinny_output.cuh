@@ -79,19 +79,18 @@ DEVICE void fold_rows(const struct skinny_plan &plan, const skinny_patch &patch,
             COUNT, [&](int t) { totals[t] = carried[t * stride].x, splits[t] = carried[t * stride].y; });
         left -= patch.first_chunk - small_quotient(patch.first_chunk, split_chunks) * split_chunks;
     }
+    // Splits may be as short as a chunk, so loads do not wait for their ends.
 #pragma unroll 1
-    for (int chunk = 0; chunk < patch.chunks;) {
-        const int count = min(min(left, patch.chunks - chunk), TOGETHER);
-        for_items<TOGETHER * COUNT>(TOGETHER * COUNT, [&](int i) {
-            const int t = i % COUNT, at = i / COUNT;
-            splits[t] += at < count ? parts[(t * patch.chunks + chunk + at) * stride] : 0;
+    for (int chunk = 0; chunk < patch.chunks; chunk += TOGETHER)
+        for_items<TOGETHER>(TOGETHER, [&](int at) {
+            const bool real = at < patch.chunks - chunk, ends = real && left == 1;
+            left = ends ? split_chunks : left - 1;
+            for_items<COUNT>(COUNT, [&](int t) {
+                splits[t] += real ? parts[(t * patch.chunks + chunk + at) * stride] : 0;
+                totals[t] = ends ? totals[t] + splits[t] : totals[t];
+                splits[t] = ends ? 0 : splits[t];
+            });
         });
-        chunk += count, left -= count;
-        if (left == 0) {
-            for_items<COUNT>(COUNT, [&](int t) { totals[t] += splits[t], splits[t] = 0; });
-            left = split_chunks;
-        }
-    }
     for_items<COUNT>(COUNT, [&](int t) {
         if (!patch.ends_rows(plan))
             carried[t * stride] = {totals[t], splits[t]};

@@ -184,14 +184,8 @@ bool skinny_lay_out_experts(const struct experts *step, struct skinny_blocks blo
     const int used = (int)smaller(pairs, step->routing.experts);
     if (pairs > SKINNY_MAX_PAIRS || tall_groups < 0 || wide_groups < 0)
         return false;
-    tall->experts = wide->experts = (struct skinny_experts){step->routing,
-                                                            step->down.matrices[0].scale,
-                                                            step->slots.of_experts,
-                                                            experts_in_stack(step),
-                                                            tall_groups,
-                                                            wide->chunks,
-                                                            false,
-                                                            0};
+    tall->experts = wide->experts = (struct skinny_experts){
+        step->routing, step->down.matrices[0].scale, tall_groups, wide->chunks, false, 0};
     tall->form = SKINNY_TALL_EXPERTS, wide->form = SKINNY_WIDE_EXPERTS;
     tall->split_chunks = tall->chunks, wide->split_chunks = wide->chunks;
     wide->chunks *= used;

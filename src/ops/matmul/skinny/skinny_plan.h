@@ -43,11 +43,9 @@ enum skinny_form { SKINNY_DENSE, SKINNY_TALL_EXPERTS, SKINNY_WIDE_EXPERTS };
 struct skinny_experts {
     struct routing routing;
     const float *down_scale;
-    const int16_t *slots; // see struct expert_slots
-    int stack;            // how many lie in the matrices
-    int groups, chunks;   // that each gives the tall matrix, and the wide one
-    bool mailed;          // the logits come as mail: see route_token
-    int routes_offset;    // in shared memory
+    int groups, chunks; // that each gives the tall matrix, and the wide one
+    bool mailed;        // the logits come as mail: see route_token
+    int routes_offset;  // in shared memory
 };
 
 // A stack with a matrix for each head is taken as one tall matrix. Block b has every `blocks`-th tile of head

@@ -10,9 +10,8 @@
 #include "ops/matmul/skinny/skinny_plan.h"
 
 struct skinny_routes {
-    int own_groups;                                                   // of the tall matrix
-    int chunks;                                                       // of the wide one
-    int16_t ids[SKINNY_MAX_PAIRS], slots[SKINNY_MAX_PAIRS];           // by used expert
+    int own_groups, chunks;        // of the tall matrix and of the wide one; for one token the plan has them
+    int16_t ids[SKINNY_MAX_PAIRS]; // by used expert
     alignas(4) int8_t choice_of[SKINNY_MAX_TOKENS][SKINNY_MAX_PAIRS]; // by token and used expert, or -1
     // By pair.
     choice choices[SKINNY_MAX_PAIRS];
@@ -28,8 +27,10 @@ DEVICE skinny_routes &routes_of(const struct skinny_plan &plan) {
     return *(skinny_routes *)(shared + plan.experts.routes_offset);
 }
 
-// For the block's first `warps`, of which each takes a token. It ends with a barrier.
-DEVICE void find_routes(const struct skinny_plan &plan, int warps, uint8_t *scratch) {
+// For the block's first `warps`, of which each takes a token. It ends with a barrier. One thread calls
+// `on_ids` as soon as the units' weights can be found.
+template <typename OnIds>
+DEVICE void find_routes(const struct skinny_plan &plan, int warps, uint8_t *scratch, OnIds on_ids) {
     const skinny_experts &experts = plan.experts;
     skinny_routes &routes = routes_of(plan);
     const int chosen = experts.routing.chosen, lane = lane_index();
@@ -38,7 +39,15 @@ DEVICE void find_routes(const struct skinny_plan &plan, int warps, uint8_t *scra
     for (int token = warp_index_anew(); token < plan.tokens; token += warps) {
         ((uint32_t *)routes.choice_of[token])[lane] = UINT32_MAX;
         bits[token * WARP_LANES] =
-            route_token(experts.routing, token, routes.choices + token * chosen, experts.mailed);
+            route_token(experts.routing, token, routes.choices + token * chosen, experts.mailed, [&] {
+                if (plan.tokens > 1)
+                    return;
+                if (lane < chosen)
+                    routes.ids[lane] = (int16_t)routes.choices[lane].id;
+                __syncwarp();
+                if (lane == 0)
+                    on_ids();
+            });
     }
     if (plan.tokens > 1)
         sync_first(warps * WARP_LANES);
@@ -46,7 +55,7 @@ DEVICE void find_routes(const struct skinny_plan &plan, int warps, uint8_t *scra
     for (int token = warp_index_anew(); token < plan.tokens; token += warps) {
         const int pair = token * chosen + min(lane, chosen - 1);
         const choice made = routes.choices[pair];
-        int used = lane, count = chosen;
+        int used = lane;
         if (plan.tokens > 1) {
             uint32_t any = 0;
             for_items<SKINNY_MAX_TOKENS>(SKINNY_MAX_TOKENS,
@@ -56,20 +65,22 @@ DEVICE void find_routes(const struct skinny_plan &plan, int warps, uint8_t *scra
             const int holder = made.id / items;
             used = __shfl_sync(ALL_LANES, through, holder) -
                    __popc(__shfl_sync(ALL_LANES, any, holder) >> (made.id - holder * items));
-            count = __shfl_sync(ALL_LANES, through, WARP_LANES - 1);
+            const int count = __shfl_sync(ALL_LANES, through, WARP_LANES - 1);
+            if (lane < chosen)
+                routes.ids[used] = (int16_t)made.id;
+            if (lane == 0 && token == 0) {
+                routes.own_groups = (count * experts.groups + gridDim.x - 1 - blockIdx.x) / gridDim.x;
+                routes.chunks = count * experts.chunks;
+            }
         }
         if (lane < chosen) {
             routes.choice_of[token][used] = (int8_t)lane;
-            routes.ids[used] = (int16_t)made.id;
-            routes.slots[used] = experts.slots ? __ldcg(experts.slots + made.id) : (int16_t)made.id;
             routes.terms[pair] = {used * experts.chunks, experts.down_scale
                                                              ? made.weight * experts.down_scale[made.id]
                                                              : made.weight};
         }
-        if (lane == 0 && token == 0) {
-            routes.own_groups = (count * experts.groups + gridDim.x - 1 - blockIdx.x) / gridDim.x;
-            routes.chunks = count * experts.chunks;
-        }
     }
     sync_first(warps * WARP_LANES);
+    if (plan.tokens > 1 && threadIdx.x == 0)
+        on_ids();
 }

@@ -22,7 +22,7 @@ struct skinny_tile {
 };
 
 DEVICE int tile_count(const struct skinny_plan &plan) {
-    if (plan.form == SKINNY_TALL_EXPERTS)
+    if (plan.form == SKINNY_TALL_EXPERTS && plan.tokens > 1)
         return 2 * routes_of(plan).own_groups;
     if (plan.heads.count && blockIdx.x >= plan.heads.count * plan.heads.blocks)
         return 0;
@@ -30,7 +30,7 @@ DEVICE int tile_count(const struct skinny_plan &plan) {
 }
 
 DEVICE int chunk_count(const struct skinny_plan &plan) {
-    return plan.form == SKINNY_WIDE_EXPERTS ? routes_of(plan).chunks : plan.chunks;
+    return plan.form == SKINNY_WIDE_EXPERTS && plan.tokens > 1 ? routes_of(plan).chunks : plan.chunks;
 }
 
 DEVICE int own_head(const struct skinny_heads &heads) {
@@ -125,8 +125,9 @@ DEVICE int unit_count(const struct skinny_plan &plan) {
 }
 
 // Whoever fetches weights has each lane find another unit, since this takes a tenth as long as multiplying
-// one.
-DEVICE skinny_unit unit_at(const struct skinny_plan &plan, int number) {
+// one. For a lone token, only what follows `await_ids` depends on the routes.
+template <typename Await>
+DEVICE skinny_unit unit_at(const struct skinny_plan &plan, int number, Await await_ids) {
     const int all_chunks = chunk_count(plan);
     const int first_tile = small_quotient(number, plan.band_tiles * all_chunks) * plan.band_tiles;
     const int tiles = min(tile_count(plan) - first_tile, plan.band_tiles),
@@ -139,6 +140,12 @@ DEVICE skinny_unit unit_at(const struct skinny_plan &plan, int number) {
     if (plan.form == SKINNY_DENSE)
         return {tile, first_chunk + in_panel, in_panel, 0};
     const chunk_origin origin(plan, first_chunk + in_panel);
-    return {tile, origin.chunk, in_panel,
-            routes_of(plan).slots[tile.used + origin.used] * plan.matrices[tile.matrix].expert_rows};
+    int used = tile.used + origin.used, expert_rows = plan.matrices[tile.matrix].expert_rows;
+    asm volatile("" : "+r"(used), "+r"(expert_rows)); // or the compiler may find them after the wait
+    await_ids();
+    return {tile, origin.chunk, in_panel, routes_of(plan).ids[used] * expert_rows};
+}
+
+DEVICE skinny_unit unit_at(const struct skinny_plan &plan, int number) {
+    return unit_at(plan, number, [] {});
 }
