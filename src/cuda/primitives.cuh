@@ -36,6 +36,12 @@ template <typename Value> DEVICE Value lanes_min(Value value, int lanes = WARP_L
     return value;
 }
 
+DEVICE float power_of_two(float exponent) {
+    float result; // exp2f would spend two more instructions on results too small for a half
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
+    return result;
+}
+
 // A barrier for the block's first `threads` threads, in whole warps.
 DEVICE void sync_first(int threads) {
     asm volatile("bar.sync 1, %0;" ::"r"(threads) : "memory");

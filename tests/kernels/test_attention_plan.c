@@ -83,6 +83,14 @@ static void check_wide(const struct gpu_limits *card, struct attention step) {
     const struct wide_plan wide = wide_plan(card, &append, false);
     assert_launchable(card, &wide.launch, WIDE_THREADS, WIDE_THREADS);
     assert_true(wide.launch.blocks_x * WIDE_QUERIES >= 960U * (unsigned)step.heads);
+    const struct flash_plan flash = flash_plan(card, &(struct forced_variants){0}, &append);
+    assert_int_equal(flash.by_warpgroups, card->warpgroups);
+    if (flash.by_warpgroups) {
+        assert_launchable(card, &flash.launch, FLASH_WARPGROUPS_THREADS, FLASH_WARPGROUPS_THREADS);
+        assert_true(flash.launch.shared_bytes >
+                    3 * WIDE_WARPGROUPS_ROWS * 2 * (step.latent.size ? 576 : 512));
+        assert_true(flash.items * WIDE_WARPGROUPS_ROWS >= 960U * (unsigned)step.heads);
+    }
     const int rows[] = {LATENT_ROWS, 40 - LATENT_ROWS};
     for (int i = 0; i < 2 && step.latent.size; i++) {
         const struct latent_plan plan = latent_plan(card, &step, i * LATENT_ROWS, &measured);

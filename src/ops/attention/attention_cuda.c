@@ -41,12 +41,14 @@ tamis_status attention_gpu(tamis_context *context, void *stream, const struct at
     struct carver carver = {.base = scratch};
     const struct append_plan append = append_plan(&context->gpu, step, &carver);
     TRY(gpu_check(context, append_launch(&append, stream), doing));
+    const struct flash_plan flash = flash_plan(&context->gpu, &context->forced, &append);
+    if (attention_is_wide(step) && flash.by_warpgroups)
+        return gpu_check(context, wide_warpgroups_launch(&flash, stream), doing);
     if (attention_is_wide(step)) {
         const struct wide_plan wide =
             wide_plan(&context->gpu, &append, context->forced.large_attention_blocks);
         return gpu_check(context, wide_launch(&wide, stream), doing);
     }
-    const struct flash_plan flash = flash_plan(&context->gpu, &context->forced, &append);
     return gpu_check(context, (flash.by_warpgroups ? flash_warpgroups_launch : flash_launch)(&flash, stream),
                      doing);
 }

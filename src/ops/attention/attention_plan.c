@@ -73,10 +73,17 @@ static int64_t prompt_blocks(const struct attention *step, int queries) {
            step->kv_heads;
 }
 
+// Of a wide head in the kernels.
+static int wide_size(const struct attention *step) {
+    return step->latent.size ? ATTENTION_MAX_KEY_SIZE : ATTENTION_MAX_HEAD_SIZE;
+}
+
 struct flash_plan flash_plan(const struct gpu_limits *gpu, const struct forced_variants *forced,
                              const struct append_plan *append) {
     const struct attention *step = &append->step;
-    const int size = padded_size(step), row_bytes = size * (int)sizeof(f16_element);
+    const bool wide = attention_is_wide(step);
+    const int size = padded_size(step),
+              row_bytes = (wide ? wide_size(step) : size) * (int)sizeof(f16_element);
     struct flash_plan plan = {.step = *step,
                               .queries = append->queries,
                               .padded_size = size,
@@ -88,14 +95,17 @@ struct flash_plan flash_plan(const struct gpu_limits *gpu, const struct forced_v
     const bool many = prompt_queries(step) >= (int64_t)MIN_QUERIES_FOR_LARGE_BLOCKS * gpu->multiprocessors;
     const bool large =
         size <= 128 && !attention_is_quantized(step) && (many || forced->large_attention_blocks);
-    plan.block_queries = plan.by_warpgroups ? FLASH_WARPGROUPS_QUERIES : large ? 128 : 64;
+    plan.block_queries = wide                 ? WIDE_WARPGROUPS_ROWS
+                         : plan.by_warpgroups ? FLASH_WARPGROUPS_QUERIES
+                         : large              ? 128
+                                              : 64;
     plan.items = (unsigned)prompt_blocks(step, plan.block_queries);
+    const int ring_rows = wide ? WIDE_WARPGROUPS_PLACES * WIDE_WARPGROUPS_ROWS
+                               : FLASH_PLACES(size) * FLASH_WARPGROUPS_KEYS(size);
     if (plan.by_warpgroups)
-        plan.launch =
-            launch_of(gpu, smaller(plan.items, forced->small_launches ? 3 : gpu->multiprocessors),
-                      FLASH_WARPGROUPS_THREADS,
-                      (plan.block_queries + FLASH_PLACES(size) * FLASH_WARPGROUPS_KEYS(size)) * row_bytes +
-                          FLASH_SIGNAL_BYTES);
+        plan.launch = launch_of(gpu, smaller(plan.items, forced->small_launches ? 3 : gpu->multiprocessors),
+                                FLASH_WARPGROUPS_THREADS,
+                                (plan.block_queries + ring_rows) * row_bytes + FLASH_SIGNAL_BYTES);
     else
         plan.launch = launch_of(gpu, plan.items, FLASH_WARPS * WARP_THREADS,
                                 (plan.block_queries + 2 * FLASH_KEYS(size)) * row_bytes);
@@ -103,8 +113,7 @@ struct flash_plan flash_plan(const struct gpu_limits *gpu, const struct forced_v
 }
 
 static int wide_shared_bytes(const struct attention *step, int buffers) {
-    const int size = step->latent.size ? ATTENTION_MAX_KEY_SIZE : ATTENTION_MAX_HEAD_SIZE;
-    return WIDE_SHARED_BYTES + buffers * WIDE_KEYS * size * (int)sizeof(f16_element);
+    return WIDE_SHARED_BYTES + buffers * WIDE_KEYS * wide_size(step) * (int)sizeof(f16_element);
 }
 
 bool attention_fits(const struct gpu_limits *gpu, const struct attention *step) {

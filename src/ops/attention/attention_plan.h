@@ -1,5 +1,5 @@
 // How an attention step is laid over a GPU. Decoding rows have one kernel, or with a latent two. Prompt rows
-// are appended by another, and attend in a third: one of flash_rows.cuh's two, or for wide heads wide.cu's.
+// are appended by another, and attend in a third: one of flash_rows.cuh's two, or one of two for wide heads.
 #pragma once
 
 #include "base/portable.h"
@@ -73,9 +73,9 @@ struct flash_plan {
     struct launch launch;
     struct attention step;
     const f16_element *queries;
-    int padded_size; // of a head in the kernel: 64, 128 or 256
+    int padded_size; // of a head in the kernel: a power of two from 64 on
     bool by_warpgroups;
-    int block_queries; // 64, or 128 with heads up to 128 or by warpgroups
+    int block_queries; // 64, or 128 with heads up to 128 or up to 256 by warpgroups
     unsigned items;    // see flash_rows.cuh
     int reach;
     float score_scale;
@@ -89,13 +89,16 @@ enum {
     FLASH_WARPGROUPS_THREADS = 384,
     FLASH_MAX_PLACES = 6,
     FLASH_SIGNAL_BYTES = 192,
+    WIDE_WARPGROUPS_ROWS = 64, // queries of an item, and keys of a tile
+    WIDE_WARPGROUPS_PLACES = 2,
 };
 
 // The same by warpgroups, and how many such tiles of keys or values shared memory holds beside the queries.
 #define FLASH_WARPGROUPS_KEYS(padded_size) ((padded_size) > 128 ? 64 : 128)
 #define FLASH_PLACES(padded_size) ((padded_size) > 128 ? 5 : FLASH_MAX_PLACES)
 
-// For the prompt rows. Their bits depend on the kernel, so the number of rows has no say in that.
+// For the prompt rows. Their bits depend on the kernel, so the number of rows has no say in that. Wide heads
+// have such a plan only by warpgroups.
 struct flash_plan flash_plan(const struct gpu_limits *gpu, const struct forced_variants *forced,
                              const struct append_plan *append);
 
@@ -159,4 +162,5 @@ C_LINKAGE int append_launch(const struct append_plan *plan, void *stream);
 C_LINKAGE int flash_launch(const struct flash_plan *plan, void *stream);
 C_LINKAGE int flash_warpgroups_launch(const struct flash_plan *plan, void *stream);
 C_LINKAGE int wide_launch(const struct wide_plan *plan, void *stream);
+C_LINKAGE int wide_warpgroups_launch(const struct flash_plan *plan, void *stream);
 C_LINKAGE int latent_launch(const struct latent_plan *plan, void *stream);

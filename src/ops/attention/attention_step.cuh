@@ -207,20 +207,21 @@ struct merged {
 
 // part_at(i) gives part i. They are read BATCH at a time.
 template <int BATCH, typename PartAt> DEVICE merged merge_parts(int count, int element, PartAt part_at) {
+    constexpr int GRAIN = BATCH % 4 ? 3 : 4;
     merged all = {-FLT_MAX, 0, {0, 0}};
 #pragma unroll 1
     for (int first = 0; first < count; first += BATCH) {
-        merged parts[BATCH];
+        merged parts[BATCH] = {};
         float top = all.largest;
-        for_items<BATCH>(BATCH, [&](int i) {
+        for_items<BATCH, GRAIN>(count - first, [&](int i) {
             const auto &part = part_at(min(first + i, count - 1));
             parts[i] = {part.largest, part.total, *(const float2 *)&part.values[element]};
-            top = fmaxf(top, parts[i].largest);
         });
-        const float decay = exp2f(all.largest - top);
+        for_items<BATCH, GRAIN>(count - first, [&](int i) { top = fmaxf(top, parts[i].largest); });
+        const float decay = power_of_two(all.largest - top);
         all = {top, all.total * decay, {all.values.x * decay, all.values.y * decay}};
-        for_items<BATCH>(BATCH, [&](int i) {
-            const float share = first + i < count ? exp2f(parts[i].largest - top) : 0;
+        for_items<BATCH, GRAIN>(count - first, [&](int i) {
+            const float share = first + i < count ? power_of_two(parts[i].largest - top) : 0;
             all.total = fmaf(share, parts[i].total, all.total);
             all.values.x = fmaf(share, parts[i].values.x, all.values.x);
             all.values.y = fmaf(share, parts[i].values.y, all.values.y);
@@ -246,7 +247,7 @@ DEVICE void finish_heads(const struct attention_plan &plan, const attention_item
     const auto deliver = [&](int head, int element, merged all) {
         const int at = (int)(first_head + head) * size + element;
         if (plan.step.sinks)
-            all.total = fmaf(exp2f(shared.sinks[head] - all.largest), WEIGHT_GAIN, all.total);
+            all.total = fmaf(power_of_two(shared.sinks[head] - all.largest), WEIGHT_GAIN, all.total);
         float values[] = {__fdividef(all.values.x, all.total), __fdividef(all.values.y, all.total)};
         for (int i = 0; i < 2 && element + i < size; i++) {
             if (plan.step.gated)
@@ -302,52 +303,60 @@ DEVICE void attend_item(const struct attention_plan &plan, const attention_item 
     constexpr int TEAMS = WARPS / slice::TEAM;
     static_assert(sizeof shared <= ATTENTION_SHARED_BYTES(SIZE));
     const struct attention &step = plan.step;
-    const auto keys_at = [&](int position) {
-        return attention_key(&step, mine.first_page, mine.kv_head, position);
+    const auto page_of = [&](int tile) {
+        return attention_page(&step, mine.first_page, tile * TILE_POSITIONS);
     };
 
-    cache_tile<SIZE> cached;
+    cache_tile<SIZE> cached = {};
     // A window can start within only the item's first tile.
-    const auto load = [&](int tile, bool may_be_first = false) {
+    const auto load = [&](int tile, f16_element *page, bool may_be_first = false) {
         int size = attention_cached_size(step.head_size);
         asm volatile("" : "+r"(size)); // or every word's offset would keep a register from tile to tile
-        const int earlier = tile < mine.end_tile ? mine.position - tile * TILE_POSITIONS : -1;
+        const int first = tile * TILE_POSITIONS, earlier = mine.position - first;
         const int unseen = may_be_first ? earlier + 1 - plan.items.reach : 0,
                   rows = earlier + step.shares_cache;
-        const int first = min(tile, mine.end_tile - 1) * TILE_POSITIONS;
         // A whole block is alone on its multiprocessor, so nothing else keeps memory busy while it computes.
         const bool prefetches =
             TEAMS == CHAINS && tile + CHAINS < mine.end_tile && lane_index_anew() < 2 && slice::start() == 0;
+        const int later = (tile + CHAINS) * TILE_POSITIONS;
         if (QUANTIZED) {
-            const auto heads_at = [&](int part, int position) {
-                return attention_cached(&step, attention_page(&step, mine.first_page, position),
-                                        (enum cached_part)part, mine.kv_head, position);
-            };
-            cached.template load_any<true>(heads_at(CACHED_KEYS, first), size, unseen, rows);
-            cached.template load_any<false>(heads_at(CACHED_VALUES, first), size, unseen, rows);
+            const cached_heads keys = attention_cached(&step, page, CACHED_KEYS, mine.kv_head, first),
+                               values = attention_cached(&step, page, CACHED_VALUES, mine.kv_head, first);
+            // With so few bytes, it is instructions that limit it, and the usual tile needs the fewest.
+            if (!may_be_first && size == SIZE && rows >= TILE_POSITIONS)
+                cached.template load_any<true>(keys, values, SIZE, 0, TILE_POSITIONS);
+            else
+                cached.load_any(keys, values, size, unseen, rows);
             if (prefetches)
-                prefetch_heads(heads_at(lane_index_anew(), (tile + CHAINS) * TILE_POSITIONS), TILE_POSITIONS,
-                               size);
+                prefetch_heads(attention_cached(&step, page_of(tile + CHAINS),
+                                                (enum cached_part)lane_index_anew(), mine.kv_head, later),
+                               TILE_POSITIONS, size);
             return;
         }
-        const int64_t values = attention_value_offset(step.kv_heads, step.head_size);
-        const f16_element *keys = keys_at(first);
-        // The usual tile has constant offsets and no bounds.
-        if (size == SIZE && rows >= TILE_POSITIONS && unseen <= 0)
-            cached.template load<true>(keys, keys + values, SIZE, 0, TILE_POSITIONS);
+        const int values = step.kv_heads * PAGE_POSITIONS * size;
+        const f16_element *keys =
+            page + (mine.kv_head * PAGE_POSITIONS + (unsigned)first % PAGE_POSITIONS) * size;
+        if (size == SIZE) // the usual head has constant offsets
+            cached.template load<true>(keys, keys + values, SIZE, unseen, rows);
         else
             cached.load(keys, keys + values, size, unseen, rows);
         if (prefetches)
-            prefetch_to_l2(keys_at((tile + CHAINS) * TILE_POSITIONS) + lane_index_anew() * values,
+            prefetch_to_l2(attention_key(&step, mine.first_page, mine.kv_head, later) +
+                               lane_index_anew() * values,
                            TILE_POSITIONS * size * (int)sizeof(f16_element));
     };
-    UNROLL
-    for (int first = 0; first < SIZE; first += THREADS)
-        if (const unsigned element = first + thread_index_anew(); element < SIZE)
-            shared.rotations[element] = rotation_of(step, element, mine.position);
-    if (warp_index_anew() == WARPS - 3) // the persistent decoder has chores for the last two
+    // The first warps have the tiles of a short row, and the last one signals for the persistent decoder. So
+    // the rest goes to those between.
+    const int own_tile = mine.first_tile + slice::team();
+    f16_element *own_page = own_tile < mine.end_tile ? page_of(own_tile) : NULL;
+    const unsigned from_last = (2 * THREADS - 2 * WARP_LANES - 1 - thread_index_anew()) % THREADS;
+#pragma unroll 1
+    for (unsigned element = from_last; element < SIZE; element += THREADS)
+        shared.rotations[element] = rotation_of(step, element, mine.position);
+    if (warp_index_anew() == WARPS - 2)
         find_constants(plan, mine, shared);
-    load(mine.first_tile + slice::team(), true);
+    if (own_tile < mine.end_tile)
+        load(own_tile, own_page, true);
     if (THREADS < STEP_THREADS) // a narrow block has no registers to spare, and its neighbours hide its waits
         await_input();
     token_input<SIZE, THREADS> input(step, mine);
@@ -363,10 +372,10 @@ DEVICE void attend_item(const struct attention_plan &plan, const attention_item 
 #pragma unroll 1
     for (int chain = slice::team(); mine.first_tile + chain < mine.end_tile;) {
         running_softmax<SIZE> softmax;
-        for (int tile = mine.first_tile + chain;; load(tile)) {
+        for (int tile = mine.first_tile + chain;; load(tile, page_of(tile))) {
             const int earlier = mine.position - tile * TILE_POSITIONS;
             if (QUANTIZED)
-                cached.template expand<true>(step.key_type), cached.template expand<false>(step.value_type);
+                cached.expand(step.key_type, step.value_type);
             if (earlier < TILE_POSITIONS && !step.shares_cache)
                 cached.insert(shared.token, earlier);
             softmax.absorb(cached, shared.token, earlier, plan.items.reach,
@@ -375,9 +384,9 @@ DEVICE void attend_item(const struct attention_plan &plan, const attention_item 
                 break;
         }
         softmax.store(shared.parts[chain]);
-        if (TEAMS == CHAINS || (chain += TEAMS) >= CHAINS)
+        if (TEAMS == CHAINS || (chain += TEAMS) >= min(CHAINS, mine.end_tile - mine.first_tile))
             break;
-        load(mine.first_tile + chain);
+        load(mine.first_tile + chain, page_of(mine.first_tile + chain));
     }
     sync_first(THREADS);
     finish_heads<SIZE, THREADS>(plan, mine, shared);

@@ -111,33 +111,44 @@ template <int SIZE> struct cache_tile {
         });
     }
 
-    // The same for the keys or the values of a cache of any type. The words stay as they are stored, so
-    // nothing waits for them before `expand`.
-    template <bool KEYS>
-    __device__ __forceinline__ void load_any(cached_heads heads, int size, int first, int end) {
-        with_cache_type(heads.type, [&](enum cache_type type) {
-            for_words([&](uint4 &word, bool is_key, int row, int element, int down, int across) {
-                if (is_key != KEYS)
-                    return;
-                // A row and `across` are whole blocks, unless the type has none.
-                const unsigned own = row * size + element, rest = down * size;
-                const cached_heads words = {
-                    heads.rows + (own >> type) + (rest >> type) + (across >> type),
-                    heads.scales + own / CACHE_BLOCK + rest / CACHE_BLOCK + across / CACHE_BLOCK, type};
-                word = make_uint4(0, 0, 0, 0);
-                if (row + down >= first && row + down < end && element + across < size)
-                    word = load_stored(words, 0);
+    // As for_words, with a constant type before the other arguments.
+    template <typename Action>
+    __device__ __forceinline__ void for_typed_words(enum cache_type key_type, enum cache_type value_type,
+                                                    Action action) {
+        for_items<2>(2, [&](int part) {
+            with_cache_type(part == CACHED_KEYS ? key_type : value_type, [&](enum cache_type type) {
+                for_words([&](uint4 &word, bool is_key, int row, int element, int down, int across) {
+                    if (is_key == (part == CACHED_KEYS))
+                        action(type, word, is_key, row, element, down, across);
+                });
             });
         });
     }
 
-    template <bool KEYS> __device__ __forceinline__ void expand(enum cache_type stored) {
-        with_cache_type(stored, [&](enum cache_type type) {
-            for_words([&](uint4 &word, bool is_key, int, int, int, int) {
-                if (is_key == KEYS)
-                    word = expand_stored(type, word);
+    // As `load`, from a cache of any type. The words stay as they are stored, so nothing waits for them
+    // before `expand`. With WHOLE, all the rows are wanted too.
+    template <bool WHOLE = false>
+    __device__ __forceinline__ void load_any(cached_heads first_key, cached_heads first_value, int size,
+                                             int first, int end) {
+        for_typed_words(
+            first_key.type, first_value.type,
+            [&](enum cache_type type, uint4 &word, bool is_key, int row, int element, int down, int across) {
+                // A row and `across` are whole blocks, unless the type has none.
+                const unsigned own = row * size + element, rest = down * size + across;
+                const cached_heads &heads = is_key ? first_key : first_value;
+                const cached_heads words = {heads.rows + (own >> type) + (rest >> type),
+                                            heads.scales + own / CACHE_BLOCK + rest / CACHE_BLOCK, type};
+                word = make_uint4(0, 0, 0, 0);
+                if (WHOLE || (row + down >= first && row + down < end && element + across < size))
+                    word = load_stored(words, 0);
             });
-        });
+    }
+
+    __device__ __forceinline__ void expand(enum cache_type key_type, enum cache_type value_type) {
+        for_typed_words(key_type, value_type,
+                        [&](enum cache_type type, uint4 &word, bool, int, int, int, int) {
+                            word = expand_stored(type, word);
+                        });
     }
 
     __device__ __forceinline__ void insert(const new_token<SIZE> &token, int at_row) {
@@ -184,11 +195,11 @@ template <int SIZE> struct running_softmax {
         const float scores[] = {back < reach ? both.x : -INFINITY, back - 8 < reach ? both.y : -INFINITY};
         const float top = across_groups(fmaxf(largest, fmaxf(scores[0], scores[1])),
                                         [](float a, float b) { return fmaxf(a, b); });
-        const float decay = exp2f(largest - top);
+        const float decay = power_of_two(largest - top);
         largest = top, total *= decay;
         uint32_t weights[2];
         for_items<2>(2, [&](int i) {
-            const float weight = exp2f(scores[i] - top) * WEIGHT_GAIN;
+            const float weight = power_of_two(scores[i] - top) * WEIGHT_GAIN;
             total += weight;
             weights[i] = transpose_fragment(bits_of(half_and_rest(weight)));
         });

@@ -1,4 +1,4 @@
-// What both kernels for prompt rows share: which queries and keys a block takes, and a warp's running
+// What the kernels for prompt rows share: which queries and keys a block takes, and a warp's running
 // softmax.
 //
 // A segment's queries that share a key head are numbered by row, then by head, so a block reads each key and
@@ -59,8 +59,9 @@ struct flash_keys {
     }
 };
 
-// A lane has two rows of each of the warp's fragments of queries, and shares each row with three others.
-template <int SIZE, int KEYS, int FRAGMENTS> struct flash_rows {
+// A lane has two rows of each of the warp's fragments of queries, and shares each row with three others. If
+// HALVED, two warpgroups have the same queries, and each SIZE elements of their sums.
+template <int SIZE, int KEYS, int FRAGMENTS, bool HALVED = false> struct flash_rows {
     static constexpr int ROWS = 2 * FRAGMENTS;
     using scores = float[FRAGMENTS][KEYS / 8][4];
 
@@ -73,7 +74,8 @@ template <int SIZE, int KEYS, int FRAGMENTS> struct flash_rows {
 
     // Within the block.
     DEVICE int query_of(int row) {
-        return warp_index() * FRAGMENTS * FRAGMENT_ROWS + row * 8 + lane_index() / ROW_LANES;
+        return (HALVED ? warp_index() % 4 : warp_index()) * FRAGMENTS * FRAGMENT_ROWS + row * 8 +
+               lane_index() / ROW_LANES;
     }
 
     // Calls action(value, column) for the lane's elements of a row.
@@ -138,16 +140,18 @@ template <int SIZE, int KEYS, int FRAGMENTS> struct flash_rows {
             total += exp2f(step.sinks[head] * (float)M_LOG2E - largest[row] * plan.score_scale);
         const float inverse = 1 / total;
         for_row(sums, row, [&](float &sum, int) { sum *= inverse; });
+        const int first = HALVED ? warp_index() / 4 * SIZE : 0, size = attention_value_size(&step);
         if (step.gated) {
-            const float *gates = attention_gates(step, item.segment.first_row + query / item.group, head);
+            const float *gates =
+                attention_gates(step, item.segment.first_row + query / item.group, head) + first;
             for_row(sums, row, [&](float &sum, int element) {
-                sum = __fdividef(sum, 1 + __expf(element < step.head_size ? -gates[element] : 0));
+                sum = __fdividef(sum, 1 + __expf(element < size - first ? -gates[element] : 0));
             });
         }
-        float *output = step.output + item.head_of(step, query) * step.head_size;
-        if (step.head_size < SIZE || (uintptr_t)output % sizeof(float2))
+        float *output = step.output + item.head_of(step, query) * size + first;
+        if (size - first < SIZE || (uintptr_t)output % sizeof(float2))
             return for_row(sums, row, [&](float sum, int element) {
-                if (element < step.head_size)
+                if (element < size - first)
                     output[element] = sum;
             });
         for_items<SIZE / 8>(SIZE / 8, [&](int i) {

@@ -9,26 +9,11 @@
 // Threads copy, and not the copy engine: pages lie anywhere, and what the queries do not see must become
 // zeros.
 #include "cuda/launch.cuh"
-#include "cuda/warpgroup.cuh"
-#include "ops/attention/flash_rows.cuh"
+#include "ops/attention/flash_warpgroups.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-constexpr int QUERIES = FLASH_WARPGROUPS_QUERIES, WARPGROUP_THREADS = 4 * WARP_LANES, ATTENDING_WARPS = 8;
-constexpr int ATTENDING_REGISTERS = 232, COPYING_REGISTERS = 3 * 168 - 2 * ATTENDING_REGISTERS;
-constexpr int SLAB_ELEMENTS = 64, SLAB_ROW_WORDS = SLAB_ELEMENTS / 8;
-
-using flash_ring = buffer_ring<FLASH_MAX_PLACES>;
-static_assert(2 * sizeof(flash_ring::mbarriers) <= FLASH_SIGNAL_BYTES, "the plan leaves room for them");
-
-// Blocks go back and forth through the items, which evens out their lengths.
-template <typename Action> DEVICE void for_own_items(const struct flash_plan &plan, Action action) {
-#pragma unroll 1
-    for (unsigned first = 0, place = blockIdx.x; first + place < plan.items;
-         first += gridDim.x, place = gridDim.x - 1 - place)
-        if (const flash_item item = flash_item::numbered<QUERIES>(plan, first + place); !item.is_empty())
-            action(item, flash_keys(plan, item));
-}
+constexpr int QUERIES = FLASH_WARPGROUPS_QUERIES;
 
 // In shared memory, so many heads lie as slabs of 64 elements, each as describe_operand takes it.
 template <int SIZE> struct head_copier {
@@ -94,7 +79,7 @@ DEVICE void copy_items(const struct flash_plan &plan, flash_ring queries, flash_
     constexpr int KEYS = FLASH_WARPGROUPS_KEYS(SIZE);
     const struct attention &step = plan.step;
     head_copier<SIZE> copier = {attention_cached_size(step.head_size), NULL};
-    for_own_items(plan, [&](const flash_item &item, const flash_keys &seen) {
+    for_own_items<QUERIES>(plan, [&](const flash_item &item, const flash_keys &seen) {
         const auto keys_at = [&](int first) {
             return attention_key(&step, item.segment.first_page, item.kv_head, min(first, seen.end - 1));
         };
@@ -128,48 +113,6 @@ DEVICE void pass_turn(int warpgroup) {
     asm volatile("bar.arrive %0, %1;" ::"r"(2 - warpgroup), "n"(2 * WARPGROUP_THREADS) : "memory");
 }
 
-// A place in a ring while the tensor cores read it.
-struct held_tile {
-    uint32_t address;
-    mbarrier &freed;
-
-    DEVICE held_tile take(flash_ring &ring) {
-        const held_tile tile = {shared_address(ring.await_filled()), ring.signals.freed[ring.place]};
-        ring.advance();
-        return tile;
-    }
-
-    __device__ __forceinline__ void free() const {
-        if (lane_index() == 0)
-            freed.arrive();
-    }
-};
-
-template <int SIZE, int KEYS>
-DEVICE void start_scores(float (&scores)[KEYS / 8][4], uint32_t queries, uint32_t keys) {
-    const uint64_t a = describe_operand(queries), b = describe_operand(keys);
-    pin(scores);
-    begin_products();
-    start_shared_product<false>(scores, a, b);
-    UNROLL
-    for (int element = 16; element < SIZE; element += 16) {
-        const int slab = element / SLAB_ELEMENTS * SLAB_ROW_WORDS, within = element % SLAB_ELEMENTS / 8;
-        start_shared_product<true>(scores, a + slab * QUERIES + within, b + slab * KEYS + within);
-    }
-    end_products();
-}
-
-template <int SIZE, int KEYS>
-DEVICE void start_sums(float (&sums)[SIZE / 8][4], uint4 (&weights)[KEYS / 16], uint32_t values) {
-    const uint64_t b = describe_transposed_operand(values, KEYS * SLAB_ROW_WORDS);
-    for_items<KEYS / 16>(KEYS / 16, [&](int i) { pin(weights[i]); });
-    pin(sums);
-    begin_products();
-    for_items<KEYS / 16>(KEYS / 16,
-                         [&](int i) { start_product<true>(sums, weights[i], b + i * 16 * SLAB_ROW_WORDS); });
-    end_products();
-}
-
 template <int SIZE>
 DEVICE void attend(const struct flash_plan &plan, const flash_item &item, const flash_keys &seen,
                    int warpgroup, flash_ring &query_ring, flash_ring &tiles) {
@@ -201,7 +144,7 @@ DEVICE void attend(const struct flash_plan &plan, const flash_item &item, const 
     int first = seen.start() / KEYS * KEYS;
     const held_tile first_keys = held_tile::take(tiles);
     await_turn(warpgroup);
-    start_scores<SIZE, KEYS>(scores[0], own_queries, first_keys.address);
+    start_scores<SIZE, QUERIES, KEYS>(scores[0], own_queries, first_keys.address);
     pass_turn(warpgroup);
     await_products<0>();
     weigh(first_keys, first);
@@ -210,7 +153,7 @@ DEVICE void attend(const struct flash_plan &plan, const flash_item &item, const 
     for (first += KEYS; first < seen.end; first += KEYS) {
         const held_tile keys = held_tile::take(tiles);
         await_turn(warpgroup);
-        start_scores<SIZE, KEYS>(scores[0], own_queries, keys.address);
+        start_scores<SIZE, QUERIES, KEYS>(scores[0], own_queries, keys.address);
         const held_tile values = held_tile::take(tiles);
         start_sums<SIZE, KEYS>(mine.sums[0], weights, values.address);
         pass_turn(warpgroup);
@@ -238,13 +181,7 @@ static __global__ void __launch_bounds__(FLASH_WARPGROUPS_THREADS, 1)
     auto *signals = (flash_ring::mbarriers *)(shared + QUERY_BYTES + PLACES * TILE_BYTES);
     flash_ring queries = {signals[0], shared, 1, QUERY_BYTES, 0, 0};
     flash_ring tiles = {signals[1], shared + QUERY_BYTES, PLACES, TILE_BYTES, 0, 0};
-    queries.open(WARPGROUP_THREADS, ATTENDING_WARPS);
-    tiles.open(WARPGROUP_THREADS, ATTENDING_WARPS);
-    __syncthreads();
-    await_previous_kernel();
-
-    // The shuffle shows the compiler that warps stay whole.
-    const int warpgroup = __shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP_THREADS, 0);
+    const int warpgroup = open_rings(queries, tiles);
     if (warpgroup == 2) {
         lower_registers<COPYING_REGISTERS>();
         copy_items<SIZE>(plan, queries, tiles);
@@ -252,7 +189,7 @@ static __global__ void __launch_bounds__(FLASH_WARPGROUPS_THREADS, 1)
         raise_registers<ATTENDING_REGISTERS>();
         if (warpgroup == 1)
             pass_turn(warpgroup);
-        for_own_items(plan, [&](const flash_item &item, const flash_keys &seen) {
+        for_own_items<QUERIES>(plan, [&](const flash_item &item, const flash_keys &seen) {
             attend<SIZE>(plan, item, seen, warpgroup, queries, tiles);
         });
         if (warpgroup == 0)

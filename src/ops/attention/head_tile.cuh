@@ -8,12 +8,6 @@
 
 constexpr int FLASH_THREADS = FLASH_WARPS * WARP_LANES, FRAGMENT_ROWS = 16, ROW_LANES = 4;
 
-DEVICE float power_of_two(float exponent) {
-    float result; // exp2f would spend two more instructions on results too small for a half
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
-    return result;
-}
-
 // Heads in shared memory. A row's 16-byte words are permuted, so that eight rows' same word share no bank.
 template <int SIZE, int ROWS> struct head_tile {
     static constexpr int WORDS = SIZE / 8;

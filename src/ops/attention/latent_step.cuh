@@ -127,10 +127,9 @@ struct latent_block {
     }
 
     // Outside what the row sees lies garbage, and even a weight of 0 would make a NaN of some.
-    __device__ __forceinline__ void start_load(int index) const {
+    __device__ __forceinline__ void start_load(int index, cached_heads keys) const {
         const int earlier = item.position - index * LATENT_KEYS;
-        buffer(index).fetch_any<STEP_THREADS>(keys_at(index * LATENT_KEYS),
-                                              attention_cached_size(plan.step.head_size),
+        buffer(index).fetch_any<STEP_THREADS>(keys, attention_cached_size(plan.step.head_size),
                                               earlier + 1 - plan.reach, earlier);
     }
 
@@ -273,7 +272,7 @@ struct latent_block {
 
     template <typename Await> __device__ __forceinline__ void run(Await await_input) {
         shared.appended = keys_at(item.position);
-        start_load(item.first_tile);
+        start_load(item.first_tile, keys_at(item.first_tile * LATENT_KEYS));
         for (int ahead = 1; ahead <= TILES_AHEAD; ahead++)
             prefetch(item.first_tile + ahead);
         gather(await_input);
@@ -289,13 +288,15 @@ struct latent_block {
         largest[0] = largest[1] = -FLT_MAX, totals[0] = totals[1] = 0;
 #pragma unroll 1
         for (int index = item.first_tile; index < item.end_tile; index++) {
+            // Pages are looked up before the next copies start, or they would wait behind those.
+            const cached_heads next = keys_at(min(index + 1, item.end_tile - 1) * LATENT_KEYS);
+            prefetch(index + 1 + TILES_AHEAD);
             await_own_copies<0>();
             if (index == item.position / LATENT_KEYS)
                 buffer(index).replace_row(item.position % LATENT_KEYS, (const uint4 *)shared.stored_key);
             sync_first(STEP_THREADS);
             if (index + 1 < item.end_tile)
-                start_load(index + 1);
-            prefetch(index + 1 + TILES_AHEAD);
+                start_load(index + 1, next);
             score(buffer(index));
             sync_first(STEP_THREADS);
             weigh(item.position - index * LATENT_KEYS);

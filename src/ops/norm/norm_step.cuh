@@ -8,17 +8,16 @@ constexpr int NORM_ITEMS = 12; // that a thread loads together: the usual widths
 constexpr int NORM_ROUND = NORM_ITEMS * STEP_THREADS;
 
 // The thread's first element of a row's last round.
-DEVICE int last_round(int width) {
-    return threadIdx.x + (width - 1) / NORM_ROUND * NORM_ROUND;
+DEVICE int last_round(int width, int round = NORM_ROUND) {
+    return threadIdx.x + (width - 1) / round * round;
 }
 
 // A thread's elements from `first` on, with zeros past the end.
-DEVICE void load_items(float (&values)[NORM_ITEMS], const float *row, int first, int width) {
+template <int ITEMS> DEVICE void load_items(float (&values)[ITEMS], const float *row, int first, int width) {
     asm volatile("" : "+r"(first)); // or every element's address would keep registers between calls
     row += first, width -= first;
-    for_items<NORM_ITEMS>(NORM_ITEMS, [&](int i) {
-        values[i] = i * STEP_THREADS < width ? __ldcg(row + i * STEP_THREADS) : 0;
-    });
+    for_items<ITEMS>(
+        ITEMS, [&](int i) { values[i] = i * STEP_THREADS < width ? __ldcg(row + i * STEP_THREADS) : 0; });
 }
 
 // `warp_squares` is shared memory with a float for each warp. `await_input` is called once, by all.

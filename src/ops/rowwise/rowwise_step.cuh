@@ -30,10 +30,12 @@ DEVICE float row_inverse_rms(const rowwise &step, float squares) {
 // are taken at once.
 template <typename Await>
 DEVICE void rowwise_join(const rowwise &step, int64_t row, rowwise_shared &shared, Await await_input) {
+    constexpr int ITEMS = 10,
+                  ROUND = ITEMS * STEP_THREADS; // of six rows: the persistent decoder would spill more
     enum { FIRST_RAW, SECOND_RAW, FIRST, SECOND, BOTH };
-    const int width = step.width, other_width = step.other ? width : 0, last = last_round(width);
+    const int width = step.width, other_width = step.other ? width : 0, last = last_round(width, ROUND);
     float *output = step.output + row * width;
-    float weights[3][NORM_ITEMS], values[3][NORM_ITEMS], sums[ROWWISE_MAX_SUMS] = {};
+    float weights[3][ITEMS], values[3][ITEMS], sums[ROWWISE_MAX_SUMS] = {};
     const auto load_weights = [&](int first) {
         load_items(weights[0], step.input_weights, first, other_width);
         load_items(weights[1], step.other_weights, first, other_width);
@@ -51,7 +53,7 @@ DEVICE void rowwise_join(const rowwise &step, int64_t row, rowwise_shared &share
 #pragma unroll 1
     for (int first = last;; load_weights(first)) {
         load_values(first);
-        for_items<NORM_ITEMS>(NORM_ITEMS, [&](int i) {
+        for_items<ITEMS>(ITEMS, [&](int i) {
             for_items<2>(2, [&](int branch) {
                 sums[FIRST_RAW + branch] =
                     fmaf(values[branch][i], values[branch][i], sums[FIRST_RAW + branch]);
@@ -60,7 +62,7 @@ DEVICE void rowwise_join(const rowwise &step, int64_t row, rowwise_shared &share
             });
             sums[BOTH] = fmaf(values[0][i], values[1][i], sums[BOTH]);
         });
-        if ((first -= NORM_ROUND) < 0)
+        if ((first -= ROUND) < 0)
             break;
     }
     row_sums(sums, shared);
@@ -70,16 +72,16 @@ DEVICE void rowwise_join(const rowwise &step, int64_t row, rowwise_shared &share
         step, fabsf(fmaf(a * a, sums[FIRST], fmaf(b * b, sums[SECOND], 2 * a * b * sums[BOTH]))));
 #pragma unroll 1
     for (int first = threadIdx.x;;) {
-        for_items<NORM_ITEMS>(NORM_ITEMS, [&](int i) {
+        for_items<ITEMS>(ITEMS, [&](int i) {
             const float joined = fmaf(a, values[0][i], b * values[1][i]);
             if (i * STEP_THREADS < width - first)
                 (output + first)[i * STEP_THREADS] =
                     fmaf(joined * factor, weights[2][i], values[2][i]) * scale;
         });
-        if ((first += NORM_ROUND) > last)
+        if ((first += ROUND) > last)
             return;
         load_weights(first), load_values(first);
-        for_items<2 * NORM_ITEMS>(2 * NORM_ITEMS, [&](int i) { weigh(i % 2, i / 2); });
+        for_items<2 * ITEMS>(2 * ITEMS, [&](int i) { weigh(i % 2, i / 2); });
     }
 }
 
