@@ -1,5 +1,6 @@
 // Whole models with a quantized cache, against the same with an f16 one.
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "models/support/agreement.h"
@@ -37,10 +38,13 @@ static tamis_model_info check_near_f16(tamis_context *context, struct builder *b
                quantized = load(context, file.path, keys, values);
     close(file.descriptor);
     assert_int_equal(exact.info.unquantized_cache_layers, 0);
+    // A latent's error reaches both the scores and the values.
+    struct bounds allowed = bounds[keys > values ? keys : values];
+    if (strcmp(exact.info.architecture, "deepseek2") == 0)
+        allowed = (struct bounds){4 * allowed.divergence, 2 * allowed.error};
     for (int32_t batch = 1; batch <= 50; batch += 49) {
         float *expected = logits_of(&exact, batch), *actual = logits_of(&quantized, batch);
-        assert_agree(quantized.info.architecture, expected, actual, TOKENS, shape.vocabulary_size,
-                     bounds[keys > values ? keys : values]);
+        assert_agree(quantized.info.architecture, expected, actual, TOKENS, shape.vocabulary_size, allowed);
         free(expected);
         free(actual);
     }
@@ -87,12 +91,23 @@ static void test_an_unknown_type_is_refused(void **state) {
     assert_contains(tamis_context_error(*state), "cache_value_type");
 }
 
+static void test_recent_architectures_stay_near_f16(void **state) {
+    struct model_sizes sizes = shape;
+    sizes.head_size = 128; // which gives a latent whose rotary part is a whole block
+    for (const char *const *name = recent_architectures; *name; name++) {
+        const tamis_model_info info =
+            check_near_f16(*state, builder_of(*name, sizes), TAMIS_CACHE_Q8_0, TAMIS_CACHE_Q8_0);
+        assert_int_equal(info.unquantized_cache_layers, 0);
+    }
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_each_type_takes_its_size_and_stays_near_f16),
         cmocka_unit_test(test_a_layer_whose_keys_have_a_bias_of_300_stays_f16),
         cmocka_unit_test(test_heads_that_are_not_whole_blocks_stay_f16),
         cmocka_unit_test(test_an_unknown_type_is_refused),
+        cmocka_unit_test(test_recent_architectures_stay_near_f16),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);
 }

@@ -135,7 +135,8 @@ static void test_small_odd_tensors(void **state) {
 }
 
 static void test_small_models_of_each_architecture(void **state) {
-    static const char *const architectures[] = {"qwen2", "qwen3", "glm4", "gpt-oss", "glm4moe"};
+    static const char *const architectures[] = {"qwen2",     "qwen3",      "glm4",     "gpt-oss",  "glm4moe",
+                                                "qwen35moe", "gemma4-moe", "gemma4-e", "deepseek2"};
     for (size_t i = 0; i < COUNT_OF(architectures); i++)
         check_built(*state,
                     builder_of(architectures[i], (struct model_sizes){TAMIS_Q8_0, 64, 96, 4, 2, 32, 67}));
