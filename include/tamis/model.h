@@ -49,8 +49,8 @@ enum { TAMIS_CACHE_F16 = 0, TAMIS_CACHE_Q8_0 = 1, TAMIS_CACHE_Q4_0 = 2 };
 
 /* A GPU keeps the embeddings, the output matrix and some of the layers. The others stay in the mapped file
  * and cross the bus in every pass, which gives the same results more slowly. Before any layer is left out, a
- * mixture's experts move to pinned host memory
- * and the context's threads compute them for decoding. That rounds as the CPU does. */
+ * mixture's experts move to pinned host memory. The context's threads compute those for decoding, which
+ * rounds as the CPU does. */
 typedef struct tamis_model_options {
     uint32_t struct_size;
     uint32_t flags;                   /* TAMIS_MODEL_ bits */

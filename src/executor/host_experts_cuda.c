@@ -112,7 +112,9 @@ tamis_status host_experts_create(tamis_context *context, void *stream, const str
     made->context = context, made->stream = stream, made->list = list;
     struct carver measured = {0};
     TRY(lay_out(made, &measured));
-    TRY(gpu_check(context, cudaMallocHost(&made->pinned, measured.used), "allocating pinned memory"));
+    const tamis_status status =
+        gpu_check(context, cudaMallocHost(&made->pinned, measured.used), "pinning memory");
+    TRY(status == TAMIS_OUT_OF_MEMORY ? FAIL_NO_MEMORY(&context->error) : status);
     TRY(lay_out(made, &(struct carver){.base = made->pinned}));
     return gpu_finish(context, stream);
 }

@@ -67,13 +67,16 @@ static int64_t bytes_needed(const tamis_model *model, struct fixed_needs fixed) 
 }
 
 bool residency_fit_experts(tamis_model *model, struct fixed_needs fixed, struct room room) {
-    for (int layers = 0; layers <= model->shape.layers; layers++) {
-        model->host_expert_layers = layers;
-        if (bytes_needed(model, fixed) <= room.bytes && residency_expert_bytes(model).host <= room.host_bytes)
-            return true;
+    for (model->host_expert_layers = 0; bytes_needed(model, fixed) > room.bytes;) {
+        if (model->host_expert_layers == model->shape.layers)
+            return false;
+        model->host_expert_layers++;
+        if (residency_expert_bytes(model).host > room.host_bytes) {
+            model->host_expert_layers--;
+            return false;
+        }
     }
-    model->host_expert_layers = 0;
-    return false;
+    return true;
 }
 
 // Every number is tried, since fewer layers may need more: the slots and a larger batch come with streaming.

@@ -48,8 +48,8 @@ struct room {
     int64_t host_bytes; // that may be pinned
 };
 
-// Moves the experts of as few layers to the host as make the resident layers fit. False, with none moved, if
-// that is not enough.
+// Moves the experts of as few layers to the host as make the resident layers fit. False, with as many moved
+// as the host has room for, if that is not enough.
 bool residency_fit_experts(tamis_model *model, struct fixed_needs fixed, struct room room);
 
 // Sets resident_layers to the most that fit, or fails if no number does.

@@ -10,6 +10,13 @@
 
 enum { LAYERS = 4, EXPERTS = 16, AS_NEEDED = -1 }; // of the tiny shapes
 
+static struct run load_with(tamis_context *context, const char *path, tamis_model_options options) {
+    struct run run = {context, .info = TAMIS_MODEL_INFO};
+    assert_ok(context, tamis_model_load(context, path, &options, &run.model));
+    assert_ok(context, tamis_model_describe(context, run.model, &run.info));
+    return run;
+}
+
 static struct run load(tamis_context *context, const char *path, int host_layers,
                        tamis_sequence_options size) {
     tamis_model_options options = TAMIS_MODEL_OPTIONS;
@@ -18,15 +25,14 @@ static struct run load(tamis_context *context, const char *path, int host_layers
         options.flags = TAMIS_MODEL_SET_HOST_EXPERT_LAYERS;
         options.host_expert_layers = host_layers;
     }
-    struct run run = {context, .info = TAMIS_MODEL_INFO};
-    assert_ok(context, tamis_model_load(context, path, &options, &run.model));
-    assert_ok(context, tamis_model_describe(context, run.model, &run.info));
-    return run;
+    return load_with(context, path, options);
 }
 
+static const struct model_sizes small_sizes = {TAMIS_Q8_0, 96, 64, 6, 2, 64, 101};
+static const struct model_experts small_experts = {6, 2, 96};
 static const tamis_sequence_options small_sequence = {sizeof small_sequence, .capacity = 64};
 
-// They start together, and end one by one, so passes have every number of rows, padded ones too.
+// They start together, and end one by one, so passes have every number of rows.
 static struct answer *answers_of(const struct run *model, int count, int together) {
     tamis_engine_options options = TAMIS_ENGINE_OPTIONS;
     options.context_length = 128;
@@ -49,7 +55,21 @@ static struct answer *answers_of(const struct run *model, int count, int togethe
     return answers;
 }
 
-// The CPU computes decoding rows, and so they round as it does. A prompt keeps the resident model's bits.
+// The CPU computes decoding rows, and so they round as it does.
+static void check_decoding(const char *subject, const struct run *model, const char *path,
+                           const int32_t *tokens, int64_t count) {
+    const struct run run = run_in_batches(model, count, 1);
+    float *expected = reference_logits(path, tokens, count), *actual = run_each(&run, tokens, count);
+    tamis_context *cpu = cpu_context();
+    assert_agree(subject, expected, actual, count, run.info.vocabulary_size,
+                 model_bounds(cpu, small_sizes.type));
+    tamis_context_destroy(cpu);
+    free(actual);
+    free(expected);
+    tamis_sequence_destroy(run.sequence);
+}
+
+// A prompt keeps the resident model's bits.
 static void check_logits(tamis_context *context, const char *subject, struct builder *builder) {
     enum { TOKENS = 20 };
     const struct model_file file = builder_save(builder);
@@ -57,20 +77,12 @@ static void check_logits(tamis_context *context, const char *subject, struct bui
                resident = load(context, file.path, 0, small_sequence);
     assert_true(host.info.host_expert_layers > 0);
     int32_t *tokens = random_tokens(&host, TOKENS, 1);
-    const struct run by_token = run_in_batches(&host, TOKENS, 1);
-    float *expected = reference_logits(file.path, tokens, TOKENS),
-          *actual = run_each(&by_token, tokens, TOKENS);
-    tamis_context *cpu = cpu_context();
-    assert_agree(subject, expected, actual, TOKENS, host.info.vocabulary_size, model_bounds(cpu, TAMIS_Q8_0));
+    check_decoding(subject, &host, file.path, tokens, TOKENS);
     host = run_in_batches(&host, TOKENS, TOKENS), resident = run_in_batches(&resident, TOKENS, TOKENS);
     run_append(&host, tokens, TOKENS);
     run_append(&resident, tokens, TOKENS);
     assert_same_logits(&host, &resident);
-    tamis_context_destroy(cpu);
-    free(actual);
-    free(expected);
     free(tokens);
-    tamis_sequence_destroy(by_token.sequence);
     run_close(&resident);
     run_close(&host);
     close(file.descriptor);
@@ -80,12 +92,11 @@ static void test_small_models_give_the_reference_logits(void **state) {
     need_gpu(*state);
     static const char *const architectures[] = {"qwen3moe",   "gpt-oss",   "glm4moe",
                                                 "granitemoe", "qwen35moe", "gemma4-moe"};
-    const struct model_sizes sizes = {TAMIS_Q8_0, 96, 64, 6, 2, 64, 101};
-    const struct model_experts experts = {6, 2, 96};
     for (size_t i = 0; i < COUNT_OF(architectures); i++)
-        check_logits(*state, architectures[i], builder_with_experts(architectures[i], sizes, experts));
-    struct builder *scaled = builder_with_experts("qwen3moe", sizes, experts),
-                   *fused = builder_with_experts("gpt-oss", sizes, experts);
+        check_logits(*state, architectures[i],
+                     builder_with_experts(architectures[i], small_sizes, small_experts));
+    struct builder *scaled = builder_with_experts("qwen3moe", small_sizes, small_experts),
+                   *fused = builder_with_experts("gpt-oss", small_sizes, small_experts);
     builder_scale_matrices(scaled);
     check_logits(*state, "with scales", scaled);
     builder_fuse_experts(fused);
@@ -133,6 +144,24 @@ static void test_a_memory_limit_moves_experts_before_layers(void **state) {
     close(file.descriptor);
 }
 
+// A layer that is streamed brings its experts along.
+static void test_host_experts_beside_streamed_layers(void **state) {
+    enum { TOKENS = 12 };
+    need_gpu(*state);
+    const struct model_file file = builder_save(builder_with_experts("qwen3moe", small_sizes, small_experts));
+    tamis_model_options options = TAMIS_MODEL_OPTIONS;
+    options.flags = TAMIS_MODEL_SET_RESIDENT_LAYERS | TAMIS_MODEL_SET_HOST_EXPERT_LAYERS;
+    options.resident_layers = 1, options.host_expert_layers = BUILDER_LAYERS;
+    struct run run = load_with(*state, file.path, options);
+    assert_int_equal(run.info.host_expert_layers, 1);
+    assert_true(run.info.streamed_bytes > 0);
+    int32_t *tokens = random_tokens(&run, TOKENS, 1);
+    check_decoding("with a streamed layer", &run, file.path, tokens, TOKENS);
+    free(tokens);
+    run_close(&run);
+    close(file.descriptor);
+}
+
 static void test_fitting_uses_the_room_and_stays_within_it(void **state) {
     const struct model_file file = synthetic_file("tiny-qwen3moe:q8_0", LAYERS);
     struct run run = load(*state, file.path, 0, small_sequence);
@@ -149,7 +178,7 @@ static void test_fitting_uses_the_room_and_stays_within_it(void **state) {
         assert_int_equal(residency_expert_bytes(model).host, moved * stack);
         assert_false(residency_fit_experts(model, fixed, (struct room){room - 1, "", moved * stack}));
         assert_false(residency_fit_experts(model, fixed, (struct room){room, "", moved * stack - 1}));
-        assert_int_equal(model->host_expert_layers, 0);
+        assert_int_equal(model->host_expert_layers, moved - 1);
     }
     run_close(&run);
     close(file.descriptor);
@@ -160,6 +189,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_small_models_give_the_reference_logits),
         cmocka_unit_test(test_the_same_answers_in_any_company),
         cmocka_unit_test(test_a_memory_limit_moves_experts_before_layers),
+        cmocka_unit_test(test_host_experts_beside_streamed_layers),
         cmocka_unit_test(test_fitting_uses_the_room_and_stays_within_it),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);

@@ -223,7 +223,9 @@ struct ring_source {
 // Inlined, it would have the compiler keep more values through all steps, and spill them.
 static __device__ __noinline__ void route() {
     const persistent_step &step = current_step();
-    header().routes_read.await(step.routes_parity ^ 1);
+    // Only the warps that write routes. Another could be so late that the next phase has ended too.
+    if (warp_index_anew() < step.linear.tokens)
+        header().routes_read.await(step.routes_parity ^ 1);
     if (!step.linear.experts.mailed)
         await_earlier_steps();
     find_routes(step.linear, PERSISTENT_WARPS, shared + PERSISTENT_HEADER_BYTES,

@@ -82,8 +82,7 @@ DEVICE uint32_t choose_experts(const struct routing &routing, const float *row, 
     int place = 0; // ballots overlap, where the shuffles of a running sum would not
     UNROLL
     for (int bit = 0; 1 << bit <= ITEMS; bit++)
-        place += __popc(__ballot_sync(ALL_LANES, __popc(chosen) >> bit & 1) & ((1U << lane_index()) - 1))
-                 << bit;
+        place += __popc(__ballot_sync(ALL_LANES, __popc(chosen) >> bit & 1) & earlier_lanes()) << bit;
     for_own([&](int i) {
         if (chosen >> i & 1)
             choices[place++] = {first + i, routing_value(keys[i])};
