@@ -5,7 +5,7 @@ target_link_libraries(bench_support PUBLIC tamis_internal)
 
 file(GLOB programs CONFIGURE_DEPENDS *.c)
 if(NOT TAMIS_MODELS)
-  list(FILTER programs EXCLUDE REGEX "/(bench_(decode|generate|prompt|soak|template)|write_synthetic)\\.c$")
+  list(FILTER programs EXCLUDE REGEX "/(bench_(decode|drafted_texts|drafts|generate|prompt|soak|template)|write_synthetic)\\.c$")
 endif()
 if(NOT MPI_C_FOUND)
   list(FILTER programs EXCLUDE REGEX "/bench_mpi\\.c$")

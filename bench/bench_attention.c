@@ -192,7 +192,7 @@ static void upload_segments(struct job *job, struct attention_case test) {
         const int rank = i % 2 ? test.sequences - 1 - i / 2 : i / 2; // short and long ones alternate
         const int depth =
             test.mixed ? (int)((int64_t)test.depth * (2 * rank + 1) / test.sequences) : test.depth;
-        job->segments[i] = (struct segment){i, i * test.tokens, test.tokens, depth, pages};
+        job->segments[i] = (struct segment){i, i * test.tokens, test.tokens, depth, .first_page = pages};
         pages += (int)divide_up(depth + test.tokens, PAGE_POSITIONS);
     }
     job->layer_halves = attention_page_halves(&job->step);

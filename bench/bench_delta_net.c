@@ -60,7 +60,7 @@ static struct delta_net step_create(const struct bench *bench, tamis_context *co
         device_repeating(context, &rate, sizeof rate, sizeof rate * (size_t)shape.heads),
         pool_floats(bench, context, shape.heads),
         pool_floats(bench, context, HEAD_SIZE),
-        1e-6F};
+        .norm_epsilon = 1e-6F};
     free(list);
     return step;
 }

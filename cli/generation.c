@@ -29,6 +29,7 @@ void generation_read(const char *command, struct generation_choice *choice) {
     for (int i = 0; i < settings->stops.count; i++)
         if (!*settings->stops.values[i])
             usage_error(command, "a stop string cannot be empty");
+    choice->runner.drafts.model.request.offline = settings->model.request.offline;
     settings->runner = runner_read(command, &choice->runner, "-c");
 }
 
@@ -248,6 +249,9 @@ static bool generate(struct output *output, tamis_request request) {
         return true;
     report_end(generator, last);
     report_speed("prompt", last->prompt_tokens - last->cached_tokens, output->prompt_end - start);
+    if (last->drafted_tokens)
+        note("drafts: %" PRId64 " of %" PRId64 " accepted, %.0f%%", last->accepted_tokens,
+             last->drafted_tokens, 100 * (double)last->accepted_tokens / (double)last->drafted_tokens);
     report_speed("generation", last->generated_tokens, end - output->prompt_end);
     return true;
 }

@@ -37,6 +37,7 @@ struct generation_choice {
      .integer = &(choice)->settings->capacity, .maximum = MAX_TOKENS}, \
     SAMPLING_OPTIONS(&(choice)->sampling), \
     PENALTY_OPTIONS(&(choice)->sampling), \
+    DRAFT_OPTIONS(&(choice)->runner.drafts, "auto"), \
     RUNNER_OPTIONS(&(choice)->runner)
 // clang-format on
 

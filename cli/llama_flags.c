@@ -9,6 +9,9 @@ const struct llama_flag llama_flags[] = {
     // Other names for our options.
     {"--predict", ONE_VALUE, .synonym = "--n-predict", .refusal = "it belongs to tamis run and chat"},
     {"-hfr", ONE_VALUE, .synonym = "--hf-repo"},
+    {"-hfrd, --spec-draft-hf", ONE_VALUE, .synonym = "--hf-repo-draft"},
+    {"--spec-draft-model", ONE_VALUE, .synonym = "--model-draft"},
+    {"--draft, --draft-n, --spec-draft-n-max", ONE_VALUE, .synonym = "--draft-max"},
     {"-dev", ONE_VALUE, .synonym = "--device"},
     {"-ub, --ubatch-size", ONE_VALUE, .synonym = "--batch-size", .caps = true},
     {"-j, --json-schema", ONE_VALUE, .synonym = "--json-schema", .refusal = "this command takes no schema"},
@@ -33,8 +36,8 @@ const struct llama_flag llama_flags[] = {
     {"-mg, --main-gpu", ONE_VALUE, .refusal = "use --device cuda:N", .neutral = "0"},
     {"--rpc", ONE_VALUE, .refusal = "a model runs on one host"},
 
-    // Drafts and saved prompts only save time.
-    {"-md, --model-draft, -hfd, -hfrd, --hf-repo-draft, --draft, --draft-n, --draft-max, --draft-min, "
+    // Drafts and saved prompts only save time, and the engine tunes its drafts by itself.
+    {"-md, --model-draft, -hfd, --hf-repo-draft, --draft-max, --draft-min, "
      "--draft-n-min, --draft-p-min, -cd, --ctx-size-draft, -devd, --device-draft, -ngld, --gpu-layers-draft, "
      "--n-gpu-layers-draft, -ctkd, --cache-type-k-draft, -ctvd, --cache-type-v-draft, --prompt-cache",
      .value = ONE_VALUE},
@@ -110,8 +113,8 @@ const struct llama_flag llama_flags[] = {
      "--ui-config-file, --webui-config-file, --sleep-idle-seconds, --media-path, --image-min-tokens, "
      "--image-max-tokens, --pooling, --embd-normalize",
      .value = ONE_VALUE},
-    {"-lcs, --lookup-cache-static, -lcd, --lookup-cache-dynamic, --spec-type, --spec-draft-model, "
-     "--spec-draft-hf, --spec-draft-n-max, --spec-draft-n-min, --spec-draft-p-min, --spec-draft-p-split, "
+    {"-lcs, --lookup-cache-static, -lcd, --lookup-cache-dynamic, --spec-type, "
+     "--spec-draft-n-min, --spec-draft-p-min, --spec-draft-p-split, "
      "--draft-p-split, --spec-draft-ngl, --spec-draft-device, -td, --threads-draft, -tbd, "
      "--threads-batch-draft, --spec-ngram-mod-n-min, --spec-ngram-mod-n-max, --spec-ngram-mod-n-match",
      .value = ONE_VALUE},

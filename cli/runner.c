@@ -75,6 +75,7 @@ struct runner_settings runner_read(const char *command, const struct runner_choi
                                        .key_type = read_cache_type(command, "-ctk", choice->key_type),
                                        .value_type = read_cache_type(command, "-ctv", choice->value_type),
                                        .decoder = read_decoder(command, choice->decoder),
+                                       .drafts = drafts_read(command, &choice->drafts),
                                        .length_flags = length_flags};
     if (choice->vram && !parse_size(choice->vram, &settings.device.memory_limit))
         usage_error(command, "--vram takes a size with its unit, such as 8GiB, 1.5GB or 512M, not \"%s\"",
@@ -122,6 +123,8 @@ tamis_engine_options runner_engine_options(const struct runner *runner, int64_t 
     tamis_engine_options options = TAMIS_ENGINE_OPTIONS;
     options.batch = choose_batch(runner, longest_prompt);
     options.decoder = runner->settings->decoder;
+    options.speculate = runner->settings->drafts.speculate;
+    options.max_drafts = runner->settings->drafts.most;
     return options;
 }
 
@@ -136,12 +139,16 @@ static bool fitted(const struct runner *runner, tamis_status status) {
 
 bool runner_load(struct runner *runner, model_maker *make, const char *name,
                  const tamis_sequence_options *sequence, const tamis_engine_options *engine) {
+    tamis_engine_options with_draft = engine ? *engine : (tamis_engine_options)TAMIS_ENGINE_OPTIONS;
+    if (engine && !drafts_load_model(runner->context, &runner->settings->drafts, &runner->draft_model))
+        return false;
+    with_draft.draft_model = runner->draft_model;
     struct progress progress = progress_begin("loading", "weights");
     tamis_model_options options = TAMIS_MODEL_OPTIONS;
     options.progress = progress_update;
     options.progress_user = &progress;
     options.sequence = sequence;
-    options.engine = engine;
+    options.engine = engine ? &with_draft : NULL;
     options.cache_key_type = runner->settings->key_type;
     options.cache_value_type = runner->settings->value_type;
     if (runner->settings->gpu_layers != AUTOMATIC_LAYERS) {
@@ -219,12 +226,16 @@ bool runner_start_sequence(struct runner *runner, const tamis_sequence_options *
 
 bool runner_start_engine(struct runner *runner, const tamis_engine_options *options) {
     stop(runner);
-    return fitted(runner, tamis_engine_create(runner->context, runner->model, options, &runner->engine)) &&
+    tamis_engine_options with_draft = *options;
+    with_draft.draft_model = runner->draft_model;
+    return fitted(runner,
+                  tamis_engine_create(runner->context, runner->model, &with_draft, &runner->engine)) &&
            announce(runner);
 }
 
 void runner_close(struct runner *runner) {
     stop(runner);
     tamis_model_destroy(runner->model);
+    tamis_model_destroy(runner->draft_model);
     tamis_context_destroy(runner->context);
 }

@@ -1,8 +1,9 @@
 // A model on a device and a sequence or an engine over it, as the commands make them: -b, -ngl, --n-cpu-moe,
-// -ctk, -ctv, --vram and --decoder.
+// -ctk, -ctv, --vram, --decoder and the flags for drafts.
 #pragma once
 
 #include "device.h"
+#include "drafts.h"
 
 enum { MAX_BATCH = 65536, AUTOMATIC_LAYERS = -1 };
 
@@ -15,6 +16,7 @@ struct runner_choice {
     const char *key_type, *value_type;
     const char *vram;
     const char *decoder;
+    struct drafts_choice drafts; // only a command that generates has these options
 };
 
 // clang-format off
@@ -41,6 +43,7 @@ struct runner_settings {
     int64_t host_expert_layers; // the same
     tamis_cache_type key_type, value_type;
     tamis_decoder decoder;
+    struct drafts_settings drafts;
     const char *length_flags; // those that set a sequence's capacity, for advice when memory runs out
 };
 
@@ -48,7 +51,7 @@ struct runner {
     const struct runner_settings *settings;
     tamis_context *context;
     bool on_gpu;
-    tamis_model *model;
+    tamis_model *model, *draft_model; // the latter may be NULL
     tamis_model_info info;
     tamis_sequence *sequence; // at most one of these two
     tamis_engine *engine;
@@ -66,12 +69,14 @@ bool runner_open(const struct runner_settings *settings, struct runner *runner);
 typedef tamis_status model_maker(tamis_context *context, const char *name, const tamis_model_options *options,
                                  tamis_model **model);
 
-// Options with -b and --decoder filled in. A batch above the longest prompt would only waste memory.
+// Options with -b, --decoder and --speculate filled in. A batch above the longest prompt would only waste
+// memory.
 tamis_sequence_options runner_sequence_options(const struct runner *runner, int64_t capacity,
                                                int64_t longest_prompt);
 tamis_engine_options runner_engine_options(const struct runner *runner, int64_t longest_prompt);
 
-// Makes the model with a progress bar, leaving room for a sequence or an engine. The other is NULL.
+// Makes the model with a progress bar, leaving room for a sequence or an engine. The other is NULL. An
+// engine's draft model is loaded first.
 bool runner_load(struct runner *runner, model_maker *make, const char *name,
                  const tamis_sequence_options *sequence, const tamis_engine_options *engine);
 

@@ -6,7 +6,7 @@ set -eu
 cd "$(dirname "$0")/.."
 
 device=${1:-}
-shared="decode parallel profile prompt matvec matmul experts attention delta_net sample generate dist python scaling soak"
+shared="decode parallel profile prompt matvec matmul experts attention delta_net sample generate drafts dist python scaling soak"
 case $device in
 cpu) parallel=1,4,16 names="$shared numpy grammar template shared_cores" model=llama-1b:q4_k_m ;;
 cuda) parallel=1,4,8,32,128,256 names="$shared models depths graph routes largest torch sample_torch" model=llama-8b:q4_k_m ;;
@@ -40,7 +40,7 @@ synthetic() {
 
 measure() {
     case $1 in
-    decode | prompt | experts | attention | delta_net | sample | generate | dist | soak) program "$1" ;;
+    decode | prompt | experts | attention | delta_net | sample | generate | drafts | dist | soak) program "$1" ;;
     matvec) program matmul tokens=1 ;;
     matmul)
         # The small batches of every type go first, since a large one slows the next few cases.

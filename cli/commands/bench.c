@@ -18,7 +18,7 @@ struct settings {
     struct list prompts;
     struct list generations;
     struct list depths;
-    struct list parallel; // empty without the flag
+    struct list parallel; // empty for a lone tamis_sequence
     int64_t repetitions;
     bool profile;
     bool json;
@@ -47,6 +47,8 @@ struct result {
     double deviation;
     double seconds_per_pass;      // over the weights: of a batch, or of a generated token
     double host_seconds_per_pass; // of an engine, outside the model; or NaN
+    double passes;                // of a run
+    double accepted_share;        // of its drafts, or NaN
     int64_t batch;
     double gigabytes_per_second; // NaN for a prompt, which need not read the weights once a token
     tamis_device_info device;    // while the sequence exists
@@ -59,6 +61,10 @@ static int64_t largest(const struct list *list) {
     for (int i = 0; i < list->count; i++)
         result = larger(result, list->values[i]);
     return result;
+}
+
+static bool has_drafts(const struct settings *settings) {
+    return settings->runner.drafts.speculate != TAMIS_SPECULATE_OFF;
 }
 
 static struct settings read_settings(char **arguments) {
@@ -82,6 +88,7 @@ static struct settings read_settings(char **arguments) {
         {"--profile", NULL, "also time each kind of step in generation, against the memory's limit",
          .flag = &settings.profile},
         {"--json", NULL, "print a JSON list in place of a table", .flag = &settings.json},
+        DRAFT_OPTIONS(&runner.drafts, "off"),
         RUNNER_OPTIONS(&runner),
     };
     const struct syntax syntax = {"bench", "MODEL | --synthetic SHAPE:MIX [OPTIONS]",
@@ -101,8 +108,16 @@ static struct settings read_settings(char **arguments) {
         usage_error(syntax.command, "--parallel times generation, but -n is 0");
     if (settings.parallel.count && settings.profile)
         usage_error(syntax.command, "--profile times one sequence; give it without --parallel");
+    if (!runner.drafts.speculate && !runner.drafts.model.path && !runner.drafts.model.repository)
+        runner.drafts.speculate = "off";
+    runner.drafts.model.request.offline = settings.model.request.offline;
     settings.runner = runner_read(syntax.command, &runner,
                                   settings.parallel.count ? "-p, -n, -d, --parallel" : "-p, -n, -d");
+    if (has_drafts(&settings) && settings.profile)
+        usage_error(syntax.command,
+                    "--profile times passes without drafts; give it without --speculate or -md");
+    if (has_drafts(&settings) && !settings.parallel.count) // only an engine makes them
+        settings.parallel = (struct list){1, {1}};
     return settings;
 }
 
@@ -140,6 +155,7 @@ static bool set_up_sequence(struct bench *bench, struct test *test, struct resul
 // What one run measured.
 struct run {
     double rate, host_seconds_per_pass;
+    int64_t passes, drafted, accepted; // of an engine
 };
 
 // Greedy decoding of random tokens soon repeats itself, and would then use the same few experts throughout.
@@ -169,7 +185,8 @@ static bool run_sequence(const struct bench *bench, const struct test *test, str
         test->generates ? tamis_sequence_generate(sequence, test->tokens, NULL, NULL, &options)
                         : tamis_sequence_append(sequence, test->ids + test->depth, test->tokens, NULL);
     const double seconds = now() - start;
-    *run = (struct run){(double)(tamis_sequence_length(sequence) - start_length(test)) / seconds, NAN};
+    *run = (struct run){(double)(tamis_sequence_length(sequence) - start_length(test)) / seconds,
+                        .host_seconds_per_pass = NAN};
     return succeeded(bench->runner.context, status) && rewind_sequence(&bench->runner, start_length(test));
 }
 
@@ -236,8 +253,13 @@ static bool run_engine(const struct bench *bench, const struct test *test, struc
     const double start = now();
     if (!step_until(runner, INT64_MAX, &after))
         return false;
-    *run = (struct run){(double)(after.generated_tokens - before.generated_tokens) / (now() - start),
-                        (after.host_seconds - before.host_seconds) / (double)test->tokens};
+    const double seconds = now() - start;
+    const int64_t passes =
+        has_drafts(bench->settings) ? larger(after.passes - before.passes, 1) : test->tokens;
+    *run = (struct run){(double)(after.generated_tokens - before.generated_tokens) / seconds,
+                        (after.host_seconds - before.host_seconds) / (double)passes, passes,
+                        after.drafted_tokens - before.drafted_tokens,
+                        after.accepted_tokens - before.accepted_tokens};
     return after.preemptions == 0 ||
            FAIL("the attention cache does not fit in the memory; use fewer sequences");
 }
@@ -248,7 +270,7 @@ static int64_t sequences_of(const struct test *test) {
 
 static bool measure(const struct bench *bench, const struct test *test, struct result *result) {
     const int64_t repetitions = bench->settings->repetitions;
-    double squares = 0;
+    double squares = 0, drafted = 0, accepted = 0;
     for (int64_t i = 0; i <= repetitions; i++) {
         struct run run;
         if (!(test->sequences ? run_engine(bench, test, &run) : run_sequence(bench, test, &run)))
@@ -259,13 +281,17 @@ static bool measure(const struct bench *bench, const struct test *test, struct r
         result->mean += step / (double)i;
         squares += step * (run.rate - result->mean);
         result->host_seconds_per_pass += run.host_seconds_per_pass / (double)repetitions;
+        result->passes += (double)run.passes / (double)repetitions;
+        drafted += (double)run.drafted, accepted += (double)run.accepted;
     }
+    result->accepted_share = drafted > 0 ? accepted / drafted : NAN;
     result->deviation = repetitions > 1 ? sqrt(squares / (double)(repetitions - 1)) : 0;
 
     const double sequences = (double)sequences_of(test);
     const int64_t passes =
         test->generates ? test->tokens : (test->tokens + result->batch - 1) / result->batch;
-    result->seconds_per_pass = sequences * (double)test->tokens / result->mean / (double)passes;
+    result->passes = result->passes > 0 ? result->passes : (double)passes;
+    result->seconds_per_pass = sequences * (double)test->tokens / result->mean / result->passes;
 
     const double mean_context = (double)test->depth + (double)(test->tokens + 1) / 2;
     const tamis_model_info *info = &bench->runner.info;
@@ -302,8 +328,9 @@ static double gpu_memory_used(const tamis_device_info *device) {
 static void print_row(const struct bench *bench, const struct test *test, const struct result *result) {
     const bool parallel = bench->settings->parallel.count > 0;
     if (!bench->has_heading)
-        printf("%-10s %8s %12s %10s %9s %9s %10s %10s%s\n", "test", "depth", "tokens/s", "deviation",
-               "s/pass", "GB/s", "allocated", "GPU used", parallel ? "  sequences  host us/pass" : "");
+        printf("%-10s %8s %12s %10s %9s %9s %10s %10s%s%s\n", "test", "depth", "tokens/s", "deviation",
+               "s/pass", "GB/s", "allocated", "GPU used", parallel ? "  sequences  host us/pass" : "",
+               has_drafts(bench->settings) ? "  accepted" : "");
     const double used = gpu_memory_used(&result->device);
     printf("%-10s %8" PRId64 " %12.2f %10.2f %9.3g %9s %10s %10s", result->test, test->depth, result->mean,
            result->deviation, result->seconds_per_pass,
@@ -313,35 +340,41 @@ static void print_row(const struct bench *bench, const struct test *test, const 
     if (parallel)
         printf(" %10" PRId64 " %13s", sequences_of(test),
                test->sequences ? format_text("%.1f", result->host_seconds_per_pass * 1e6).text : "-");
+    if (has_drafts(bench->settings))
+        printf(" %9s", isnan(result->accepted_share)
+                           ? "-"
+                           : format_text("%.0f%%", 100 * result->accepted_share).text);
     putchar('\n');
 }
 
 static bool add_json(const struct bench *bench, const struct test *test, const struct result *result) {
     const tamis_model_info *info = &bench->runner.info;
     json_object *entry = json_object_new_object();
-    const bool added = json_append(bench->results, entry) && json_add_text(entry, "test", result->test) &&
-                       json_add_integer(entry, "depth", test->depth) &&
-                       json_add_integer(entry, "sequences", sequences_of(test)) &&
-                       json_add_real(entry, "tokens_per_second", result->mean) &&
-                       json_add_real(entry, "standard_deviation", result->deviation) &&
-                       json_add_integer(entry, "repetitions", bench->settings->repetitions) &&
-                       json_add_real(entry, "seconds_per_pass", result->seconds_per_pass) &&
-                       json_add_real(entry, "host_seconds_per_pass", result->host_seconds_per_pass) &&
-                       json_add_integer(entry, "batch", result->batch) &&
-                       json_add_real(entry, "gigabytes_per_second", result->gigabytes_per_second) &&
-                       json_add_integer(entry, "weight_bytes", info->weight_bytes) &&
-                       json_add_integer(entry, "layers", info->layers) &&
-                       json_add_integer(entry, "resident_layers", info->resident_layers) &&
-                       json_add_integer(entry, "streamed_bytes", info->streamed_bytes) &&
-                       json_add_integer(entry, "memory_allocated", result->device.memory_allocated) &&
-                       json_add_real(entry, "gpu_memory_used", gpu_memory_used(&result->device)) &&
-                       json_add_text(entry, "model", escape(bench->settings->name).text) &&
-                       json_add_text(entry, "device", device_label(&result->device).text) &&
-                       json_add_text(entry, "device_name", result->device.name) &&
-                       json_add_text(entry, "kernels", result->device.kernels) &&
-                       json_add_integer(entry, "threads", result->device.threads) &&
-                       json_add_text(entry, "decoder", decoder_name(bench->runner.on_gpu, result->decoder)) &&
-                       (!result->profile.count || profile_add_json(&result->profile, entry));
+    const bool added =
+        json_append(bench->results, entry) && json_add_text(entry, "test", result->test) &&
+        json_add_integer(entry, "depth", test->depth) &&
+        json_add_integer(entry, "sequences", sequences_of(test)) &&
+        json_add_real(entry, "tokens_per_second", result->mean) &&
+        json_add_real(entry, "standard_deviation", result->deviation) &&
+        json_add_integer(entry, "repetitions", bench->settings->repetitions) &&
+        json_add_real(entry, "seconds_per_pass", result->seconds_per_pass) &&
+        json_add_real(entry, "host_seconds_per_pass", result->host_seconds_per_pass) &&
+        (!has_drafts(bench->settings) || json_add_real(entry, "accepted_share", result->accepted_share)) &&
+        json_add_integer(entry, "batch", result->batch) &&
+        json_add_real(entry, "gigabytes_per_second", result->gigabytes_per_second) &&
+        json_add_integer(entry, "weight_bytes", info->weight_bytes) &&
+        json_add_integer(entry, "layers", info->layers) &&
+        json_add_integer(entry, "resident_layers", info->resident_layers) &&
+        json_add_integer(entry, "streamed_bytes", info->streamed_bytes) &&
+        json_add_integer(entry, "memory_allocated", result->device.memory_allocated) &&
+        json_add_real(entry, "gpu_memory_used", gpu_memory_used(&result->device)) &&
+        json_add_text(entry, "model", escape(bench->settings->name).text) &&
+        json_add_text(entry, "device", device_label(&result->device).text) &&
+        json_add_text(entry, "device_name", result->device.name) &&
+        json_add_text(entry, "kernels", result->device.kernels) &&
+        json_add_integer(entry, "threads", result->device.threads) &&
+        json_add_text(entry, "decoder", decoder_name(bench->runner.on_gpu, result->decoder)) &&
+        (!result->profile.count || profile_add_json(&result->profile, entry));
     return added || FAIL("there is too little memory for the results");
 }
 

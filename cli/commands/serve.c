@@ -111,6 +111,7 @@ static bool read_settings(char **arguments, struct settings *settings) {
         {"--ignore-eos", NULL, "go on after the end of a text, unless a request says", .flag = &generation->ignore_eos},
         SAMPLING_OPTIONS(&choice.generation.sampling),
         PENALTY_OPTIONS(&choice.generation.sampling),
+        DRAFT_OPTIONS(&choice.generation.runner.drafts, "auto"),
         RUNNER_OPTIONS(&choice.generation.runner),
     };
     // clang-format on

@@ -16,6 +16,7 @@ static const struct variable {
     {"MODEL", "--model", false},
     {"HF_REPO", "--hf-repo", false},
     {"HF_FILE", "--hf-file", false},
+    {"MODEL_DRAFT", "--model-draft", false},
     {"ALIAS", "--alias", false},
     {"HOST", "--host", false},
     {"PORT", "--port", false},

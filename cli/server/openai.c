@@ -26,10 +26,11 @@ static void put_timings(struct exchange *exchange, const tamis_event *totals) {
     const int64_t read = totals->prompt_tokens - totals->cached_tokens, generated = totals->generated_tokens;
     put(&exchange->output,
         ",'timings':{'cache_n':%l,'prompt_n':%l,'prompt_ms':%f,'prompt_per_second':%f,"
-        "'predicted_n':%l,'predicted_ms':%f,'predicted_per_second':%f}",
+        "'predicted_n':%l,'predicted_ms':%f,'predicted_per_second':%f,'draft_n':%l,'draft_n_accepted':%l}",
         totals->cached_tokens, read, 1e3 * totals->prompt_seconds, (double)read / totals->prompt_seconds,
         generated, 1e3 * totals->answer_seconds,
-        generated > 1 ? (double)(generated - 1) / totals->answer_seconds : 0.0);
+        generated > 1 ? (double)(generated - 1) / totals->answer_seconds : 0.0, totals->drafted_tokens,
+        totals->accepted_tokens);
 }
 
 void put_completion_end(struct exchange *exchange) {

@@ -6,7 +6,8 @@
  *             fwrite(event->text, 1, event->text_bytes, stdout);
  *
  * With the same file, settings, seed, release and kind of device, a request gets the same tokens and
- * log-probabilities alone or in any batch, however its prompt is cut, and from a cold or a warm cache. */
+ * log-probabilities alone or in any batch, however its prompt is cut, from a cold or a warm cache, and with
+ * or without drafts. */
 #ifndef TAMIS_ENGINE_H
 #define TAMIS_ENGINE_H
 
@@ -36,7 +37,19 @@ enum {
 
 enum {
     TAMIS_MAX_SEQUENCES = 1024,
-    TAMIS_PAGE_TOKENS = 128 /* a request holds the cache in whole pages */
+    TAMIS_PAGE_TOKENS = 128, /* a request holds the cache in whole pages */
+    TAMIS_MAX_DRAFTS = 7     /* of one request in a pass */
+};
+
+/* Where drafts come from: guesses at a request's next tokens, which one pass checks together. They never
+ * change an answer, and each pass takes only as many as should make it faster. */
+typedef int32_t tamis_speculation;
+enum {
+    TAMIS_SPECULATE_AUTO = 0, /* n-grams, and the draft model if there is one */
+    TAMIS_SPECULATE_OFF = 1,
+    TAMIS_SPECULATE_NGRAM = 2, /* the request's own text, and the model's earlier first choices in it */
+    TAMIS_SPECULATE_MODEL = 3, /* only the draft model */
+    TAMIS_SPECULATE_MTP = 4    /* the file's multi-token prediction layers; this gives TAMIS_UNSUPPORTED */
 };
 
 /* Zeros ask for the defaults. */
@@ -58,10 +71,18 @@ typedef struct tamis_engine_options {
     int32_t batch_while_decoding;
     tamis_decoder decoder;
     int64_t cache_tokens; /* in place of cache_bytes; it is rounded up to whole pages */
+    tamis_speculation speculate;
+    int32_t max_drafts; /* of one request in a pass; 0 for TAMIS_MAX_DRAFTS */
+    /* A smaller model with the same vocabulary, on the same device, or NULL. It must outlive the engine. On a
+     * GPU load it first, so that the model fits in what is left. */
+    const tamis_model *draft_model;
 } tamis_engine_options;
 
 #define TAMIS_ENGINE_OPTIONS                                                                                 \
-    { sizeof(tamis_engine_options), 0, NULL, 0, 0, 0, 0, 0, TAMIS_DECODER_AUTO, 0 }
+    {                                                                                                        \
+        sizeof(tamis_engine_options), 0, NULL, 0, 0, 0, 0, 0, TAMIS_DECODER_AUTO, 0, TAMIS_SPECULATE_AUTO,   \
+            0, NULL                                                                                          \
+    }
 
 /* The context is any on the model's device. It and the model must outlive the engine.
  *
@@ -119,9 +140,9 @@ typedef struct tamis_request {
  * that is refused leaves the others alone. */
 TAMIS_API tamis_status tamis_engine_submit(tamis_engine *engine, const tamis_request *request, int64_t *id);
 
-/* Runs one pass: the next token of each request that is decoding, and the next part of the prompts. It
- * discards the last step's events, received or not, and may make none. A GPU can go on with the next pass
- * after it returns. With no requests it does nothing.
+/* Runs one pass: the next token of each request that is decoding, or more with drafts, and the next part of
+ * the prompts. It discards the last step's events, received or not, and may make none. A GPU can go on with
+ * the next pass after it returns. With no requests it does nothing.
  *
  * A request that fails says so in an event, and the others go on. If the step itself fails, as when the
  * device does, every request ends with such an event. */
@@ -132,8 +153,8 @@ TAMIS_API tamis_status tamis_engine_step(tamis_engine *engine);
 TAMIS_API void tamis_engine_cancel(tamis_engine *engine, int64_t id);
 
 /* Pauses a request if `paused` is not 0, and else resumes it; this is for a reader that has fallen behind.
- * One more token may still come. If others need its place or its cache, it gives them up, and later resumes
- * with the same answer. One that has ended is ignored, and so is a NULL engine. */
+ * One more pass's tokens may still come. If others need its place or its cache, it gives them up, and later
+ * resumes with the same answer. One that has ended is ignored, and so is a NULL engine. */
 TAMIS_API void tamis_engine_pause(tamis_engine *engine, int64_t id, int paused);
 
 /* The requests that are running, waiting or paused; 0 for NULL. */
@@ -180,6 +201,8 @@ typedef struct tamis_event {
     const char *error;     /* with TAMIS_FINISH_ERROR, one line that names the cause; otherwise NULL */
     tamis_status status;   /* and its status; otherwise TAMIS_OK */
     uint32_t reserved;
+    int64_t drafted_tokens;  /* the request's drafts that have run so far */
+    int64_t accepted_tokens; /* of those, the ones that became its tokens */
 } tamis_event;
 
 /* The last step's next event, or NULL if there are no more. It and all that it points to are valid until the
@@ -207,10 +230,11 @@ typedef struct tamis_engine_info {
     int64_t passes;
     double step_seconds; /* spent in tamis_engine_step */
     double host_seconds; /* of those, outside the calls that run the model or wait for it */
+    int64_t drafted_tokens, accepted_tokens;
 } tamis_engine_info;
 
 #define TAMIS_ENGINE_INFO                                                                                    \
-    { sizeof(tamis_engine_info), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+    { sizeof(tamis_engine_info), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
 
 /* Fills info, which starts as TAMIS_ENGINE_INFO. It is cheap enough for every step. */
 TAMIS_API tamis_status tamis_engine_describe(const tamis_engine *engine, tamis_engine_info *info);

@@ -14,6 +14,7 @@ int model_from_capsule(PyObject *capsule, void *model) {
 static void destroy(struct model *model) {
     tamis_vocabulary_destroy(model->vocabulary);
     tamis_model_destroy(model->weights);
+    tamis_model_destroy(model->draft_weights);
     tamis_context_destroy(model->context);
     free(model);
 }
@@ -31,10 +32,13 @@ static int check_signals(void *thread, int64_t done, int64_t total) {
     return raised;
 }
 
-static tamis_status load(struct model *model, const char *path, tamis_model_options options,
-                         int64_t gpu_layers, int64_t host_expert_layers, PyThreadState *thread) {
+static tamis_status load(struct model *model, const char *path, const char *draft_path,
+                         tamis_model_options options, int64_t gpu_layers, int64_t host_expert_layers,
+                         PyThreadState *thread) {
     options.progress = check_signals;
     options.progress_user = thread;
+    const tamis_model_options draft_options = {sizeof options, .progress = check_signals,
+                                               .progress_user = thread};
     options.engine = &model->options;
     if (gpu_layers >= 0) {
         options.flags = TAMIS_MODEL_SET_RESIDENT_LAYERS;
@@ -51,8 +55,11 @@ static tamis_status load(struct model *model, const char *path, tamis_model_opti
         status = tamis_context_describe(model->context, &device);
     if (status == TAMIS_OK)
         status = tamis_vocabulary_load(model->context, path, &model->vocabulary);
+    if (status == TAMIS_OK && *draft_path)
+        status = tamis_model_load(model->context, draft_path, &draft_options, &model->draft_weights);
     if (status != TAMIS_OK)
         return status;
+    model->options.draft_model = model->draft_weights;
     model->options.vocabulary = model->vocabulary;
     model->device.backend = device.backend;
     model->device.threads = device.threads;
@@ -61,14 +68,15 @@ static tamis_status load(struct model *model, const char *path, tamis_model_opti
 
 static PyObject *model_load(PyObject *module, PyObject *arguments) {
     (void)module;
-    const char *path;
+    const char *path, *draft_path;
     long long capacity, gpu_layers, host_expert_layers, cache_bytes;
-    int max_sequences;
+    int max_sequences, speculate, max_drafts;
     tamis_context_options device = TAMIS_CONTEXT_OPTIONS;
     tamis_model_options options = TAMIS_MODEL_OPTIONS;
-    if (!PyArg_ParseTuple(arguments, "yiiiLLLiLii", &path, &device.backend, &device.device, &device.threads,
-                          &capacity, &gpu_layers, &host_expert_layers, &max_sequences, &cache_bytes,
-                          &options.cache_key_type, &options.cache_value_type))
+    if (!PyArg_ParseTuple(arguments, "yiiiLLLiLiiiiy", &path, &device.backend, &device.device,
+                          &device.threads, &capacity, &gpu_layers, &host_expert_layers, &max_sequences,
+                          &cache_bytes, &options.cache_key_type, &options.cache_value_type, &speculate,
+                          &max_drafts, &draft_path))
         return NULL;
     struct model *model = malloc(sizeof *model);
     if (!model)
@@ -77,10 +85,12 @@ static PyObject *model_load(PyObject *module, PyObject *arguments) {
     model->options.context_length = capacity;
     model->options.max_sequences = max_sequences;
     model->options.cache_bytes = cache_bytes;
+    model->options.speculate = speculate;
+    model->options.max_drafts = max_drafts;
 
     PyThreadState *thread = PyEval_SaveThread();
     tamis_model_info info = TAMIS_MODEL_INFO;
-    tamis_status status = load(model, path, options, gpu_layers, host_expert_layers, thread);
+    tamis_status status = load(model, path, draft_path, options, gpu_layers, host_expert_layers, thread);
     if (status == TAMIS_OK)
         status = tamis_model_describe(model->context, model->weights, &info);
     PyEval_RestoreThread(thread);

@@ -12,7 +12,7 @@ struct model {
     tamis_context_options device; /* for the context of its engine */
     tamis_engine_options options;
     int32_t vocabulary_size;
-    tamis_model *weights;
+    tamis_model *weights, *draft_weights; /* the latter may be NULL */
     tamis_vocabulary *vocabulary;
 };
 

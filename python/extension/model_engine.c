@@ -242,8 +242,10 @@ static PyObject *event_tuple(struct engine *self, const tamis_event *event, PyOb
     if (!deltas)
         return NULL;
     PyObject *error = event->error ? exception_from(event->status, event->error) : Py_NewRef(Py_None);
-    return Py_BuildValue("iy#iLNN", event->token, event->text, (Py_ssize_t)(is_chat ? 0 : event->text_bytes),
-                         *finish, (long long)event->cached_tokens, error, deltas);
+    return Py_BuildValue("iy#iLNNLL", event->token, event->text,
+                         (Py_ssize_t)(is_chat ? 0 : event->text_bytes), *finish,
+                         (long long)event->cached_tokens, error, deltas, (long long)event->drafted_tokens,
+                         (long long)event->accepted_tokens);
 }
 
 static bool deliver(struct engine *self, const tamis_event *event) {

@@ -46,6 +46,8 @@ class Event(NamedTuple):
     cached_tokens: int
     error: Exception | None
     deltas: Sequence[tuple[int, str, str, str]] = ()  # of a chat, in place of text: kind, text, name and id
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0
 
     def parts(self) -> Iterator[Delta]:
         for kind, text, name, call_id in self.deltas:
@@ -82,6 +84,8 @@ def answer_of(prompt_tokens: int, events: list[Event]) -> Answer:
         error=str(last.error) if last.error else None,
         reasoning="".join(part.reasoning for part in parts),
         tool_calls=calls,
+        drafted_tokens=last.drafted_tokens,
+        accepted_tokens=last.accepted_tokens,
     )
 
 

@@ -138,6 +138,8 @@ class Answer:
     error: str | None = None
     reasoning: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
+    drafted_tokens: int = field(default=0, compare=False)
+    accepted_tokens: int = field(default=0, compare=False)  # of those
 
     @property
     def message(self) -> dict[str, Any]:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _AUTO, _CPU, _CUDA = range(3)
 _BARE, _SPECIAL, _PROMPT = 1, 2, 4  # TAMIS_TOKENIZE_ bits
+_CACHE_TYPES = "f16", "q8_0", "q4_0"  # in the order of tamis_cache_type
+_SPECULATIONS = "auto", "off", "ngram", "model", "mtp"  # and of tamis_speculation
 
 Prompt = TypeVar("Prompt")
 
@@ -41,10 +43,10 @@ def _warn_of_cut(event: Event, stacklevel: int) -> None:
     warnings.warn(f"{cause} cut the text short, so it may not be valid", RuntimeWarning, stacklevel + 1)
 
 
-def _cache_type(argument: str, name: str) -> int:
-    names = ("f16", "q8_0", "q4_0")  # in the order of tamis_cache_type
+def _one_of(names: tuple[str, ...], argument: str, name: str) -> int:
     if not isinstance(name, str) or name.lower() not in names:
-        raise ValueError(f'{argument} must be "f16", "q8_0" or "q4_0", not {name!r}')
+        others = ", ".join(f'"{other}"' for other in names[:-1])
+        raise ValueError(f'{argument} must be {others} or "{names[-1]}", not {name!r}')
     return names.index(name.lower())
 
 
@@ -61,6 +63,10 @@ class Model:
     max_sequences is the most answers that are generated at once, and cache_bytes the most memory for their
     attention cache, which grows as it is used. cache_type_k and cache_type_v are how that stores keys and
     values: "f16", "q8_0" or "q4_0".
+
+    speculate says where drafts come from, which speed up an answer and never change it: "auto", "off",
+    "ngram" or "model". draft_model is a smaller model with the same vocabulary, named as path is.
+    max_drafts is the most that one answer has in a pass, from 1 to 7.
     """
 
     def __init__(
@@ -76,10 +82,17 @@ class Model:
         cache_bytes: int | None = None,
         cache_type_k: str = "f16",
         cache_type_v: str = "f16",
+        speculate: str = "auto",
+        draft_model: str | os.PathLike[str] | None = None,
+        max_drafts: int | None = None,
     ) -> None:
         backend, ordinal = _read_device(device)
         threads = 0 if threads is None else whole_number("threads", threads, 1, 1024)
-        cache_types = _cache_type("cache_type_k", cache_type_k), _cache_type("cache_type_v", cache_type_v)
+        key_type = _one_of(_CACHE_TYPES, "cache_type_k", cache_type_k)
+        value_type = _one_of(_CACHE_TYPES, "cache_type_v", cache_type_v)
+        speculation = _one_of(_SPECULATIONS, "speculate", speculate)
+        if _SPECULATIONS[speculation] not in ("auto", "model"):
+            draft_model = None
         self._handle: object | None
         self._handle, on_gpu, self._vocabulary_size, self._bos = _native.model_load(
             model_file(path, threads),
@@ -91,7 +104,11 @@ class Model:
             -1 if host_expert_layers is None else whole_number("host_expert_layers", host_expert_layers, 0),
             0 if max_sequences is None else whole_number("max_sequences", max_sequences, 1, 1024),
             0 if cache_bytes is None else whole_number("cache_bytes", cache_bytes, 1, 2**63 - 1),
-            *cache_types,
+            key_type,
+            value_type,
+            speculation,
+            0 if max_drafts is None else whole_number("max_drafts", max_drafts, 1, 7),
+            b"" if draft_model is None else model_file(draft_model, threads),
         )
         self._device = f"cuda:{ordinal}" if on_gpu else "cpu"
         stated = _native.model_sampling(self._handle)

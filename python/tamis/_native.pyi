@@ -48,6 +48,9 @@ def model_load(
     cache_bytes: int,
     cache_type_k: int,
     cache_type_v: int,
+    speculate: int,
+    max_drafts: int,
+    draft_path: bytes,
     /,
 ) -> tuple[object, int, int, int]: ...
 def model_sampling(model: object, /) -> list[tuple[str, float, int]]: ...

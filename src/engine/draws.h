@@ -8,6 +8,9 @@ tamis_status draws_set_up(tamis_engine *engine);
 
 enum mask_kind draws_mask_kind(const tamis_engine *engine, const struct request *request);
 
+// For the token after a position, with the request's seed, filters and penalties, but no biases and no mask.
+struct draw draws_plain(const struct request *request, int32_t slot, int32_t position);
+
 // Fills the exchange for the current pass, whose requests' earlier tokens have all been accepted. A request
 // whose mask cannot be made fails.
 tamis_status draws_prepare(tamis_engine *engine, struct sample_job *job);

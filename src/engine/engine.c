@@ -10,21 +10,22 @@
 
 static void carve_arrays(struct carver *carver, tamis_engine *engine) {
     const struct executor_size size = engine->plan.size;
-    const int64_t slots = size.slots, pages = slots * slot_pages(size);
+    const int64_t slots = size.slots, pages = slots * slot_pages(size), rows = most_decoding_rows(size);
     engine->running = carve(carver, slots, sizeof(struct request *));
     engine->free_slots = carve(carver, slots, sizeof *engine->free_slots);
     engine->tokens = carve(carver, slots * size.capacity, sizeof *engine->tokens);
     engine->pages = carve(carver, pages, sizeof(struct page *));
     engine->addresses = carve(carver, pages * page_columns(engine), sizeof *engine->addresses);
-    engine->segments = carve(carver, slots, sizeof *engine->segments);
+    engine->segments = carve(carver, rows, sizeof *engine->segments);
     engine->segment_requests = carve(carver, slots, sizeof(struct request *));
     engine->pass_pages = carve(carver, pages * page_columns(engine), sizeof *engine->pass_pages);
     engine->head_rows = carve(carver, size.head_rows, sizeof *engine->head_rows);
-    engine->current.heads = carve(carver, slots, sizeof *engine->current.heads);
-    engine->next.heads = carve(carver, slots, sizeof *engine->next.heads);
+    engine->current.heads = carve(carver, rows, sizeof *engine->current.heads);
+    engine->next.heads = carve(carver, rows, sizeof *engine->next.heads);
     engine->masks =
-        carve(carver, (slots + 1) * mask_words(engine->rules.vocabulary_size), sizeof *engine->masks);
-    engine->masked = carve(carver, slots, sizeof(struct request *));
+        carve(carver, (rows + 1) * mask_words(engine->rules.vocabulary_size), sizeof *engine->masks);
+    engine->masked = carve(carver, slots, sizeof *engine->masked);
+    engine->reports = carve(carver, rows, sizeof *engine->reports);
 }
 
 static tamis_status read_vocabulary(struct error *error, struct request_rules *rules) {
@@ -48,6 +49,7 @@ static tamis_status set_up(tamis_engine *engine, const tamis_model *model) {
         TRY(gpu_executor_create(context, model, plan->size, &engine->executor));
     else
         TRY(cpu_executor_create(context, model, plan->size, &engine->executor));
+    TRY(speculation_open(engine, model));
     TRY(cache_create(context, model, plan, &engine->cache));
     engine->swap_room = swap_capacity(engine);
     const int64_t cached = cache_tokens_in(&engine->cache.layout, engine->cache.most_pages);
@@ -82,6 +84,7 @@ tamis_status engine_create(tamis_context *context, const tamis_model *model, con
     made->plan = *plan;
     made->rules.vocabulary_size = (int32_t)model->weights.embeddings.rows;
     made->rules.vocabulary = plan->vocabulary;
+    made->rules.step_tokens = 1 + plan->drafts.most;
     made->two_kinds_of_rows = context_on_gpu(context);
     TAILQ_INIT(&made->waiting);
     TAILQ_INIT(&made->ended);
@@ -115,6 +118,7 @@ void tamis_engine_destroy(tamis_engine *engine) {
         TAILQ_INSERT_TAIL(&engine->ended, engine->running[i], link);
     TAILQ_CONCAT(&engine->ended, &engine->waiting, link);
     engine_discard_events(engine);
+    speculation_close(engine);
     cache_destroy(&engine->cache);
     free(engine->memory);
     free(engine);
@@ -152,8 +156,8 @@ static struct request *find_request(tamis_engine *engine, int64_t id) {
 void tamis_engine_cancel(tamis_engine *engine, int64_t id) {
     if (!engine)
         return;
-    for (struct request *request = engine->next_event; request; request = request->next_event)
-        request->muted |= request->event.request == id;
+    for (const struct report *report = engine->next_report; report; report = report->next)
+        report->request->muted |= report->event.request == id;
     struct request *found = find_request(engine, id);
     if (!found)
         return;
@@ -173,11 +177,11 @@ int64_t tamis_engine_requests(const tamis_engine *engine) {
 }
 
 const tamis_event *tamis_engine_receive(tamis_engine *engine) {
-    while (engine && engine->next_event) {
-        const struct request *request = engine->next_event;
-        engine->next_event = request->next_event;
-        if (!request->muted)
-            return &request->event;
+    while (engine && engine->next_report) {
+        const struct report *report = engine->next_report;
+        engine->next_report = report->next;
+        if (!report->request->muted)
+            return &report->event;
     }
     return NULL;
 }

@@ -2,22 +2,28 @@
 #pragma once
 
 #include "engine/cache.h"
-#include "engine/request.h"
-#include "executor/executor.h"
+#include "engine/speculate.h"
 
 TAILQ_HEAD(request_list, request);
+
+enum { NO_DRAFT = -1, CUT_DRAFT = -2 }; // the latter runs, but its request's grammar cannot take it
 
 // A row of logits that awaits its draw.
 struct head_row {
     struct request *request; // NULL once that has ended
     int32_t slot, position;
+    int32_t draft;      // as in a segment
+    int32_t next_draft; // the token of the draft that follows it, or one of the two values above
 };
 
 // A pass that has been given to the executor, and not yet committed.
 struct queued_pass {
     bool exists;
+    bool only_decodes; // and every row reaches the head
     int32_t head_count;
-    struct head_row *heads; // [slots]
+    int32_t drafts;         // among those
+    struct head_row *heads; // [decoding rows]
+    double queued_at;
 };
 
 // What the passes of a profile took. It starts as zeros.
@@ -45,7 +51,9 @@ struct tamis_engine {
     bool crowded;                // in the last pass, a request lacked a page or a slot
     int32_t gathering_passes;    // for which short prompts still wait for each other
     struct request_list ended;   // kept for their events until the next step
-    struct request *next_event, **last_event;
+    struct report *next_report, **last_report;
+    int32_t report_count;
+    double drawn_at; // when the last draw's outcomes came
 
     // One allocation holds all the host's arrays.
     void *memory;
@@ -59,9 +67,12 @@ struct tamis_engine {
     f16_element **pass_pages;
     int32_t *head_rows;
     struct queued_pass current, next; // the latter only within a step, and only if the executor runs ahead
-    uint32_t *masks;         // [slots + 1][mask words], as in the buffers: the shared one, then others
-    struct request **masked; // [slots]: those with a mask of their own in the draw
-    bool suppresses;         // the shared mask bans something
+    uint32_t *masks;        // [decoding rows + 1][mask words], as in the buffers: the shared one, then others
+    int32_t *masked;        // [slots]: the first head row of each request with masks of its own in the draw
+    bool suppresses;        // the shared mask bans something
+    struct report *reports; // [decoding rows]: all but each request's last
+
+    struct speculation speculation;
 
     struct pass_times *times; // NULL unless it is being profiled
     tamis_engine_info totals;

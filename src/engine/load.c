@@ -56,6 +56,7 @@ static tamis_status load(tamis_model *model, const tamis_model_options *options)
         return FAIL_NO_MEMORY(error);
     TRY(weights_bind(error, model->file, &model->shape, NULL, &model->weights));
     count_weights(model);
+    TRY(drafts_digest_vocabulary(model));
     model->unquantized_cache_layers =
         cache_choose_types(&model->shape, &model->weights, (enum cache_type)options->cache_key_type,
                            (enum cache_type)options->cache_value_type);

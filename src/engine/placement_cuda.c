@@ -7,7 +7,7 @@
 #include "cpu/host.h"
 #include "cuda/device.h"
 #include "device/memory.h"
-#include "engine/plan.h"
+#include "engine/draft_model.h"
 #include "executor/executor.h"
 #include "executor/streamer.h"
 #include "io/gguf.h"
@@ -41,6 +41,20 @@ static int64_t other_tensor_bytes(const tamis_model *model) {
     return bytes;
 }
 
+// Adds what an engine takes, but for the slots of streamed layers.
+static tamis_status add_engine_bytes(const tamis_model *model, const struct engine_plan *plan,
+                                     int64_t *bytes) {
+    struct carver measured = {0};
+    const struct buffers buffers = buffers_carve(&measured, model, plan->size);
+    struct step_list list;
+    TRY(steps_make(&model->context->error, model, &buffers, &list));
+    *bytes += (int64_t)measured.used - SLOTS * list.slot_bytes +
+              plan->assured_pages * buffers.cache.page_bytes +
+              (int64_t)gpu_executor_scratch_bytes(model->context, &list);
+    free(list.steps);
+    return TAMIS_OK;
+}
+
 static tamis_status measure_fixed_need(tamis_model *model, const tamis_model_options *options,
                                        int resident_layers, int64_t *bytes) {
     struct error *error = &model->context->error;
@@ -48,15 +62,13 @@ static tamis_status measure_fixed_need(tamis_model *model, const tamis_model_opt
     model->host_expert_layers = 0;
     struct engine_plan plan;
     TRY(plan_to_fit(error, model, options, &plan));
-    struct carver measured = {0};
-    const struct buffers buffers = buffers_carve(&measured, model, plan.size);
-    struct step_list list;
-    TRY(steps_make(error, model, &buffers, &list));
-    *bytes = other_tensor_bytes(model) + (int64_t)measured.used - SLOTS * list.slot_bytes +
-             plan.assured_pages * buffers.cache.page_bytes +
-             (int64_t)gpu_executor_scratch_bytes(model->context, &list);
-    free(list.steps);
-    return TAMIS_OK;
+    *bytes = other_tensor_bytes(model);
+    TRY(add_engine_bytes(model, &plan, bytes));
+    if (!plan.drafts.model)
+        return TAMIS_OK;
+    struct engine_plan draft_plan;
+    TRY(draft_model_plan(error, &plan, &draft_plan));
+    return add_engine_bytes(plan.drafts.model, &draft_plan, bytes);
 }
 
 static tamis_status measure_room(tamis_context *context, struct room *room) {

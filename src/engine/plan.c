@@ -74,6 +74,7 @@ static tamis_status read_engine_options(struct error *error, const tamis_engine_
     if (options->cache_bytes && options->cache_tokens)
         return FAIL(error, TAMIS_INVALID_ARGUMENT,
                     "engine options: give cache_bytes or cache_tokens, not both");
+    TRY(drafts_check(error, options));
     return check_decoder(error, "engine options", options->decoder);
 }
 
@@ -184,7 +185,7 @@ tamis_status plan_engine(struct error *error, const tamis_model *model, const ta
             known.flags & TAMIS_ENGINE_RESERVE_CACHE && context_on_gpu(context) && !context->gpu.integrated,
         .shares_prefixes = shares_prefixes,
         .vocabulary = known.vocabulary};
-    return TAMIS_OK;
+    return drafts_plan(error, model, &known, &plan->drafts, &plan->size);
 }
 
 tamis_status plan_to_fit(struct error *error, const tamis_model *model, const tamis_model_options *options,

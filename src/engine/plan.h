@@ -1,8 +1,7 @@
 // The sizes of an engine, from the options of an engine or of a sequence, with the defaults filled in.
 #pragma once
 
-#include "executor/buffers.h"
-#include "tamis/engine.h"
+#include "engine/drafts_plan.h"
 
 struct engine_plan {
     struct executor_size size;
@@ -15,6 +14,7 @@ struct engine_plan {
     bool reserves;             // all the pages are allocated at once
     bool shares_prefixes;
     const tamis_vocabulary *vocabulary;
+    struct drafts_plan drafts;
 };
 
 // The defaults depend on the model's device, and on whether it streams. The options may be NULL.

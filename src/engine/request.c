@@ -156,7 +156,7 @@ static void carve_arrays(struct carver *carver, const struct request_rules *rule
     request->settings.bias_tokens = carve_copy(carver, known->bias_tokens, known->biases, sizeof(int32_t));
     request->settings.bias_values = carve_copy(carver, known->bias_values, known->biases, sizeof(float));
     const struct holdback_setup setup = {known->stops, known->stop_bytes, (int32_t)known->stop_count,
-                                         rules->longest_token};
+                                         rules->longest_token * (size_t)rules->step_tokens};
     request->text = holdback_carve(carver, &setup);
 }
 
@@ -223,6 +223,7 @@ static void start_event(struct request *request) {
     event->top_count = 0;
     event->text = "";
     event->text_bytes = 0;
+    holdback_keep(&request->text);
 }
 
 static void release_text(struct request *request, tamis_finish finish) {

@@ -13,6 +13,7 @@ struct request_rules {
     bool context_is_cut; // to what the cache can hold
     const tamis_vocabulary *vocabulary;
     size_t longest_token; // in bytes of text
+    int32_t step_tokens;  // the most that one step gives a request
 };
 
 struct draw_settings {
@@ -25,6 +26,13 @@ struct draw_settings {
 
 // The vocabulary's suppressed tokens are banned by a mask that most requests share.
 enum mask_kind { MASK_NONE, MASK_SHARED, MASK_OWN };
+
+// An event of the last step.
+struct report {
+    tamis_event event;
+    struct request *request;
+    struct report *next;
+};
 
 // Its counts of tokens, with evaluated <= queued and prompt_length <= length <= queued <= limit:
 struct request {
@@ -60,7 +68,7 @@ struct request {
     double submitted_at, first_token_at;
 
     tamis_event event; // its latest, with its totals
-    struct request *next_event;
+    struct report last_report;
     TAILQ_ENTRY(request) link; // among the waiting or the ended
     struct error error;
 };
@@ -76,7 +84,8 @@ tamis_status request_create(struct error *error, const struct request_rules *rul
                             const tamis_request *theirs, struct request **request);
 void request_destroy(struct request *request);
 
-// These three fill in its event. Its answer has ended if that has a finish.
+// These three fill in its event. Its answer has ended if that has a finish. The texts of its earlier events
+// stay valid until a holdback_forget.
 void request_accept(struct request *request, const struct request_rules *rules, struct draw_outcome outcome);
 void request_finish(struct request *request, tamis_finish finish);
 void request_fail(struct request *request, tamis_status status); // with the cause in its error

@@ -280,8 +280,8 @@ static void add_segment(struct schedule *schedule, struct request *request, int3
     tamis_engine *engine = schedule->engine;
     struct pass *pass = schedule->pass;
     engine->segment_requests[pass->segments.count] = request;
-    engine->segments[pass->segments.count++] =
-        (struct segment){request->slot, pass->segments.rows, rows, request->evaluated, pass->page_count};
+    engine->segments[pass->segments.count++] = (struct segment){
+        request->slot, pass->segments.rows, rows, request->evaluated, .first_page = pass->page_count};
     pass->segments.rows += rows;
     request->evaluated += rows;
     const int64_t pages = divide_up(request->evaluated, PAGE_POSITIONS) * page_columns(engine);
@@ -290,7 +290,7 @@ static void add_segment(struct schedule *schedule, struct request *request, int3
     if (request->evaluated < request->queued)
         return;
     schedule->queued->heads[pass->head_count] =
-        (struct head_row){request, request->slot, request->queued - 1};
+        (struct head_row){request, request->slot, request->queued - 1, .next_draft = NO_DRAFT};
     engine->head_rows[pass->head_count++] = pass->segments.rows - 1;
     request->queued++;
     request->preempted = false;
@@ -508,6 +508,7 @@ tamis_status schedule(tamis_engine *engine, struct pass *pass, struct queued_pas
         engine->gathering_passes = schedule.budget > 0 && !schedule.deferred ? GATHERING_PASSES : 0;
     queued->exists = pass->segments.rows > 0;
     queued->head_count = pass->head_count;
+    queued->only_decodes = queued->exists && pass_only_decodes(pass);
     return TAMIS_OK;
 }
 

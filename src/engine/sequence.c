@@ -165,7 +165,7 @@ static tamis_status run_pass(tamis_sequence *sequence, const struct outputs *out
     const struct span wanted = {(int32_t)larger(span.first, first_needed(outputs)),
                                 (int32_t)smaller(span.end, length - 1)};
     const bool is_last = span.end == length, reports = wanted.first < wanted.end;
-    const struct segment segment = {0, 0, rows, span.first, 0};
+    const struct segment segment = {.rows = rows, .position = span.first};
     const struct pass pass = {{&segment, sequence->request.addresses, 1, rows, rows == 1},
                               (int32_t)(divide_up(span.end, PAGE_POSITIONS) * page_columns(sequence->engine)),
                               &last_row,
@@ -337,7 +337,7 @@ static void resume(tamis_sequence *sequence, int32_t count) {
     if (request->evaluated == request->length) {
         engine->current.exists = true;
         engine->current.heads[engine->current.head_count++] =
-            (struct head_row){request, 0, request->length - 1};
+            (struct head_row){request, 0, request->length - 1, .next_draft = NO_DRAFT};
         request->queued++;
     }
 }

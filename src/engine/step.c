@@ -4,7 +4,10 @@
 // before this one's tokens are known: it reads them on the device, and a row whose request has ended by then
 // is simply never committed. A pass's draw is queued in the step after its forward part, when the tokens
 // before it have been accepted. The host thus builds masks, and its caller handles events, while the device
-// works.
+// works. Drafts follow from a pass's tokens, so while they pay, the next pass is queued only after the
+// commit.
+#include <math.h>
+
 #include "base/clock.h"
 #include "engine/draws.h"
 #include "engine/scheduler.h"
@@ -44,9 +47,11 @@ void engine_retire(tamis_engine *engine, struct request *request) {
 }
 
 void engine_report(tamis_engine *engine, struct request *request) {
-    request->next_event = NULL;
-    *engine->last_event = request;
-    engine->last_event = &request->next_event;
+    struct report *report =
+        request->event.finish ? &request->last_report : &engine->reports[engine->report_count++];
+    *report = (struct report){request->event, request, NULL};
+    *engine->last_report = report;
+    engine->last_report = &report->next;
     if (!request->event.finish)
         return;
     *(request->event.finish == TAMIS_FINISH_ERROR ? &engine->totals.failed : &engine->totals.finished) += 1;
@@ -59,8 +64,12 @@ static tamis_status run_forward(tamis_engine *engine, struct queued_pass *queued
     TRY(schedule(engine, &pass, queued));
     if (!queued->exists)
         return TAMIS_OK;
+    struct pass with_drafts = pass;
+    if (queued == &engine->current)
+        TRY(speculation_extend(engine, &with_drafts));
     struct pass_times *times = engine->times;
-    ON_DEVICE(engine, executor->forward(executor, &pass, times ? times->seconds : NULL));
+    queued->queued_at = clock_seconds();
+    ON_DEVICE(engine, executor->forward(executor, &with_drafts, times ? times->seconds : NULL));
     TRY(schedule_publish(engine, &pass));
     engine->totals.passes++;
     if (times) {
@@ -81,23 +90,45 @@ static void count_token(tamis_engine *engine, struct request *request, double no
     event->answer_seconds = now - request->first_token_at;
 }
 
-static void commit(tamis_engine *engine, const struct sample_job *job) {
-    const double now = clock_seconds();
+// Gives a request the tokens of its rows from `row` on, up to the first that is not the next row's draft.
+// Returns that row.
+static int32_t commit_rows(tamis_engine *engine, const struct sample_job *job, int32_t row, double now) {
+    const struct head_row *heads = engine->current.heads;
+    struct request *request = heads[row].request;
+    for (int32_t i = row; heads[i].next_draft != NO_DRAFT; i++)
+        request->event.drafted_tokens++, engine->totals.drafted_tokens++;
+    for (;; row++) {
+        count_token(engine, request, now);
+        request_accept(request, &engine->rules, job->outcomes[row]);
+        draws_report_top(job, row, request);
+        const bool has_token = request->event.token >= 0;
+        const bool accepts = has_token && request->event.token == heads[row].next_draft;
+        engine->totals.generated_tokens += has_token;
+        engine->totals.accepted_tokens += accepts;
+        request->event.accepted_tokens += accepts;
+        engine_report(engine, request);
+        if (!accepts || request->event.finish)
+            return row;
+        request->evaluated++;
+        request->queued++;
+    }
+}
+
+static tamis_status commit(tamis_engine *engine, const struct sample_job *job, double now) {
+    const struct head_row *heads = engine->current.heads;
     bool saw_nan = false;
     for (int32_t i = 0; i < engine->current.head_count; i++) {
-        struct request *request = engine->current.heads[i].request;
-        if (!request)
+        if (!heads[i].request || heads[i].draft)
             continue;
-        saw_nan |= job->outcomes[i].status == TAMIS_ROW_NAN;
-        count_token(engine, request, now);
-        request_accept(request, &engine->rules, job->outcomes[i]);
-        draws_report_top(job, i, request);
-        engine->totals.generated_tokens += request->event.token >= 0;
-        engine_report(engine, request);
+        const int32_t last = commit_rows(engine, job, i, now);
+        saw_nan |= job->outcomes[last].status == TAMIS_ROW_NAN;
+        if (heads[i].request && heads[i].next_draft != NO_DRAFT)
+            TRY(speculation_settle(engine, heads[i].request, last));
     }
     // In a tile of attention, 0 times a NaN can reach the positions before it, which others would share.
     if (saw_nan)
         cache_forget(&engine->cache);
+    return TAMIS_OK;
 }
 
 static tamis_status run_step(tamis_engine *engine) {
@@ -111,19 +142,24 @@ static tamis_status run_step(tamis_engine *engine) {
     TRY(draws_prepare(engine, &job));
     if (job.rows)
         ON_DEVICE(engine, executor->draw(executor, &job));
-    if (executor->runs_ahead && !engine->times)
+    const bool runs_ahead = executor->runs_ahead && !engine->times, waits = speculation_waits(engine);
+    if (runs_ahead && !waits)
         TRY(run_forward(engine, &engine->next));
     if (job.rows)
         ON_DEVICE(engine, executor->await_draw(executor));
     if (is_timed)
         engine->times->draw_seconds += clock_seconds() - start;
     TRY(gguf_check_unchanged(&engine->context->error, engine->file, TAMIS_OK));
-    commit(engine, &job);
+    const double now = clock_seconds();
+    TRY(commit(engine, &job, now));
+    if (engine->plan.drafts.most)
+        speculation_observe(engine, &job, now - fmax(engine->current.queued_at, engine->drawn_at));
+    engine->drawn_at = now;
 
     const struct queued_pass spare = {.heads = engine->current.heads};
     engine->current = engine->next;
     engine->next = spare;
-    return TAMIS_OK;
+    return runs_ahead && waits ? run_forward(engine, &engine->current) : TAMIS_OK;
 }
 
 // Nothing that the device computed can be trusted.
@@ -150,14 +186,16 @@ void engine_settle(tamis_engine *engine) {
 }
 
 void engine_discard_events(tamis_engine *engine) {
+    while (engine->report_count > 0)
+        holdback_forget(&engine->reports[--engine->report_count].request->text);
     for (struct request *request = TAILQ_FIRST(&engine->ended), *next; request; request = next) {
         next = TAILQ_NEXT(request, link);
         swap_discard(engine, request); // if the engine is being destroyed
         request_destroy(request);
     }
     TAILQ_INIT(&engine->ended);
-    engine->next_event = NULL;
-    engine->last_event = &engine->next_event;
+    engine->next_report = NULL;
+    engine->last_report = &engine->next_report;
 }
 
 tamis_status tamis_engine_step(tamis_engine *engine) {

@@ -55,7 +55,7 @@ static void carve_activations(struct carver *carver, const struct shape *shape, 
 
 // The limits on shapes and sizes keep the total far below 2^63.
 struct buffers buffers_carve(struct carver *carver, const tamis_model *model, struct executor_size size) {
-    const int64_t slots = size.slots, head_rows = size.head_rows;
+    const int64_t slots = size.slots, head_rows = size.head_rows, decoding_rows = most_decoding_rows(size);
     struct buffers buffers = {.size = size, .vocabulary = (int32_t)model->weights.embeddings.rows};
     buffers.cache = cache_layout_of(&model->shape, NULL);
     buffers.tokens = carve(carver, slots * size.capacity, sizeof(int32_t));
@@ -66,13 +66,13 @@ struct buffers buffers_carve(struct carver *carver, const tamis_model *model, st
     buffers.logprobs = carve(carver, size.rows, sizeof(float));
     buffers.bias_tokens = carve(carver, slots * TAMIS_MAX_BIASES, sizeof(int32_t));
     buffers.bias_values = carve(carver, slots * TAMIS_MAX_BIASES, sizeof(float));
-    buffers.masks = carve(carver, (slots + 1) * mask_words(buffers.vocabulary), sizeof(uint32_t));
+    buffers.masks = carve(carver, (decoding_rows + 1) * mask_words(buffers.vocabulary), sizeof(uint32_t));
     for (int slot = 0; slot < SLOTS; slot++)
         buffers.layer_slots[slot] = carve(carver, residency_slot_bytes(model), 1);
     buffers.expert_staging = carve(carver, residency_expert_bytes(model).staging, 1);
-    buffers.states = carve(carver, slots, (size_t)buffers.cache.state_bytes);
+    buffers.states = carve(carver, slots + larger(size.draft_rows - 1, 0), (size_t)buffers.cache.state_bytes);
     buffers.head_rows = carve(carver, head_rows, sizeof *buffers.head_rows);
-    buffers.segments = carve(carver, slots, sizeof *buffers.segments);
+    buffers.segments = carve(carver, decoding_rows, sizeof *buffers.segments);
     buffers.pages = carve(carver, slots * slot_pages(size) * (1 + cache_window_columns(&buffers.cache)),
                           sizeof *buffers.pages);
     return buffers;

@@ -12,10 +12,23 @@ struct executor_size {
     int32_t slots;          // sequences at once
     int32_t capacity;       // positions in a slot
     int32_t rows;           // the most in a pass
-    int32_t head_rows;      // the most that reach the head at once; at least `slots`
+    int32_t head_rows;      // the most that reach the head at once; at least most_decoding_rows
     tamis_decoder decoder;  // as the caller asked: a GPU's scratch depends on it
     int32_t context_length; // as configured, which decides LongRoPE's factors
+    int32_t draft_rows;     // the most in a pass that has drafts, or 0
 };
+
+// And the most segments.
+static inline int32_t most_decoding_rows(struct executor_size size) {
+    return (int32_t)larger(size.slots, size.draft_rows);
+}
+
+static inline struct executor_size size_with_drafts(struct executor_size size, int32_t draft_rows) {
+    size.draft_rows = draft_rows;
+    size.rows = (int32_t)larger(size.rows, draft_rows);
+    size.head_rows = (int32_t)larger(size.head_rows, draft_rows);
+    return size;
+}
 
 // Host memory that the device reads and writes in place, so that a steady step makes no copy call. One set is
 // enough, since a draw's outcomes are read before the next draw is queued.
@@ -51,13 +64,13 @@ struct buffers {
     float *logprobs;             // [rows]: for scoring
     int32_t *bias_tokens;        // [slots][TAMIS_MAX_BIASES]
     float *bias_values;          // the same
-    uint32_t *masks;             // [slots + 1][mask_words]
+    uint32_t *masks;             // [decoding rows + 1][mask_words]
     uint8_t *layer_slots[SLOTS]; // each for a streamed layer's matrices
     uint8_t *expert_staging;     // for experts on the host
-    float *states;               // [slots][cache.state_bytes / 4]: of the recurrent layers
+    float *states;               // of the recurrent layers: each slot's, then each draft's
     // The pass, in one stretch of memory and in this order.
     int32_t *head_rows;       // [head_rows]
-    struct segment *segments; // [slots]
+    struct segment *segments; // [decoding rows]
     f16_element **pages;      // [slots * slot_pages][1 + cache_window_columns]
     struct exchange exchange; // carved apart
 };
@@ -72,6 +85,11 @@ struct draw_wants {
     int32_t top_count;
 };
 struct sample_job buffers_draw_job(const struct buffers *buffers, int32_t rows, struct draw_wants wants);
+
+// The recurrent state after the draft in this row of the last pass.
+static inline void *buffers_draft_state(const struct buffers *buffers, int32_t row) {
+    return (uint8_t *)buffers->states + (buffers->size.slots + row - 1) * buffers->cache.state_bytes;
+}
 
 static inline int32_t slot_pages(struct executor_size size) {
     return (int32_t)divide_up(size.capacity, PAGE_POSITIONS);

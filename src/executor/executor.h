@@ -22,6 +22,11 @@ static inline struct pass_counts pass_counts(const struct pass *pass) {
     return (struct pass_counts){segments->count, segments->rows, segments->decoding_rows, pass->head_count};
 }
 
+// Whether it has only decoding rows, which all reach the head.
+static inline bool pass_only_decodes(const struct pass *pass) {
+    return pass->segments.decoding_rows == pass->segments.rows && pass->head_count == pass->segments.rows;
+}
+
 struct executor {
     bool runs_ahead; // queueing the next pass before this one's tokens are known keeps the device busy
     struct buffers buffers;

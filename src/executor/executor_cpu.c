@@ -118,7 +118,7 @@ static void destroy(struct executor *self) {
 static size_t scratch_bytes(const struct cpu_executor *executor) {
     const struct step_list *list = &executor->base.list;
     const struct sample_job job =
-        buffers_draw_job(&executor->base.buffers, list->size.slots, (struct draw_wants){0});
+        buffers_draw_job(&executor->base.buffers, most_decoding_rows(list->size), (struct draw_wants){0});
     int64_t bytes = (int64_t)sample_cpu_scratch_bytes(&executor->context->cpu, &job);
     for (int i = 0; i < list->count; i++) {
         const struct step step = step_at_largest(list, i);

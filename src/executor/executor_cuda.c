@@ -12,7 +12,7 @@
 // Host memory that the device can reach.
 struct pinned {
     struct exchange exchange;
-    struct segment *segments; // [slots]: a pass's, with its padding
+    struct segment *segments; // [decoding rows]: a pass's, with its padding
     uint64_t *stamps;         // as in pass_scratch
 };
 
@@ -89,7 +89,7 @@ static tamis_status queue_head(struct gpu_executor *executor, const int32_t *hea
 
 static tamis_status queue_pass(struct gpu_executor *executor, const struct pass *pass, bool timed) {
     const struct pass_counts counts = pass_counts(pass);
-    if (counts.decoding_rows == counts.rows && counts.head_rows == counts.rows) {
+    if (pass_only_decodes(pass)) {
         const int padded = passes_padded_rows(&executor->passes, counts.rows);
         TRY(upload_pass(executor, pass, padded));
         return passes_queue_decoding(&executor->passes, padded, timed);
@@ -199,7 +199,7 @@ size_t gpu_executor_scratch_bytes(const tamis_context *context, const struct ste
 static struct pinned pinned_carve(struct carver *carver, const struct step_list *list) {
     struct pinned pinned;
     pinned.exchange = exchange_carve(carver, list->size);
-    pinned.segments = carve(carver, list->size.slots, sizeof *pinned.segments);
+    pinned.segments = carve(carver, most_decoding_rows(list->size), sizeof *pinned.segments);
     pinned.stamps = carve(carver, list->count + 1, sizeof *pinned.stamps);
     return pinned;
 }

@@ -31,7 +31,7 @@ static struct experts with_rows(struct experts step, int64_t rows) {
 }
 
 static struct host_rows carve_rows(struct carver *carver, const struct step_list *list) {
-    const int64_t rows = list->size.slots;
+    const int64_t rows = most_decoding_rows(list->size);
     int64_t width = 0, experts = 0, hidden = 0, scratch = 0;
     for (const struct step *step = list->steps; step < list->steps + list->count; step++) {
         if (!is_on_host(step))

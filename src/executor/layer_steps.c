@@ -120,7 +120,8 @@ static const float *add_delta_net(struct step_list *list, const struct site *sit
                                           .decay_rate = weights->decay_rate,
                                           .alpha_bias = weights->alpha_bias,
                                           .norm = weights->norm,
-                                          .norm_epsilon = site->shape->norm_epsilon}});
+                                          .norm_epsilon = site->shape->norm_epsilon,
+                                          .first_draft_slot = buffers->size.slots}});
     return buffers->attended;
 }
 

@@ -15,7 +15,7 @@ struct pass_scratch {
     struct linear_scratch linear;
     void *attention;
     void *sample;
-    struct draw *draws; // [slots]: a copy of the exchange's, since every warp of the sampler reads its row's
+    struct draw *draws; // a copy of the exchange's, since every warp of the sampler reads its row's
     uint64_t *stamps;   // [steps + 1]: the start of a timed pass, and the end of each step
     struct persistent_decoder persistent;
 };

@@ -53,21 +53,21 @@ struct pass_scratch pass_scratch_carve(struct carver *carver, const tamis_contex
         const struct step step = step_at_largest(list, i);
         if (step.kind == STEP_LINEAR) {
             const bool head = step.role == ROLE_HEAD;
-            const int64_t decoding = head ? step.linear.tokens : list->size.slots;
+            const int64_t decoding = head ? step.linear.tokens : most_decoding_rows(list->size);
             linear = larger(linear, linear_scratch_bytes(context, step.linear, SUMS_DECODING, decoding));
             if (!head)
                 linear = larger(linear, linear_scratch_bytes(context, step.linear, prompt_order(&step),
                                                              step.linear.tokens));
         } else if (step.kind == STEP_EXPERTS) {
-            linear = larger(linear,
-                            experts_scratch_bytes(context, &step.experts, SUMS_DECODING, list->size.slots));
+            linear = larger(linear, experts_scratch_bytes(context, &step.experts, SUMS_DECODING,
+                                                          most_decoding_rows(list->size)));
             linear =
                 larger(linear, experts_scratch_bytes(context, &step.experts, SUMS_PROMPT, list->size.rows));
         } else if (step.kind == STEP_DELTA_NET) {
             linear = larger(linear, (int64_t)delta_net_gpu_scratch_bytes(&context->gpu, &step.delta_net));
         } else if (step.kind == STEP_HEAD_PRODUCT) {
             linear = larger(linear, head_product_scratch_bytes(context, &step.head_product, SUMS_DECODING,
-                                                               list->size.slots));
+                                                               most_decoding_rows(list->size)));
             linear = larger(linear, head_product_scratch_bytes(context, &step.head_product, SUMS_PROMPT,
                                                                list->size.rows));
         } else if (step.kind == STEP_ATTENTION) {
@@ -76,14 +76,14 @@ struct pass_scratch pass_scratch_carve(struct carver *carver, const tamis_contex
         }
     }
     struct sample_job draws = {.vocabulary = (int32_t)list->steps[0].embed.table.rows};
-    for (draws.rows = 1; draws.rows <= list->size.slots; draws.rows++)
+    for (draws.rows = 1; draws.rows <= most_decoding_rows(list->size); draws.rows++)
         sample = larger(sample, (int64_t)sample_gpu_scratch_bytes(context, &draws));
 
     struct pass_scratch scratch = {0};
     scratch.linear = (struct linear_scratch){carve(carver, linear, 1), (size_t)linear};
     scratch.attention = carve(carver, attention, 1);
     scratch.sample = carve(carver, sample, 1);
-    scratch.draws = carve(carver, list->size.slots, sizeof *scratch.draws);
+    scratch.draws = carve(carver, most_decoding_rows(list->size), sizeof *scratch.draws);
     scratch.stamps = carve(carver, list->count + 1, sizeof *scratch.stamps);
     scratch.persistent = persistent_carve(carver, context, list, scratch.attention);
     return scratch;
@@ -259,7 +259,7 @@ static int rows_of_graph(const struct passes *passes, int graph) {
     const int rows = graph < EXACT       ? graph + 1
                      : graph < EXACT + 2 ? 16 << (graph - EXACT)
                                          : 64 * (graph - EXACT - 1);
-    return (int)smaller(rows, passes->list->size.slots);
+    return (int)smaller(rows, most_decoding_rows(passes->list->size));
 }
 
 static int graph_for(const struct passes *passes, int rows) {
@@ -304,7 +304,7 @@ tamis_status passes_open(struct passes *passes) {
     if (!has_graphs(passes))
         return TAMIS_OK;
     TRY(persistent_upload(passes->context, passes->stream, list, &passes->scratch.persistent));
-    for (int graph = 0; graph <= graph_for(passes, list->size.slots); graph++)
+    for (int graph = 0; graph <= graph_for(passes, most_decoding_rows(list->size)); graph++)
         TRY(capture(passes, rows_of_graph(passes, graph), false, &passes->graphs[graph]));
     return TAMIS_OK;
 }

@@ -128,5 +128,6 @@ struct step step_in_decoding_pass(const struct step_list *list, int index, int r
 
 struct step step_at_largest(const struct step_list *list, int index) {
     const struct executor_size size = list->size;
-    return step_in_pass(list, index, (struct pass_counts){size.slots, size.rows, 0, size.head_rows});
+    return step_in_pass(list, index,
+                        (struct pass_counts){most_decoding_rows(size), size.rows, 0, size.head_rows});
 }

@@ -21,6 +21,7 @@ struct tamis_model {
     int64_t parameters;
     int64_t weight_bytes;
     int64_t weight_bytes_per_token;
+    uint64_t vocabulary_digest; // which a draft model's must equal; 0 if the file has no vocabulary
 };
 
 // Tells the options' callback how many bytes of weights are loaded.

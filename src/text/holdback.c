@@ -86,6 +86,19 @@ bool holdback_add(struct holdback *holdback, const char *piece, size_t bytes) {
     return false;
 }
 
+void holdback_keep(struct holdback *holdback) {
+    holdback->text += holdback->released;
+    holdback->kept += holdback->released;
+    holdback->bytes -= holdback->released;
+    holdback->released = 0;
+}
+
+void holdback_forget(struct holdback *holdback) {
+    holdback_keep(holdback);
+    holdback->text = memmove(holdback->text - holdback->kept, holdback->text, holdback->bytes);
+    holdback->kept = 0;
+}
+
 void holdback_flush(struct holdback *holdback, bool whole_characters) {
     if (whole_characters)
         holdback->bytes = whole_length(holdback->text, holdback->bytes);

@@ -265,7 +265,8 @@ static void run_pass(struct run *run, struct pass *pass) {
     run_step(context, &(struct delta_net){fixture->test->shape, input.array.data, output.array.data,
                                           pass->table, run->states.array.data, run->states.array.columns,
                                           fixture->convolution.array.data, fixture->rates.array.data,
-                                          fixture->biases.array.data, fixture->norm.array.data, epsilon});
+                                          fixture->biases.array.data, fixture->norm.array.data,
+                                          .norm_epsilon = epsilon});
     mirror_download(&output);
     for (int i = 0; i < pass->table.count; i++) {
         const struct segment *segment = &pass->segments[i];

@@ -94,7 +94,8 @@ static void check_embedding(const struct mirror *table, int32_t first, int32_t c
         tokens[i] = (int32_t)((i * 7 + 3) % table->array.rows);
     const int64_t width = table->array.columns;
     struct mirror output = mirror_create(context, TAMIS_F32, 1, count * width, LAYOUT_PADDED);
-    const struct segment list[] = {{1, 0, 1, DECODING_POSITION, 0}, {0, 1, count - 1, first, 0}};
+    const struct segment list[] = {{1, 0, 1, .position = DECODING_POSITION},
+                                   {0, 1, count - 1, .position = first}};
     void *device_list = device_copy_of(context, list, sizeof list);
     void *device_tokens = device_copy_of(context, tokens, sizeof *tokens * 2 * (size_t)capacity);
     const struct embed step = {table->array,      {device_list, NULL, count > 1 ? 2 : 1, count, 1},

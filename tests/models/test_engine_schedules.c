@@ -1,13 +1,13 @@
 // The same answer in any company. A set of requests is run one at a time, from a cold cache and in whole
-// prompts. Then seeded random schedules must give each request those tokens and log-probabilities, bit for
-// bit.
+// prompts. Then seeded random schedules, most with drafts, must give each request those tokens and
+// log-probabilities, bit for bit.
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "engine/engine.h"
-#include "models/support/answers.h"
+#include "models/support/oracle.h"
 
 enum { REQUESTS = 18, CONTEXT = 5 * TAMIS_PAGE_TOKENS, BIASES = 3 };
 
@@ -26,6 +26,7 @@ struct trial {
     struct example examples[REQUESTS];
     struct answer answers[2 * REQUESTS];
     int64_t preemptions, cached_tokens, cancelled;
+    int64_t drafted, accepted;
 };
 
 static int64_t below(uint64_t *seed, int64_t end) {
@@ -95,7 +96,10 @@ static void make_examples(struct trial *trial) {
     tamis_engine_destroy(engine);
 }
 
-static tamis_engine *random_engine(const struct trial *trial, uint64_t *seed) {
+// Schedules take these in turn.
+enum drafts { ORACLE_DRAFTS, NO_DRAFTS, MODEL_DRAFTS, MORE_ORACLE_DRAFTS, NGRAM_DRAFTS, KINDS_OF_DRAFTS };
+
+static tamis_engine *random_engine(const struct trial *trial, enum drafts drafts, uint64_t *seed) {
     tamis_engine_options options = {.context_length = CONTEXT};
     options.flags =
         below(seed, 5) ? ONE_OF(seed, 0, TAMIS_ENGINE_RESERVE_CACHE) : TAMIS_ENGINE_NO_PREFIX_CACHE;
@@ -106,8 +110,16 @@ static tamis_engine *random_engine(const struct trial *trial, uint64_t *seed) {
     const int64_t spare_pages = ONE_OF(seed, 0, 0, 1, 2, 4, 95) * (1 + layout.annex_pages);
     options.cache_bytes = (cache_pages_for(&layout, CONTEXT) + spare_pages) * layout.page_bytes;
     options.decoder = ONE_OF(seed, TAMIS_DECODER_AUTO, TAMIS_DECODER_STEPS);
+    options.speculate = drafts == NO_DRAFTS      ? TAMIS_SPECULATE_OFF
+                        : drafts == MODEL_DRAFTS ? TAMIS_SPECULATE_MODEL
+                                                 : TAMIS_SPECULATE_NGRAM;
+    options.draft_model = trial->model.model;
     tamis_engine *engine =
         engine_open(below(seed, 5) ? &trial->model : &trial->streamed, options, trial->as_gpu);
+    if (drafts == ORACLE_DRAFTS || drafts == MORE_ORACLE_DRAFTS)
+        engine_consult_oracle(engine);
+    else
+        engine_make_drafts_free(engine);
     const int64_t swap_room = ONE_OF(seed, 0, 1, 100, 100);
     engine->swap_room = smaller(engine->swap_room, swap_room);
     return engine;
@@ -123,7 +135,7 @@ static void disturb(tamis_engine *engine, struct answer *answer, uint64_t *seed)
 }
 
 static void check_schedule(struct trial *trial, uint64_t seed) {
-    tamis_engine *engine = random_engine(trial, &seed);
+    tamis_engine *engine = random_engine(trial, (enum drafts)(seed / 2 % KINDS_OF_DRAFTS), &seed);
     const int64_t count = REQUESTS / 2 + below(&seed, REQUESTS), pause = ONE_OF(&seed, 1, 4, 40);
     const int64_t swap_room = engine->swap_room;
     const struct example *asked[COUNT_OF(trial->answers)];
@@ -131,6 +143,8 @@ static void check_schedule(struct trial *trial, uint64_t seed) {
         for (; submitted < count && below(&seed, pause) == 0; submitted++) {
             asked[submitted] = &trial->examples[below(&seed, REQUESTS)];
             answer_submit(engine, asked[submitted]->request, &trial->answers[submitted]);
+            trial->answers[submitted].foretold = asked[submitted]->alone;
+            trial->answers[submitted].right_guesses = VARIED_GUESSES;
         }
         assert_ok(trial->model.context, tamis_engine_step(engine));
         if (submitted) // with the step's events still to be received
@@ -146,6 +160,8 @@ static void check_schedule(struct trial *trial, uint64_t seed) {
     trial->preemptions += info.preemptions;
     trial->cached_tokens += info.cached_tokens;
     trial->cancelled += info.cancelled;
+    trial->drafted += info.drafted_tokens;
+    trial->accepted += info.accepted_tokens;
     tamis_engine_destroy(engine);
 }
 
@@ -176,9 +192,12 @@ static void check_cache(tamis_context *context, struct model_file file, bool qua
     make_examples(trial);
     for (int i = 0; i < schedules; i++)
         check_schedule(trial, (uint64_t)i * 2 + as_gpu);
-    print_message("%d schedules: %d preemptions, %d cached tokens, %d requests cancelled\n", schedules,
-                  (int)trial->preemptions, (int)trial->cached_tokens, (int)trial->cancelled);
+    print_message(
+        "%d schedules: %d preemptions, %d cached tokens, %d requests cancelled, %d of %d drafts accepted\n",
+        schedules, (int)trial->preemptions, (int)trial->cached_tokens, (int)trial->cancelled,
+        (int)trial->accepted, (int)trial->drafted);
     assert_true(trial->preemptions > 0 && trial->cached_tokens > 0 && trial->cancelled > 0);
+    assert_in_range(trial->accepted, 1, trial->drafted - 1);
     for (int i = 0; i < REQUESTS; i++)
         free(trial->examples[i].alone);
     run_close(&trial->streamed);

@@ -345,7 +345,10 @@ static void test_models(void **state) {
 static void use_an_engine(struct scenario *scenario) {
     enum { REQUESTS = 3 };
     tamis_context *context = scenario->context;
-    const tamis_engine_options options = {sizeof options, .max_sequences = 2, .decoder = scenario->decoder};
+    // One round also has drafts, from the model itself.
+    const tamis_engine_options options = {
+        sizeof options, .max_sequences = 2, .decoder = scenario->decoder,
+        .draft_model = scenario->decoder == TAMIS_DECODER_STEPS ? scenario->model : NULL};
     tamis_engine *engine;
     SURVIVE_WITH(scenario, tamis_engine_create(context, scenario->model, &options, &engine), !engine);
     uint64_t digests[REQUESTS] = {0};

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "engine/engine.h"
-#include "models/support/answers.h"
 #include "models/support/digest.h"
 #include "models/support/faults.h"
+#include "models/support/oracle.h"
 #include "models/support/recipes.h"
 
 // Every character is a new state, so the matcher's cache fills and is emptied many times.
@@ -37,7 +37,9 @@ static void test_a_matcher_takes_nothing_more(void **state) {
 static void test_a_steady_step_allocates_nothing(void **state) {
     enum { REQUESTS = 3, TOKENS = 300 };
     struct run run = run_file(*state, small_model(), 1);
-    tamis_engine *engine = engine_open(&run, (tamis_engine_options){.cache_tokens = 2 * TOKENS}, false);
+    const tamis_engine_options options = {.cache_tokens = 2 * TOKENS, .speculate = TAMIS_SPECULATE_NGRAM};
+    tamis_engine *engine = engine_open(&run, options, false);
+    engine_make_drafts_free(engine);
     engine->swap_room = 0; // or a GPU would allocate for each page that it takes from an answer
     struct answer *answers = calloc(REQUESTS, sizeof *answers);
     for (int round = 0; round < 2; round++) { // the first takes the cache, and a GPU's graphs
@@ -49,6 +51,7 @@ static void test_a_steady_step_allocates_nothing(void **state) {
         assert_null(ledger_take_refusal());
     }
     assert_true(engine_info(engine).preemptions >= 2 && answers[REQUESTS - 1].count == TOKENS);
+    assert_true(engine_info(engine).accepted_tokens > 0);
     free(answers);
     tamis_engine_destroy(engine);
     run_close(&run);

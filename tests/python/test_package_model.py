@@ -248,7 +248,7 @@ def test_the_models_own_settings_are_the_defaults(tamis, load, tmp_path):
 
 
 def test_a_stream_that_is_not_read_pauses(alphabet, load, monkeypatch):
-    model = load(alphabet, context_length=1000)
+    model = load(alphabet, context_length=1000, speculate="off")
     unread = model.generate("0")
     assert next(unread) == "1"
     assert len(text_of(model, "5", max_tokens=500)) == 500

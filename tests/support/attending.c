@@ -276,7 +276,7 @@ static struct segments upload_segments(const struct attending *fixture, int coun
         const struct chunk chunk = fixture->chunks[i];
         const int needed = (int)divide_up(chunk.position + chunk.rows, PAGE_POSITIONS);
         assert_true(needed <= page_count(fixture, chunk.sequence) && (i >= decoding_rows || chunk.rows == 1));
-        list[i] = (struct segment){chunk.sequence, rows, chunk.rows, chunk.position, listed};
+        list[i] = (struct segment){chunk.sequence, rows, chunk.rows, chunk.position, .first_page = listed};
         for (int page = first_seen(fixture, chunk.position) / PAGE_POSITIONS; page < needed; page++)
             pages[listed + page] =
                 (f16_element *)fixture->pool.array.data +

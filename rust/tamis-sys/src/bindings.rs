@@ -482,6 +482,13 @@ pub const TAMIS_ENGINE_RESERVE_CACHE: u32 = 1;
 pub const TAMIS_ENGINE_NO_PREFIX_CACHE: u32 = 2;
 pub const TAMIS_MAX_SEQUENCES: u32 = 1024;
 pub const TAMIS_PAGE_TOKENS: u32 = 128;
+pub const TAMIS_MAX_DRAFTS: u32 = 7;
+pub type tamis_speculation = i32;
+pub const TAMIS_SPECULATE_AUTO: tamis_speculation = 0;
+pub const TAMIS_SPECULATE_OFF: tamis_speculation = 1;
+pub const TAMIS_SPECULATE_NGRAM: tamis_speculation = 2;
+pub const TAMIS_SPECULATE_MODEL: tamis_speculation = 3;
+pub const TAMIS_SPECULATE_MTP: tamis_speculation = 4;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -496,8 +503,11 @@ pub struct tamis_engine_options {
     pub batch_while_decoding: i32,
     pub decoder: tamis_decoder,
     pub cache_tokens: i64,
+    pub speculate: tamis_speculation,
+    pub max_drafts: i32,
+    pub draft_model: *const tamis_model,
 }
-const _: () = assert!(size_of::<tamis_engine_options>() == 56);
+const _: () = assert!(size_of::<tamis_engine_options>() == 72);
 default_from!(tamis_engine_options, tamis_engine_options_init);
 pub const TAMIS_REQUEST_IGNORE_EOS: u32 = 1;
 pub const TAMIS_REQUEST_LOGPROBS: u32 = 2;
@@ -563,8 +573,10 @@ pub struct tamis_event {
     pub error: *const c_char,
     pub status: tamis_status,
     pub reserved: u32,
+    pub drafted_tokens: i64,
+    pub accepted_tokens: i64,
 }
-const _: () = assert!(size_of::<tamis_event>() == 136);
+const _: () = assert!(size_of::<tamis_event>() == 152);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -590,8 +602,10 @@ pub struct tamis_engine_info {
     pub passes: i64,
     pub step_seconds: f64,
     pub host_seconds: f64,
+    pub drafted_tokens: i64,
+    pub accepted_tokens: i64,
 }
-const _: () = assert!(size_of::<tamis_engine_info>() == 152);
+const _: () = assert!(size_of::<tamis_engine_info>() == 168);
 default_from!(tamis_engine_info, tamis_engine_info_init);
 opaque!(tamis_gguf);
 pub const TAMIS_HEADER_SKIP_WEIGHTS: u32 = 1;

@@ -17,9 +17,9 @@
 #include "cuda/ring.cuh"
 #include "cuda/warpgroup.cuh"
 #include "executor/persistent/persistent_plan.h"
-#include "ops/attention/attention_step.cuh"
+#include "ops/attention/attention_drafts.cuh"
 #include "ops/attention/latent_step.cuh"
-#include "ops/delta_net/delta_net_step.cuh"
+#include "ops/delta_net/delta_net_drafts.cuh"
 #include "ops/experts/router_step.cuh"
 #include "ops/matmul/skinny/skinny_step.cuh"
 #include "ops/norm/norm_step.cuh"
@@ -53,6 +53,7 @@ struct persistent_header {
     struct segment segments[PERSISTENT_MAX_ROWS];
     int split_ends[PERSISTENT_ITEM_KINDS][PERSISTENT_MAX_ROWS];
     attention_item first_items[PERSISTENT_ITEM_KINDS], later_item;
+    bool has_drafts;
 };
 static_assert(sizeof(persistent_header) <= PERSISTENT_HEADER_BYTES);
 static_assert(sizeof(struct persistent_plan) / sizeof(int) <= STEP_THREADS &&
@@ -98,6 +99,7 @@ DEVICE void set_up_block(const struct persistent_plan &plan) {
         return;
     if (lane_index() < plan.rows)
         mine.segments[lane_index()] = plan.segments[lane_index()];
+    mine.has_drafts = __any_sync(ALL_LANES, lane_index() < plan.rows && mine.segments[lane_index()].draft);
 #pragma unroll 1
     for (int kind = 0; kind < plan.item_kinds; kind++) {
         count_splits(plan.items[kind], mine.segments, mine.split_ends[kind]);
@@ -291,7 +293,25 @@ template <int SIZE, bool QUANTIZED> static __device__ __noinline__ void run_othe
     run_attention<SIZE, QUANTIZED>(current_step());
 }
 
+// For all of the block's items at once, while nothing else holds registers.
+static __device__ __noinline__ void append_for_drafts() {
+    const persistent_step &step = current_step();
+    const struct attention_plan &plan = step.attention;
+    const int *ends = header().split_ends[step.item_kind];
+#pragma unroll 1
+    for (unsigned index = first_item(); index < item_count(plan.items, ends); index += gridDim.x) {
+        const attention_item item = item_at(plan.items, header().segments, ends, index);
+        if (!reads_earlier_rows(plan.step, item))
+            continue;
+        await_earlier_steps();
+        plan.items.padded_size <= 128 ? append_earlier_rows<128, STEP_THREADS>(plan.step, item)
+                                      : append_earlier_rows<512, STEP_THREADS>(plan.step, item);
+    }
+}
+
 DEVICE void choose_attention(const persistent_step &step) {
+    if (header().has_drafts)
+        append_for_drafts();
     const int size = step.attention.items.padded_size;
     if (attention_is_quantized(&step.attention.step))
         size == 128   ? run_other_attention<128, true>()
@@ -321,10 +341,8 @@ static __device__ __noinline__ void run_delta_net() {
     const int heads = step.delta_net.shape.heads;
     run_items(header().plan.rows * heads, [&](int item, auto await_input) {
         const int row = small_quotient(item, heads);
-        if (!header().segments[row].rows)
-            return await_input();
-        delta_net_decode(step.delta_net, header().segments[row], item - row * heads,
-                         scratch<delta_net_shared>(), step.delta_net_halves, await_input);
+        delta_net_item(step.delta_net, header().segments[row], item - row * heads,
+                       scratch<delta_net_shared>(), step.delta_net_halves, await_input);
     });
 }
 

@@ -8,8 +8,9 @@
 struct persistent_decoder persistent_carve(struct carver *memory, const tamis_context *context,
                                            const struct step_list *list, void *attention_scratch) {
     struct persistent_decoder decoder = {0};
-    const int64_t most =
-        list->size.decoder == TAMIS_DECODER_STEPS ? 0 : smaller(list->size.slots, PERSISTENT_MAX_ROWS);
+    const int64_t most = list->size.decoder == TAMIS_DECODER_STEPS
+                             ? 0
+                             : smaller(most_decoding_rows(list->size), PERSISTENT_MAX_ROWS);
     for (; decoder.rows < most; decoder.rows++) {
         struct persistent_plan *plan = &decoder.plans[decoder.rows];
         if (persistent_plan(&context->gpu, &context->forced, list, decoder.rows + 1, attention_scratch, plan))

@@ -237,7 +237,10 @@ static void attend_task(void *argument, int64_t task, int thread) {
     const int64_t end = smaller(query + job->task_queries, (int64_t)segments->rows * job->group);
     for (int index = segment_of_row(segments, (int)(query / job->group)); query < end; index++) {
         const struct segment *segment = &segments->list[index];
-        const int64_t block_end = smaller(end, (int64_t)(segment->first_row + segment->rows) * job->group);
+        while (segment_has_draft(segments, index)) // they read the same keys, as a prompt's rows do
+            index++;
+        const struct segment *last = &segments->list[index];
+        const int64_t block_end = smaller(end, (int64_t)(last->first_row + last->rows) * job->group);
         attend_block(job, segment, (int)(task / job->head_tasks), query, (int)(block_end - query));
         query = block_end;
     }

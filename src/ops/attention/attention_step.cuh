@@ -42,6 +42,7 @@ struct attention_item {
     bool appends; // one item of each key head writes the cache
     int split, splits;
     int first_tile, end_tile;
+    int draft; // as in its segment
 };
 
 // Until there are as many as the plan allows, a split has a tile for each chain.
@@ -98,7 +99,8 @@ DEVICE attention_item item_at(const attention_items &items, const struct segment
             (int)split,
             (int)splits,
             (int)(skipped + tiles * split / splits),
-            (int)(skipped + tiles * (split + 1) / splits)};
+            (int)(skipped + tiles * (split + 1) / splits),
+            segments[row].draft};
 }
 
 // The block's threads take the elements of the new token's vectors in turn, so a warp stays within one
@@ -168,7 +170,15 @@ template <int SIZE, int THREADS> struct token_input {
     }
 };
 
-// A warp has a block of a quantized key or value.
+DEVICE float turned(float own, float partner, rotation turn) {
+    return fmaf(own, turn.cosine, partner * turn.sine);
+}
+
+DEVICE float norm_factor(const struct attention &step, float squares) {
+    return rsqrtf(__fdividef(squares, (float)step.head_size) + step.norm_epsilon);
+}
+
+// A warp has a block of a quantized key or value. attention_drafts.cuh must get the same bits for those.
 template <int SIZE, int THREADS, bool QUANTIZED>
 DEVICE void prepare_token(const struct attention &step, const attention_item &mine, unsigned normed,
                           attention_shared<SIZE> &shared) {
@@ -178,12 +188,12 @@ DEVICE void prepare_token(const struct attention &step, const attention_item &mi
     slots::for_slots([&](int i, int slot, int element) {
         const rotation turn = slots::KEEPS_ELEMENT ? first_turn : shared.rotations[element];
         const float own = shared.gathered[slot][element], partner = shared.gathered[slot][turn.partner];
-        float value = slot == VALUE_SLOT ? own : fmaf(own, turn.cosine, partner * turn.sine);
+        float value = slot == VALUE_SLOT ? own : turned(own, partner, turn);
         if (normed >> i & 1) {
             float squares = 0;
             for_items<SIZE / WARP_LANES>(SIZE / WARP_LANES,
                                          [&](int j) { squares += shared.squares[slot][j]; });
-            value *= rsqrtf(__fdividef(squares, (float)step.head_size) + step.norm_epsilon);
+            value *= norm_factor(step, squares);
         }
         if (QUANTIZED && slot != VALUE_SLOT && attention_spreads_keys(&step))
             value = hadamard(value);

@@ -140,7 +140,8 @@ struct latent_block {
         prefetch_heads(keys_at(index * LATENT_KEYS), LATENT_KEYS, attention_cached_size(plan.step.head_size));
     }
 
-    template <typename Await> __device__ __forceinline__ void gather(Await await_input) const {
+    template <bool QUERIES = true, typename Await>
+    __device__ __forceinline__ void gather(Await await_input) const {
         const struct attention &step = plan.step;
         const struct latent &latent = step.latent;
         const element_pair pair(step, item.position);
@@ -153,7 +154,7 @@ struct latent_block {
         const float growth = attention_query_growth(&step, item.position);
         await_input();
 
-        const int size = step.head_size, heads = step.heads - item.first_head;
+        const int size = step.head_size, heads = QUERIES ? step.heads - item.first_head : 0;
         const float2 key = pair.load(latent.keys + (int64_t)item.row * latent.key_stride + pair.at[0], size);
         float2 loaded[LATENT_HEADS];
         for_items<LATENT_HEADS>(
@@ -161,6 +162,8 @@ struct latent_block {
         pair.rotate({key.x * weights.x, key.y * weights.y},
                     [&](int element, float value) { shared.new_key[element] = value; });
         shared.squares[warp_index_anew()] = lanes_sum(plain ? fmaf(key.x, key.x, key.y * key.y) : 0);
+        if (!QUERIES)
+            return;
         for_items<LATENT_HEADS>(LATENT_HEADS, [&](int i) {
             pair.rotate(loaded[i], [&](int element, float value) {
                 tile{shared.tiles[1]}.at(i, element) = __float2half_rn(value * growth);
@@ -307,7 +310,24 @@ struct latent_block {
     }
 };
 
-// The block takes item `first`, and every gridDim.x-th after it. `await_input` is called once, by all.
+// For an item of a draft, as in attention_drafts.cuh.
+static __device__ __noinline__ void
+append_earlier_latents(const struct latent_plan &plan, latent_item earlier, int rows, latent_shared &shared) {
+    earlier.first_head = 0;
+#pragma unroll 1
+    for (; rows > 0; rows--) {
+        earlier.row--, earlier.position--;
+        const latent_block block = {plan, earlier, shared};
+        shared.appended = block.keys_at(earlier.position);
+        block.gather<false>([] {});
+        sync_first(STEP_THREADS);
+        block.append_key();
+        sync_first(STEP_THREADS);
+    }
+}
+
+// The block takes item `first`, and every gridDim.x-th after it. `await_input` is called by all: once, or
+// more with drafts.
 template <typename Await>
 DEVICE void latent_step(const struct latent_plan &plan, const struct segment *segments, unsigned first,
                         latent_shared &shared, Await await_input) {
@@ -320,6 +340,11 @@ DEVICE void latent_step(const struct latent_plan &plan, const struct segment *se
             return;
         if (index >= gridDim.x)
             sync_first(STEP_THREADS);
+        if (const int draft = segments[item.row].draft;
+            draft && item.end_tile * LATENT_KEYS > item.position - draft) {
+            await_input();
+            append_earlier_latents(plan, item, draft, shared);
+        }
         shared.item = item;
         latent_block{plan, shared.item, shared}.run([&] {
             if (shared.item.index < gridDim.x)

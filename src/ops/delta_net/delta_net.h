@@ -3,7 +3,8 @@
 //     q, k, v = silu(convolution over this row and the three before it), with q and k scaled to length 1
 //     S = decay * S;  S = S + beta * k * (v - k S);  output = rms_norm(q S / sqrt(head_size)) * silu(gate)
 //
-// The state cannot be rewound, so each row must be run exactly once, in order.
+// The state cannot be rewound, so each row must be run exactly once, in order. A draft may be rejected, so it
+// goes on from the state of the row before it, and leaves the result in a slot of its own.
 //
 // A row's result never depends on the other segments. On the CPU it does not depend on where its own begins
 // either. On a GPU it depends on whether it is a decoding row, and a prompt must be cut only at multiples of
@@ -45,6 +46,7 @@ struct delta_net {
     const float *decay_rate, *alpha_bias;
     const float *norm; // [head_size]
     float norm_epsilon;
+    int first_draft_slot; // for a draft in row 1; later rows have later slots
 };
 
 PORTABLE int delta_net_channels(struct delta_net_shape shape) {
@@ -72,6 +74,11 @@ PORTABLE int delta_net_head_floats(struct delta_net_shape shape) {
 // Of one layer and one sequence. It is a multiple of 32.
 PORTABLE int64_t delta_net_state_floats(struct delta_net_shape shape) {
     return (int64_t)shape.heads * delta_net_head_floats(shape);
+}
+
+// Of the state after the segment.
+PORTABLE int delta_net_slot(const struct delta_net *step, const struct segment *segment) {
+    return segment->draft ? step->first_draft_slot + segment->first_row - 1 : segment->slot;
 }
 
 PORTABLE float *delta_net_matrix(const struct delta_net *step, int slot, int head) {

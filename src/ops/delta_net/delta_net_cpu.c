@@ -1,5 +1,8 @@
-// A thread takes one head of one segment. The portable kernels are here too.
+// A thread takes one head of one segment, and of any drafts that follow it. The portable kernels are here
+// too.
 #include "ops/delta_net/delta_net_cpu.h"
+
+#include <string.h>
 
 #include "cpu/host.h"
 #include "cpu/workers.h"
@@ -44,9 +47,20 @@ static void run_task(void *argument, int64_t task, int thread) {
     (void)thread;
     const struct job *job = argument;
     const struct delta_net *step = job->step;
-    const struct segment *segment = &step->segments.list[step->segments.count - 1 - task / step->shape.heads];
-    if (segment->rows)
-        job->run(step, segment, (int)(task % step->shape.heads));
+    const int head = (int)(task % step->shape.heads);
+    int index = step->segments.count - 1 - (int)(task / step->shape.heads);
+    struct segment segment = step->segments.list[index];
+    if (!segment.rows || segment.draft)
+        return;
+    job->run(step, &segment, head);
+    while (segment_has_draft(&step->segments, index)) {
+        const float *earlier = delta_net_matrix(step, segment.slot, head);
+        segment = step->segments.list[++index];
+        segment.slot = delta_net_slot(step, &segment);
+        memcpy(delta_net_matrix(step, segment.slot, head), earlier,
+               (size_t)delta_net_head_floats(step->shape) * sizeof *earlier);
+        job->run(step, &segment, head);
+    }
 }
 
 void delta_net_cpu(const struct cpu_settings *cpu, const struct delta_net *step) {

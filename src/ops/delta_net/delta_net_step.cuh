@@ -128,25 +128,27 @@ DEVICE float4 sum_of_warps(float (&shares)[DELTA_NET_WARPS][DELTA_NET_MAX_HEAD_S
     return sum;
 }
 
-// The segment has one row. `await_input` is called once, by all, after the state and the weights are asked
-// for. A barrier must come before `shared` is used again.
+// The segment has one row, and the state before it is in `earlier_slot`. `await_input` is called once, by
+// all, after the state and the weights are asked for. A barrier must come before `shared` is used again.
 template <typename Await>
-DEVICE void delta_net_decode(const struct delta_net &step, const struct segment &segment, int head,
-                             delta_net_shared &shared, uint16_t *output_halves, Await await_input) {
+DEVICE void delta_net_decode(const struct delta_net &step, const struct segment &segment, int earlier_slot,
+                             int head, delta_net_shared &shared, uint16_t *output_halves, Await await_input) {
     constexpr int WARP_ROWS = (DELTA_NET_MAX_HEAD_SIZE + DELTA_NET_WARPS - 1) / DELTA_NET_WARPS;
     const int size = step.shape.head_size, padded = delta_net_padded_size(step.shape), warp = warp_index();
     const int rows = 4 * lane_index() < padded ? size : 0; // of S, in this lane's columns
     float4 *matrix = (float4 *)(delta_net_matrix(&step, segment.slot, head) + warp * padded) + lane_index();
     const int stride = DELTA_NET_WARPS * padded / 4;
+    const int64_t earlier = (earlier_slot - segment.slot) * step.state_stride;
     float4 state[WARP_ROWS];
     UNROLL
     for (int i = 0; i < WARP_ROWS; i++)
-        state[i] = warp + i * DELTA_NET_WARPS < rows && segment.position > 0 ? __ldcg(matrix + i * stride)
-                                                                             : float4{};
+        state[i] = warp + i * DELTA_NET_WARPS < rows && segment.position > 0
+                       ? __ldcg(matrix + earlier / 4 + i * stride)
+                       : float4{};
     const int part = threadIdx.x / DELTA_NET_MAX_HEAD_SIZE, element = threadIdx.x % DELTA_NET_MAX_HEAD_SIZE;
     float *tail = delta_net_tail(&step, segment.slot, head, part) + element;
     channel mine(step, head, part, element);
-    mine.recall(step, segment, tail, 0);
+    mine.recall(step, segment, tail + earlier, 0);
     const float rate = __ldg(step.decay_rate + head), bias = __ldg(step.alpha_bias + head);
     const float4 norm = warp == 0 ? load_head(step.norm, size) : float4{};
     await_input();

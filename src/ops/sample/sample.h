@@ -16,6 +16,8 @@ struct draw {
     int32_t first_penalised; // a position, at most TAMIS_MAX_HISTORY before the one that is drawn
     int32_t biases;          // that are in use
     int32_t mask;            // its row of the job's masks, or -1
+    // A draft follows the position. Later rows read that, so the token that is drawn is not stored.
+    bool precedes_draft;
 };
 
 struct draw_outcome {
@@ -107,7 +109,8 @@ PORTABLE void write_outcome(const struct sample_job *job, int64_t row, int32_t s
     if (job->logprobs.bytes)
         *(float *)row_start(&job->logprobs, row) = logprob;
     if (job->draws) { // a row that fails stores token 0, so a pass that is already queued reads a valid id
-        ((int32_t *)row_start(&job->history, job->draws[row].slot))[job->draws[row].position + 1] = token;
+        if (!job->draws[row].precedes_draft)
+            ((int32_t *)row_start(&job->history, job->draws[row].slot))[job->draws[row].position + 1] = token;
         job->outcomes[row].status = status;
         job->outcomes[row].token = token;
     }

@@ -10,6 +10,7 @@
 
 tamis_engine *engine_open(const struct run *model, tamis_engine_options options, bool as_gpu) {
     options.struct_size = sizeof options;
+    options.speculate = options.speculate ? options.speculate : TAMIS_SPECULATE_OFF;
     tamis_engine *engine;
     assert_ok(model->context, tamis_engine_create(model->context, model->model, &options, &engine));
     if (as_gpu && !context_on_gpu(model->context))
@@ -52,6 +53,7 @@ void answers_receive(tamis_engine *engine) {
         if (event->token >= 0)
             add_token(answer, event);
         assert_int_equal(event->generated_tokens, answer->count);
+        assert_in_range(event->accepted_tokens, 0, smaller(event->drafted_tokens, answer->count));
         assert_in_range(event->cached_tokens, 0, event->prompt_tokens - 1);
         assert_true(event->queue_seconds >= 0 && event->prompt_seconds >= 0 && event->answer_seconds >= 0);
         assert_int_equal(event->stop >= 0, event->finish == TAMIS_FINISH_STOP);

@@ -17,9 +17,13 @@ struct answer {
     char error[256];
     bool cancelled;
     tamis_event last; // whose pointers are stale
+    // For oracle.h: the answer to guess, and how many guesses of a pass come before a wrong one.
+    const struct answer *foretold;
+    int32_t right_guesses;
 };
 
-// On the CPU, with `as_gpu`, it follows a GPU's rules.
+// On the CPU, with `as_gpu`, it follows a GPU's rules. It has no drafts unless a source is named, so its
+// passes do not depend on timing.
 tamis_engine *engine_open(const struct run *model, tamis_engine_options options, bool as_gpu);
 tamis_engine_info engine_info(const tamis_engine *engine);
 

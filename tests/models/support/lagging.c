@@ -56,13 +56,53 @@ static void mark_decoding_rows(const struct executor *cpu, const struct pass *pa
     }
 }
 
+// A draft must meet the marks of the rows before it, so each row runs as a pass of its own. That leaves the
+// recurrent states where a pass with drafts would.
+static void run_row_by_row(struct executor *cpu, const struct pass *pass) {
+    const struct buffers *buffers = &cpu->buffers;
+    const size_t row_bytes = (size_t)buffers->vocabulary * sizeof(float),
+                 state_bytes = buffers->cache.state_bytes;
+    uint8_t *logits = malloc(pass->segments.rows * row_bytes);
+    assert_non_null(logits);
+    for (int32_t row = 0; row < pass->segments.rows; row++) {
+        struct segment alone = pass->segments.list[row];
+        uint8_t *state = (uint8_t *)buffers->states + alone.slot * state_bytes;
+        void *kept = alone.draft ? copy_of(state, state_bytes) : NULL;
+        if (alone.draft > 1)
+            memcpy(state, buffers_draft_state(buffers, row - 1), state_bytes);
+        alone.first_row = alone.draft = 0;
+        const struct pass single = {
+            {&alone, pass->segments.pages, 1, 1, 1}, pass->page_count, &alone.first_row, 1};
+        assert_int_equal(cpu->forward(cpu, &single, NULL), TAMIS_OK);
+        mark_decoding_rows(cpu, &single);
+        memcpy(logits + row * row_bytes, buffers->logits, row_bytes);
+        if (kept) {
+            memcpy(buffers_draft_state(buffers, row), state, state_bytes);
+            memcpy(state, kept, state_bytes);
+        }
+        free(kept);
+    }
+    memcpy(buffers->logits, logits, pass->segments.rows * row_bytes);
+    free(logits);
+}
+
+static void run_pass(struct executor *cpu, const struct pass *pass) {
+    for (int i = 0; i < pass->segments.count; i++)
+        if (pass->segments.list[i].draft) {
+            assert_true(pass_only_decodes(pass) && pass->segments.rows <= cpu->list.size.draft_rows);
+            run_row_by_row(cpu, pass);
+            return;
+        }
+    assert_int_equal(cpu->forward(cpu, pass, NULL), TAMIS_OK);
+    mark_decoding_rows(cpu, pass);
+}
+
 static void run_oldest(struct lagging *lagging) {
     struct executor *cpu = lagging->cpu;
     struct call *call = STAILQ_FIRST(&lagging->calls);
     STAILQ_REMOVE_HEAD(&lagging->calls, link);
     if (call->kind == FORWARD) {
-        assert_int_equal(cpu->forward(cpu, &call->pass, NULL), TAMIS_OK);
-        mark_decoding_rows(cpu, &call->pass);
+        run_pass(cpu, &call->pass);
         lagging->passes--;
     } else if (call->kind == DRAW) {
         assert_int_equal(cpu->draw(cpu, &call->job), TAMIS_OK);
@@ -89,7 +129,7 @@ static tamis_status forward_later(struct executor *self, const struct pass *pass
     const struct executor_size size = self->list.size;
     assert_null(seconds);
     assert_in_range(pass->segments.rows, 1, size.rows);
-    assert_in_range(pass->segments.count, 1, size.slots);
+    assert_in_range(pass->segments.count, 1, most_decoding_rows(size));
     assert_in_range(pass->head_count, 0, size.head_rows);
     if (lagging->fails) {
         lagging->fails = false;

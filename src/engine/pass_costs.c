@@ -1,0 +1,54 @@
+#include "engine/pass_costs.h"
+
+#include <math.h>
+
+// A GPU reads the weights once for up to 8 rows, and pads more to 16 or 32. A row that chooses its own
+// experts costs more.
+static float usual_row_cost(bool on_gpu, bool has_experts, int32_t row) {
+    if (!on_gpu)
+        return has_experts ? 0.35F : row == 2 ? 0.25F : 0.12F;
+    return (row <= 8 ? 0.04F : row == 9 ? 0.5F : row == 17 ? 0.25F : 0.01F) + (has_experts ? 0.12F : 0);
+}
+
+struct pass_costs pass_costs_usual(bool on_gpu, bool has_experts) {
+    struct pass_costs costs = {0};
+    for (int32_t row = 1; row <= MAX_DRAFT_ROWS; row++)
+        costs.added[row] = costs.usual[row] = row == 1 ? 1 : usual_row_cost(on_gpu, has_experts, row);
+    return costs;
+}
+
+float pass_cost(const struct pass_costs *costs, int32_t rows) {
+    float cost = 0;
+    for (int32_t row = 1; row <= rows; row++)
+        cost += costs->added[row];
+    return cost;
+}
+
+float cost_correction(float estimate, double measured) {
+    const float most = estimate / 4;
+    return fmaxf(-most, fminf(most, (float)measured - estimate)) / 4;
+}
+
+// The rows that only the larger pass has share the correction.
+static void compare(struct pass_costs *costs, int32_t fewer, int32_t more, double ratio) {
+    const float change = cost_correction(pass_cost(costs, more), pass_cost(costs, fewer) * ratio);
+    for (int32_t row = fewer + 1; row <= more; row++)
+        costs->added[row] = fmaxf(costs->added[row] + change / (float)(more - fewer), 0);
+}
+
+void pass_costs_learn(struct pass_costs *costs, int32_t sequences, int32_t rows, double seconds) {
+    if (costs->is_fixed)
+        return;
+    rows = rows <= MAX_DRAFT_ROWS && seconds > 0 ? rows : 0;
+    if (rows && costs->rows && sequences == costs->sequences) {
+        if (rows > costs->rows)
+            compare(costs, costs->rows, rows, seconds / costs->seconds);
+        else if (rows < costs->rows)
+            compare(costs, rows, costs->rows, costs->seconds / seconds);
+        for (int32_t row = 2; row <= MAX_DRAFT_ROWS; row++)
+            costs->added[row] = cost_relaxed(costs->added[row], costs->usual[row]);
+    }
+    costs->sequences = sequences;
+    costs->rows = rows;
+    costs->seconds = seconds;
+}
