@@ -47,11 +47,15 @@ void round_group_avx2(const float *values, struct rounded_run *runs, int64_t str
 // `activation` is a constant, so that the first loop is vectorised.
 PORTABLE void gate_with(enum activation activation, struct strip_sums *firsts,
                         const struct strip_sums *seconds) {
-    float gates[STRIP_ROWS], slopes[STRIP_ROWS], values[STRIP_ROWS];
-    for (int row = 0; row < STRIP_ROWS; row++) {
+    // SiLU's terms are its inputs. A copy of those would be stored in halves, and stall each whole load.
+    const bool is_plain = activation == ACTIVATION_SILU;
+    float made[3][STRIP_ROWS];
+    for (int row = 0; !is_plain && row < STRIP_ROWS; row++) {
         const struct gate_terms terms = gate_terms(activation, firsts->at[row], seconds->at[row]);
-        gates[row] = terms.gate, slopes[row] = terms.slope, values[row] = terms.value;
+        made[0][row] = terms.gate, made[1][row] = terms.slope, made[2][row] = terms.value;
     }
+    const float *gates = is_plain ? firsts->at : made[0], *slopes = is_plain ? firsts->at : made[1],
+                *values = is_plain ? seconds->at : made[2];
     for (int row = 0; row < STRIP_ROWS; row += FLOAT_LANES)
         _mm256_storeu_ps(firsts->at + row,
                          f32_load(gates + row) * logistic(f32_load(slopes + row)) * f32_load(values + row));
