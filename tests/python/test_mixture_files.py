@@ -5,7 +5,7 @@ import re
 import pytest
 from cli_support import assert_error, output_of
 from family_support import decisive_tokens, safetensors, save_variant, torch
-from test_reference import check_logits, edit_config  # noqa: F401 - a fixture
+from test_reference import check_logits, edit_config, their_converter  # noqa: F401 - fixtures
 
 gguf = pytest.importorskip("gguf")
 mxfp4 = pytest.importorskip("transformers.integrations.mxfp4")
@@ -48,6 +48,19 @@ def test_gpt_oss_keeps_its_mxfp4_experts(tamis, check_logits, tmp_path):  # noqa
             assert (gguf.dequantize(tensors[name].data, tensors[name].tensor_type) == weights).all(), name
     assert tensors["blk.0.attn_q.weight"].tensor_type.name == "Q8_0"
     assert output_of(tamis("run", folder, "-p", "The", "-n", 4, "--ignore-eos", "-s", 1, "--device", "cpu"))
+
+
+def test_llama_cpp_converts_mxfp4_to_the_same_bytes(tamis, their_converter, tmp_path):  # noqa: F811
+    paths = [tmp_path / "ours.gguf", tmp_path / "theirs.gguf"]
+    save_as_mxfp4(tmp_path / "folder")
+    output_of(tamis("quantize", tmp_path / "folder", paths[0], "F16"))
+    their_converter(tmp_path / "folder", paths[1], "F16")
+    ours, theirs = (
+        {name: tensor.data.tobytes() for name, tensor in tensors_of(path).items() if "_exps" in name}
+        for path in paths
+    )
+    assert len(ours) == 12
+    assert ours == theirs
 
 
 def test_an_mxfp4_checkpoint_without_its_exponents_is_refused(tamis, tmp_path):
