@@ -35,7 +35,7 @@ static const struct {
                    {"f32", TAMIS_CACHE_F16},   {"bf16", TAMIS_CACHE_F16},  {"q5_1", TAMIS_CACHE_Q8_0},
                    {"q5_0", TAMIS_CACHE_Q8_0}, {"q4_1", TAMIS_CACHE_Q8_0}, {"iq4_nl", TAMIS_CACHE_Q8_0}};
 
-static tamis_cache_type read_cache_type(const char *command, const char *flag, const char *text) {
+tamis_cache_type read_cache_type(const char *command, const char *flag, const char *text) {
     if (!text)
         return TAMIS_CACHE_F16;
     for (size_t i = 0; i < COUNT_OF(cache_types); i++) {

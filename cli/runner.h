@@ -20,6 +20,9 @@ struct runner_choice {
 };
 
 // clang-format off
+#define CACHE_TYPE_OPTIONS(choice) \
+    {"-ctk, --cache-type-k", "f16|q8_0|q4_0", "how the cache stores keys (default: f16)", .text = &(choice)->key_type}, \
+    {"-ctv, --cache-type-v", "f16|q8_0|q4_0", "how the cache stores values (default: f16)", .text = &(choice)->value_type}
 #define RUNNER_OPTIONS(choice) \
     {"-b, --batch-size", "N", "the most tokens in a pass (default: what suits the device)", \
      .integer = &(choice)->batch, .minimum = 1, .maximum = MAX_BATCH}, \
@@ -28,8 +31,7 @@ struct runner_choice {
     {"-ncmoe, --n-cpu-moe", "N", "keep the experts of the first N layers in host memory (default: as needed)", \
      .text = &(choice)->host_expert_layers}, \
     {"-cmoe, --cpu-moe", NULL, "keep all experts in host memory", .flag = &(choice)->all_host_experts}, \
-    {"-ctk, --cache-type-k", "f16|q8_0|q4_0", "how the cache stores keys (default: f16)", .text = &(choice)->key_type}, \
-    {"-ctv, --cache-type-v", "f16|q8_0|q4_0", "how the cache stores values (default: f16)", .text = &(choice)->value_type}, \
+    CACHE_TYPE_OPTIONS(choice), \
     {"--vram", "SIZE", "the most GPU memory to allocate, such as 8GiB (default: what is free)", .text = &(choice)->vram}, \
     {"--decoder", "auto|graph|persistent", "how a GPU runs one token (default: persistent where it can be had)", \
      .text = &(choice)->decoder}, \
@@ -58,7 +60,8 @@ struct runner {
     bool announced;
 };
 
-// Exits on wrong usage.
+// These two exit on wrong usage. The text may be NULL.
+tamis_cache_type read_cache_type(const char *command, const char *flag, const char *text);
 struct runner_settings runner_read(const char *command, const struct runner_choice *choice,
                                    const char *length_flags);
 

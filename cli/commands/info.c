@@ -158,17 +158,20 @@ static bool print_gpus(const tamis_model *model) {
 }
 
 // On the CPU loading only maps the file, so it is instant whatever the model's size.
-static bool examine(tamis_context *cpu, const struct model_choice *choice, struct model_report *report) {
+static bool examine(tamis_context *cpu, const struct model_choice *choice, const tamis_model_options *options,
+                    struct model_report *report) {
     return model_locate(cpu, choice, &report->file) &&
-           succeeded(cpu, tamis_model_load(cpu, report->file.text, NULL, &report->model)) &&
+           succeeded(cpu, tamis_model_load(cpu, report->file.text, options, &report->model)) &&
            succeeded(cpu, tamis_model_describe(cpu, report->model, &report->info)) &&
            count_tensors(cpu, report->file.text, &report->census);
 }
 
 bool command_info(char **arguments) {
     struct model_choice model = {.names_file = true};
+    struct runner_choice cache = {0};
     struct device_choice device = {0};
-    const struct option options[] = {MODEL_OPTIONS(&model), DEVICE_OPTIONS(&device)};
+    const struct option options[] = {MODEL_OPTIONS(&model), CACHE_TYPE_OPTIONS(&cache),
+                                     DEVICE_OPTIONS(&device)};
     const struct syntax syntax = {"info", "[MODEL] [OPTIONS]",
                                   "Describes every device, or the one named, and its kernels; and a model's "
                                   "shapes, types and memory need.",
@@ -176,11 +179,14 @@ bool command_info(char **arguments) {
     parse_options(&syntax, arguments);
     const bool has_model = model_check(syntax.command, &model, false) != NULL;
     const tamis_context_options wanted = device_options(syntax.command, &device);
+    tamis_model_options loading = TAMIS_MODEL_OPTIONS;
+    loading.cache_key_type = read_cache_type(syntax.command, "-ctk", cache.key_type);
+    loading.cache_value_type = read_cache_type(syntax.command, "-ctv", cache.value_type);
 
     tamis_context *cpu = NULL, *named = NULL;
     struct model_report report = {.info = TAMIS_MODEL_INFO};
     const bool done = device_open_cpu(&wanted, &cpu) && (!device.name || device_open(&wanted, &named)) &&
-                      (!has_model || examine(cpu, &model, &report)) &&
+                      (!has_model || examine(cpu, &model, &loading, &report)) &&
                       (named ? print_device(named, report.model)
                              : print_device(cpu, report.model) && print_gpus(report.model));
     if (done && has_model) {

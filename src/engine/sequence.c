@@ -376,7 +376,9 @@ tamis_status tamis_sequence_generate(tamis_sequence *sequence, int64_t max_token
     TRY(schedule_send_biases(engine, request));
     resume(sequence, count);
     const tamis_status status = deliver_tokens(sequence, callback, user);
-    set_length(sequence, request->length);
+    // A pass that ran ahead has taken the last token into a recurrent state, and left its logits.
+    if (status != TAMIS_OK || !engine->cache.layout.state_bytes || request->evaluated != request->length)
+        set_length(sequence, request->length);
     if (status != TAMIS_OK)
         forget_annexes(sequence);
     const tamis_status finished = engine->executor->finish(engine->executor);

@@ -395,6 +395,7 @@ static void steps_the_size_of_real_models(void **state) {
                                             {{.prompt = 67, .answer = 2}, {.prompt = 3, .answer = 4}}});
 }
 
+// AVX-512 must also give the bits of AVX2.
 static void cpu_prompts_equal_decoding_on_any_threads(void **state) {
     if (context_on_gpu(*state))
         skip();
@@ -403,6 +404,8 @@ static void cpu_prompts_equal_decoding_on_any_threads(void **state) {
     struct run runs[2];
     for (int i = 0; i < 2; i++) {
         fixtures[i] = fixture_create(backend_context(i ? 5 : 1, 0), &tests[i]);
+        if (i && fixtures[i].context->cpu.instructions == INSTRUCTIONS_VNNI)
+            fixtures[i].context->cpu.instructions = INSTRUCTIONS_AVX2;
         runs[i] = run_create(&fixtures[i], (struct schedule){INT32_MAX, true});
     }
     assert_memory_equal(runs[0].outputs[0], runs[1].outputs[0], 20 * sizeof(float) * (size_t)fixtures->width);

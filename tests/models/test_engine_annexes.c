@@ -1,4 +1,4 @@
-// Windowed layers: what they take of the cache, and where a prefix can be resumed.
+// Windowed and recurrent layers: what they take of the cache, and where a prefix can be resumed.
 #include <stdlib.h>
 #include <string.h>
 
@@ -131,24 +131,28 @@ static void test_a_stale_window_is_not_reused(void **state) {
 }
 
 // The older request takes the younger's pages, far into that one's answer.
-static void test_a_gpu_swaps_an_answer_with_its_window(void **state) {
-    enum { PROMPT = 10, ANSWER = 5 * PAGE, PAGES = 19 };
-    struct pair pair = open_pair(*state);
-    int32_t *tokens = random_tokens(&pair.model, 2 * PROMPT, 4);
+static void check_swapping(const struct pair *pair, int pages) {
+    enum { PROMPT = 10, ANSWER = 5 * PAGE };
+    int32_t *tokens = random_tokens(&pair->model, 2 * PROMPT, 4);
     struct answer *answers = calloc(2, sizeof *answers);
-    for (int swaps = 0; swaps < 2 && !pair.model.context->gpu.integrated; swaps++) {
-        tamis_engine *engine = engine_open(&pair.model, pages_of(&pair.model, PAGES), true);
+    for (int swaps = 0; swaps < 2 && !pair->model.context->gpu.integrated; swaps++) {
+        tamis_engine *engine = engine_open(&pair->model, pages_of(&pair->model, pages), true);
         engine->swap_room *= swaps;
         for (int i = 0; i < 2; i++)
             answer_submit(engine, request_of(tokens + i * PROMPT, PROMPT, ANSWER), &answers[i]);
         answers_finish(engine);
         assert_true(engine_info(engine).preemptions > 0);
         assert_int_equal(engine_info(engine).passes > 2 * ANSWER - 2 * PAGE, !swaps);
-        assert_as_cold(&pair, request_of(tokens + PROMPT, PROMPT, ANSWER), &answers[1], true);
+        assert_as_cold(pair, request_of(tokens + PROMPT, PROMPT, ANSWER), &answers[1], true);
         tamis_engine_destroy(engine);
     }
     free(answers);
     free(tokens);
+}
+
+static void test_a_gpu_swaps_an_answer_with_its_window(void **state) {
+    struct pair pair = open_pair(*state);
+    check_swapping(&pair, 19);
     close_pair(&pair);
 }
 
@@ -203,6 +207,112 @@ static void test_a_sequence_is_truncated_to_anywhere(void **state) {
     close_pair(&pair);
 }
 
+// Two recurrent layers around one that attends. Without a prefix cache it has no snapshots, so it is its own
+// plain twin.
+static struct pair open_recurrent(tamis_context *context) {
+    struct builder *builder = builder_with_layers("qwen35", shape, LAYERS);
+    builder_integer(builder, "qwen35.context_length", CONTEXT);
+    const struct run model = run_file(context, builder_save(builder), 1);
+    assert_true(model.info.state_bytes > 0);
+    assert_int_equal(model.info.cache_bytes_per_token, 2 * shape.head_size * 2);
+    return (struct pair){model, model};
+}
+
+static void test_a_recurrent_model_reads_at_most_512_tokens_again(void **state) {
+    struct pair pair = open_recurrent(*state);
+    for (int as_gpu = context_on_gpu(*state); as_gpu < 2; as_gpu++) {
+        int32_t *tokens = random_tokens(&pair.model, CONTEXT, 6);
+        tamis_engine *engine = engine_open(&pair.model, (tamis_engine_options){0}, as_gpu);
+        check_cached(&pair, engine, tokens, 900, 200, 0);
+        check_cached(&pair, engine, tokens, 900, 200, as_gpu ? 512 : 896); // regenerated
+        check_cached(&pair, engine, tokens, 1700, 9, as_gpu ? 512 : 1024); // the next turn
+        check_cached(&pair, engine, tokens, 1800, 9, as_gpu ? 1536 : 1664);
+        tokens[1535] = !tokens[1535];
+        check_cached(&pair, engine, tokens, 1600, 9, 1024);               // edited
+        check_cached(&pair, engine, tokens, 1024, 9, as_gpu ? 512 : 896); // its last token must be run
+        check_cached(&pair, engine, tokens, 300, 9, 0);                   // the first turn
+        free(tokens);
+        tamis_engine_destroy(engine);
+    }
+    run_close(&pair.model);
+}
+
+// The cache has room for the text and for one snapshot.
+static void test_a_prefix_whose_snapshot_is_gone_is_read_again(void **state) {
+    struct pair pair = open_recurrent(*state);
+    const struct cache_layout layout = cache_layout_of(&pair.model.model->shape, NULL);
+    int32_t *tokens = random_tokens(&pair.model, CONTEXT, 7);
+    tamis_engine *engine = engine_open(&pair.model, pages_of(&pair.model, 13 + layout.annex_pages), true);
+    check_cached(&pair, engine, tokens, 1600, 1, 0);
+    check_cached(&pair, engine, tokens, 1610, 1, 1536);
+    check_cached(&pair, engine, tokens, 1100, 5, 0);
+    check_cached(&pair, engine, tokens, 1100, 5, 1024);
+    assert_int_equal(engine_info(engine).cache_held, 0);
+    free(tokens);
+    tamis_engine_destroy(engine);
+    run_close(&pair.model);
+}
+
+static void test_a_gpu_swaps_an_answer_with_its_state(void **state) {
+    struct pair pair = open_recurrent(*state);
+    check_swapping(&pair, 8);
+    run_close(&pair.model);
+}
+
+static void test_states_limit_the_default_number_of_sequences(void **state) {
+    enum { LIMIT = 64 << 20 };
+    (void)state;
+    tamis_context *context = backend_context(1, LIMIT);
+    struct run model = run_file(context, synthetic_file("tiny-qwen35:q4_0", 0), 1);
+    tamis_engine *engine =
+        engine_open(&model, (tamis_engine_options){.context_length = CONTEXT, .batch = 64}, false);
+    assert_int_equal(engine->plan.size.slots, LIMIT / 16 / model.info.state_bytes);
+    assert_in_range(engine->plan.size.slots, 2, 15);
+    tamis_engine_destroy(engine);
+    run_close(&model);
+    tamis_context_destroy(context);
+}
+
+// `user` points to the next token's place, and then to the end.
+static int keep_until_end(void *user, int32_t token) {
+    int32_t **next = user;
+    *(*next)++ = token;
+    return next[0] == next[1];
+}
+
+// The second sequence starts afresh each time.
+static int64_t assign_recurrent(const struct run runs[2], const int32_t *tokens, int64_t count) {
+    assert_ok(runs[1].context, tamis_sequence_truncate(runs[1].sequence, 0));
+    return assign_both(runs, tokens, count);
+}
+
+static void test_a_recurrent_sequence_goes_back_to_a_snapshot(void **state) {
+    struct pair pair = open_recurrent(*state);
+    const struct run runs[2] = {run_in_batches(&pair.model, CONTEXT, 96),
+                                run_in_batches(&pair.model, CONTEXT, 256)};
+    int32_t *tokens = random_tokens(&pair.model, CONTEXT, 8);
+    assert_int_equal(assign_recurrent(runs, tokens, 1300), 0);
+    assert_int_equal(assign_recurrent(runs, tokens, 1400), 1300);
+    assert_int_equal(assign_recurrent(runs, tokens, 1399), 1024);
+    tokens[600] = !tokens[600];
+    assert_int_equal(assign_recurrent(runs, tokens, 1100), 512);
+    assert_int_equal(assign_recurrent(runs, tokens, 1050), 1024); // the new text's snapshot
+    assert_int_equal(assign_recurrent(runs, tokens, 1020), 512);
+
+    // An answer that its caller stops, on either side of a snapshot, is not read again.
+    for (int length = 1020; length < 1030; length += 5) {
+        int32_t *ends[] = {tokens + length, tokens + length + 5};
+        assert_ok(*state, tamis_sequence_generate(runs[0].sequence, 50, keep_until_end, ends, &hot_sampling));
+        assert_int_equal(assign_recurrent(runs, tokens, length + 5), length + 5);
+    }
+    assert_int_equal(assign_recurrent(runs, tokens, 1040), 1030);
+    assert_int_equal(assign_recurrent(runs, tokens, 1026), 1024);
+    free(tokens);
+    for (int i = 0; i < 2; i++)
+        tamis_sequence_destroy(runs[i].sequence);
+    run_close(&pair.model);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_windowed_layer_takes_only_its_window),
@@ -210,6 +320,11 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_a_stale_window_is_not_reused),
         cmocka_unit_test(test_a_gpu_swaps_an_answer_with_its_window),
         cmocka_unit_test(test_a_sequence_is_truncated_to_anywhere),
+        cmocka_unit_test(test_a_recurrent_model_reads_at_most_512_tokens_again),
+        cmocka_unit_test(test_a_prefix_whose_snapshot_is_gone_is_read_again),
+        cmocka_unit_test(test_a_gpu_swaps_an_answer_with_its_state),
+        cmocka_unit_test(test_states_limit_the_default_number_of_sequences),
+        cmocka_unit_test(test_a_recurrent_sequence_goes_back_to_a_snapshot),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);
 }

@@ -231,13 +231,13 @@ static void test_paused_requests_give_way_and_resume(void **state) {
     run_close(&model);
 }
 
-// Token 0 embeds as a NaN. The next requests get its pages, and start as it did.
-static void test_a_request_that_meets_a_nan_fails_alone_and_leaves_no_trace(void **state) {
+// Token 0 embeds as a NaN. The next requests get its pages and its slot, and start as it did.
+static void check_nan_request(tamis_context *context, const char *architecture) {
     enum { PROMPT = 2 * PAGE - 3 };
-    struct builder *builder = builder_new(shape);
+    struct builder *builder = builder_of(architecture, shape);
     *(float *)builder_matrix(builder, "token_embd.weight", TAMIS_F32, shape.width, shape.vocabulary_size) =
         NAN;
-    struct run model = run_file(*state, builder_save(builder), 1);
+    struct run model = run_file(context, builder_save(builder), 1);
     const float ban = -INFINITY;
     int32_t good[PROMPT], bad[PROMPT];
     for (int i = 0; i < PROMPT; i++) {
@@ -268,6 +268,12 @@ static void test_a_request_that_meets_a_nan_fails_alone_and_leaves_no_trace(void
     free(answers);
     tamis_engine_destroy(engine);
     run_close(&model);
+}
+
+static void test_a_request_that_meets_a_nan_fails_alone_and_leaves_no_trace(void **state) {
+    const char *const architectures[] = {"llama", "gpt-oss", "qwen35", "deepseek2"};
+    for (size_t i = 0; i < COUNT_OF(architectures); i++)
+        check_nan_request(*state, architectures[i]);
 }
 
 // Past the 4,096 tokens that a sequence takes by default.

@@ -122,6 +122,8 @@ static tamis_engine *random_engine(const struct trial *trial, enum drafts drafts
         engine_make_drafts_free(engine);
     const int64_t swap_room = ONE_OF(seed, 0, 1, 100, 100);
     engine->swap_room = smaller(engine->swap_room, swap_room);
+    if (layout.state_bytes) // these texts are short
+        engine->plan.snapshot_interval = ONE_OF(seed, 1, 1, 2) * TAMIS_PAGE_TOKENS;
     return engine;
 }
 
@@ -239,12 +241,20 @@ static void test_a_quantized_cache(void **state) {
     const struct model_sizes whole_blocks = {TAMIS_Q8_0, 32, 32, 2, 1, 32, 101};
     check_cache(*state, builder_save(builder_of("gemma3", whole_blocks)), true, false, 3);
     check_cache(*state, builder_save(builder_of("qwen3", whole_blocks)), true, true, 3);
+    const struct model_sizes whole_latent = {TAMIS_Q8_0, 32, 32, 1, 1, 128, 101};
+    check_cache(*state, builder_save(builder_with_layers("deepseek2", whole_latent, 1)), true, true, 2);
 }
 
 static void test_shared_caches_and_latents(void **state) {
     check_model(*state, builder_save(builder_of("gemma4-moe", blocks)), true, 3);
     check_model(*state, builder_save(builder_of("gemma4-e", floats)), false, 3);
     check_model(*state, builder_save(builder_of("deepseek2", blocks)), true, 3);
+}
+
+// The last layer's state depends on the cache of the one before, and so on the kinds of rows.
+static void test_recurrent_state(void **state) {
+    check_model(*state, builder_save(builder_with_layers("qwen35", floats, 3)), false, 5);
+    check_model(*state, builder_save(builder_with_layers("qwen35moe", blocks, 3)), true, 5);
 }
 
 static void test_larger_models(void **state) {
@@ -257,6 +267,9 @@ static void test_larger_models(void **state) {
                                  "tiny-glm4moe:q4_k_m"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         check_model(*state, synthetic_file(names[i], BUILDER_LAYERS), true, 3);
+    const char *const recent[] = {"tiny-qwen35moe:q4_k_m", "tiny-gemma4:q4_k_m", "tiny-deepseek2:q4_k_m"};
+    for (size_t i = 0; i < COUNT_OF(recent); i++)
+        check_cache(*state, synthetic_file(recent[i], 0), i > 0, true, 3);
 }
 
 int main(int argc, char **argv) {
@@ -267,6 +280,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_windows_that_give_up_their_pages),
         cmocka_unit_test(test_a_quantized_cache),
         cmocka_unit_test(test_shared_caches_and_latents),
+        cmocka_unit_test(test_recurrent_state),
         cmocka_unit_test(test_larger_models),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);

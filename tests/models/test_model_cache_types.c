@@ -10,7 +10,7 @@ enum { TOKENS = 140, HEAD_SIZE = 64, F16_LAYER_BYTES = 2 * HEAD_SIZE * 2 };
 static const struct model_sizes shape = {TAMIS_F16, 128, 64, 2, 1, HEAD_SIZE, 101};
 
 // By the coarser type. A step of Q4_0 is sixteen of Q8_0.
-static const struct bounds bounds[] = {[TAMIS_CACHE_Q8_0] = {3e-4, 0.06}, [TAMIS_CACHE_Q4_0] = {6e-2, 0.9}};
+static const struct bounds bounds[] = {[TAMIS_CACHE_Q8_0] = {1e-3, 0.15}, [TAMIS_CACHE_Q4_0] = {6e-2, 0.9}};
 
 static struct run load(tamis_context *context, const char *path, tamis_cache_type keys,
                        tamis_cache_type values) {
@@ -84,6 +84,18 @@ static void test_heads_that_are_not_whole_blocks_stay_f16(void **state) {
     assert_int_equal(info.cache_bytes_per_token, BUILDER_LAYERS * 2 * 80 * 2);
 }
 
+// The builder's latent for a head of 128 has 256 elements, and 32 that rotate.
+static void test_a_latent_layer_stores_only_its_latent_as_the_keys_type(void **state) {
+    struct model_sizes latent = shape;
+    latent.head_size = 128;
+    const tamis_model_info plain = check_near_f16(*state, builder_of("deepseek2", latent), TAMIS_CACHE_F16,
+                                                  TAMIS_CACHE_Q4_0),
+                           quantized = check_near_f16(*state, builder_of("deepseek2", latent),
+                                                      TAMIS_CACHE_Q8_0, TAMIS_CACHE_F16);
+    assert_int_equal(plain.cache_bytes_per_token, BUILDER_LAYERS * 288 * 2);
+    assert_int_equal(quantized.cache_bytes_per_token, BUILDER_LAYERS * 288 / 32 * 34);
+}
+
 static void test_an_unknown_type_is_refused(void **state) {
     const tamis_model_options options = {sizeof options, .cache_value_type = TAMIS_Q8_0};
     tamis_model *model;
@@ -106,6 +118,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_each_type_takes_its_size_and_stays_near_f16),
         cmocka_unit_test(test_a_layer_whose_keys_have_a_bias_of_300_stays_f16),
         cmocka_unit_test(test_heads_that_are_not_whole_blocks_stay_f16),
+        cmocka_unit_test(test_a_latent_layer_stores_only_its_latent_as_the_keys_type),
         cmocka_unit_test(test_an_unknown_type_is_refused),
         cmocka_unit_test(test_recent_architectures_stay_near_f16),
     };

@@ -116,6 +116,8 @@ def test_info_describes_a_model(tamis, alphabet):
     assert (rows["layers"], rows["width"], rows["vocabulary"]) == ("1", "64", "258")
     assert (rows["F16"], rows["F32"]) == ("123 kB in 9", "768 B in 3")
     assert rows["cache"] == "256 B a token"
+    quantized = output_of(tamis("info", alphabet, "--device", "cpu", "-ctk", "q8_0", "-ctv", "q4_0"))
+    assert b" 104 B a token" in quantized
 
 
 def test_info_escapes_a_files_strings(tamis, alphabet, tmp_path):

@@ -131,6 +131,9 @@ static tamis_status forward_later(struct executor *self, const struct pass *pass
     assert_in_range(pass->segments.rows, 1, size.rows);
     assert_in_range(pass->segments.count, 1, most_decoding_rows(size));
     assert_in_range(pass->head_count, 0, size.head_rows);
+    for (int i = pass->segments.decoding_rows; i < pass->segments.count && self->buffers.cache.state_bytes;
+         i++)
+        assert_int_equal(pass->segments.list[i].position % DELTA_NET_CHUNK, 0);
     if (lagging->fails) {
         lagging->fails = false;
         return FAIL(lagging->error, TAMIS_DEVICE_ERROR, "the device fell off the bus");
