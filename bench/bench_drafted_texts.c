@@ -52,6 +52,12 @@ static bool compare(const struct bench *bench, const char *name, const tamis_req
     static struct answer plain, drafted;
     double plain_rates[MOST_ROUNDS], gains[MOST_ROUNDS];
     bool same = true;
+    if (bench->traces) {
+        generate(bench->drafting, request, &drafted);
+        printf("%s@%g:%d:%s\n", name, (double)request->sampling->temperature, (int)drafted.last.prompt_tokens,
+               drafted.trace);
+        return !drafted.last.error;
+    }
     for (int round = 0; round < bench->rounds; round++) {
         generate(bench->plain, request, &plain);
         generate(bench->drafting, request, &drafted);
@@ -60,14 +66,10 @@ static bool compare(const struct bench *bench, const char *name, const tamis_req
         gains[round] = plain.last.answer_seconds / drafted.last.answer_seconds;
     }
     const tamis_event *last = &drafted.last;
-    if (bench->traces)
-        printf("%s@%g:%d:%s", name, (double)request->sampling->temperature, (int)last->prompt_tokens,
-               drafted.trace);
-    else
-        printf("%-14s %11g %7d %7d %8d %9d %15.1f %12.2f", name, (double)request->sampling->temperature,
-               (int)last->generated_tokens, (int)strlen(drafted.trace) / 2 + 1, (int)last->drafted_tokens,
-               (int)last->accepted_tokens, median(plain_rates, (int)bench->rounds),
-               median(gains, (int)bench->rounds));
+    printf("%-14s %11g %7d %7d %8d %9d %15.1f %12.2f", name, (double)request->sampling->temperature,
+           (int)last->generated_tokens, (int)strlen(drafted.trace) / 2 + 1, (int)last->drafted_tokens,
+           (int)last->accepted_tokens, median(plain_rates, (int)bench->rounds),
+           median(gains, (int)bench->rounds));
     puts(same ? "" : "   WRONG: the text differs");
     return same;
 }
@@ -95,7 +97,7 @@ int main(int argc, char **argv) {
     tamis_context *context = bench.context;
     struct arguments arguments = {argv + 1, argc - 1};
     bench.traces = take_word(&arguments, "trace");
-    struct numbers tokens = {{256}, 1}, rounds = {{bench.traces ? 1 : 3}, 1};
+    struct numbers tokens = {{256}, 1}, rounds = {{3}, 1};
     take_numbers(&arguments, "tokens", 1, 2, &tokens);
     take_numbers(&arguments, "rounds", 1, 1, &rounds);
     bench.tokens = smaller(tokens.values[0], MOST_TOKENS),
