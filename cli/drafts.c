@@ -15,7 +15,7 @@ static tamis_speculation read_source(const char *command, const char *text) {
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (strcasecmp(text ? text : "auto", names[i]) == 0)
             return (tamis_speculation)i;
-    usage_error(command, "--speculate takes auto, off, ngram or model, not \"%s\"", text);
+    usage_error(command, "--speculate takes auto, off, ngram, model or mtp, not \"%s\"", text);
 }
 
 static bool names_model(const struct model_choice *model) {

@@ -12,7 +12,7 @@ struct drafts_choice {
 
 // clang-format off
 #define DRAFT_OPTIONS(choice, usual) \
-    {"--speculate", "auto|off|ngram|model", "the source of drafts, which never change the text (default: " usual ")", \
+    {"--speculate", "auto|off|ngram|model|mtp", "the source of drafts, which never change the text (default: " usual ")", \
      .text = &(choice)->speculate}, \
     {"-md, --model-draft", "FILE|FOLDER", "a smaller model with the same vocabulary, to draft with", \
      .text = &(choice)->model.path}, \

@@ -65,7 +65,7 @@ class Model:
     values: "f16", "q8_0" or "q4_0".
 
     speculate says where drafts come from, which speed up an answer and never change it: "auto", "off",
-    "ngram" or "model". draft_model is a smaller model with the same vocabulary, named as path is.
+    "ngram", "model" or "mtp". draft_model is a smaller model with the same vocabulary, named as path is.
     max_drafts is the most that one answer has in a pass, from 1 to 7.
     """
 

@@ -5,24 +5,13 @@
 
 #include "engine/annex.h"
 #include "engine/draws.h"
+#include "engine/predictor.h"
 #include "io/gguf.h"
 
 enum {
     // A long prompt is read a batch at each step, so this bounds how long that delays a token.
     MOST_BATCH = 512,
     RESERVED_TOKENS = 32768, // where the owner's cache takes all the memory that is left
-};
-
-struct seat {
-    struct request request; // only its tokens, its pages and its key
-    int64_t owner;          // the id of the request that it follows, or 0
-    int32_t agreed;         // its first so many tokens are the owner's, and the rest are guesses
-};
-
-struct draft_model {
-    const tamis_engine *owner;
-    tamis_engine *engine;
-    struct seat seats[DRAFT_MODEL_SEATS];
 };
 
 static int32_t seat_count(const struct draft_model *model) {
@@ -58,7 +47,12 @@ tamis_status draft_model_create(const tamis_engine *owner, struct draft_model **
     TRY(draft_model_plan(&owner->context->error, &owner->plan, &plan));
     TRY(engine_create(owner->context, owner->plan.drafts.model, &plan, &made->engine));
     const tamis_engine *engine = made->engine;
+    const int64_t hidden_floats = (int64_t)plan.batch * owner->plan.drafts.model->shape.width;
+    if (owner->plan.drafts.predicts &&
+        !(made->hidden = malloc((size_t)(seat_count(made) * hidden_floats) * sizeof(float))))
+        return FAIL_NO_MEMORY(&owner->context->error);
     for (int64_t slot = 0; slot < seat_count(made); slot++) {
+        made->seats[slot].hidden = made->hidden ? made->hidden + slot * hidden_floats : NULL;
         const int64_t first_page = slot * slot_pages(plan.size);
         made->seats[slot].request =
             (struct request){.slot = (int32_t)slot,
@@ -76,6 +70,7 @@ void draft_model_destroy(struct draft_model *model) {
     for (int i = 0; i < DRAFT_MODEL_SEATS; i++)
         cache_key_release(model->seats[i].request.key);
     tamis_engine_destroy(model->engine);
+    free(model->hidden);
     free(model);
 }
 
@@ -86,15 +81,15 @@ static void release_pages(tamis_engine *engine, struct request *request) {
     }
 }
 
-static void empty(tamis_engine *engine, struct seat *seat) {
-    seat->owner = seat->agreed = seat->request.length = 0;
+void seat_empty(tamis_engine *engine, struct seat *seat) {
+    seat->owner = seat->start = seat->agreed = seat->request.length = 0;
     seat->request.evaluated = seat->request.state_position = 0;
     release_pages(engine, &seat->request);
 }
 
 void draft_model_forget(struct draft_model *model) {
     for (int i = 0; i < seat_count(model); i++)
-        empty(model->engine, &model->seats[i]);
+        seat_empty(model->engine, &model->seats[i]);
 }
 
 static struct seat *seat_of(struct draft_model *model, const struct request *owner) {
@@ -105,9 +100,10 @@ static struct seat *seat_of(struct draft_model *model, const struct request *own
 }
 
 static bool is_in_use(const struct draft_model *model, const struct seat *seat) {
-    const struct queued_pass *pass = &model->owner->current;
-    for (int32_t i = 0; i < pass->head_count; i++)
-        if (pass->heads[i].request->event.request == seat->owner)
+    const tamis_engine *owner = model->owner;
+    const bool all_fit = owner->running_count <= seat_count(model); // or else those of the pass do
+    for (int32_t i = 0; i < (all_fit ? owner->running_count : owner->current.head_count); i++)
+        if ((all_fit ? owner->running[i] : owner->current.heads[i].request)->event.request == seat->owner)
             return true;
     return false;
 }
@@ -118,12 +114,16 @@ static int32_t reusable_tokens(const struct draft_model *model, const struct sea
     const struct request *own = &seat->request;
     if (!model->owner->plan.shares_prefixes || !own->key || cache_key_compare(own->key, owner->key) != 0)
         return 0;
-    return (int32_t)common_tokens(own->tokens, owner->tokens, smaller(seat->agreed, owner->length - 1));
+    return (int32_t)common_tokens(own->tokens, owner->tokens + smaller(seat->start, owner->length),
+                                  smaller(seat->agreed, owner->length - 1 - seat->start));
 }
 
 // Takes the seat that would lose the least and save the most.
-static struct seat *take_seat(struct draft_model *model, const struct request *owner) {
-    struct seat *best = model->seats;
+struct seat *seat_for(struct draft_model *model, const struct request *owner) {
+    struct seat *best = seat_of(model, owner);
+    if (best)
+        return best;
+    best = model->seats;
     int32_t best_worth = INT32_MIN;
     for (struct seat *seat = model->seats; seat < model->seats + seat_count(model); seat++) {
         const int32_t worth = 2 * reusable_tokens(model, seat, owner) - seat->agreed;
@@ -147,30 +147,26 @@ static tamis_status copy_state(tamis_engine *engine, const struct request *own, 
                                   (size_t)engine->cache.layout.state_bytes);
 }
 
-// Keeps the guesses that were right, as far as it can. The owner's last token is always left to run.
-static tamis_status rewind_to(tamis_engine *engine, struct seat *seat, const struct request *owner) {
+tamis_status seat_truncate(tamis_engine *engine, struct seat *seat, int32_t length, int32_t evaluated) {
     struct request *own = &seat->request;
     if (engine->cache.layout.state_bytes && own->evaluated > own->state_position) {
         TRY(copy_state(engine, own, true));
         own->evaluated = own->state_position;
     }
-    own->length =
-        seat->agreed + (int32_t)common_tokens(own->tokens + seat->agreed, owner->tokens + seat->agreed,
-                                              smaller(own->length, owner->length) - seat->agreed);
-    const int32_t kept = (int32_t)smaller(own->evaluated, smaller(own->length, owner->length - 1));
-    own->evaluated = annex_resume_point(engine, own, kept);
+    own->length = seat->agreed = length;
+    own->evaluated = annex_resume_point(engine, own, (int32_t)smaller(own->evaluated, evaluated));
     TRY(annex_resume(engine, own, own->evaluated));
     release_pages(engine, own);
     return TAMIS_OK;
 }
 
 // The model may have a few special tokens more than the draft model, which reads token 0 for those.
-static tamis_status copy_tokens(tamis_engine *engine, struct seat *seat, const struct request *owner) {
+tamis_status seat_extend(tamis_engine *engine, struct seat *seat, const struct request *owner, int32_t end) {
     struct executor *executor = engine->executor;
     struct request *own = &seat->request;
     const int32_t first = own->length;
-    for (; own->length < owner->length; own->length++) {
-        const int32_t token = owner->tokens[own->length];
+    for (; own->length < end; own->length++) {
+        const int32_t token = owner->tokens[seat->start + own->length];
         own->tokens[own->length] = token < engine->rules.vocabulary_size ? token : 0;
     }
     seat->agreed = own->length;
@@ -182,7 +178,7 @@ static struct page *acquire_page(struct draft_model *model) {
     struct page *page = cache_acquire(&model->engine->cache);
     for (struct seat *seat = model->seats; !page && seat < model->seats + seat_count(model); seat++)
         if (!is_in_use(model, seat)) {
-            empty(model->engine, seat);
+            seat_empty(model->engine, seat);
             page = cache_acquire(&model->engine->cache);
         }
     return page;
@@ -197,13 +193,19 @@ static int32_t reach(struct draft_model *model, struct request *own, int32_t end
     return annex_reach(model->engine, own, (int32_t)smaller(end, (int64_t)own->page_count * PAGE_POSITIONS));
 }
 
-// A lone row is a decoding row, and reaches the head so that a GPU can replay its graph.
-static void add_rows(tamis_engine *engine, struct pass *pass, struct request *own, int32_t rows) {
+// A lone row is a decoding row.
+static void add_rows(struct draft_model *model, struct pass *pass, struct seat *seat, int32_t rows,
+                     bool reaches_head) {
+    tamis_engine *engine = model->engine;
+    struct request *own = &seat->request;
     struct segments *segments = &pass->segments;
+    if (seat->hidden)
+        predictor_give_inputs(model, seat, segments->rows, rows);
     engine->segments[segments->count++] =
         (struct segment){own->slot, segments->rows, rows, own->evaluated, .first_page = pass->page_count};
-    if (rows == 1)
-        engine->head_rows[pass->head_count++] = segments->decoding_rows++;
+    if (reaches_head)
+        engine->head_rows[pass->head_count++] = segments->rows;
+    segments->decoding_rows += rows == 1;
     segments->rows += rows;
     own->evaluated += rows;
     const int64_t entries = divide_up(own->evaluated, PAGE_POSITIONS) * page_columns(engine);
@@ -216,36 +218,50 @@ static struct pass empty_pass(const tamis_engine *engine) {
 }
 
 // It waits, so that the two models' kernels never compete for a GPU.
-static tamis_status read_on(struct draft_model *model, struct request *own) {
+tamis_status seat_read_on(struct draft_model *model, struct seat *seat) {
     tamis_engine *engine = model->engine;
+    struct request *own = &seat->request;
     const int64_t wanted = smaller(smaller(own->evaluated + engine->plan.batch, own->length - 1),
                                    annex_next_snapshot(engine, own));
     const int32_t rows = reach(model, own, (int32_t)wanted) - own->evaluated;
     if (rows <= 0)
         return TAMIS_OK;
     struct pass pass = empty_pass(engine);
-    add_rows(engine, &pass, own, rows);
+    add_rows(model, &pass, seat, rows,
+             rows == 1 && context_on_gpu(engine->context)); // which then replays a graph
     TRY(engine->executor->forward(engine->executor, &pass, NULL));
     TRY(annex_advance(engine, own));
     return engine->executor->finish(engine->executor);
 }
 
+// Keeps the guesses that were right. The owner's last token is always left to run.
+static tamis_status catch_up(tamis_engine *engine, struct seat *seat, const struct request *owner) {
+    const struct request *own = &seat->request;
+    const int32_t same =
+        seat->agreed + (int32_t)common_tokens(own->tokens + seat->agreed, owner->tokens + seat->agreed,
+                                              smaller(own->length, owner->length) - seat->agreed);
+    TRY(seat_truncate(engine, seat, same, (int32_t)smaller(same, owner->length - 1)));
+    return seat_extend(engine, seat, owner, owner->length);
+}
+
 tamis_status draft_model_follow(struct draft_model *model, const struct request *request, bool *is_ready) {
-    tamis_engine *engine = model->engine;
     *is_ready = false;
-    if (smaller(request->length + TAMIS_MAX_DRAFTS, request->limit) > engine->plan.context_length)
+    if (smaller(request->length + TAMIS_MAX_DRAFTS, request->limit) > model->engine->plan.context_length)
         return TAMIS_OK;
-    struct seat *seat = seat_of(model, request);
-    seat = seat ? seat : take_seat(model, request);
+    struct seat *seat = model->hidden ? seat_of(model, request) : seat_for(model, request);
+    if (!model->hidden)
+        TRY(catch_up(model->engine, seat, request));
+    if (!seat || seat->start + seat->agreed != request->length)
+        return TAMIS_OK;
+    TRY(seat_read_on(model, seat));
     struct request *own = &seat->request;
-    TRY(rewind_to(engine, seat, request));
-    TRY(copy_tokens(engine, seat, request));
-    TRY(read_on(model, own));
-    *is_ready = own->evaluated == own->length - 1 && reach(model, own, own->length) == own->length;
+    const int32_t end = (int32_t)smaller(own->length + TAMIS_MAX_DRAFTS, request->limit - seat->start);
+    const int32_t needed = seat->start ? end : own->length; // otherwise guesses stay within that page
+    *is_ready = own->evaluated == own->length - 1 && reach(model, own, needed) == needed;
     return TAMIS_OK;
 }
 
-// Guesses stay within the page of the owner's last token, and windows do not move on for them.
+// Windows do not move on for guesses.
 tamis_status draft_model_draw(struct draft_model *model, const struct request *const *requests, int32_t count,
                               const struct draw_outcome **outcomes) {
     tamis_engine *engine = model->engine;
@@ -257,8 +273,11 @@ tamis_status draft_model_draw(struct draft_model *model, const struct request *c
         struct request *own = &seat->request;
         if (engine->cache.layout.state_bytes && own->evaluated == seat->agreed)
             TRY(copy_state(engine, own, false));
-        exchange->draws[i] = draws_plain(requests[i], own->slot, own->evaluated);
-        add_rows(engine, &pass, own, 1);
+        struct draw *draw = &exchange->draws[i];
+        *draw = draws_plain(requests[i], own->slot, seat->start + own->evaluated);
+        draw->position = own->evaluated;
+        draw->first_penalised = (int32_t)larger(draw->first_penalised - seat->start, 0);
+        add_rows(model, &pass, seat, 1, true);
     }
     const struct sample_job job =
         buffers_draw_job(&executor->buffers, count, (struct draw_wants){.logprobs = true});
@@ -269,6 +288,8 @@ tamis_status draft_model_draw(struct draft_model *model, const struct request *c
         struct seat *seat = seat_of(model, requests[i]);
         struct request *own = &seat->request;
         own->tokens[own->length++] = exchange->outcomes[i].token;
+        if (seat->hidden)
+            predictor_chain(model, seat, i);
         if (own->evaluated == seat->agreed)
             TRY(annex_advance(engine, own));
     }

@@ -5,6 +5,7 @@
 
 #include "engine/pass_costs.h"
 #include "io/gguf.h"
+#include "model/draft_block.h"
 #include "text/tokenizer/token_index.h"
 
 // Whether TAMIS_SPECULATE_AUTO drafts on a GPU without a draft model.
@@ -26,10 +27,6 @@ tamis_status drafts_check(struct error *error, const tamis_engine_options *optio
                     TAMIS_MAX_DRAFTS, options->max_drafts);
     if (options->speculate == TAMIS_SPECULATE_MODEL && !options->draft_model)
         return FAIL(error, TAMIS_INVALID_ARGUMENT, "speculating with a model needs a draft model; give one");
-    if (options->speculate == TAMIS_SPECULATE_MTP)
-        return FAIL(error, TAMIS_UNSUPPORTED,
-                    "tamis cannot draft with multi-token prediction layers (mtp); speculate with auto, ngram "
-                    "or model");
     return TAMIS_OK;
 }
 
@@ -54,6 +51,19 @@ static tamis_status check_draft_model(struct error *error, const tamis_model *mo
     return TAMIS_OK;
 }
 
+static tamis_status check_prediction(struct error *error, const tamis_model *model) {
+    if (context_on_gpu(model->context))
+        return FAIL(
+            error, TAMIS_UNSUPPORTED,
+            "multi-token prediction (mtp) runs only on the CPU; speculate with ngram or a draft model");
+    if (!draft_block_exists(model))
+        return FAIL(
+            error, TAMIS_UNSUPPORTED,
+            "%.60s has no layer for multi-token prediction (mtp); speculate with auto, ngram or model",
+            name_of(model));
+    return TAMIS_OK;
+}
+
 static int32_t most_rows(const tamis_model *model) {
     const int64_t state_bytes = cache_layout_of(&model->shape, NULL).state_bytes;
     const int64_t rows = context_on_gpu(model->context) ? MAX_DRAFT_ROWS : CPU_DRAFT_ROWS;
@@ -71,7 +81,12 @@ tamis_status drafts_plan(struct error *error, const tamis_model *model, const ta
                      (is_auto && (auto_drafts_on_gpu || plan->model || !context_on_gpu(model->context)));
     if (plan->model)
         TRY(check_draft_model(error, model, plan->model));
-    if (!plan->looks_up && !plan->model)
+    if (asked == TAMIS_SPECULATE_MTP)
+        TRY(check_prediction(error, model));
+    plan->predicts =
+        asked == TAMIS_SPECULATE_MTP ||
+        (is_auto && !plan->model && !context_on_gpu(model->context) && draft_block_exists(model));
+    if (!plan->looks_up && !plan->model && !plan->predicts)
         return TAMIS_OK;
     plan->most = options->max_drafts ? options->max_drafts : TAMIS_MAX_DRAFTS;
     *size =

@@ -20,7 +20,7 @@ struct head_row {
 struct queued_pass {
     bool exists;
     bool only_decodes; // and every row reaches the head
-    int32_t head_count;
+    int32_t segment_count, head_count;
     int32_t drafts;         // among those
     struct head_row *heads; // [decoding rows]
     double queued_at;

@@ -7,7 +7,8 @@
 
 #include "base/clock.h"
 #include "engine/annex.h"
-#include "engine/draft_model.h"
+#include "engine/predictor.h"
+#include "model/draft_block.h"
 
 // The estimates are rough, so a smaller gain is not worth the risk of a loss.
 static const float least_gain = 0.02F;
@@ -19,6 +20,18 @@ static const float least_mean_gain = 0.04F, sudden_gain = 0.4F;
 static const float trusted_chance = 0.7F;
 static const float model_prior = 0.65F;
 
+// Plain decoding skips the block, so unless that alone was asked for, a faulty one is skipped here too.
+static tamis_status bind_block(tamis_engine *engine, const tamis_model *model) {
+    struct draft_block *block = engine->speculation.block = malloc(sizeof *block);
+    struct error error;
+    const tamis_status status = block ? draft_block_bind(&error, model, block) : FAIL_NO_MEMORY(&error);
+    if (status == TAMIS_OK)
+        engine->plan.drafts.model = &block->model;
+    else if (status == TAMIS_OUT_OF_MEMORY || !engine->plan.drafts.looks_up)
+        return FAIL(&engine->context->error, status, "%s", error.text);
+    return TAMIS_OK;
+}
+
 tamis_status speculation_open(tamis_engine *engine, const tamis_model *model) {
     struct speculation *speculation = &engine->speculation;
     const struct drafts_plan *plan = &engine->plan.drafts;
@@ -29,6 +42,8 @@ tamis_status speculation_open(tamis_engine *engine, const tamis_model *model) {
     speculation->drafters = calloc((size_t)engine->plan.size.slots, sizeof *speculation->drafters);
     if (!speculation->drafters)
         return FAIL_NO_MEMORY(&engine->context->error);
+    if (plan->predicts)
+        TRY(bind_block(engine, model));
     if (!plan->model)
         return TAMIS_OK;
     speculation->model_cost = speculation->usual_model_cost =
@@ -38,6 +53,7 @@ tamis_status speculation_open(tamis_engine *engine, const tamis_model *model) {
 
 void speculation_close(tamis_engine *engine) {
     draft_model_destroy(engine->speculation.model);
+    free(engine->speculation.block);
     free(engine->speculation.drafters);
 }
 
@@ -179,6 +195,14 @@ static tamis_status ask_model(tamis_engine *engine, int32_t sequences) {
     return TAMIS_OK;
 }
 
+// The draft model's time is not the host's.
+static tamis_status after_model(tamis_engine *engine, double start, tamis_status status) {
+    engine->totals.host_seconds -= clock_seconds() - start;
+    if (status != TAMIS_OK)
+        draft_model_forget(engine->speculation.model);
+    return status;
+}
+
 // Tokens after those that the device has drawn.
 static tamis_status send_tokens(tamis_engine *engine, const struct request *request, int32_t position,
                                 const int32_t *tokens, int32_t count) {
@@ -220,12 +244,7 @@ tamis_status speculation_extend(tamis_engine *engine, struct pass *pass) {
         return TAMIS_OK;
     if (engine->speculation.model) {
         const double start = clock_seconds();
-        const tamis_status status = ask_model(engine, sequences);
-        engine->totals.host_seconds -= clock_seconds() - start;
-        if (status != TAMIS_OK) {
-            draft_model_forget(engine->speculation.model);
-            return status;
-        }
+        TRY(after_model(engine, start, ask_model(engine, sequences)));
     }
     struct bid bids[MAX_DRAFT_ROWS] = {0};
     for (int32_t i = 0; i < sequences; i++)
@@ -276,15 +295,19 @@ static void guess_again(const tamis_engine *engine, const struct request *reques
                                     &drafter->looked_up);
 }
 
-void speculation_observe(tamis_engine *engine, const struct sample_job *job, double seconds) {
+tamis_status speculation_observe(tamis_engine *engine, const struct sample_job *job, double seconds) {
     struct speculation *speculation = &engine->speculation;
     const struct queued_pass *pass = &engine->current;
     const int32_t sequences = pass->head_count - pass->drafts;
     const bool has_room = sequences < engine->plan.size.draft_rows;
     pass_costs_learn(&speculation->costs, sequences, pass->only_decodes && has_room ? pass->head_count : 0,
                      seconds);
+    if (speculation->model && engine->plan.drafts.predicts) {
+        const double start = clock_seconds();
+        TRY(after_model(engine, start, predictor_feed(speculation->model)));
+    }
     if (!has_room)
-        return;
+        return TAMIS_OK;
     for (int32_t i = pass->head_count - 1; i >= 0; i--) // so that real tokens have the last word
         if (pass->heads[i].request)
             remember_choice(engine, job, i);
@@ -301,4 +324,5 @@ void speculation_observe(tamis_engine *engine, const struct sample_job *job, dou
     speculation->model_cost = cost_relaxed(speculation->model_cost, speculation->usual_model_cost);
     speculation->gain = asks_model ? sudden_gain : choose_drafts(engine, bids, count);
     speculation->mean_gain += (fminf(speculation->gain, sudden_gain) - speculation->mean_gain) / 8;
+    return TAMIS_OK;
 }

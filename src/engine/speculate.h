@@ -27,6 +27,7 @@ struct speculation {
     void (*look_up)(struct lookup *lookup, const struct request *request, int32_t most,
                     struct guesses *guesses);
     struct draft_model *model; // or NULL
+    struct draft_block *block; // its weights, if they are the file's own
     struct pass_costs costs;
     float model_cost, usual_model_cost; // of one of its passes
     // The share by which drafts would speed up the next pass, and the recent mean of that.
@@ -47,4 +48,4 @@ bool speculation_waits(const tamis_engine *engine);
 tamis_status speculation_settle(tamis_engine *engine, struct request *request, int32_t last);
 
 // After the current pass is committed: learns from it, and guesses its requests' next tokens.
-void speculation_observe(tamis_engine *engine, const struct sample_job *job, double seconds);
+tamis_status speculation_observe(tamis_engine *engine, const struct sample_job *job, double seconds);

@@ -67,6 +67,7 @@ static tamis_status run_forward(tamis_engine *engine, struct queued_pass *queued
     struct pass with_drafts = pass;
     if (queued == &engine->current)
         TRY(speculation_extend(engine, &with_drafts));
+    queued->segment_count = with_drafts.segments.count;
     struct pass_times *times = engine->times;
     queued->queued_at = clock_seconds();
     ON_DEVICE(engine, executor->forward(executor, &with_drafts, times ? times->seconds : NULL));
@@ -153,7 +154,7 @@ static tamis_status run_step(tamis_engine *engine) {
     const double now = clock_seconds();
     TRY(commit(engine, &job, now));
     if (engine->plan.drafts.most)
-        speculation_observe(engine, &job, now - fmax(engine->current.queued_at, engine->drawn_at));
+        TRY(speculation_observe(engine, &job, now - fmax(engine->current.queued_at, engine->drawn_at)));
     engine->drawn_at = now;
 
     const struct queued_pass spare = {.heads = engine->current.heads};

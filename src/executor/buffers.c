@@ -61,6 +61,10 @@ struct buffers buffers_carve(struct carver *carver, const tamis_model *model, st
     buffers.tokens = carve(carver, slots * size.capacity, sizeof(int32_t));
     buffers.constants = carve(carver, 1, sizeof *buffers.constants);
     carve_activations(carver, &model->shape, &buffers);
+    if (model->weights.join[0].matrix_count) {
+        buffers.embedded = carve(carver, (int64_t)size.rows * model->shape.width, sizeof(float));
+        buffers.earlier_hidden = carve(carver, (int64_t)size.rows * model->shape.width, sizeof(float));
+    }
     buffers.head_input = carve(carver, head_rows * model->shape.width, sizeof(float));
     buffers.logits = carve(carver, head_rows * buffers.vocabulary, sizeof(float));
     buffers.logprobs = carve(carver, size.rows, sizeof(float));

@@ -44,11 +44,12 @@ struct buffers {
     struct executor_size size;
     struct cache_layout cache;
     int32_t vocabulary;
-    int32_t *tokens;             // [slots][capacity]
-    struct constants *constants; // the model's
-    float *residual;             // [rows][width]
-    float *branch;               // the same, if the architecture has branch norms
-    float *layer_inputs;         // [rows][layers][layer_input_width]
+    int32_t *tokens;                  // [slots][capacity]
+    struct constants *constants;      // the model's
+    float *residual;                  // [rows][width]
+    float *branch;                    // the same, if the architecture has branch norms
+    float *layer_inputs;              // [rows][layers][layer_input_width]
+    float *embedded, *earlier_hidden; // [rows][width]: the inputs of a draft block
     // Attention and the feed-forward steps take turns with one region.
     float *qkv;                  // [rows][the mixer's input]
     float *attended;             // [rows][its output]

@@ -80,7 +80,13 @@ tamis_status steps_make(struct error *error, const tamis_model *model, const str
         .size = buffers->size};
     if (!list->steps)
         return FAIL_NO_MEMORY(error);
-    add(list, embed_step(weights->embeddings, model->shape.embedding_scale, buffers->residual, buffers));
+    const bool joins = weights->join[0].matrix_count;
+    add(list, embed_step(weights->embeddings, model->shape.embedding_scale,
+                         joins ? buffers->embedded : buffers->residual, buffers));
+    if (joins) {
+        add(list, linear_step(ROLE_EMBED, weights->join[0], buffers->embedded, buffers->residual));
+        add(list, linear_step(ROLE_EMBED, weights->join[1], buffers->earlier_hidden, buffers->residual));
+    }
     if (model->shape.layer_input_width)
         add_layer_inputs(list, model, buffers);
     add_layers(list, model, buffers);

@@ -3,7 +3,8 @@
 #include <inttypes.h>
 
 const struct gguf_tensor *binder_find(struct binder *binder, const char *name, const char *suffix) {
-    return gguf_find_tensor(binder->file, tensor_full_name(binder->layer, name, suffix, binder->name));
+    const int block = binder->layer + binder->first_block;
+    return gguf_find_tensor(binder->file, tensor_full_name(block, name, suffix, binder->name));
 }
 
 static const struct tensor_spec *spec_of(const struct binder *binder, enum tensor_role role) {

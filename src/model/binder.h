@@ -14,6 +14,7 @@ struct binder {
     uint8_t *const *addresses;
     bool *taken;
     int layer;
+    int first_block; // the number that layer 0 has in the file
     struct weights *weights;
     tamis_status status;
     char name[TENSOR_NAME_BYTES]; // the last that was looked for

@@ -62,7 +62,7 @@ struct shape {
     int attention_period;  // of a hybrid
     int layer_input_width; // of each layer's own embedding
     struct experts_shape experts;
-    int draft_layers;      // blocks after the last layer that only predict further tokens, and are skipped
+    int draft_layers;      // blocks after the last layer that only predict further tokens; see draft_block.h
     float embedding_scale; // multiplies a token's row
     float score_scale;     // of attention, in place of 1 / sqrt(head_size)
     float branch_scale;    // multiplies all that a layer adds to the residual

@@ -89,6 +89,7 @@ struct weights {
     tamis_array embeddings;
     struct layer *layers; // [shape.layers], which the caller provides
     struct linear head;
+    struct linear join[2]; // only a draft_block's: from the embedding, and from the earlier hidden state
     int64_t
         unread_bytes; // of skipped tensors, the layers' embeddings, and experts that a token does not take
     struct layer_inputs layer_inputs;
