@@ -2,11 +2,11 @@
 
 #include <math.h>
 
-// A GPU reads the weights once for up to 8 rows, and pads more to 16 or 32. A row that chooses its own
-// experts costs more.
+// The CPU has a faster kernel for a lone row. A GPU reads the weights once for up to 8 rows, and pads more to
+// 16 or 32. A row that chooses its own experts costs more.
 static float usual_row_cost(bool on_gpu, bool has_experts, int32_t row) {
     if (!on_gpu)
-        return has_experts ? 0.35F : row == 2 ? 0.25F : 0.12F;
+        return (row == 2 ? 0.35F : 0.12F) + (has_experts ? 0.2F : 0);
     return (row <= 8 ? 0.04F : row == 9 ? 0.5F : row == 17 ? 0.25F : 0.01F) + (has_experts ? 0.12F : 0);
 }
 

@@ -16,21 +16,22 @@ def accepted(result):
     return int(found[1]) if found else 0
 
 
-def smaller(tamis, model):
-    """The same model in a quarter of the bytes, so that its first guesses look worth their cost."""
-    draft = model.with_name(f"{model.stem}-draft.gguf")
-    output_of(tamis("quantize", model, draft, "q4_0"))
-    return draft
+def large_and_small(tamis, model):
+    """The same model twice, with the second so much smaller that its first guesses look worth their cost."""
+    paths = [model.with_name(f"{model.stem}-{name}.gguf") for name in ("large", "small")]
+    for path, weight_type in zip(paths, ("f32", "q4_0"), strict=True):
+        output_of(tamis("quantize", model, path, weight_type))
+    return paths
 
 
 @pytest.fixture(scope="module")
-def draft(tamis, alphabet):
-    return smaller(tamis, alphabet)
+def pair(tamis, alphabet):
+    return large_and_small(tamis, alphabet)
 
 
 @pytest.fixture
-def run(tamis, alphabet, device):
-    return lambda *arguments: tamis("run", alphabet, "--device", device, *arguments)
+def run(tamis, pair, device):
+    return lambda *arguments: tamis("run", pair[0], "--device", device, *arguments)
 
 
 def test_a_text_that_repeats_is_drafted(run, device):
@@ -47,8 +48,8 @@ def test_a_text_that_repeats_is_drafted(run, device):
         assert digits("--draft-max", 16) > 30
 
 
-def test_a_draft_model_guesses_a_new_text(run, draft):
-    for flags in (["-md", draft], ["--spec-draft-model", draft, "--speculate", "model"]):
+def test_a_draft_model_guesses_a_new_text(run, pair):
+    for flags in (["-md", pair[1]], ["--spec-draft-model", pair[1], "--speculate", "model"]):
         result = run("-p", "a", *flags)
         assert output_of(result) == b"bcdefghijklmnopqrstuvwxyz"
         assert accepted(result) > 0
@@ -109,7 +110,7 @@ def thinker(tamis, tmp_path_factory):
     """After the token that its prompt gives, one pass takes the next three."""
     scripts = {"?": ["<think>", "Hm.", "</think>", call("Oslo")]}
     model = write_model(tamis.path, tmp_path_factory.mktemp("thinker") / "model", scripts)
-    return model, smaller(tamis, model)
+    return large_and_small(tamis, model)
 
 
 def test_one_pass_spans_a_thought_its_end_and_a_call(serve, thinker):
@@ -129,21 +130,21 @@ def test_a_schema_holds_after_a_thought_that_ends_within_drafts(serve, thinker):
         assert reply["timings"]["draft_n_accepted"] >= 2
 
 
-def test_the_package(alphabet, draft, device):
+def test_the_package(pair, device):
     pytest.importorskip("tamis._native", reason="the Python package is not built")
     Model = pytest.importorskip("tamis").Model
 
     def answers(**options):
-        with Model(alphabet, device=device, **options) as model:
+        with Model(pair[0], device=device, **options) as model:
             return model.generate_many([DIGITS * 3, "a"], max_tokens=60, stop="w")
 
     plain, looked_up = answers(speculate="off"), answers(speculate="ngram", max_drafts=3)
-    modelled = answers(speculate="model", draft_model=draft)
+    modelled = answers(speculate="model", draft_model=pair[1])
     assert plain == looked_up == modelled
     assert [answer.drafted_tokens for answer in plain] == [0, 0]
     assert looked_up[0].drafted_tokens >= looked_up[0].accepted_tokens > 20
     assert modelled[1].accepted_tokens > 0
     with pytest.raises(ValueError, match="speculate must be"):
-        Model(alphabet, speculate=True)
+        Model(pair[0], speculate=True)
     with pytest.raises(ValueError, match="needs a draft model"):
-        Model(alphabet, speculate="model")
+        Model(pair[0], speculate="model")
