@@ -134,8 +134,9 @@ struct cache_layout cache_layout_of(const struct shape *shape, struct cache_plac
                                 : *place;
         place->offset += part.bytes;
     }
-    layout.annex_pages =
-        layout.window ? next[GROUP_WINDOW].column : (int)divide_up(layout.state_bytes, layout.page_bytes);
+    layout.annex_pages = layout.window        ? next[GROUP_WINDOW].column
+                         : layout.state_bytes ? (int)divide_up(layout.state_bytes, layout.page_bytes)
+                                              : 0;
     return layout;
 }
 

@@ -80,8 +80,9 @@ static void make_subject(const struct sizes *sizes, struct subject *subject) {
                                   .head = linear_of(memory, sizes->other_type, sizes->vocabulary,
                                                     sizes->width, LINEAR_STORE)},
                       .resident_layers = LAYERS};
-    subject->buffers = buffers_carve(memory, &subject->model,
-                                     (struct executor_size){8, CAPACITY, 8, 8, TAMIS_DECODER_AUTO, .context_length = CAPACITY});
+    subject->buffers = buffers_carve(
+        memory, &subject->model,
+        (struct executor_size){8, CAPACITY, 8, 8, TAMIS_DECODER_AUTO, .context_length = CAPACITY});
     subject->attention_scratch = carve(memory, 1 << 24, 1);
     struct error error = {0};
     assert_int_equal(steps_make(&error, &subject->model, &subject->buffers, &subject->list), TAMIS_OK);
@@ -274,9 +275,9 @@ static void recent_architectures_wait_only_where_they_must(void **state) {
                      1);
         static _Alignas(CARVE_ALIGNMENT) uint8_t origin[CARVE_ALIGNMENT];
         struct subject subject = {.memory = {.base = origin}};
-        subject.buffers =
-            buffers_carve(&subject.memory, run.model,
-                          (struct executor_size){8, CAPACITY, 8, 8, TAMIS_DECODER_AUTO, .context_length = CAPACITY});
+        subject.buffers = buffers_carve(
+            &subject.memory, run.model,
+            (struct executor_size){8, CAPACITY, 8, 8, TAMIS_DECODER_AUTO, .context_length = CAPACITY});
         assert_ok(context, steps_make(&context->error, run.model, &subject.buffers, &subject.list));
         for (int rows = 1; rows <= 4; rows += 3)
             check_waits(&subject, rows, cases[i].steps);

@@ -26,8 +26,17 @@ TEKKEN = (
 QWEN2 = LLAMA3.replace("{1,3}", "")
 QWEN35 = QWEN2.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
 CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-GPT4O = TEKKEN.replace(r"{M}]+|", rf"{{M}}]+{CONTRACTION}|").replace(r"*|\p{N}", rf"*{CONTRACTION}|\p{{N}}{{1,3}}")
-PATTERNS = {"llama-bpe": LLAMA3, "dbrx": LLAMA3, "tekken": TEKKEN, "qwen2": QWEN2, "qwen35": QWEN35, "gpt-4o": GPT4O}
+GPT4O = TEKKEN.replace(r"{M}]+|", rf"{{M}}]+{CONTRACTION}|").replace(
+    r"*|\p{N}", rf"*{CONTRACTION}|\p{{N}}{{1,3}}"
+)
+PATTERNS = {
+    "llama-bpe": LLAMA3,
+    "dbrx": LLAMA3,
+    "tekken": TEKKEN,
+    "qwen2": QWEN2,
+    "qwen35": QWEN35,
+    "gpt-4o": GPT4O,
+}
 BYTE_LEVEL_KINDS = ["gpt-2", "smollm", *PATTERNS]
 KINDS = [*BYTE_LEVEL_KINDS, "sentencepiece", "metaspace", "no-prefix", "gemma"]
 SIZE = 3200  # more than any trained tokenizer has, so that there is padding
@@ -99,7 +108,9 @@ TEXTS = {
 def train_byte_level(kind, corpus):
     steps = tokenizers.pre_tokenizers
     pattern = PATTERNS.get(kind)
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ignore_merges=kind in ("llama-bpe", "tekken", "gpt-4o")))
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.BPE(ignore_merges=kind in ("llama-bpe", "tekken", "gpt-4o"))
+    )
     # Trained on uncut lines, the merges cross every kind of boundary, so that a wrong cut shows.
     tokenizer.pre_tokenizer = steps.ByteLevel(add_prefix_space=False, use_regex=False)
     trainer = tokenizers.trainers.BpeTrainer(

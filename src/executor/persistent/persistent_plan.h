@@ -79,7 +79,7 @@ struct persistent_plan {
     float *mail;        // [mail_count]; it starts as zeros, and is left so
     unsigned *arrivals; // counts the steps that blocks have ended; it starts at 0, and is left at 0
     uint64_t *stamps;   // NULL, or one for each of the list's steps but the embeddings: it is raised to the
-                      // time at which a block ends that step
+                        // time at which a block ends that step
 };
 
 // For all steps but the embeddings. It leaves the addresses on the device to the caller. Returns what
