@@ -25,8 +25,8 @@ def test_the_frozen_client_runs(headers, tmp_path):
 def test_every_initializer_has_a_function_that_fills_a_struct_of_any_release(tmp_path):
     """Add a new struct to include/tamis/defaults.h and src/base/defaults.c."""
     headers = "".join(path.read_text() for path in (ROOT / "include/tamis").glob("*.h"))
-    macros = re.findall(r"#define (\w+)(\(.*\))? *\\\n *{ sizeof\((\w+)\)", headers)
-    assert len(macros) == headers.count("{ sizeof(") > 30
+    macros = re.findall(r"#define (\w+)(\(.*\))?[\s\\]*{[\s\\]*sizeof\((\w+)\)", headers)
+    assert len(macros) == len(re.findall(r"void \w+_init\(", headers)) > 30
     checks = "".join(f"CHECK({kind}, {name}{re.sub('[a-z_]+', '0', rest)})\n" for name, rest, kind in macros)
     (tmp_path / "defaults.c").write_text(r"""
         #include <assert.h>
