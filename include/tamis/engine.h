@@ -45,7 +45,9 @@ enum {
  * change an answer, and each pass takes only as many as should make it faster. */
 typedef int32_t tamis_speculation;
 enum {
-    TAMIS_SPECULATE_AUTO = 0, /* n-grams, and the draft model or else the file's own prediction layer */
+    /* N-grams, and the draft model or else the file's own prediction layer. On a GPU, none without a draft
+     * model. */
+    TAMIS_SPECULATE_AUTO = 0,
     TAMIS_SPECULATE_OFF = 1,
     TAMIS_SPECULATE_NGRAM = 2, /* the request's own text, and the model's earlier first choices in it */
     TAMIS_SPECULATE_MODEL = 3, /* only the draft model */

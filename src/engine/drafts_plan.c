@@ -8,7 +8,8 @@
 #include "model/draft_block.h"
 #include "text/tokenizer/token_index.h"
 
-// Whether TAMIS_SPECULATE_AUTO drafts on a GPU without a draft model.
+// Whether TAMIS_SPECULATE_AUTO drafts on a GPU without a draft model. There a draft adds a fifth to a pass,
+// which free prose does not win back.
 static const bool auto_drafts_on_gpu = false;
 
 enum {
