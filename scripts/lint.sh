@@ -29,8 +29,8 @@ python_sources=$(files '*.py' ':!tests')
 
 scripts/build.sh --configure-only build-lint -DTAMIS_TESTS=ON -DTAMIS_PYTHON=ON \
     -DPython_EXECUTABLE="$(command -v "$python")"
-# The programs in tests/consumers are built only by their tests.
-c_sources=$(files '*.c' ':!tests/consumers')
+# The programs in tests/consumers are built only by their tests. codebooks.c is only tables, and takes a minute.
+c_sources=$(files '*.c' ':!tests/consumers' ':!src/format/codebooks.c')
 if ! grep -q '_cuda\.c"' build-lint/compile_commands.json; then
     echo "SKIPPED: clang-tidy on what uses CUDA, since this build has none"
     c_sources=$(echo "$c_sources" | grep -Ev '_cuda\.c$|^examples/sample_graph\.c$')

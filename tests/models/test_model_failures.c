@@ -106,10 +106,10 @@ static void test_invalid_model_options(void **state) {
     assert_options_refused(
         *state, (tamis_model_options){.flags = TAMIS_MODEL_SET_RESIDENT_LAYERS, .resident_layers = -1},
         "resident_layers");
-    const tamis_model_options newer = {sizeof newer, .flags = 3};
+    const tamis_model_options newer = {sizeof newer, .flags = 0x40000001};
     tamis_model *model;
     assert_int_equal(tamis_model_synthesize(*state, "tiny:f16", &newer, &model), TAMIS_UNSUPPORTED);
-    assert_contains(tamis_context_error(*state), "lacks the flags 0x2");
+    assert_contains(tamis_context_error(*state), "lacks the flags 0x40000000");
 }
 
 static void test_invalid_append_options(void **state) {
