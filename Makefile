@@ -47,7 +47,7 @@ test-ptx:
 # Python cannot load a sanitized library, so of its tests only those of programs run.
 test-sanitize:
 	@TAMIS_REQUIRE_GPU= TAMIS_PYTHON_TESTS='tests/python/test_cli*.py tests/python/test_examples.py' \
-		scripts/test.sh build-sanitize -DTAMIS_CUDA=OFF -DTAMIS_SANITIZE=address,undefined
+		scripts/test.sh build-sanitize -DTAMIS_CUDA=OFF -DTAMIS_SANITIZE=address,undefined $(SANITIZE_FLAGS)
 
 test-gpu:
 	@$(MAKE) --keep-going REQUIRE_GPU=1 test test-ptx test-gpu-sanitizers

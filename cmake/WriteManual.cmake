@@ -15,7 +15,7 @@ function(describe result command)
   string(REGEX REPLACE "\n([.'])" "\n\\\\&\\1" text "${text}")
   string(REGEX REPLACE "\n   +" "  " text "${text}")
   # A form that fills its column leaves a gap of one space, but forms have no word in lower case.
-  string(REGEX REPLACE "\n  ([^ \n]+( [^ a-z\n][^ \n]*| [a-z]+\\|[^ \n]*)*) +" "\n.TP\n\\\\fB\\1\\\\fR\n" text "${text}")
+  string(REGEX REPLACE "\n  ([^ \n]+( [^ a-z\n][^ \n]*| [a-z0-9]+\\|[^ \n]*)*) +" "\n.TP\n\\\\fB\\1\\\\fR\n" text "${text}")
   string(REGEX REPLACE "^usage: ([^\n]*)\n\n" ".SS ${command}\n\\\\fB\\1\\\\fR\n.PP\n" text "${text}")
   string(REPLACE "\n\n" "\n" text "${text}")
   set(${result} "${text}" PARENT_SCOPE)

@@ -8,7 +8,7 @@ scripts/install-packages.sh build aarch64
 tools=aarch64-linux-gnu
 folder=build-aarch64
 scripts/build.sh --configure-only $folder -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
-    -DCMAKE_C_COMPILER=$tools-gcc -DPKG_CONFIG_EXECUTABLE="$(command -v pkg-config)" -DCMAKE_C_FLAGS_RELEASE=-O1 \
+    -DCMAKE_C_COMPILER=$tools-gcc -DPKG_CONFIG_EXECUTABLE="$(command -v pkg-config)" -DCMAKE_C_FLAGS_RELEASE=-O0 \
     -DCMAKE_SKIP_RPATH=ON -DTAMIS_CUDA=OFF -DTAMIS_COMMAND=OFF -DTAMIS_TESTS=OFF -DTAMIS_INSTALL=OFF -DTAMIS_WERROR=ON
 cmake --build $folder --target tamis_static >&2
 

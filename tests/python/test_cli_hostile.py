@@ -190,7 +190,7 @@ def test_cut_weights_are_refused_before_the_tokenizer_is_parsed(tamis, tmp_path)
         ("hidden_size", MIB + 1, MIB),
         ("intermediate_size", MIB + 1, MIB),
         ("head_dim", 514, 512),
-        ("head_dim", 2_000_000_000, 256),
+        ("head_dim", 2_000_000_000, 512),
         ("num_hidden_layers", 2_000_000_000, 1024),
     ],
 )
