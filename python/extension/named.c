@@ -6,19 +6,17 @@
 
 #include <string.h>
 
-#define MATRICES(X)                                                                                          \
-    X(keys)                                                                                                  \
-    X(values)                                                                                                \
-    X(second_keys) X(input_indices) X(page_table) X(sorted_keys) X(sorted_values) X(indices) X(logits)       \
-        X(mask) X(history) X(bias_tokens) X(bias_values) X(scored_tokens) X(distribution) X(top_tokens)      \
-            X(top_logprobs) X(scored_logprobs) X(target_probabilities) X(draft_probabilities) X(drafts)      \
-                X(chains)
+// clang-format off
+#define MATRICES(X) \
+    X(keys) X(values) X(second_keys) X(input_indices) X(page_table) X(sorted_keys) X(sorted_values) \
+    X(indices) X(logits) X(mask) X(history) X(bias_tokens) X(bias_values) X(scored_tokens) X(distribution) \
+    X(top_tokens) X(top_logprobs) X(scored_logprobs) X(target_probabilities) X(draft_probabilities) \
+    X(drafts) X(chains)
 // Those that the library takes as one row, whatever their shape.
-#define LISTS(X)                                                                                             \
-    X(starts)                                                                                                \
-    X(lengths)                                                                                               \
-    X(index_offsets) X(page_table_rows) X(settings) X(prompt_lengths) X(tokens) X(logprobs) X(accepted)      \
-        X(statuses)
+#define LISTS(X) \
+    X(starts) X(lengths) X(index_offsets) X(page_table_rows) X(settings) X(prompt_lengths) X(tokens) \
+    X(logprobs) X(accepted) X(statuses)
+// clang-format on
 
 #define DECLARE(name) tamis_array name;
 #define DESCRIBE_MATRIX(name) {#name, offsetof(struct operands, name), false},
