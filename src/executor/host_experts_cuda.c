@@ -73,10 +73,13 @@ static tamis_status fetch_vectors(struct host_experts *host, struct carver *carv
     const int experts = step->routing.experts;
     TRY(fetch_vector(host, carver, &step->routing.choice_bias, experts));
     TRY(fetch_vector(host, carver, &step->gate_and_up.norm, step->gate_and_up.columns));
-    for (int i = 0; i < 3; i++) {
-        struct matrix *matrix = i < 2 ? &step->gate_and_up.matrices[i] : step->down.matrices;
-        TRY(fetch_vector(host, carver, &matrix->scale, experts));
-        TRY(fetch_vector(host, carver, &matrix->bias, (experts - 1) * matrix->expert_rows + matrix->rows));
+    struct matrix *matrices[] = {step->gate_and_up.matrices, step->gate_and_up.matrices + 1,
+                                 step->down.matrices};
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): it is an array of pointers
+    for (size_t i = 0; i < COUNT_OF(matrices); i++) {
+        TRY(fetch_vector(host, carver, &matrices[i]->scale, experts));
+        TRY(fetch_vector(host, carver, &matrices[i]->bias,
+                         (experts - 1) * matrices[i]->expert_rows + matrices[i]->rows));
     }
     return TAMIS_OK;
 }
