@@ -9,6 +9,7 @@ project(tamis VERSION ${version} LANGUAGES C
 set(TAMIS_CUDA AUTO CACHE STRING "Build the GPU back end: AUTO (if nvcc is found), ON or OFF")
 set(TAMIS_CUDA_ARCHITECTURES "" CACHE STRING
     "Such as sm_86;compute_75, where compute_ means PTX; or release. Empty: this machine's cards, or compute_75;sm_90a")
+option(TAMIS_CUDA_QUICK "Leave the kernels unoptimised, to check only that they compile and link" OFF)
 set(TAMIS_SANITIZE "" CACHE STRING "What to pass to -fsanitize, such as address,undefined")
 option(TAMIS_MODELS "Build the model side (files, tokenizers, runner) as well as the kernels" ON)
 # Inside another project or a wheel, only the library is wanted.
@@ -144,7 +145,11 @@ if(TAMIS_TESTS)
   target_link_libraries(tamis_internal PUBLIC tamis_objects)
   enable_testing()
   add_subdirectory(tests)
-  add_subdirectory(bench)
+  if(TAMIS_SANITIZE)
+    add_subdirectory(bench EXCLUDE_FROM_ALL) # no test runs them there
+  else()
+    add_subdirectory(bench)
+  endif()
   add_subdirectory(examples)
 endif()
 if(TAMIS_INSTALL)

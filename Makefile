@@ -12,6 +12,9 @@ run: export TAMIS_RUN_PROMPT := $(value PROMPT)
 PREFIX ?= /usr/local
 install: export TAMIS_PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 
+# Without bytecode, each process that the tests start would compile NumPy or PyTorch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 ifdef REQUIRE_GPU
 export TAMIS_REQUIRE_GPU := $(REQUIRE_GPU)
 endif

@@ -42,7 +42,9 @@ tamis_cuda_targets(TAMIS_CUDA_TARGETS
   "${TAMIS_CUDA_ARCHITECTURES}" "${cards}" ${CMAKE_CUDA_COMPILER_VERSION} "${known_to_nvcc}")
 
 set(TAMIS_GENCODE -Xfatbin=-compress-all) # to a quarter of the size
-if(NOT TAMIS_CUDA_ARCHITECTURES STREQUAL "release")
+if(TAMIS_CUDA_QUICK AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  list(APPEND TAMIS_GENCODE --Ofast-compile=max)
+elseif(NOT TAMIS_CUDA_ARCHITECTURES STREQUAL "release")
   list(APPEND TAMIS_GENCODE -lineinfo) # for profilers and sanitizers; it is three quarters of the code's size
 endif()
 foreach(target IN LISTS TAMIS_CUDA_TARGETS)

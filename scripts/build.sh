@@ -17,7 +17,8 @@ scripts/install-packages.sh build
 if ! grep -qsxF "CMAKE_HOME_DIRECTORY:INTERNAL=$PWD" "$folder/CMakeCache.txt"; then
     rm -rf "$folder/CMakeCache.txt" "$folder/CMakeFiles"
 fi
-CMAKE_GENERATOR=Ninja cmake -S . -B "$folder" --log-level=NOTICE "$@" ${CMAKE_FLAGS:-} >&2
+# Unoptimised kernels last only as long as they are asked for.
+CMAKE_GENERATOR=Ninja cmake -S . -B "$folder" --log-level=NOTICE -DTAMIS_CUDA_QUICK=OFF "$@" ${CMAKE_FLAGS:-} >&2
 if $compile; then
     cmake --build "$folder" >&2
 fi

@@ -41,5 +41,6 @@ if ! grep -q '/bench_mpi\.c"' build-lint/compile_commands.json; then
 fi
 # Without carets the compiler does not count the warnings that are hidden in system headers.
 flags=$(printf ' --extra-arg=%s' -fno-caret-diagnostics ${LINT_FLAGS:-})
-echo "$c_sources" | xargs -P "$(nproc)" -n 4 clang-tidy --quiet -p build-lint $flags || status=1
+# Huge pages take a tenth off its time.
+echo "$c_sources" | GLIBC_TUNABLES=glibc.malloc.hugetlb=1 xargs -P "$(nproc)" -n 4 clang-tidy --quiet -p build-lint $flags || status=1
 exit $status

@@ -14,12 +14,15 @@ fi
 exec 9<scripts/python.sh
 flock 9
 
+# uv unpacks PyTorch in half of pip's time.
 pip_install() {
-    .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --retries 1 "$@" >&2
+    .venv/bin/uv pip install --quiet --no-cache --python .venv/bin/python "$@" >&2
 }
 
 install_tools() {
-    python3 -m venv .venv >&2 && pip_install -r "$1"
+    python3 -m venv .venv >&2 &&
+        .venv/bin/python -m pip install --quiet --disable-pip-version-check --retries 1 "$(grep '^uv' "$1")" >&2 &&
+        pip_install -r "$1"
 }
 
 # PyPI's torch brings gigabytes of CUDA that the tests never use, so PyTorch's CPU build is tried first.

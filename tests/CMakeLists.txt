@@ -12,6 +12,13 @@ tamis_sources(support ${support_folders})
 add_library(test_support STATIC ${support})
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC tamis_internal PkgConfig::cmocka)
+# The references take most of the tests' time, so they are vectorised in any optimised build, with AVX2 if it runs here.
+if(NOT CMAKE_CROSSCOMPILING)
+  include(CheckCSourceRuns)
+  check_c_source_runs("int main(void) { return !__builtin_cpu_supports(\"avx2\"); }" TAMIS_HOST_HAS_AVX2)
+endif()
+target_compile_options(test_support PRIVATE
+                       "$<$<COMPILE_LANGUAGE:C>:$<$<CONFIG:Release>:-O3>;$<$<BOOL:${TAMIS_HOST_HAS_AVX2}>:-mavx2>>")
 # Checking the references' own accesses would double the time. Their buffers keep the guards that catch the library.
 if(TAMIS_SANITIZE AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
   target_compile_options(test_support PRIVATE

@@ -13,10 +13,13 @@
 // On each instruction set that the host has. The input is one that 8 bits hold.
 static void check_unrounded(const struct operands *operands) {
     struct cpu_settings *cpu = &operands->output.context->cpu;
+    struct expected *products = reference_products(&operands->weights, &operands->input, 0);
     for (enum instruction_set set = INSTRUCTIONS_PORTABLE; set <= host_instruction_set(); set++) {
         cpu->instructions = set;
-        check_routes(ONLY_PLANNED, operands, DATA_ON_GRID);
+        multiply(&routes[ROUTE_PLANNED], operands);
+        check_output(&routes[ROUTE_PLANNED], operands, products, 0);
     }
+    free(products);
 }
 
 static void around_a_tile_and_a_batch(void **state) {

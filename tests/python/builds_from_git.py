@@ -68,7 +68,7 @@ print("".join(tamis.Model(sys.argv[1]).generate("abc", temperature=0)))
 @pytest.fixture
 def pip(tmp_path):
     """Runs pip for a new environment, in tmp_path/venv."""
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     # With the same compiler, and the build folder inside the source, ccache can reuse an earlier build.
     environment = {
         "CCACHE_BASEDIR": tmp_path,
@@ -77,7 +77,8 @@ def pip(tmp_path):
         "SKBUILD_BUILD_DIR": "build",
         "CMAKE_ARGS": "-DTAMIS_CUDA=OFF " + os.environ.get("CMAKE_FLAGS", ""),
     }
-    return lambda *words: run(tmp_path / "venv/bin/pip", *words, env=environment, cwd=tmp_path)
+    command = [sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python"]
+    return lambda *words: run(*command, *words, env=environment, cwd=tmp_path)
 
 
 def assert_python_runs_a_model(folder, alphabet):

@@ -96,7 +96,9 @@ static double operand_tolerance(const struct decoded_row *row, const float *valu
     double eight_bits = 0, sixteen_bits = 0, all_weights = 0, largest = 0;
     for (int64_t start = 0; start < row->columns; start += RUN) {
         double run_largest = 0, run_weights = 0;
-        for (int64_t at = start; at < smaller(start + RUN, row->columns); at++) {
+        const int64_t end = smaller(start + RUN, row->columns);
+#pragma omp simd reduction(+ : sixteen_bits, run_weights) reduction(max : run_largest)
+        for (int64_t at = start; at < end; at++) {
             const double weight = fabsf(row->weights[at]), value = fabsf(values[at]);
             sixteen_bits += value * (row->errors[at] + row->input_error * (weight + row->errors[at]));
             run_weights += weight;
