@@ -139,8 +139,45 @@ static int32_t snapshot_after(const tamis_engine *engine, const struct request *
     return layout_of(engine)->state_bytes && may_be_reused(engine, request, next) ? next : INT32_MAX;
 }
 
-int32_t annex_next_snapshot(const tamis_engine *engine, const struct request *request) {
-    return snapshot_after(engine, request, request->evaluated);
+// Lists the snapshots that are due within the pass, and their pages. Returns their number.
+static int32_t list_due_snapshots(tamis_engine *engine, const struct segments *segments,
+                                  struct request *const *requests) {
+    int32_t count = 0;
+    for (int32_t i = segments->decoding_rows; i < segments->count; i++) {
+        const struct segment *segment = &segments->list[i];
+        for (int32_t position = snapshot_after(engine, requests[i], segment->position);
+             position < segment->position + segment->rows;
+             position = snapshot_after(engine, requests[i], position)) {
+            engine->snapshots[count] = (struct snapshot){i, segment->first_row + position - segment->position};
+            engine->snapshot_pages[count++] = requests[i]->pages[position / PAGE_POSITIONS - 1];
+        }
+    }
+    return count;
+}
+
+// A next turn needs the latest snapshot, so where room is short, that takes it first and is evicted last.
+tamis_status annex_forward(tamis_engine *engine, struct pass pass, struct request *const *requests,
+                           double *seconds) {
+    const int32_t end = list_due_snapshots(engine, &pass.segments, requests);
+    const int64_t pieces = layout_of(engine)->annex_pages;
+    int32_t first = end;
+    for (int32_t i = end - 1; i >= 0; i--) {
+        struct page *page = engine->snapshot_pages[i];
+        if (page->annex || !cache_attach_annex(&engine->cache, page))
+            continue;
+        engine->snapshots[--first] = engine->snapshots[i];
+        engine->snapshot_pages[first] = page;
+        void **address = engine->snapshot_pieces + first * pieces;
+        for (const struct page *piece = page->annex; piece; piece = piece->next)
+            *address++ = piece->memory;
+    }
+    pass.snapshot_count = end - first;
+    pass.snapshots = engine->snapshots + first;
+    pass.snapshot_pieces = engine->snapshot_pieces + first * pieces;
+    const tamis_status status = engine->executor->forward(engine->executor, &pass, seconds);
+    for (int32_t i = first; i < end; i++)
+        cache_release_annex(&engine->cache, engine->snapshot_pages[i], status == TAMIS_OK);
+    return status;
 }
 
 // Without room there is none, and a later request starts from an earlier one.

@@ -221,15 +221,14 @@ static struct pass empty_pass(const tamis_engine *engine) {
 tamis_status seat_read_on(struct draft_model *model, struct seat *seat) {
     tamis_engine *engine = model->engine;
     struct request *own = &seat->request;
-    const int64_t wanted = smaller(smaller(own->evaluated + engine->plan.batch, own->length - 1),
-                                   annex_next_snapshot(engine, own));
+    const int64_t wanted = smaller(own->evaluated + engine->plan.batch, own->length - 1);
     const int32_t rows = reach(model, own, (int32_t)wanted) - own->evaluated;
     if (rows <= 0)
         return TAMIS_OK;
     struct pass pass = empty_pass(engine);
     add_rows(model, &pass, seat, rows,
              rows == 1 && context_on_gpu(engine->context)); // which then replays a graph
-    TRY(engine->executor->forward(engine->executor, &pass, NULL));
+    TRY(annex_forward(engine, pass, &own, NULL));
     TRY(annex_advance(engine, own));
     return engine->executor->finish(engine->executor);
 }

@@ -20,6 +20,10 @@ static void carve_arrays(struct carver *carver, tamis_engine *engine) {
     engine->segment_requests = carve(carver, slots, sizeof(struct request *));
     engine->pass_pages = carve(carver, pages * page_columns(engine), sizeof *engine->pass_pages);
     engine->head_rows = carve(carver, size.head_rows, sizeof *engine->head_rows);
+    const int64_t snapshots = engine->cache.layout.state_bytes ? most_snapshots(size) : 0;
+    engine->snapshots = carve(carver, snapshots, sizeof *engine->snapshots);
+    engine->snapshot_pages = carve(carver, snapshots, sizeof(struct page *));
+    engine->snapshot_pieces = carve(carver, snapshots * engine->cache.layout.annex_pages, sizeof(void *));
     engine->current.heads = carve(carver, rows, sizeof *engine->current.heads);
     engine->next.heads = carve(carver, rows, sizeof *engine->next.heads);
     engine->masks =

@@ -27,7 +27,8 @@ enum {
     // Every slot has a recurrent state, and by default those take at most this share of the device's memory.
     STATE_SHARE = 16,
     SNAPSHOT_POSITIONS = 512, // the most that a cached prefix of a recurrent model loses
-    SEQUENCE_SNAPSHOTS = 4,   // that a sequence keeps for truncations
+    // A sequence keeps so many for truncations, which is all of them at the default capacity.
+    SEQUENCE_SNAPSHOTS = DEFAULT_CAPACITY / SNAPSHOT_POSITIONS,
 };
 
 _Static_assert((int)TAMIS_MAX_SEQUENCES <= (int)MAX_DECODING_ROWS &&
@@ -117,8 +118,7 @@ tamis_status plan_sequence(struct error *error, const tamis_model *model,
                                  .batch = batch,
                                  .batch_while_decoding = batch,
                                  .context_length = capacity,
-                                 // A pass stops at each, so closer ones would shorten the batch.
-                                 .snapshot_interval = (int32_t)round_up(batch, SNAPSHOT_POSITIONS),
+                                 .snapshot_interval = SNAPSHOT_POSITIONS,
                                  .most_pages = pages,
                                  .assured_pages = pages,
                                  .reserves = true};

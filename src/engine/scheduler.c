@@ -302,8 +302,7 @@ static void add_chunk(struct schedule *schedule, struct request *request) {
     if (engine->two_kinds_of_rows &&
         engine->cache.layout.state_bytes) // its chunks start where a segment does
         end -= end % DELTA_NET_CHUNK;
-    end = smaller(smaller(end, annex_next_snapshot(engine, request)),
-                  smaller(prompt_end(engine, request), room_of(request)));
+    end = smaller(end, smaller(prompt_end(engine, request), room_of(request)));
     const int32_t rows = annex_reach(engine, request, (int32_t)end) - request->evaluated;
     if (rows <= 0)
         return;

@@ -169,8 +169,8 @@ static tamis_status run_pass(tamis_sequence *sequence, const struct outputs *out
     const struct pass pass = {{&segment, sequence->request.addresses, 1, rows, rows == 1},
                               (int32_t)(divide_up(span.end, PAGE_POSITIONS) * page_columns(sequence->engine)),
                               &last_row,
-                              rows == 1 ? is_last || reports : is_last && !reports};
-    TRY(executor->forward(executor, &pass, NULL));
+                              .head_count = rows == 1 ? is_last || reports : is_last && !reports};
+    TRY(annex_forward(sequence->engine, pass, &(struct request *){&sequence->request}, NULL));
     if (reports && rows == 1) {
         if (outputs->logprobs) {
             TRY(score(executor, span, 0));
@@ -201,7 +201,7 @@ static tamis_status run_passes(tamis_sequence *sequence, int32_t length, const s
         length - request->length > 1 || first < request->length - 1 ? engine->plan.batch : 1;
     while (request->evaluated < length) {
         const int64_t end =
-            smaller(smaller(request->evaluated + batch, length), annex_next_snapshot(engine, request));
+            smaller(request->evaluated + batch, length);
         const struct span span = {request->evaluated, annex_reach(engine, request, (int32_t)end)};
         TRY(run_pass(sequence, outputs, span, length));
         request->evaluated = span.end;

@@ -9,6 +9,7 @@
 #include <math.h>
 
 #include "base/clock.h"
+#include "engine/annex.h"
 #include "engine/draws.h"
 #include "engine/scheduler.h"
 #include "engine/swap.h"
@@ -59,7 +60,6 @@ void engine_report(tamis_engine *engine, struct request *request) {
 }
 
 static tamis_status run_forward(tamis_engine *engine, struct queued_pass *queued) {
-    struct executor *executor = engine->executor;
     struct pass pass;
     TRY(schedule(engine, &pass, queued));
     if (!queued->exists)
@@ -70,7 +70,7 @@ static tamis_status run_forward(tamis_engine *engine, struct queued_pass *queued
     queued->segment_count = with_drafts.segments.count;
     struct pass_times *times = engine->times;
     queued->queued_at = clock_seconds();
-    ON_DEVICE(engine, executor->forward(executor, &with_drafts, times ? times->seconds : NULL));
+    ON_DEVICE(engine, annex_forward(engine, with_drafts, engine->segment_requests, times ? times->seconds : NULL));
     TRY(schedule_publish(engine, &pass));
     engine->totals.passes++;
     if (times) {

@@ -75,6 +75,8 @@ struct buffers buffers_carve(struct carver *carver, const tamis_model *model, st
         buffers.layer_slots[slot] = carve(carver, residency_slot_bytes(model), 1);
     buffers.expert_staging = carve(carver, residency_expert_bytes(model).staging, 1);
     buffers.states = carve(carver, slots + larger(size.draft_rows - 1, 0), (size_t)buffers.cache.state_bytes);
+    if (buffers.cache.state_bytes)
+        buffers.cut_segments = carve(carver, decoding_rows + most_snapshots(size), sizeof(struct segment));
     buffers.head_rows = carve(carver, head_rows, sizeof *buffers.head_rows);
     buffers.segments = carve(carver, decoding_rows, sizeof *buffers.segments);
     buffers.pages = carve(carver, slots * slot_pages(size) * (1 + cache_window_columns(&buffers.cache)),

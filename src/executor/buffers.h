@@ -23,6 +23,11 @@ static inline int32_t most_decoding_rows(struct executor_size size) {
     return (int32_t)larger(size.slots, size.draft_rows);
 }
 
+// Within a pass. Each lies at the end of a page.
+static inline int32_t most_snapshots(struct executor_size size) {
+    return size.rows / PAGE_POSITIONS + size.slots;
+}
+
 static inline struct executor_size size_with_drafts(struct executor_size size, int32_t draft_rows) {
     size.draft_rows = draft_rows;
     size.rows = (int32_t)larger(size.rows, draft_rows);
@@ -69,6 +74,7 @@ struct buffers {
     uint8_t *layer_slots[SLOTS]; // each for a streamed layer's matrices
     uint8_t *expert_staging;     // for experts on the host
     float *states;               // of the recurrent layers: each slot's, then each draft's
+    struct segment *cut_segments; // [decoding rows + most_snapshots]: see snapshots.h
     // The pass, in one stretch of memory and in this order.
     int32_t *head_rows;       // [head_rows]
     struct segment *segments; // [decoding rows]

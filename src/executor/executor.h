@@ -9,12 +9,20 @@
 // So many passes may be queued at once: while one runs, the next is ready. A further one waits for the first.
 enum { QUEUE_DEPTH = 2 };
 
+// The recurrent state of a prompt segment before one of its rows, other than its first. See snapshots.h.
+struct snapshot {
+    int32_t segment, row; // both count from the pass's first
+};
+
 // In host memory. Each row's token is the one at its position in buffers.tokens.
 struct pass {
     struct segments segments;
     int32_t page_count;       // the entries of segments.pages
     const int32_t *head_rows; // ascending: the rows whose logits go to buffers.logits, in this order
     int32_t head_count;       // from 0 to size.head_rows
+    int32_t snapshot_count;
+    const struct snapshot *snapshots; // ascending
+    void *const *snapshot_pieces;     // [snapshots][annex_pages]: the pages that take them
 };
 
 static inline struct pass_counts pass_counts(const struct pass *pass) {

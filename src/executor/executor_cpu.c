@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "device/memory.h"
+#include "executor/snapshots.h"
 #include "ops/attention/attention_cpu.h"
 #include "ops/delta_net/delta_net_cpu.h"
 #include "ops/experts/experts_cpu.h"
@@ -67,14 +68,34 @@ static tamis_status head(struct executor *self, const int32_t *head_rows, int32_
     return TAMIS_OK;
 }
 
+static tamis_status copy_bytes(void *device, void *destination, const void *source, size_t bytes) {
+    (void)device;
+    memcpy(destination, source, bytes);
+    return TAMIS_OK;
+}
+
+static tamis_status copy(struct executor *self, void *destination, const void *source, size_t bytes) {
+    return copy_bytes(self, destination, source, bytes);
+}
+
+static tamis_status run_stretch(void *device, const struct delta_net *step) {
+    delta_net_cpu(&cpu_executor(device)->context->cpu, step);
+    return TAMIS_OK;
+}
+
 static tamis_status forward(struct executor *self, const struct pass *pass, double *seconds) {
     memcpy(self->buffers.segments, pass->segments.list,
            (size_t)pass->segments.count * sizeof(struct segment));
     memcpy(self->buffers.pages, pass->segments.pages, (size_t)pass->page_count * sizeof(f16_element *));
+    if (pass->snapshot_count)
+        (void)snapshots_cut_segments(pass, self->buffers.cut_segments);
     double start = seconds ? clock_seconds() : 0;
     for (int i = 0; i <= head_step(&self->list); i++) {
         if (i == head_step(&self->list))
             TRY(head(self, pass->head_rows, pass->head_count));
+        else if (pass->snapshot_count && self->list.steps[i].kind == STEP_DELTA_NET)
+            TRY(snapshots_run_step(&self->buffers, pass, &self->list.steps[i].delta_net,
+                                   (struct stretch_runner){self, run_stretch, copy_bytes}));
         else
             run_step(cpu_executor(self), i, pass_counts(pass));
         if (seconds) {
@@ -83,12 +104,6 @@ static tamis_status forward(struct executor *self, const struct pass *pass, doub
             start = end;
         }
     }
-    return TAMIS_OK;
-}
-
-static tamis_status copy(struct executor *self, void *destination, const void *source, size_t bytes) {
-    (void)self;
-    memcpy(destination, source, bytes);
     return TAMIS_OK;
 }
 

@@ -7,12 +7,13 @@
 #include "device/memory.h"
 #include "executor/events.h"
 #include "executor/passes.h"
+#include "executor/snapshots.h"
 #include "executor/uploader.h"
 
 // Host memory that the device can reach.
 struct pinned {
     struct exchange exchange;
-    struct segment *segments; // [decoding rows]: a pass's, with its padding
+    struct segment *segments; // [decoding rows + most_snapshots]: a pass's, with its padding or its cuts
     uint64_t *stamps;         // as in pass_scratch
 };
 
@@ -75,6 +76,9 @@ static tamis_status upload_pass(struct gpu_executor *executor, const struct pass
         segments[i] = (struct segment){.first_row = i};
     TRY(uploader_write(&executor->uploader, buffers->segments, segments,
                        (size_t)padded_segments * sizeof *segments));
+    if (pass->snapshot_count)
+        TRY(uploader_write(&executor->uploader, buffers->cut_segments, segments,
+                           (size_t)snapshots_cut_segments(pass, segments) * sizeof *segments));
     return uploader_write(&executor->uploader, buffers->pages, pass->segments.pages,
                           (size_t)pass->page_count * sizeof *buffers->pages);
 }
@@ -95,7 +99,7 @@ static tamis_status queue_pass(struct gpu_executor *executor, const struct pass 
         return passes_queue_decoding(&executor->passes, padded, timed);
     }
     TRY(upload_pass(executor, pass, counts.segments));
-    TRY(passes_queue_layers(&executor->passes, counts));
+    TRY(passes_queue_layers(&executor->passes, pass));
     return queue_head(executor, pass->head_rows, pass->head_count);
 }
 
@@ -199,7 +203,7 @@ size_t gpu_executor_scratch_bytes(const tamis_context *context, const struct ste
 static struct pinned pinned_carve(struct carver *carver, const struct step_list *list) {
     struct pinned pinned;
     pinned.exchange = exchange_carve(carver, list->size);
-    pinned.segments = carve(carver, most_decoding_rows(list->size), sizeof *pinned.segments);
+    pinned.segments = carve(carver, most_decoding_rows(list->size) + most_snapshots(list->size), sizeof *pinned.segments);
     pinned.stamps = carve(carver, list->count + 1, sizeof *pinned.stamps);
     return pinned;
 }

@@ -5,6 +5,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "executor/executor.h"
 #include "executor/host_experts.h"
 #include "executor/persistent/persistent.h"
 #include "executor/streamer.h"
@@ -49,7 +50,7 @@ int passes_padded_rows(const struct passes *passes, int rows);
 
 // For the segments in the buffers. With `timed` it raises the scratch's stamps.
 tamis_status passes_queue_decoding(struct passes *passes, int padded_rows, bool timed);
-tamis_status passes_queue_layers(struct passes *passes, struct pass_counts counts);
+tamis_status passes_queue_layers(struct passes *passes, const struct pass *pass);
 
 // For the first so many of the buffers' head rows.
 tamis_status passes_queue_head(struct passes *passes, int rows);

@@ -3,6 +3,7 @@
 #include "cuda/copy.h"
 #include "cuda/device.h"
 #include "cuda/stamp.h"
+#include "executor/snapshots.h"
 #include "ops/attention/attention_gpu.h"
 #include "ops/delta_net/delta_net_gpu.h"
 #include "ops/experts/experts_gpu.h"
@@ -168,10 +169,26 @@ static tamis_status queue_step(struct passes *passes, int index, const struct st
     return streamer_release(passes->streamer, &step->transfer);
 }
 
-tamis_status passes_queue_layers(struct passes *passes, struct pass_counts counts) {
+static tamis_status queue_stretch(void *device, const struct delta_net *step) {
+    const struct passes *passes = device;
+    return delta_net_gpu(passes->context, passes->stream, step, passes->scratch.linear.memory);
+}
+
+static tamis_status queue_copy(void *device, void *destination, const void *source, size_t bytes) {
+    const struct passes *passes = device;
+    return gpu_check(passes->context,
+                     cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDeviceToDevice, passes->stream),
+                     "taking a snapshot");
+}
+
+tamis_status passes_queue_layers(struct passes *passes, const struct pass *pass) {
     for (int i = 0; i < head_step(passes->list); i++) {
-        const struct step step = step_in_pass(passes->list, i, counts);
-        TRY(queue_step(passes, i, &step, counts.decoding_rows));
+        const struct step step = step_in_pass(passes->list, i, pass_counts(pass));
+        if (pass->snapshot_count && step.kind == STEP_DELTA_NET)
+            TRY(snapshots_run_step(passes->buffers, pass, &step.delta_net,
+                                   (struct stretch_runner){passes, queue_stretch, queue_copy}));
+        else
+            TRY(queue_step(passes, i, &step, pass->segments.decoding_rows));
     }
     return TAMIS_OK;
 }

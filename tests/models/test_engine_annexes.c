@@ -237,6 +237,35 @@ static void test_a_recurrent_model_reads_at_most_512_tokens_again(void **state) 
     run_close(&pair.model);
 }
 
+// One pass has a decoding row and three prompts, of which two pass snapshots.
+static void test_a_pass_does_not_stop_for_snapshots(void **state) {
+    enum { REQUESTS = 4 };
+    const int64_t lengths[REQUESTS] = {5, 1100, 40, 1700};
+    struct pair pair = open_recurrent(*state);
+    struct answer *answers = calloc(REQUESTS, sizeof *answers);
+    for (int as_gpu = context_on_gpu(*state); as_gpu < 2; as_gpu++) {
+        tamis_engine *engine = engine_open(&pair.model, (tamis_engine_options){.batch = 4096}, as_gpu);
+        int32_t *texts[REQUESTS];
+        for (int i = 0; i < REQUESTS; i++) {
+            texts[i] = random_tokens(&pair.model, CONTEXT, 10 + i);
+            answer_submit(engine, request_of(texts[i], lengths[i], i ? 1 : 8), &answers[i]);
+            if (i == 0)
+                answers_step(engine);
+        }
+        answers_finish(engine);
+        assert_int_equal(engine_info(engine).passes, 8);
+        for (int i = 0; i < REQUESTS; i++) {
+            assert_as_cold(&pair, request_of(texts[i], lengths[i], i ? 1 : 8), &answers[i], as_gpu);
+            for (int64_t snapshot = lengths[i] / 512 * 512; snapshot > 0; snapshot -= 512)
+                check_cached(&pair, engine, texts[i], snapshot + 50, 1, snapshot);
+            free(texts[i]);
+        }
+        tamis_engine_destroy(engine);
+    }
+    free(answers);
+    run_close(&pair.model);
+}
+
 // The cache has room for the text and for one snapshot.
 static void test_a_prefix_whose_snapshot_is_gone_is_read_again(void **state) {
     struct pair pair = open_recurrent(*state);
@@ -288,8 +317,8 @@ static int64_t assign_recurrent(const struct run runs[2], const int32_t *tokens,
 
 static void test_a_recurrent_sequence_goes_back_to_a_snapshot(void **state) {
     struct pair pair = open_recurrent(*state);
-    const struct run runs[2] = {run_in_batches(&pair.model, CONTEXT, 96),
-                                run_in_batches(&pair.model, CONTEXT, 256)};
+    const struct run runs[2] = {run_in_batches(&pair.model, CONTEXT, CONTEXT),
+                                run_in_batches(&pair.model, CONTEXT, 96)};
     int32_t *tokens = random_tokens(&pair.model, CONTEXT, 8);
     assert_int_equal(assign_recurrent(runs, tokens, 1300), 0);
     assert_int_equal(assign_recurrent(runs, tokens, 1400), 1300);
@@ -321,6 +350,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_a_gpu_swaps_an_answer_with_its_window),
         cmocka_unit_test(test_a_sequence_is_truncated_to_anywhere),
         cmocka_unit_test(test_a_recurrent_model_reads_at_most_512_tokens_again),
+        cmocka_unit_test(test_a_pass_does_not_stop_for_snapshots),
         cmocka_unit_test(test_a_prefix_whose_snapshot_is_gone_is_read_again),
         cmocka_unit_test(test_a_gpu_swaps_an_answer_with_its_state),
         cmocka_unit_test(test_states_limit_the_default_number_of_sequences),

@@ -16,7 +16,7 @@ struct call {
     size_t bytes;
     struct pass pass;
     struct sample_job job;
-    void *copies[3]; // of the host's memory
+    void *copies[5]; // of the host's memory
 };
 
 struct lagging {
@@ -72,7 +72,7 @@ static void run_row_by_row(struct executor *cpu, const struct pass *pass) {
             memcpy(state, buffers_draft_state(buffers, row - 1), state_bytes);
         alone.first_row = alone.draft = 0;
         const struct pass single = {
-            {&alone, pass->segments.pages, 1, 1, 1}, pass->page_count, &alone.first_row, 1};
+            {&alone, pass->segments.pages, 1, 1, 1}, pass->page_count, &alone.first_row, .head_count = 1};
         assert_int_equal(cpu->forward(cpu, &single, NULL), TAMIS_OK);
         mark_decoding_rows(cpu, &single);
         memcpy(logits + row * row_bytes, buffers->logits, row_bytes);
@@ -148,6 +148,12 @@ static tamis_status forward_later(struct executor *self, const struct pass *pass
         copy_of(pass->segments.pages, (size_t)pass->page_count * sizeof(void *));
     call.pass.head_rows = call.copies[2] =
         copy_of(pass->head_rows, (size_t)pass->head_count * sizeof(int32_t));
+    if (pass->snapshot_count) {
+        const size_t count = (size_t)pass->snapshot_count;
+        call.pass.snapshots = call.copies[3] = copy_of(pass->snapshots, count * sizeof(struct snapshot));
+        call.pass.snapshot_pieces = call.copies[4] =
+            copy_of(pass->snapshot_pieces, count * self->buffers.cache.annex_pages * sizeof(void *));
+    }
     return queue(self, call);
 }
 
