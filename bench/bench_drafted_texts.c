@@ -117,11 +117,11 @@ int main(int argc, char **argv) {
     tamis_engine_options options = {sizeof options, .vocabulary = bench.vocabulary, .max_sequences = 1,
                                     .context_length = CONTEXT, .speculate = TAMIS_SPECULATE_OFF};
     must(context, tamis_engine_create(context, model, &options, &bench.plain));
-    options.speculate = draft_model ? TAMIS_SPECULATE_AUTO : TAMIS_SPECULATE_NGRAM;
+    options.speculate = TAMIS_SPECULATE_AUTO;
     options.draft_model = draft_model;
     must(context, tamis_engine_create(context, model, &options, &bench.drafting));
     if (bench.traces) {
-        bench.drafting->speculation.costs = pass_costs_usual(true, false);
+        bench.drafting->speculation.costs = pass_costs_usual(BOUND_BY_GPU, false);
         bench.drafting->speculation.costs.is_fixed = true;
     } else {
         printf("%-14s %11s %7s %7s %8s %9s %15s %12s\n", "text", "temperature", "tokens", "passes", "drafted",

@@ -1,6 +1,7 @@
 // What a pass with drafts costs, over a plain one. The weights are random, so the drafts are scripted, and
 // the text must still be the plain one. A TRACE is a line that bench_drafted_texts recorded on real weights:
-// its passes are then timed on this model, beside as many plain ones as they gave tokens.
+// its passes are then timed on this model, beside as many plain ones as they gave tokens. A shape with a
+// layer for multi-token prediction also has its passes timed with that layer's guesses.
 //
 //     bench_drafts [cpu|cuda] [SHAPE:MIX] [depth=128,4096] [tokens=128] [NAME:PROMPT_TOKENS:TRACE...]
 #include <stdio.h>
@@ -18,6 +19,7 @@ struct script {
     int32_t tokens[MOST_TOKENS]; // of the plain answer
     // For a pass that starts with so many tokens of the answer known.
     int8_t drafts[MOST_TOKENS], accepted[MOST_TOKENS];
+    float temperature; // at which a trace was recorded
     tamis_engine *engine;
 };
 
@@ -49,7 +51,9 @@ struct result {
 static struct result run(const struct bench *bench, tamis_engine *engine, struct script *script,
                          bool records) {
     tamis_sampling sampling = TAMIS_SAMPLING;
-    sampling.temperature = bench->temperature;
+    sampling.temperature = bench->temperature ? bench->temperature : script->temperature;
+    if (script->temperature) // as in bench_drafted_texts
+        sampling.top_k = 40, sampling.top_p = 0.95F, sampling.min_p = 0.05F;
     const tamis_request request = {
         sizeof request, .prompt = bench->prompt, script->prompt_tokens, script->count,
         &sampling,      .user = script};
@@ -95,6 +99,21 @@ static void time_passes(const struct bench *bench, struct script *script) {
     }
 }
 
+// The layer guesses wrongly, so this is what its guesses and their rows cost.
+static void time_prediction(struct bench bench, tamis_engine *predicting, struct script *script) {
+    bench.drafting = predicting;
+    predicting->speculation.look_up = NULL;
+    predicting->speculation.model_cost = predicting->speculation.usual_model_cost = 0;
+    for (int32_t drafts = 1; drafts <= 3; drafts++) {
+        predicting->plan.drafts.most = drafts;
+        struct result result;
+        const double ratio = compare(&bench, script, &result);
+        printf("%6d %7d %12.2f %10.3f %13.3f   with the prediction layer\n", script->prompt_tokens, drafts,
+               (double)result.drafted / (script->count - 1), 1e3 * result.seconds / (script->count - 1),
+               ratio);
+    }
+}
+
 // A trace has two digits for each pass: its drafts, and how many were accepted.
 static void replay(const struct bench *bench, struct script *script, const char *text, int64_t most_prompt) {
     const char *colon = strchr(text, ':');
@@ -105,7 +124,9 @@ static void replay(const struct bench *bench, struct script *script, const char 
         (void)fprintf(stderr, "this is no trace of bench_drafted_texts: %.40s\n", text);
         exit(2);
     }
-    *script = (struct script){(int32_t)prompt_tokens, .count = 1};
+    const char *at = memchr(text, '@', (size_t)(colon - text));
+    *script =
+        (struct script){(int32_t)prompt_tokens, .count = 1, .temperature = at ? strtof(at + 1, NULL) : 0};
     for (; *trace && script->count + TAMIS_MAX_DRAFTS < MOST_TOKENS; trace += 2)
         for (int taken = 0; taken <= trace[1] - '0'; taken++, script->count++) {
             script->drafts[script->count] = (int8_t)(trace[0] - '0' - taken);
@@ -155,6 +176,12 @@ int main(int argc, char **argv) {
         *script = (struct script){(int32_t)depths.values[i],
                                   .count = (int32_t)smaller(tokens.values[0], MOST_TOKENS)};
         time_passes(&bench, script);
+        if (model->draft_block) {
+            tamis_engine *predicting =
+                open_engine(context, model, longest + MOST_TOKENS, TAMIS_SPECULATE_MTP);
+            time_prediction(bench, predicting, script);
+            tamis_engine_destroy(predicting);
+        }
     }
     for (const char *trace; (trace = take_any_word(&arguments));)
         replay(&bench, script, trace, longest);

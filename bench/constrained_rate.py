@@ -42,7 +42,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if min(arguments.turns, arguments.tokens, *arguments.sequences) < 1:
         parser.error("every count must be at least 1")
-    model = tamis.Model(arguments.model, device=arguments.device)
+    model = tamis.Model(arguments.model, device=arguments.device, speculate="off")
     print(
         f"{model.device}, {model.vocabulary_size:,} tokens; tokens/s, with a target of {TARGET:.0%} on a GPU"
     )

@@ -45,13 +45,11 @@ enum {
  * change an answer, and each pass takes only as many as should make it faster. */
 typedef int32_t tamis_speculation;
 enum {
-    /* N-grams, and the draft model or else the file's own prediction layer. On a GPU, none without a draft
-     * model. */
-    TAMIS_SPECULATE_AUTO = 0,
+    TAMIS_SPECULATE_AUTO = 0, /* n-grams, and the draft model or else the file's own prediction layer */
     TAMIS_SPECULATE_OFF = 1,
     TAMIS_SPECULATE_NGRAM = 2, /* the request's own text, and the model's earlier first choices in it */
     TAMIS_SPECULATE_MODEL = 3, /* only the draft model */
-    TAMIS_SPECULATE_MTP = 4    /* only the file's multi-token prediction layer, on the CPU */
+    TAMIS_SPECULATE_MTP = 4    /* only the file's multi-token prediction layer */
 };
 
 /* Zeros ask for the defaults. */

@@ -197,10 +197,10 @@ TAMIS_API tamis_status tamis_sequence_append(tamis_sequence *sequence, const int
  * truncation it runs the last token again. */
 TAMIS_API tamis_status tamis_sequence_logits(tamis_sequence *sequence, float *logits, int64_t capacity);
 
-/* Keeps the first length tokens, from 0 to all of them, and their cache, and forgets the rest. Windowed and
- * recurrent layers keep only their recent past, so after a cut of more than 512 tokens such a model may run
- * all that are left again. After any cut, recurrent layers go back to their last snapshot: a multiple of the
- * batch, rounded up to 512. */
+/* Keeps the first length tokens, from 0 to all of them, and their cache, and forgets the rest. Windowed
+ * layers keep only their recent past, so after a cut of more than 512 tokens such a model may run all that
+ * are left again. Recurrent layers go back to a snapshot, of which the last eight multiples of 512 have one.
+ */
 TAMIS_API tamis_status tamis_sequence_truncate(tamis_sequence *sequence, int64_t length);
 
 /* Makes the sequence hold exactly these tokens. It keeps the cache of those that it starts with already,

@@ -22,7 +22,7 @@ struct config {
     bool tied_embeddings;
     bool multimodal;  // the text model is a part of the checkpoint
     bool head_norms;  // of an architecture in which they are optional
-    int draft_layers; // that follow the others in the checkpoint, and are left out
+    int draft_layers; // that may follow the others in the checkpoint; the shape has those that are converted
     unsigned biases;  // of enum bias
     struct rope_divisors divisors[2];
 };

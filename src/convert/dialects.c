@@ -73,6 +73,17 @@ static const struct place transformers_places[] = {
     {TENSOR_SHARED_GATE, FUSED, "shared_mlp.input_linear"},
     {TENSOR_SHARED_UP,   FUSED, "shared_mlp.input_linear"},
     {TENSOR_SHARED_DOWN, 0,     "shared_mlp.output_linear"},
+
+    {TENSOR_DRAFT_PROJECTION,     0,          "eh_proj"},
+    {TENSOR_DRAFT_EMBEDDING_NORM, 0,          "enorm"},
+    {TENSOR_DRAFT_HIDDEN_NORM,    0,          "hnorm"},
+    {TENSOR_DRAFT_OUTPUT_NORM,    0,          "shared_head.norm"},
+    {TENSOR_DRAFT_EMBEDDINGS,     0,          "embed_tokens"},
+    {TENSOR_DRAFT_OUTPUT,         0,          "shared_head.head"},
+    {TENSOR_DRAFT_PROJECTION,     WHOLE_NAME, "mtp.fc"},
+    {TENSOR_DRAFT_EMBEDDING_NORM, WHOLE_NAME, "mtp.pre_fc_norm_embedding"},
+    {TENSOR_DRAFT_HIDDEN_NORM,    WHOLE_NAME, "mtp.pre_fc_norm_hidden"},
+    {TENSOR_DRAFT_OUTPUT_NORM,    WHOLE_NAME, "mtp.norm"},
     LAST_PLACE,
 };
 

@@ -19,6 +19,9 @@ enum trait {
     HAS_EXPERTS = 1 << 6,
     MXFP4_EXPERTS = 1 << 7,   // a checkpoint may have them
     NORMS_FROM_ZERO = 1 << 8, // a norm multiplies by 1 + its weights
+    // A checkpoint may have a block for multi-token prediction: as one more layer, or under "mtp".
+    DRAFT_LAYER = 1 << 9,
+    DRAFT_MODULE = 1 << 10,
 };
 
 // How a checkpoint holds a tensor, where it is not simply NAME.weight and NAME.bias.
@@ -28,7 +31,8 @@ enum storage {
     FUSED = 1 << 2,       // the gate's rows and then the up's
     ALTERNATING = 1 << 3, // the same, but a row of each in turn
     TRANSPOSED = 1 << 4,
-    BY_HEADS = 1 << 5, // for each head, the rows that make its keys from the latent, and then its values'
+    BY_HEADS = 1 << 5,   // for each head, the rows that make its keys from the latent, and then its values'
+    WHOLE_NAME = 1 << 6, // without its layer's prefix
 };
 
 // Where to look for a tensor, within its layer if it has one. Of several places for a role, the first counts

@@ -34,9 +34,12 @@ static const char *their_name(const struct listing *listing, const struct wanted
                               const char *ending, char name[NAME_BYTES]) {
     const struct place *place = wanted->place;
     char prefix[TENSOR_NAME_BYTES] = "", number[sizeof "-2147483648"] = "";
-    if (wanted->layer != NO_LAYER)
-        (void)snprintf(prefix, sizeof prefix, "%s.%d.", listing->config->family->dialect->layer_prefix,
-                       wanted->layer);
+    const struct config *config = listing->config;
+    const bool in_layer = wanted->layer != NO_LAYER && !(place->storage & WHOLE_NAME);
+    if (in_layer && wanted->layer == config->shape.layers && config->family->traits & DRAFT_MODULE)
+        (void)snprintf(prefix, sizeof prefix, "mtp.layers.0.");
+    else if (in_layer)
+        (void)snprintf(prefix, sizeof prefix, "%s.%d.", config->family->dialect->layer_prefix, wanted->layer);
     const int before = (int)strcspn(place->name, "#");
     if (place->name[before])
         (void)snprintf(number, sizeof number, "%d", expert);
@@ -291,6 +294,22 @@ static tamis_status add_embeddings(const struct listing *listing) {
     return tied ? TAMIS_OK : add_tensor(listing, output);
 }
 
+// Only the first block drafts. Its embeddings and its head are left out where they repeat the model's.
+static tamis_status add_draft_block(const struct listing *listing) {
+    const struct shape *shape = &listing->config->shape;
+    TRY(add_layer(listing, shape->layers));
+    for (enum tensor_role role = TENSOR_DRAFT_PROJECTION; role <= TENSOR_DRAFT_OUTPUT; role++) {
+        const struct wanted wanted =
+            wanted_weight(listing, tensor_of_role(shape->architecture, role), shape->layers);
+        const struct wanted outer =
+            outer_weight(listing, role == TENSOR_DRAFT_OUTPUT ? TENSOR_OUTPUT : TENSOR_EMBEDDINGS);
+        const struct safetensor *own = find(listing, &wanted, 0, ""), *shared = find(listing, &outer, 0, "");
+        if (own ? !shared || !same_tensor(own, shared) : role < TENSOR_DRAFT_OUTPUT_NORM)
+            TRY(add_tensor(listing, wanted));
+    }
+    return TAMIS_OK;
+}
+
 static tamis_status add_rope_divisors(const struct listing *listing) {
     const struct config *config = listing->config;
     const int64_t pairs = config->shape.rotary_size / 2;
@@ -345,15 +364,39 @@ static tamis_status list_tensors(const struct listing *listing) {
         TRY(add_tensor(listing, outer_weight(listing, role)));
     for (int layer = 0; layer < listing->config->shape.layers; layer++)
         TRY(add_layer(listing, layer));
+    if (listing->config->shape.draft_layers)
+        TRY(add_draft_block(listing));
     TRY(add_rope_divisors(listing));
     return check_all_used(listing);
 }
 
+// The source's weights must be open.
+static tamis_status list_with(tamis_status (*list)(const struct listing *), struct error *error,
+                              const struct config *config, struct source *source) {
+    const struct listing listing = {error, config, source,
+                                    calloc((size_t)source->weights.tensor_count, sizeof(bool))};
+    const tamis_status status = listing.used ? list(&listing) : FAIL_NO_MEMORY(error);
+    free(listing.used);
+    return status;
+}
+
+// A model runs without its draft block, and fine-tuning often drops that, so only a whole one is converted.
+static tamis_status look_for_draft_block(struct error *error, struct config *config, struct source *trial) {
+    if (!(config->family->traits & (DRAFT_LAYER | DRAFT_MODULE)) || config->shape.layers == MODEL_MAX_LAYERS)
+        return TAMIS_OK;
+    struct error ignored;
+    const tamis_status status = list_with(add_draft_block, &ignored, config, trial);
+    config->shape.draft_layers = status == TAMIS_OK;
+    return status == TAMIS_OUT_OF_MEMORY ? FAIL_NO_MEMORY(error) : TAMIS_OK;
+}
+
 // Absent weights pass, so that a model's tokenizer can be refused without downloading them.
-static tamis_status refuse_broken_weights(struct error *error, const char *folder) {
-    struct safetensors weights;
-    const tamis_status status = safetensors_open(error, folder, &weights);
-    safetensors_close(&weights);
+static tamis_status inspect_weights(struct error *error, const char *folder, struct config *config) {
+    struct source trial = {0};
+    tamis_status status = safetensors_open(error, folder, &trial.weights);
+    if (status == TAMIS_OK)
+        status = look_for_draft_block(error, config, &trial);
+    source_close(&trial);
     return status == TAMIS_IO_ERROR ? TAMIS_OK : status;
 }
 
@@ -361,17 +404,14 @@ tamis_status source_open_folder(struct error *error, const char *folder, const c
                                 struct gguf_writer *writer, struct source *source) {
     struct config config;
     TRY(config_read(error, folder, &config));
-    TRY(refuse_broken_weights(error, folder)); // before the tokenizer, which takes the most memory
+    TRY(inspect_weights(error, folder, &config)); // before the tokenizer, which takes the most memory
     gguf_add_string(writer, "general.architecture", config.family->architecture->name);
     model_card_add_name(name, folder, writer);
     TRY(model_card_add_licence(error, folder, writer));
     shape_write(&config.shape, config.vocabulary, writer);
     TRY(convert_vocabulary(error, folder, config.vocabulary, writer));
     TRY(safetensors_open(error, folder, &source->weights));
-    const struct listing listing = {error, &config, source,
-                                    calloc((size_t)source->weights.tensor_count, sizeof(bool))};
-    const tamis_status status = listing.used ? list_tensors(&listing) : FAIL_NO_MEMORY(error);
-    free(listing.used);
+    const tamis_status status = list_with(list_tensors, error, &config, source);
     if (status != TAMIS_OK)
         error_prefix(error, folder);
     return status;

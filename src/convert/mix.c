@@ -194,7 +194,9 @@ static tamis_type fallback_of(tamis_type type) {
 tamis_type mix_choose(const struct mix *mix, const struct mix_model *model,
                       const struct gguf_tensor *tensor) {
     tamis_type type = preferred_type(mix, model, tensor);
-    while (tamis_row_bytes(type, tensor->dimensions[0]) < 0)
+    // Each half of a draft block's projection is a product of its own.
+    const bool in_halves = is_named(tensor, "*.nextn.eh_proj.weight") && tensor->dimensions[0] % 2 == 0;
+    while (tamis_row_bytes(type, tensor->dimensions[0] >> in_halves) < 0)
         type = fallback_of(type);
     return type;
 }

@@ -192,12 +192,15 @@ tamis_status synthetic_plan_make(struct error *error, const char *name, int laye
         shape->sharing_layers = 0; // there may be none left to share with
     }
     shape_window_in_periods(shape, shape->architecture->window_period);
-    plan->tensors = calloc(((size_t)shape->layers + 1) * 2 * TENSOR_ROLES, sizeof *plan->tensors);
+    plan->tensors = calloc(((size_t)shape->layers + 2) * 2 * TENSOR_ROLES, sizeof *plan->tensors);
     if (!plan->tensors)
         return FAIL_NO_MEMORY(error);
     add_outer_tensors(plan);
-    for (int layer = 0; layer < shape->layers; layer++)
+    for (int layer = 0; layer < shape->layers + shape->draft_layers; layer++)
         add_layer(plan, layer);
+    for (enum tensor_role role = TENSOR_DRAFT_PROJECTION;
+         shape->draft_layers && role <= TENSOR_DRAFT_OUTPUT_NORM; role++)
+        add(plan, shape->layers, tensor_of_role(shape->architecture, role), false);
     choose_types(plan);
     return TAMIS_OK;
 }

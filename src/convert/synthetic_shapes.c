@@ -77,6 +77,7 @@ const struct synthetic_shape synthetic_shapes[] = {
     {"tiny-qwen35", 1024, .shape = {QWEN35(qwen35, 4, 256, 512, 4, 2, 2, 4)}},
     {"tiny-qwen35moe", 1024, .shape = {QWEN35(qwen35moe, 4, 256, 0, 4, 2, 2, 6), .experts = {16, 4, 256, 256}}},
     {"qwen3.5-9b", 248320, .shape = {QWEN35(qwen35, 32, 4096, 12288, 16, 4, 16, 32)}},
+    {"qwen3.5-9b-mtp", 248320, .shape = {QWEN35(qwen35, 32, 4096, 12288, 16, 4, 16, 32), .draft_layers = 1}},
     {"qwen3.6-27b", 248320, .shape = {QWEN35(qwen35, 64, 5120, 17408, 24, 4, 16, 48)}},
     {"qwen3.5-35b-a3b", 248320,
      .shape = {QWEN35(qwen35moe, 40, 2048, 0, 16, 2, 16, 32), .experts = {256, 8, 512, 512}}},

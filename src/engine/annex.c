@@ -148,7 +148,8 @@ static int32_t list_due_snapshots(tamis_engine *engine, const struct segments *s
         for (int32_t position = snapshot_after(engine, requests[i], segment->position);
              position < segment->position + segment->rows;
              position = snapshot_after(engine, requests[i], position)) {
-            engine->snapshots[count] = (struct snapshot){i, segment->first_row + position - segment->position};
+            engine->snapshots[count] =
+                (struct snapshot){i, segment->first_row + position - segment->position};
             engine->snapshot_pages[count++] = requests[i]->pages[position / PAGE_POSITIONS - 1];
         }
     }

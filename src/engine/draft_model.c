@@ -47,12 +47,8 @@ tamis_status draft_model_create(const tamis_engine *owner, struct draft_model **
     TRY(draft_model_plan(&owner->context->error, &owner->plan, &plan));
     TRY(engine_create(owner->context, owner->plan.drafts.model, &plan, &made->engine));
     const tamis_engine *engine = made->engine;
-    const int64_t hidden_floats = (int64_t)plan.batch * owner->plan.drafts.model->shape.width;
-    if (owner->plan.drafts.predicts &&
-        !(made->hidden = malloc((size_t)(seat_count(made) * hidden_floats) * sizeof(float))))
-        return FAIL_NO_MEMORY(&owner->context->error);
+    made->predicts = owner->plan.drafts.predicts;
     for (int64_t slot = 0; slot < seat_count(made); slot++) {
-        made->seats[slot].hidden = made->hidden ? made->hidden + slot * hidden_floats : NULL;
         const int64_t first_page = slot * slot_pages(plan.size);
         made->seats[slot].request =
             (struct request){.slot = (int32_t)slot,
@@ -70,7 +66,6 @@ void draft_model_destroy(struct draft_model *model) {
     for (int i = 0; i < DRAFT_MODEL_SEATS; i++)
         cache_key_release(model->seats[i].request.key);
     tamis_engine_destroy(model->engine);
-    free(model->hidden);
     free(model);
 }
 
@@ -194,13 +189,13 @@ static int32_t reach(struct draft_model *model, struct request *own, int32_t end
 }
 
 // A lone row is a decoding row.
-static void add_rows(struct draft_model *model, struct pass *pass, struct seat *seat, int32_t rows,
-                     bool reaches_head) {
+static tamis_status add_rows(struct draft_model *model, struct pass *pass, struct seat *seat, int32_t rows,
+                             bool reaches_head) {
     tamis_engine *engine = model->engine;
     struct request *own = &seat->request;
     struct segments *segments = &pass->segments;
-    if (seat->hidden)
-        predictor_give_inputs(model, seat, segments->rows, rows);
+    if (model->predicts)
+        TRY(predictor_give_inputs(model, seat, segments->rows, rows));
     engine->segments[segments->count++] =
         (struct segment){own->slot, segments->rows, rows, own->evaluated, .first_page = pass->page_count};
     if (reaches_head)
@@ -211,6 +206,7 @@ static void add_rows(struct draft_model *model, struct pass *pass, struct seat *
     const int64_t entries = divide_up(own->evaluated, PAGE_POSITIONS) * page_columns(engine);
     memcpy(engine->pass_pages + pass->page_count, own->addresses, (size_t)entries * sizeof *own->addresses);
     pass->page_count += (int32_t)entries;
+    return TAMIS_OK;
 }
 
 static struct pass empty_pass(const tamis_engine *engine) {
@@ -226,8 +222,8 @@ tamis_status seat_read_on(struct draft_model *model, struct seat *seat) {
     if (rows <= 0)
         return TAMIS_OK;
     struct pass pass = empty_pass(engine);
-    add_rows(model, &pass, seat, rows,
-             rows == 1 && context_on_gpu(engine->context)); // which then replays a graph
+    // With the head, a GPU replays a graph. That is quicker, unless the head is most of the model.
+    TRY(add_rows(model, &pass, seat, rows, rows == 1 && context_on_gpu(engine->context) && !model->predicts));
     TRY(annex_forward(engine, pass, &own, NULL));
     TRY(annex_advance(engine, own));
     return engine->executor->finish(engine->executor);
@@ -247,8 +243,8 @@ tamis_status draft_model_follow(struct draft_model *model, const struct request 
     *is_ready = false;
     if (smaller(request->length + TAMIS_MAX_DRAFTS, request->limit) > model->engine->plan.context_length)
         return TAMIS_OK;
-    struct seat *seat = model->hidden ? seat_of(model, request) : seat_for(model, request);
-    if (!model->hidden)
+    struct seat *seat = model->predicts ? seat_of(model, request) : seat_for(model, request);
+    if (!model->predicts)
         TRY(catch_up(model->engine, seat, request));
     if (!seat || seat->start + seat->agreed != request->length)
         return TAMIS_OK;
@@ -276,7 +272,7 @@ tamis_status draft_model_draw(struct draft_model *model, const struct request *c
         *draw = draws_plain(requests[i], own->slot, seat->start + own->evaluated);
         draw->position = own->evaluated;
         draw->first_penalised = (int32_t)larger(draw->first_penalised - seat->start, 0);
-        add_rows(model, &pass, seat, 1, true);
+        TRY(add_rows(model, &pass, seat, 1, true));
     }
     const struct sample_job job =
         buffers_draw_job(&executor->buffers, count, (struct draw_wants){.logprobs = true});
@@ -287,8 +283,8 @@ tamis_status draft_model_draw(struct draft_model *model, const struct request *c
         struct seat *seat = seat_of(model, requests[i]);
         struct request *own = &seat->request;
         own->tokens[own->length++] = exchange->outcomes[i].token;
-        if (seat->hidden)
-            predictor_chain(model, seat, i);
+        if (model->predicts)
+            TRY(predictor_chain(model, seat, i));
         if (own->evaluated == seat->agreed)
             TRY(annex_advance(engine, own));
     }

@@ -8,10 +8,6 @@
 #include "model/draft_block.h"
 #include "text/tokenizer/token_index.h"
 
-// Whether TAMIS_SPECULATE_AUTO drafts on a GPU without a draft model. There a draft adds a fifth to a pass,
-// which free prose does not win back.
-static const bool auto_drafts_on_gpu = false;
-
 enum {
     CPU_DRAFT_ROWS = 16, // more rows are bound by arithmetic, so each costs about as much as it can give
     // Each draft has a recurrent state. Those take at most this share of the weights' size, or so many bytes.
@@ -31,10 +27,6 @@ tamis_status drafts_check(struct error *error, const tamis_engine_options *optio
     return TAMIS_OK;
 }
 
-static const char *name_of(const tamis_model *model) {
-    return *model->name ? model->name : model->shape.architecture->name;
-}
-
 // Models of one family differ in their special tokens and their padding, which only costs a draft now and
 // then.
 static tamis_status check_draft_model(struct error *error, const tamis_model *model,
@@ -48,20 +40,7 @@ static tamis_status check_draft_model(struct error *error, const tamis_model *mo
         return FAIL(error, TAMIS_INVALID_ARGUMENT,
                     "the draft model %.60s has another vocabulary (%" PRId64 " tokens) than %.60s (%" PRId64
                     "); use a smaller model of the same family",
-                    name_of(draft), draft_tokens, name_of(model), tokens);
-    return TAMIS_OK;
-}
-
-static tamis_status check_prediction(struct error *error, const tamis_model *model) {
-    if (context_on_gpu(model->context))
-        return FAIL(
-            error, TAMIS_UNSUPPORTED,
-            "multi-token prediction (mtp) runs only on the CPU; speculate with ngram or a draft model");
-    if (!draft_block_exists(model))
-        return FAIL(
-            error, TAMIS_UNSUPPORTED,
-            "%.60s has no layer for multi-token prediction (mtp); speculate with auto, ngram or model",
-            name_of(model));
+                    model_name(draft), draft_tokens, model_name(model), tokens);
     return TAMIS_OK;
 }
 
@@ -78,16 +57,15 @@ tamis_status drafts_plan(struct error *error, const tamis_model *model, const ta
     const bool is_auto = asked == TAMIS_SPECULATE_AUTO;
     *plan = (struct drafts_plan){.model =
                                      is_auto || asked == TAMIS_SPECULATE_MODEL ? options->draft_model : NULL};
-    plan->looks_up = asked == TAMIS_SPECULATE_NGRAM ||
-                     (is_auto && (auto_drafts_on_gpu || plan->model || !context_on_gpu(model->context)));
+    plan->looks_up = is_auto || asked == TAMIS_SPECULATE_NGRAM;
     if (plan->model)
         TRY(check_draft_model(error, model, plan->model));
-    if (asked == TAMIS_SPECULATE_MTP)
-        TRY(check_prediction(error, model));
-    plan->predicts =
-        asked == TAMIS_SPECULATE_MTP ||
-        (is_auto && !plan->model && !context_on_gpu(model->context) && draft_block_exists(model));
-    if (!plan->looks_up && !plan->model && !plan->predicts)
+    if (asked == TAMIS_SPECULATE_MTP && !model->draft_block)
+        return FAIL(error, model->draft_block_status, "%s", model->draft_block_error.text);
+    plan->predicts = asked == TAMIS_SPECULATE_MTP || (is_auto && !plan->model && model->draft_block);
+    if (plan->predicts)
+        plan->model = &model->draft_block->model;
+    if (!plan->looks_up && !plan->model)
         return TAMIS_OK;
     plan->most = options->max_drafts ? options->max_drafts : TAMIS_MAX_DRAFTS;
     *size =

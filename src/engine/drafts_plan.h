@@ -8,7 +8,7 @@ struct drafts_plan {
     int32_t most; // of a request in a pass; 0 for no drafts
     bool looks_up;
     const tamis_model *model; // or NULL
-    bool predicts;            // the file's own draft block takes that place, once an engine has bound it
+    bool predicts;            // that is the file's own draft block
 };
 
 // The checks that need no model.

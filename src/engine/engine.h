@@ -66,9 +66,9 @@ struct tamis_engine {
     struct request **segment_requests;
     f16_element **pass_pages;
     int32_t *head_rows;
-    struct snapshot *snapshots;   // [most_snapshots], with recurrent layers
-    struct page **snapshot_pages; // the same: those at whose ends they lie
-    void **snapshot_pieces;       // [most_snapshots][annex_pages]
+    struct snapshot *snapshots;       // [most_snapshots], with recurrent layers
+    struct page **snapshot_pages;     // the same: those at whose ends they lie
+    void **snapshot_pieces;           // [most_snapshots][annex_pages]
     struct queued_pass current, next; // the latter only within a step, and only if the executor runs ahead
     uint32_t *masks;        // [decoding rows + 1][mask words], as in the buffers: the shared one, then others
     int32_t *masked;        // [slots]: the first head row of each request with masks of its own in the draw

@@ -16,6 +16,7 @@
 #include "engine/placement.h"
 #include "engine/plan.h"
 #include "io/gguf.h"
+#include "model/draft_block.h"
 #include "ops/attention/attention_plan.h"
 
 static void count_weights(tamis_model *model) {
@@ -56,6 +57,7 @@ static tamis_status load(tamis_model *model, const tamis_model_options *options)
         return FAIL_NO_MEMORY(error);
     TRY(weights_bind(error, model->file, &model->shape, NULL, &model->weights));
     count_weights(model);
+    TRY(draft_block_bind(model, NULL));
     TRY(drafts_digest_vocabulary(model));
     model->unquantized_cache_layers =
         cache_choose_types(&model->shape, &model->weights, (enum cache_type)options->cache_key_type,
@@ -189,6 +191,7 @@ void tamis_model_destroy(tamis_model *model) {
     if (ON_GPU(model->context))
         model_unpin(model);
     tamis_gguf_close(model->file);
+    free(model->draft_block);
     free(model->weights.layers);
     free(model->name);
     free(model);

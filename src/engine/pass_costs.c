@@ -3,17 +3,20 @@
 #include <math.h>
 
 // The CPU has a faster kernel for a lone row. A GPU reads the weights once for up to 8 rows, and pads more to
-// 16 or 32. A row that chooses its own experts costs more.
-static float usual_row_cost(bool on_gpu, bool has_experts, int32_t row) {
-    if (!on_gpu)
+// 16 or 32. A row that chooses its own experts costs more, unless all of them cross the bus anyway.
+static float usual_row_cost(enum pass_bound bound, bool has_experts, int32_t row) {
+    if (bound == BOUND_BY_BUS)
+        return 0.01F;
+    if (bound == BOUND_BY_CPU)
         return (row == 2 ? 0.35F : 0.12F) + (has_experts ? 0.2F : 0);
-    return (row <= 8 ? 0.04F : row == 9 ? 0.5F : row == 17 ? 0.25F : 0.01F) + (has_experts ? 0.12F : 0);
+    const float dense = row == 2 ? 0.18F : row <= 8 ? 0.06F : row == 9 ? 0.4F : row == 17 ? 0.25F : 0.01F;
+    return dense + (has_experts ? 0.12F : 0);
 }
 
-struct pass_costs pass_costs_usual(bool on_gpu, bool has_experts) {
+struct pass_costs pass_costs_usual(enum pass_bound bound, bool has_experts) {
     struct pass_costs costs = {0};
     for (int32_t row = 1; row <= MAX_DRAFT_ROWS; row++)
-        costs.added[row] = costs.usual[row] = row == 1 ? 1 : usual_row_cost(on_gpu, has_experts, row);
+        costs.added[row] = costs.usual[row] = row == 1 ? 1 : usual_row_cost(bound, has_experts, row);
     return costs;
 }
 

@@ -17,7 +17,10 @@ struct pass_costs {
     double seconds;
 };
 
-struct pass_costs pass_costs_usual(bool on_gpu, bool has_experts);
+// What takes most of a pass's time. The CPU also stands for a GPU that leaves experts to it.
+enum pass_bound { BOUND_BY_CPU, BOUND_BY_GPU, BOUND_BY_BUS };
+
+struct pass_costs pass_costs_usual(enum pass_bound bound, bool has_experts);
 
 float pass_cost(const struct pass_costs *costs, int32_t rows);
 

@@ -12,7 +12,7 @@
 #include "executor/streamer.h"
 #include "io/gguf.h"
 #include "io/mapping.h"
-#include "model/tensors.h"
+#include "model/draft_block.h"
 
 enum {
     // Small enough that progress moves and a cancel is prompt, large enough that the calls cost nothing.
@@ -34,7 +34,7 @@ static int64_t overrun_bytes(const tamis_gguf *file) {
 static int64_t other_tensor_bytes(const tamis_model *model) {
     int64_t bytes = overrun_bytes(model->file);
     for (int64_t i = 0; i < tamis_gguf_tensor_count(model->file); i++)
-        if (!tensor_is_skipped(&model->shape, gguf_tensors(model->file)[i].name))
+        if (model_reads_tensor(model, gguf_tensors(model->file)[i].name))
             bytes += round_up(gguf_tensors(model->file)[i].bytes, CARVE_ALIGNMENT);
     for (int i = 0; i < model->shape.layers; i++)
         bytes -= model->weights.layers[i].bytes;
@@ -165,7 +165,7 @@ void model_unpin(tamis_model *model) {
 // A streamed tensor's address stays the one in the mapping, and so does a skipped one's.
 static void address_streamed_tensors(const tamis_model *model, uint8_t **addresses) {
     for (int64_t i = 0; i < tamis_gguf_tensor_count(model->file); i++)
-        if (tensor_is_skipped(&model->shape, gguf_tensors(model->file)[i].name))
+        if (!model_reads_tensor(model, gguf_tensors(model->file)[i].name))
             addresses[i] = (uint8_t *)gguf_tensors(model->file)[i].data;
     for (int i = 0; i < model->shape.layers; i++) {
         const struct layer *layer = &model->weights.layers[i];
@@ -229,7 +229,8 @@ static tamis_status upload(tamis_model *model, const tamis_model_options *option
     TRY(memory_allocate(model->context, resident_bytes(model->file, addresses), "the model",
                         "keep fewer layers on the GPU, or use a smaller model or the CPU", &model->memory));
     TRY(upload_tensors(model, options, addresses, done));
-    return weights_bind(&model->context->error, model->file, &model->shape, addresses, &model->weights);
+    TRY(weights_bind(&model->context->error, model->file, &model->shape, addresses, &model->weights));
+    return model->draft_block ? draft_block_bind(model, addresses) : TAMIS_OK;
 }
 
 static tamis_status upload_on_device(tamis_model *model, const tamis_model_options *options,
@@ -242,6 +243,10 @@ static tamis_status upload_on_device(tamis_model *model, const tamis_model_optio
 }
 
 tamis_status model_place(tamis_model *model, const tamis_model_options *options) {
+    struct engine_plan plan;
+    TRY(plan_to_fit(&model->context->error, model, options, &plan));
+    if (options->engine && !plan.drafts.predicts)
+        draft_block_leave_out(model);
     TRY(model_fit(model, options));
     uint8_t **addresses = calloc((size_t)tamis_gguf_tensor_count(model->file), sizeof *addresses);
     if (!addresses)

@@ -188,10 +188,19 @@ tamis_status plan_engine(struct error *error, const tamis_model *model, const ta
     return drafts_plan(error, model, &known, &plan->drafts, &plan->size);
 }
 
+// An answer depends on which experts go to the host, so that must not depend on whether there are drafts.
 tamis_status plan_to_fit(struct error *error, const tamis_model *model, const tamis_model_options *options,
                          struct engine_plan *plan) {
-    return options->engine ? plan_engine(error, model, options->engine, plan)
-                           : plan_sequence(error, model, options->sequence, plan);
+    if (!options->engine)
+        return plan_sequence(error, model, options->sequence, plan);
+    tamis_engine_options known;
+    TRY(read_engine_options(error, options->engine, &known));
+    if (model->shape.experts.count && !known.draft_model) {
+        known.speculate = TAMIS_SPECULATE_AUTO;
+        known.max_drafts = 0;
+    }
+    known.struct_size = sizeof known;
+    return plan_engine(error, model, &known, plan);
 }
 
 tamis_status plan_check(struct error *error, const tamis_model_options *options) {

@@ -1,36 +1,55 @@
 #include "engine/predictor.h"
 
-#include <math.h>
-#include <string.h>
-
 static const struct linear *head_of(const tamis_engine *engine) {
     const struct step_list *list = &engine->executor->list;
     return &list->steps[head_step(list)].linear;
 }
 
-// Of a row of the engine's last pass, after the final norm.
-static void read_hidden(const tamis_engine *engine, int32_t row, float *hidden) {
-    const struct linear *head = head_of(engine);
-    const float *residual = engine->executor->buffers.residual + row * head->columns;
-    double squares = 0;
-    for (int64_t i = 0; i < head->columns; i++)
-        squares += (double)residual[i] * residual[i];
-    const float scale = (float)(1 / sqrt(squares / (double)head->columns + head->norm_epsilon));
-    for (int64_t i = 0; i < head->columns; i++)
-        hidden[i] = residual[i] * scale * head->norm[i];
+static size_t bytes_of(const tamis_engine *engine, int32_t rows) {
+    return (size_t)(rows * head_of(engine)->columns) * sizeof(float);
 }
 
-void predictor_give_inputs(const struct draft_model *model, struct seat *seat, int32_t first_row,
-                           int32_t rows) {
-    const int64_t width = head_of(model->engine)->columns;
-    const int64_t left = seat->request.length - seat->request.evaluated - rows;
-    memcpy(model->engine->executor->buffers.earlier_hidden + first_row * width, seat->hidden,
-           (size_t)(rows * width) * sizeof(float));
-    memmove(seat->hidden, seat->hidden + rows * width, (size_t)(left * width) * sizeof(float));
+// The input of the seat's row at this position. At most a batch of rows wait at once.
+static float *hidden_at(const tamis_engine *engine, const struct seat *seat, int32_t position) {
+    const int64_t row = (int64_t)seat->request.slot * engine->plan.size.rows + position % engine->plan.batch;
+    return engine->executor->buffers.waiting_hidden + row * head_of(engine)->columns;
 }
 
-void predictor_chain(const struct draft_model *model, struct seat *seat, int32_t row) {
-    read_hidden(model->engine, row, seat->hidden);
+static int32_t before_wrapping(const tamis_engine *engine, int32_t position, int32_t rows) {
+    return (int32_t)smaller(rows, engine->plan.batch - position % engine->plan.batch);
+}
+
+// Stores the hidden states of rows of `source`'s last pass, after its final norm, or zeros without a source.
+static tamis_status store_hidden(tamis_engine *engine, float *hidden, const tamis_engine *source,
+                                 int32_t first_row, int32_t rows) {
+    struct executor *executor = engine->executor;
+    TRY(executor->clear(executor, hidden, bytes_of(engine, rows)));
+    if (!source)
+        return TAMIS_OK;
+    const struct linear *head = head_of(source);
+    return executor->add_norm(
+        executor,
+        &(struct branch_norm){source->executor->buffers.residual + first_row * head->columns, head->norm,
+                              hidden, rows, (int32_t)head->columns, head->norm_epsilon});
+}
+
+tamis_status predictor_give_inputs(const struct draft_model *model, const struct seat *seat,
+                                   int32_t first_row, int32_t rows) {
+    const tamis_engine *engine = model->engine;
+    struct executor *executor = engine->executor;
+    for (int32_t done = 0, count; done < rows; done += count) {
+        const int32_t position = seat->request.evaluated + done;
+        count = before_wrapping(engine, position, rows - done);
+        TRY(executor->copy(executor,
+                           executor->buffers.earlier_hidden + (first_row + done) * head_of(engine)->columns,
+                           hidden_at(engine, seat, position), bytes_of(engine, count)));
+    }
+    return TAMIS_OK;
+}
+
+tamis_status predictor_chain(const struct draft_model *model, const struct seat *seat, int32_t row) {
+    tamis_engine *engine = model->engine;
+    return store_hidden(engine, hidden_at(engine, seat, seat->request.evaluated), engine, row, 1);
 }
 
 static void restart(tamis_engine *engine, struct seat *seat, const struct request *owner, int32_t start) {
@@ -39,23 +58,23 @@ static void restart(tamis_engine *engine, struct seat *seat, const struct reques
     seat->start = start;
 }
 
-// Adds the owner's next token, with the hidden state of a row of the owner's pass, or with zeros for -1. Rows
-// wait until a guess is wanted or a batch is full. Without memory to run those, the seat starts afresh.
-static tamis_status add_row(struct draft_model *model, struct seat *seat, const struct request *owner,
-                            int32_t row) {
+// Adds the owner's next tokens, with hidden states as in store_hidden. Rows wait until a guess is wanted or a
+// batch is full. Without memory to run those, the seat starts afresh.
+static tamis_status add_rows(struct draft_model *model, struct seat *seat, const struct request *owner,
+                             const tamis_engine *source, int32_t first_row, int32_t rows) {
     tamis_engine *engine = model->engine;
     const struct request *own = &seat->request;
-    if (own->length - own->evaluated == engine->plan.batch)
-        TRY(seat_read_on(model, seat));
-    if (own->length - own->evaluated == engine->plan.batch)
-        restart(engine, seat, owner, seat->start + own->length);
-    const int64_t width = head_of(engine)->columns;
-    float *hidden = seat->hidden + (own->length - own->evaluated) * width;
-    if (row < 0)
-        memset(hidden, 0, (size_t)width * sizeof *hidden);
-    else
-        read_hidden(model->owner, row, hidden);
-    return seat_extend(engine, seat, owner, own->length + 1);
+    for (int32_t done = 0, count; done < rows; done += count) {
+        if (own->length - own->evaluated == engine->plan.batch)
+            TRY(seat_read_on(model, seat));
+        if (own->length - own->evaluated == engine->plan.batch)
+            restart(engine, seat, owner, seat->start + own->length);
+        const int32_t room = engine->plan.batch - (own->length - own->evaluated);
+        count = before_wrapping(engine, own->length, (int32_t)smaller(rows - done, room));
+        TRY(store_hidden(engine, hidden_at(engine, seat, own->length), source, first_row + done, count));
+        TRY(seat_extend(engine, seat, owner, own->length + count));
+    }
+    return TAMIS_OK;
 }
 
 // The model computes nothing of a cached prefix, and the last pass of a chat's earlier turn fed no seat.
@@ -70,22 +89,22 @@ static tamis_status feed(struct draft_model *model, const struct request *owner,
     } else {
         const int32_t kept = (int32_t)smaller(seat->agreed, first);
         TRY(seat_truncate(model->engine, seat, kept, kept));
-        for (int32_t missing = first - kept; missing > 0; missing--)
-            TRY(add_row(model, seat, owner, -1));
+        TRY(add_rows(model, seat, owner, NULL, 0, first - kept));
     }
-    for (int32_t position = segment->position; position < owner->evaluated; position++)
-        TRY(add_row(model, seat, owner, segment->first_row + position - segment->position));
-    return TAMIS_OK;
+    return add_rows(model, seat, owner, model->owner, segment->first_row,
+                    owner->evaluated - segment->position);
 }
 
+// The two executors have their own streams. So the owner's pass must be complete, as it is if it had a draw,
+// and its next must not overwrite what is being read.
 tamis_status predictor_feed(struct draft_model *model) {
     const tamis_engine *owner = model->owner;
-    if (owner->running_count > model->engine->plan.size.slots)
-        return TAMIS_OK;
+    if (owner->current.head_count == 0)
+        TRY(owner->executor->finish(owner->executor));
     for (const struct segment *segment = owner->segments;
          segment < owner->segments + owner->current.segment_count; segment++)
         for (int32_t i = 0; i < owner->running_count && !segment->draft; i++)
             if (owner->running[i]->slot == segment->slot)
                 TRY(feed(model, owner->running[i], segment));
-    return TAMIS_OK;
+    return model->engine->executor->finish(model->engine->executor);
 }

@@ -9,14 +9,13 @@ struct seat {
     int64_t owner;          // the id of the request that it follows, or 0
     int32_t start;          // 0 unless it is a predictor's
     int32_t agreed;         // its first so many tokens are the owner's, and the rest are guesses
-    float *hidden;          // a predictor's [batch][width]: the inputs of its rows from `evaluated` on
 };
 
 struct draft_model {
     const tamis_engine *owner;
     tamis_engine *engine;
     struct seat seats[DRAFT_MODEL_SEATS];
-    float *hidden; // holds the seats'; NULL unless the model is a block for multi-token prediction
+    bool predicts; // it is a block for multi-token prediction
 };
 
 // The request's seat, or else another, which keeps the tokens that it has in common with the request.

@@ -200,8 +200,7 @@ static tamis_status run_passes(tamis_sequence *sequence, int32_t length, const s
     const int32_t batch =
         length - request->length > 1 || first < request->length - 1 ? engine->plan.batch : 1;
     while (request->evaluated < length) {
-        const int64_t end =
-            smaller(request->evaluated + batch, length);
+        const int64_t end = smaller(request->evaluated + batch, length);
         const struct span span = {request->evaluated, annex_reach(engine, request, (int32_t)end)};
         TRY(run_pass(sequence, outputs, span, length));
         request->evaluated = span.end;

@@ -8,7 +8,6 @@
 #include "base/clock.h"
 #include "engine/annex.h"
 #include "engine/predictor.h"
-#include "model/draft_block.h"
 
 // The estimates are rough, so a smaller gain is not worth the risk of a loss.
 static const float least_gain = 0.02F;
@@ -20,16 +19,10 @@ static const float least_mean_gain = 0.04F, sudden_gain = 0.4F;
 static const float trusted_chance = 0.7F;
 static const float model_prior = 0.65F;
 
-// Plain decoding skips the block, so unless that alone was asked for, a faulty one is skipped here too.
-static tamis_status bind_block(tamis_engine *engine, const tamis_model *model) {
-    struct draft_block *block = engine->speculation.block = malloc(sizeof *block);
-    struct error error;
-    const tamis_status status = block ? draft_block_bind(&error, model, block) : FAIL_NO_MEMORY(&error);
-    if (status == TAMIS_OK)
-        engine->plan.drafts.model = &block->model;
-    else if (status == TAMIS_OUT_OF_MEMORY || !engine->plan.drafts.looks_up)
-        return FAIL(&engine->context->error, status, "%s", error.text);
-    return TAMIS_OK;
+static enum pass_bound bound_of(const tamis_model *model) {
+    if (context_on_gpu(model->context) && model_streams(model))
+        return BOUND_BY_BUS;
+    return context_on_gpu(model->context) && !model_uses_bus(model) ? BOUND_BY_GPU : BOUND_BY_CPU;
 }
 
 tamis_status speculation_open(tamis_engine *engine, const tamis_model *model) {
@@ -38,12 +31,10 @@ tamis_status speculation_open(tamis_engine *engine, const tamis_model *model) {
     if (!plan->most)
         return TAMIS_OK;
     speculation->look_up = plan->looks_up ? lookup_guess : NULL;
-    speculation->costs = pass_costs_usual(context_on_gpu(engine->context), model->shape.experts.count > 0);
+    speculation->costs = pass_costs_usual(bound_of(model), model->shape.experts.count > 0);
     speculation->drafters = calloc((size_t)engine->plan.size.slots, sizeof *speculation->drafters);
     if (!speculation->drafters)
         return FAIL_NO_MEMORY(&engine->context->error);
-    if (plan->predicts)
-        TRY(bind_block(engine, model));
     if (!plan->model)
         return TAMIS_OK;
     speculation->model_cost = speculation->usual_model_cost =
@@ -53,7 +44,6 @@ tamis_status speculation_open(tamis_engine *engine, const tamis_model *model) {
 
 void speculation_close(tamis_engine *engine) {
     draft_model_destroy(engine->speculation.model);
-    free(engine->speculation.block);
     free(engine->speculation.drafters);
 }
 
@@ -255,7 +245,7 @@ tamis_status speculation_extend(tamis_engine *engine, struct pass *pass) {
 bool speculation_waits(const tamis_engine *engine) {
     const struct speculation *speculation = &engine->speculation;
     const struct queued_pass *pass = &engine->current;
-    return pass->drafts > 0 ||
+    return pass->drafts > 0 || predictor_is_fed(engine) ||
            (pass->only_decodes && pass->head_count < engine->plan.size.draft_rows &&
             (speculation->mean_gain >= least_mean_gain || speculation->gain >= sudden_gain));
 }
@@ -302,7 +292,7 @@ tamis_status speculation_observe(tamis_engine *engine, const struct sample_job *
     const bool has_room = sequences < engine->plan.size.draft_rows;
     pass_costs_learn(&speculation->costs, sequences, pass->only_decodes && has_room ? pass->head_count : 0,
                      seconds);
-    if (speculation->model && engine->plan.drafts.predicts) {
+    if (predictor_is_fed(engine) && !engine->next.exists) {
         const double start = clock_seconds();
         TRY(after_model(engine, start, predictor_feed(speculation->model)));
     }

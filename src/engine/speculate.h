@@ -27,7 +27,6 @@ struct speculation {
     void (*look_up)(struct lookup *lookup, const struct request *request, int32_t most,
                     struct guesses *guesses);
     struct draft_model *model; // or NULL
-    struct draft_block *block; // its weights, if they are the file's own
     struct pass_costs costs;
     float model_cost, usual_model_cost; // of one of its passes
     // The share by which drafts would speed up the next pass, and the recent mean of that.
@@ -41,7 +40,8 @@ void speculation_close(tamis_engine *engine);
 // Adds drafts to the current pass, which has just been scheduled and follows no uncommitted one.
 tamis_status speculation_extend(tamis_engine *engine, struct pass *pass);
 
-// Whether the pass after the current one must wait for its tokens, to have drafts or to undo some.
+// Whether the pass after the current one must wait for its tokens, to have drafts, to undo some, or
+// to leave its hidden states to a predictor.
 bool speculation_waits(const tamis_engine *engine);
 
 // For a request that goes on after the row of the current pass at `last` gave its last token.

@@ -64,6 +64,7 @@ struct buffers buffers_carve(struct carver *carver, const tamis_model *model, st
     if (model->weights.join[0].matrix_count) {
         buffers.embedded = carve(carver, (int64_t)size.rows * model->shape.width, sizeof(float));
         buffers.earlier_hidden = carve(carver, (int64_t)size.rows * model->shape.width, sizeof(float));
+        buffers.waiting_hidden = carve(carver, slots * size.rows * model->shape.width, sizeof(float));
     }
     buffers.head_input = carve(carver, head_rows * model->shape.width, sizeof(float));
     buffers.logits = carve(carver, head_rows * buffers.vocabulary, sizeof(float));

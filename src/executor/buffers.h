@@ -55,25 +55,26 @@ struct buffers {
     float *branch;                    // the same, if the architecture has branch norms
     float *layer_inputs;              // [rows][layers][layer_input_width]
     float *embedded, *earlier_hidden; // [rows][width]: the inputs of a draft block
+    float *waiting_hidden;            // [slots][rows][width]: for its rows that have yet to run
     // Attention and the feed-forward steps take turns with one region.
-    float *qkv;                  // [rows][the mixer's input]
-    float *attended;             // [rows][its output]
-    float *latents;              // [rows][latent, rotary key, query rank]
-    float *plain_heads;          // [rows][heads]: the queries, and later the values
-    float *hidden;               // [rows][hidden width]
-    float *router_logits;        // [rows][experts]
-    float *expert_hidden;        // [rows][chosen][an expert's hidden width]
-    float *experts_branch;       // [rows][width], if the dense part runs beside them
-    float *projected_inputs;     // as layer_inputs, before the first layer
-    float *head_input;           // [head_rows][width]
-    float *logits;               // [head_rows][vocabulary]
-    float *logprobs;             // [rows]: for scoring
-    int32_t *bias_tokens;        // [slots][TAMIS_MAX_BIASES]
-    float *bias_values;          // the same
-    uint32_t *masks;             // [decoding rows + 1][mask_words]
-    uint8_t *layer_slots[SLOTS]; // each for a streamed layer's matrices
-    uint8_t *expert_staging;     // for experts on the host
-    float *states;               // of the recurrent layers: each slot's, then each draft's
+    float *qkv;                   // [rows][the mixer's input]
+    float *attended;              // [rows][its output]
+    float *latents;               // [rows][latent, rotary key, query rank]
+    float *plain_heads;           // [rows][heads]: the queries, and later the values
+    float *hidden;                // [rows][hidden width]
+    float *router_logits;         // [rows][experts]
+    float *expert_hidden;         // [rows][chosen][an expert's hidden width]
+    float *experts_branch;        // [rows][width], if the dense part runs beside them
+    float *projected_inputs;      // as layer_inputs, before the first layer
+    float *head_input;            // [head_rows][width]
+    float *logits;                // [head_rows][vocabulary]
+    float *logprobs;              // [rows]: for scoring
+    int32_t *bias_tokens;         // [slots][TAMIS_MAX_BIASES]
+    float *bias_values;           // the same
+    uint32_t *masks;              // [decoding rows + 1][mask_words]
+    uint8_t *layer_slots[SLOTS];  // each for a streamed layer's matrices
+    uint8_t *expert_staging;      // for experts on the host
+    float *states;                // of the recurrent layers: each slot's, then each draft's
     struct segment *cut_segments; // [decoding rows + most_snapshots]: see snapshots.h
     // The pass, in one stretch of memory and in this order.
     int32_t *head_rows;       // [head_rows]

@@ -56,6 +56,8 @@ struct executor {
 
     // Each takes its arrays as they are, so they must be where the device can reach them: in the buffers, or
     // in buffers.exchange.
+    tamis_status (*clear)(struct executor *self, void *destination, size_t bytes);
+    tamis_status (*add_norm)(struct executor *self, const struct branch_norm *job);
     tamis_status (*score)(struct executor *self, const struct score *job);
     tamis_status (*draw)(struct executor *self, const struct sample_job *job);
     // Waits for the last draw, and not for what was queued after it.

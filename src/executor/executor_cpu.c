@@ -107,6 +107,17 @@ static tamis_status forward(struct executor *self, const struct pass *pass, doub
     return TAMIS_OK;
 }
 
+static tamis_status clear(struct executor *self, void *destination, size_t bytes) {
+    (void)self;
+    memset(destination, 0, bytes);
+    return TAMIS_OK;
+}
+
+static tamis_status add_norm(struct executor *self, const struct branch_norm *job) {
+    branch_norm_cpu(&cpu_executor(self)->context->cpu, job);
+    return TAMIS_OK;
+}
+
 static tamis_status score(struct executor *self, const struct score *job) {
     score_cpu(&cpu_executor(self)->context->cpu, job);
     return TAMIS_OK;
@@ -167,6 +178,8 @@ tamis_status cpu_executor_create(tamis_context *context, const tamis_model *mode
                                            .read = copy,
                                            .forward = forward,
                                            .head = head,
+                                           .clear = clear,
+                                           .add_norm = add_norm,
                                            .score = score,
                                            .draw = draw,
                                            .await_draw = wait_for_nothing,

@@ -141,6 +141,16 @@ static tamis_status head(struct executor *self, const int32_t *head_rows, int32_
     RETURN_ON_DEVICE(gpu_executor(self), queue_head(gpu_executor(self), head_rows, head_count));
 }
 
+static tamis_status clear(struct executor *self, void *destination, size_t bytes) {
+    struct gpu_executor *executor = gpu_executor(self);
+    RETURN_ON_DEVICE(executor, check(executor, cudaMemsetAsync(destination, 0, bytes, executor->stream)));
+}
+
+static tamis_status add_norm(struct executor *self, const struct branch_norm *job) {
+    struct gpu_executor *executor = gpu_executor(self);
+    RETURN_ON_DEVICE(executor, branch_norm_gpu(executor->context, executor->stream, job));
+}
+
 static tamis_status score(struct executor *self, const struct score *job) {
     struct gpu_executor *executor = gpu_executor(self);
     RETURN_ON_DEVICE(executor, score_gpu(executor->context, executor->stream, job));
@@ -203,7 +213,8 @@ size_t gpu_executor_scratch_bytes(const tamis_context *context, const struct ste
 static struct pinned pinned_carve(struct carver *carver, const struct step_list *list) {
     struct pinned pinned;
     pinned.exchange = exchange_carve(carver, list->size);
-    pinned.segments = carve(carver, most_decoding_rows(list->size) + most_snapshots(list->size), sizeof *pinned.segments);
+    pinned.segments =
+        carve(carver, most_decoding_rows(list->size) + most_snapshots(list->size), sizeof *pinned.segments);
     pinned.stamps = carve(carver, list->count + 1, sizeof *pinned.stamps);
     return pinned;
 }
@@ -273,6 +284,8 @@ tamis_status gpu_executor_create(tamis_context *context, const tamis_model *mode
                                            .read = read_memory,
                                            .forward = forward,
                                            .head = head,
+                                           .clear = clear,
+                                           .add_norm = add_norm,
                                            .score = score,
                                            .draw = draw,
                                            .await_draw = await_draw,

@@ -77,7 +77,8 @@ tamis_status steps_make(struct error *error, const tamis_model *model, const str
     *list = (struct step_list){
         .steps = calloc(MAX_OTHER_STEPS + (size_t)model->shape.layers * MAX_LAYER_STEPS, sizeof *list->steps),
         .slot_bytes = residency_slot_bytes(model),
-        .size = buffers->size};
+        .size = buffers->size,
+        .residual = buffers->residual};
     if (!list->steps)
         return FAIL_NO_MEMORY(error);
     const bool joins = weights->join[0].matrix_count;
@@ -128,7 +129,7 @@ struct step step_in_pass(const struct step_list *list, int index, struct pass_co
 struct step step_in_decoding_pass(const struct step_list *list, int index, int rows) {
     struct step step = step_in_pass(list, index, (struct pass_counts){rows, rows, rows, rows});
     if (index == head_step(list))
-        step.linear.input = list->steps[0].embed.output;
+        step.linear.input = list->residual;
     return step;
 }
 

@@ -74,6 +74,7 @@ struct step_list {
     int64_t slot_bytes; // 0 if no layer is streamed
     bool has_host_experts;
     struct executor_size size;
+    const float *residual;
 };
 
 // All that a pass's steps need to know on the host. The rest is in the buffers.

@@ -13,8 +13,13 @@ struct draft_block {
     struct layer layer;
 };
 
-// Whether the file, which must be open, has the tensors of one.
-bool draft_block_exists(const tamis_model *model);
+// Gives the model its file's block, or else the reason why it has none. Plain decoding skips the block, so
+// only a lack of memory is a failure. The model's own weights must be bound, and `addresses` is as for those.
+// It may be called again with others.
+tamis_status draft_block_bind(tamis_model *model, uint8_t *const *addresses);
 
-// For a model on the CPU. The block must not be moved afterwards.
-tamis_status draft_block_bind(struct error *error, const tamis_model *model, struct draft_block *block);
+// For a model that is loaded for an engine which has no use for it.
+void draft_block_leave_out(tamis_model *model);
+
+// Whether the model reads the tensor of that name, in its layers or in its block.
+bool model_reads_tensor(const tamis_model *model, const char *name);

@@ -21,8 +21,16 @@ struct tamis_model {
     int64_t parameters;
     int64_t weight_bytes;
     int64_t weight_bytes_per_token;
-    uint64_t vocabulary_digest; // which a draft model's must equal; 0 if the file has no vocabulary
+    uint64_t vocabulary_digest;      // which a draft model's must equal; 0 if the file has no vocabulary
+    struct draft_block *draft_block; // from malloc, or NULL
+    // Why it has none, for an engine that asks for one.
+    tamis_status draft_block_status;
+    struct error draft_block_error;
 };
+
+static inline const char *model_name(const tamis_model *model) {
+    return *model->name ? model->name : model->shape.architecture->name;
+}
 
 // Tells the options' callback how many bytes of weights are loaded.
 static inline tamis_status model_report(tamis_model *model, const tamis_model_options *options,

@@ -12,12 +12,13 @@ void shape_window_in_periods(struct shape *shape, int period) {
             shape_add_windowed(shape, layer);
 }
 
+// A draft block, after the last layer, always attends.
 static bool is_recurrent(const struct shape *shape, int layer) {
-    return shape->attention_period && (layer + 1) % shape->attention_period;
+    return shape->attention_period && layer < shape->layers && (layer + 1) % shape->attention_period;
 }
 
 static bool shares_cache(const struct shape *shape, int layer) {
-    return layer >= shape->layers - shape->sharing_layers;
+    return shape->sharing_layers && layer >= shape->layers - shape->sharing_layers;
 }
 
 // -1 if there is none.

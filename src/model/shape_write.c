@@ -155,6 +155,7 @@ void shape_write(const struct shape *shape, int64_t vocabulary_size, struct gguf
     put_size(&output, "context_length", shape->context_length);
     put_size(&output, "embedding_length", shape->width);
     put_size(&output, "block_count", shape->layers + shape->draft_layers);
+    put_size(&output, "nextn_predict_layers", shape->draft_layers);
     put_mixer(&output, shape);
     put_real(&output, "attention.layer_norm_rms_epsilon", shape->norm_epsilon);
     put_rope(&output, &shape->rope);

@@ -15,8 +15,20 @@ static const struct tensor_spec outer_tensors[] = {
     {NULL},
 };
 
+static const struct tensor_spec draft_tensors[] = {
+    {"nextn.eh_proj", TENSOR_DRAFT_PROJECTION, WIDTH, TWO_WIDTHS},
+    {"nextn.enorm", TENSOR_DRAFT_EMBEDDING_NORM, WIDTH, NO_EXTENT},
+    {"nextn.hnorm", TENSOR_DRAFT_HIDDEN_NORM, WIDTH, NO_EXTENT},
+    {"nextn.shared_head_norm", TENSOR_DRAFT_OUTPUT_NORM, WIDTH, NO_EXTENT},
+    {"nextn.embed_tokens", TENSOR_DRAFT_EMBEDDINGS, VOCABULARY, WIDTH},
+    {"nextn.shared_head_head", TENSOR_DRAFT_OUTPUT, VOCABULARY, WIDTH},
+    {NULL},
+};
+
 const struct tensor_spec *tensor_of_role(const struct architecture *architecture, enum tensor_role role) {
-    const struct tensor_spec *spec = role <= TENSOR_OUTPUT ? outer_tensors : architecture->tensors;
+    const struct tensor_spec *spec = role <= TENSOR_OUTPUT             ? outer_tensors
+                                     : role >= TENSOR_DRAFT_PROJECTION ? draft_tensors
+                                                                       : architecture->tensors;
     while (spec->name && spec->role != role)
         spec++;
     return spec->name ? spec : NULL;
@@ -74,6 +86,7 @@ struct extents extents_of(const struct shape *shape, int layer, int64_t vocabula
         [ONE] = 1,
         [VOCABULARY] = vocabulary_size,
         [WIDTH] = shape->width,
+        [TWO_WIDTHS] = 2 * (int64_t)shape->width,
         [HIDDEN_WIDTH] = spec.hidden_width,
         [TWO_HIDDEN_WIDTHS] = 2 * (int64_t)spec.hidden_width,
         [EXPERTS] = shape->experts.count,
@@ -101,9 +114,13 @@ struct extents extents_of(const struct shape *shape, int layer, int64_t vocabula
     }};
 }
 
-bool tensor_is_skipped(const struct shape *shape, const char *name) {
+long tensor_layer(const char *name) {
     const char prefix[] = "blk.";
-    const long block = strncmp(name, prefix, strlen(prefix)) ? -1 : strtol(name + strlen(prefix), NULL, 10);
+    return strncmp(name, prefix, strlen(prefix)) ? NO_LAYER : strtol(name + strlen(prefix), NULL, 10);
+}
+
+bool tensor_is_skipped(const struct shape *shape, const char *name) {
+    const long block = tensor_layer(name);
     if (fnmatch("@(mtp|v|a|mm).*", name, FNM_EXTMATCH) == 0) // as in Ollama's files
         return true;
     return block >= shape->layers && block < shape->layers + shape->draft_layers;

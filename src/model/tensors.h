@@ -66,6 +66,13 @@ enum tensor_role {
     TENSOR_INPUT_PROJECTION,
     TENSOR_POST_INPUT_NORM,
     TENSOR_OUTPUT_SCALE,
+    // Of a block for multi-token prediction, besides those of a layer. The last three are optional.
+    TENSOR_DRAFT_PROJECTION,
+    TENSOR_DRAFT_EMBEDDING_NORM,
+    TENSOR_DRAFT_HIDDEN_NORM,
+    TENSOR_DRAFT_OUTPUT_NORM,
+    TENSOR_DRAFT_EMBEDDINGS,
+    TENSOR_DRAFT_OUTPUT,
     TENSOR_ROLES
 };
 
@@ -75,6 +82,7 @@ enum extent {
     ONE,
     VOCABULARY,
     WIDTH,
+    TWO_WIDTHS,
     HIDDEN_WIDTH,
     TWO_HIDDEN_WIDTHS,
     EXPERTS,
@@ -188,6 +196,9 @@ struct extents {
 struct extents extents_of(const struct shape *shape, int layer, int64_t vocabulary_size);
 
 enum { NO_LAYER = -1, TENSOR_NAME_BYTES = 64 };
+
+// NO_LAYER for a name outside the layers.
+long tensor_layer(const char *name);
 
 // Whether a tensor of that name is no part of the text model: it drafts tokens, or reads images or sound.
 bool tensor_is_skipped(const struct shape *shape, const char *name);

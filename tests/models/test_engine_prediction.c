@@ -13,6 +13,7 @@
 #include "models/support/oracle.h"
 #include "models/support/reference.h"
 #include "models/support/traces.h"
+#include "support/weights.h"
 
 enum { WIDTH = 64, LAYERS = 3, PROMPT = 21, ANSWER = 14, GUESSES = 3 };
 static const struct model_sizes sizes = {TAMIS_F32, WIDTH, 64, 4, 2, 32, WIDTH};
@@ -50,14 +51,12 @@ static void fill(float *values, int count, double mean, double deviation, uint64
         values[i] = (float)(mean + deviation * random_normal(seed));
 }
 
-static struct subject *make_subject(const char *architecture, bool is_whole) {
+static struct subject *make_subject(const char *architecture, tamis_type projection_type, bool is_whole) {
     struct subject *subject = malloc(sizeof *subject);
     subject->architecture = architecture;
     uint64_t seed = 1;
-    for (int i = 0; i < WIDTH; i++) {
+    for (int i = 0; i < WIDTH; i++)
         fill(subject->embeddings[i], WIDTH, 0, 1, &seed);
-        fill(subject->projection[i], 2 * WIDTH, 0, 0.1, &seed);
-    }
     fill(subject->norms[0], WIDTH, 1, 0.3, &seed);
     fill(subject->norms[1], WIDTH, 1, 0.3, &seed);
     fill(subject->head_norm, WIDTH, 1, 0.3, &seed);
@@ -65,7 +64,12 @@ static struct subject *make_subject(const char *architecture, bool is_whole) {
     char key[64];
     (void)snprintf(key, sizeof key, "%s.nextn_predict_layers", architecture);
     builder_integer(builder, key, 1);
-    set_floats(builder, named("blk.%d.nextn.eh_proj.weight", LAYERS), subject->projection, 2 * WIDTH, WIDTH);
+    const uint8_t *projection = builder_matrix(builder, named("blk.%d.nextn.eh_proj.weight", LAYERS),
+                                               projection_type, 2 * WIDTH, WIDTH);
+    for (int row = 0; row < WIDTH; row++)
+        for (int i = 0; i < 2 * WIDTH; i++)
+            subject->projection[row][i] = decode_weight(
+                projection_type, projection + row * tamis_row_bytes(projection_type, 2 * WIDTH), i);
     set_floats(builder, named("blk.%d.nextn.enorm.weight", LAYERS), subject->norms[0], WIDTH, 1);
     if (is_whole)
         set_floats(builder, named("blk.%d.nextn.hnorm.weight", LAYERS), subject->norms[1], WIDTH, 1);
@@ -146,49 +150,51 @@ static void check_guesses(const struct subject *subject, tamis_engine *engine) {
     }
 }
 
-static void need_cpu(const tamis_context *context) {
-    if (context_on_gpu(context)) {
-        print_message("skipped: multi-token prediction runs only on the CPU\n");
-        skip();
-    }
-}
-
 // The prompt takes three passes, and an oracle's drafts make each later one give three tokens. The next turn
 // finds its prefix cached, and the block must still have that as its context.
+static void check_turns(const struct subject *subject, const struct run *model, tamis_decoder decoder) {
+    int32_t *text = random_tokens(model, WIDTH, 1);
+    tamis_request request = {.prompt = text, PROMPT, ANSWER};
+    tamis_engine *engine = engine_open(model, (tamis_engine_options){0}, false);
+    struct answer *expected = answer_of(engine, request), *answer = malloc(sizeof *answer);
+    tamis_engine_destroy(engine);
+    engine = engine_open(
+        model, (tamis_engine_options){.batch = 8, .decoder = decoder, .speculate = TAMIS_SPECULATE_MTP},
+        false);
+    engine_consult_oracle(engine);
+    answer_submit(engine, request, answer);
+    answer->foretold = expected;
+    answer->right_guesses = 2;
+    engine->executor->runs_ahead = false; // or the block would have guessed already when a step returns
+    int checks = 0;
+    for (answers_step(engine); !answer->last.finish; answers_step(engine))
+        if (answer->count == 1 || answer->count == 7)
+            check_guesses(subject, engine), checks++;
+    assert_int_equal(checks, 2);
+    assert_same_answer(expected, answer);
+    assert_true(answer->last.accepted_tokens >= 8);
+
+    memcpy(text + PROMPT, answer->tokens, ANSWER * sizeof *text);
+    request.prompt_tokens += ANSWER + 2;
+    answer_submit(engine, request, answer);
+    while (answer->count == 0)
+        answers_step(engine);
+    const struct seat *seat = seat_for(engine->speculation.model, engine->running[0]);
+    assert_true(seat->start == 1 && seat->agreed == request.prompt_tokens);
+    free(answer);
+    free(expected);
+    free(text);
+    tamis_engine_destroy(engine);
+}
+
 static void test_guesses_are_those_of_the_reference(void **state) {
-    need_cpu(*state);
     static const char *const architectures[] = {"qwen35", "qwen35moe", "glm4moe", "deepseek2"};
     for (size_t i = 0; i < COUNT_OF(architectures); i++) {
-        struct subject *subject = make_subject(architectures[i], true);
+        struct subject *subject = make_subject(architectures[i], i % 2 ? TAMIS_Q8_0 : TAMIS_F32, true);
         struct run model = run_open(*state, subject->file.path, 1);
-        int32_t *text = random_tokens(&model, WIDTH, 1);
-        tamis_request request = {.prompt = text, PROMPT, ANSWER};
-        tamis_engine *engine = engine_open(&model, (tamis_engine_options){0}, false);
-        struct answer *expected = answer_of(engine, request), *answer = malloc(sizeof *answer);
-        tamis_engine_destroy(engine);
-        engine =
-            engine_open(&model, (tamis_engine_options){.batch = 8, .speculate = TAMIS_SPECULATE_MTP}, false);
-        engine_consult_oracle(engine);
-        answer_submit(engine, request, answer);
-        answer->foretold = expected;
-        answer->right_guesses = 2;
-        for (answers_step(engine); !answer->last.finish; answers_step(engine))
-            if (answer->count == 1 || answer->count == 7)
-                check_guesses(subject, engine);
-        assert_same_answer(expected, answer);
-        assert_true(answer->last.accepted_tokens >= 8);
-
-        memcpy(text + PROMPT, answer->tokens, ANSWER * sizeof *text);
-        request.prompt_tokens += ANSWER + 2;
-        answer_submit(engine, request, answer);
-        while (answer->count == 0)
-            answers_step(engine);
-        const struct seat *seat = seat_for(engine->speculation.model, engine->running[0]);
-        assert_true(seat->start == 1 && seat->agreed == request.prompt_tokens);
-        free(answer);
-        free(expected);
-        free(text);
-        tamis_engine_destroy(engine);
+        check_turns(subject, &model, TAMIS_DECODER_AUTO);
+        if (context_on_gpu(*state))
+            check_turns(subject, &model, TAMIS_DECODER_STEPS);
         run_close(&model);
         close(subject->file.descriptor);
         free(subject);
@@ -196,17 +202,13 @@ static void test_guesses_are_those_of_the_reference(void **state) {
 }
 
 // More requests than the block has seats, with shared prefixes, and answers that pass the end of a page.
-static void test_answers_do_not_change(void **state) {
+static void check_answers(const struct run *model, bool as_gpu) {
     enum { REQUESTS = 6, START = 120 };
-    need_cpu(*state);
-    struct subject *subject = make_subject("glm4moe", true);
-    struct run model = run_file(*state, subject->file, 1);
-    tamis_engine *plain = engine_open(&model, (tamis_engine_options){0}, false), *engine;
-    const tamis_engine_options options = {sizeof options, .batch = 50};
-    assert_ok(*state, tamis_engine_create(*state, model.model, &options, &engine));
+    tamis_engine *plain = engine_open(model, (tamis_engine_options){0}, as_gpu);
+    tamis_engine *engine =
+        engine_open(model, (tamis_engine_options){.batch = 50, .speculate = TAMIS_SPECULATE_MTP}, as_gpu);
     engine_make_drafts_free(engine);
-    engine->speculation.look_up = NULL;
-    int32_t *text = random_tokens(&model, START + REQUESTS, 1);
+    int32_t *text = random_tokens(model, START + REQUESTS, 1);
     struct answer *answers = calloc(REQUESTS, sizeof *answers), *expected[REQUESTS];
     for (int i = 0; i < REQUESTS; i++) {
         const tamis_request request = {
@@ -226,25 +228,60 @@ static void test_answers_do_not_change(void **state) {
     free(text);
     tamis_engine_destroy(engine);
     tamis_engine_destroy(plain);
+}
+
+static void test_answers_do_not_change(void **state) {
+    struct subject *subject = make_subject("glm4moe", TAMIS_F32, true);
+    struct run model = run_file(*state, subject->file, 1);
+    for (int as_gpu = context_on_gpu(*state); as_gpu < 2; as_gpu++)
+        check_answers(&model, as_gpu);
     run_close(&model);
     free(subject);
 }
 
-static void test_a_faulty_block_is_refused_only_if_it_is_asked_for(void **state) {
-    struct subject *subject = make_subject("qwen35", false);
-    struct run model = run_file(*state, subject->file, 1);
-    tamis_engine_options options = {sizeof options, .speculate = TAMIS_SPECULATE_MTP};
+// Returns the status of an engine that asks for the block. One with the default options has it only if so.
+static tamis_status ask_for_block(tamis_context *context, const tamis_model *model) {
+    tamis_engine_options options = {sizeof options, .max_sequences = 1};
     tamis_engine *engine;
-    assert_int_not_equal(tamis_engine_create(*state, model.model, &options, &engine), TAMIS_OK);
-    assert_contains(tamis_context_error(*state),
-                    context_on_gpu(*state) ? "only on the CPU" : "blk.3.nextn.hnorm.weight is missing");
-    options.speculate = TAMIS_SPECULATE_AUTO;
-    assert_ok(*state, tamis_engine_create(*state, model.model, &options, &engine));
+    assert_ok(context, tamis_engine_create(context, model, &options, &engine));
+    const bool predicts = engine->plan.drafts.predicts;
+    engine_make_drafts_free(engine);
     struct answer *answer = answer_of(engine, (tamis_request){.prompt = (const int32_t[]){1, 2}, 2, ANSWER});
-    assert_int_equal(answer->count, ANSWER);
+    assert_true(answer->count == ANSWER && (!predicts || answer->last.drafted_tokens > 0));
     free(answer);
     tamis_engine_destroy(engine);
+    options.speculate = TAMIS_SPECULATE_MTP;
+    const tamis_status status = tamis_engine_create(context, model, &options, &engine);
+    assert_int_equal(status == TAMIS_OK, predicts);
+    tamis_engine_destroy(engine);
+    return status;
+}
+
+static void test_a_faulty_block_is_refused_only_if_it_is_asked_for(void **state) {
+    struct subject *subject = make_subject("qwen35", TAMIS_F32, false);
+    struct run model = run_file(*state, subject->file, 1);
+    assert_int_equal(ask_for_block(*state, model.model), TAMIS_BAD_FILE);
+    assert_contains(tamis_context_error(*state), "blk.3.nextn.hnorm.weight is missing");
     run_close(&model);
+    free(subject);
+}
+
+static void test_a_gpu_keeps_the_block_unless_the_engine_has_no_use_for_it(void **state) {
+    struct subject *subject = make_subject("qwen35", TAMIS_F32, true);
+    for (int resident = 0; resident <= LAYERS; resident += LAYERS)
+        for (tamis_speculation asked = TAMIS_SPECULATE_AUTO; asked <= TAMIS_SPECULATE_OFF; asked++) {
+            const tamis_engine_options engine = {sizeof engine, .speculate = asked};
+            const tamis_model_options options = {sizeof options, TAMIS_MODEL_SET_RESIDENT_LAYERS,
+                                                 .resident_layers = resident, .engine = &engine};
+            tamis_model *model;
+            assert_ok(*state, tamis_model_load(*state, subject->file.path, &options, &model));
+            const bool left_out = context_on_gpu(*state) && asked == TAMIS_SPECULATE_OFF;
+            assert_int_equal(ask_for_block(*state, model), left_out ? TAMIS_UNSUPPORTED : TAMIS_OK);
+            if (left_out)
+                assert_contains(tamis_context_error(*state), "was loaded without");
+            tamis_model_destroy(model);
+        }
+    close(subject->file.descriptor);
     free(subject);
 }
 
@@ -253,6 +290,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_guesses_are_those_of_the_reference),
         cmocka_unit_test(test_answers_do_not_change),
         cmocka_unit_test(test_a_faulty_block_is_refused_only_if_it_is_asked_for),
+        cmocka_unit_test(test_a_gpu_keeps_the_block_unless_the_engine_has_no_use_for_it),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);
 }

@@ -7,7 +7,7 @@
 
 #include "engine/sequence.h"
 #include "model/residency.h"
-#include "models/support/runs.h"
+#include "models/support/oracle.h"
 #include "models/support/traces.h"
 
 enum { ALL_LAYERS = 1000, AS_MANY_AS_FIT = -1 };
@@ -211,6 +211,53 @@ static uint64_t bytes_held_with(tamis_context *context, const char *path, int re
     return held;
 }
 
+// Returns how many layers stay resident. The answer is that of `plain`, and some of it is drafted.
+static int answer_beside_a_draft_model(tamis_context *context, const char *path, const char *draft_path,
+                                       tamis_engine *plain, uint64_t *held) {
+    struct run draft = run_open(context, draft_path, 1), run = {context, .info = TAMIS_MODEL_INFO};
+    const tamis_engine_options engine_options = {sizeof engine_options, TAMIS_ENGINE_RESERVE_CACHE,
+                                                 .max_sequences = 2,    .context_length = 200,
+                                                 .cache_tokens = 400,   .draft_model = draft.model};
+    const tamis_model_options options = {sizeof options, .engine = &engine_options};
+    assert_ok(context, tamis_model_load(context, path, &options, &run.model));
+    assert_ok(context, tamis_model_describe(context, run.model, &run.info));
+    tamis_engine *engine;
+    assert_ok(context, tamis_engine_create(context, run.model, &engine_options, &engine));
+    engine_make_drafts_free(engine);
+    const tamis_request request = {.prompt = (const int32_t[]){5, 6, 7}, 3, 20, hot_sampling.sampling};
+    struct answer *expected = answer_of(plain, request), *answer = answer_of(engine, request);
+    assert_same_answer(expected, answer);
+    assert_true(answer->last.drafted_tokens > 0);
+    *held = memory_held(context);
+    free(answer);
+    free(expected);
+    tamis_engine_destroy(engine);
+    run_close(&run);
+    run_close(&draft);
+    return (int)run.info.resident_layers;
+}
+
+static void test_layers_leave_room_for_a_draft_model_and_its_engine(void **state) {
+    need_gpu(*state);
+    enum { LAYERS = 8 };
+    const struct model_file file = synthetic_file("tiny:q4_0", LAYERS),
+                            small = synthetic_file("tiny:q4_0", 1);
+    struct run resident = run_open(*state, file.path, 1);
+    tamis_engine *plain = engine_open(&resident, (tamis_engine_options){.context_length = 200}, true);
+    tamis_context *limited = backend_context(0, 0);
+    uint64_t need, held;
+    assert_int_equal(answer_beside_a_draft_model(limited, file.path, small.path, plain, &need), LAYERS);
+    limited->memory_limit = need;
+    assert_int_equal(answer_beside_a_draft_model(limited, file.path, small.path, plain, &held), LAYERS);
+    limited->memory_limit = need - 1;
+    assert_in_range(answer_beside_a_draft_model(limited, file.path, small.path, plain, &held), 1, LAYERS - 1);
+    tamis_context_destroy(limited);
+    tamis_engine_destroy(plain);
+    run_close(&resident);
+    close(small.descriptor);
+    close(file.descriptor);
+}
+
 // Limits of just what a number of layers takes, and of one byte less.
 static void test_as_many_layers_as_fit_are_kept(void **state) {
     need_gpu(*state);
@@ -324,6 +371,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_two_sequences_and_a_failure_between),
         cmocka_unit_test(test_a_synthetic_model_says_what_it_streams),
         cmocka_unit_test(test_as_many_layers_as_fit_are_kept),
+        cmocka_unit_test(test_layers_leave_room_for_a_draft_model_and_its_engine),
         cmocka_unit_test(test_fitting_counts_slots_and_the_larger_batch),
         cmocka_unit_test(test_streamed_layers_are_spread_evenly),
         cmocka_unit_test(test_a_layer_is_gathered_in_any_pieces),

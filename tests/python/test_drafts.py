@@ -34,7 +34,7 @@ def run(tamis, pair, device):
     return lambda *arguments: tamis("run", pair[0], "--device", device, *arguments)
 
 
-def test_a_text_that_repeats_is_drafted(run, device):
+def test_a_text_that_repeats_is_drafted(run):
     def digits(*flags):
         result = run("-p", DIGITS * 3, "-n", 60, *flags)
         assert output_of(result) == DIGITS.encode() * 6
@@ -43,9 +43,8 @@ def test_a_text_that_repeats_is_drafted(run, device):
     assert digits("--speculate", "ngram") > 30
     assert 0 < digits("--speculate", "NGRAM", "--draft-max", 1) <= 30
     assert digits("--speculate", "off") == digits("--draft", 0) == 0
-    if device == "cpu":
-        assert digits() > 30
-        assert digits("--draft-max", 16) > 30
+    assert digits() > 30
+    assert digits("--draft-max", 16) > 30
 
 
 def test_a_draft_model_guesses_a_new_text(run, pair):
@@ -67,6 +66,23 @@ def test_a_draft_model_with_another_vocabulary_is_refused_by_name(run, tmp_path)
     result = run("-p", "a", "-md", other)
     assert (result.returncode, result.stdout) == (1, b"")
     assert re.search(rb"the draft model Swapped has another vocabulary .*\n$", result.stderr)
+
+
+@pytest.mark.parametrize("family", ["qwen35", "deepseek2"])
+def test_a_folder_drafts_with_its_prediction_layer_if_that_is_whole(tamis, device, tmp_path, family):
+    from family_support import safetensors, save_as_published
+
+    def run(*flags):
+        return tamis("run", tmp_path, "--device", device, "-p", "The", "-n", 30, "--temp", 0, *flags)
+
+    save_as_published(family, tmp_path)
+    plain = output_of(run("--speculate", "off"))
+    assert output_of(run("--speculate", "mtp")) == output_of(run()) == plain
+    weights = safetensors.load_file(tmp_path / "model.safetensors")
+    kept = {name: tensor for name, tensor in weights.items() if not re.search("hnorm|norm_hidden", name)}
+    safetensors.save_file(kept, tmp_path / "model.safetensors")
+    assert output_of(run()) == plain
+    assert b"has no layer for multi-token prediction" in run("--speculate", "mtp").stderr
 
 
 @pytest.mark.parametrize(

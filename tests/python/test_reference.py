@@ -174,6 +174,23 @@ def test_llama_cpps_conversion(check_logits, their_converter, tmp_path, family):
     check_logits(tmp_path / "folder", "F16", tokens.tolist(), model(tokens[None]).logits[0], their_converter)
 
 
+@pytest.mark.parametrize("family", ["qwen35", "qwen35moe", "deepseek2"])
+def test_a_draft_block_converts_as_in_llama_cpp(tamis, their_converter, tmp_path, family):
+    gguf = pytest.importorskip("gguf")
+    layers = len(save_as_published(family, tmp_path / "folder").model.layers)
+    their_converter(tmp_path / "folder", tmp_path / "theirs.gguf", "F32")
+    output_of(tamis("quantize", tmp_path / "folder", tmp_path / "ours.gguf", "F32"))
+
+    def block_of(name):
+        file = gguf.GGUFReader(tmp_path / name)
+        assert [
+            file.fields[f"{family}.{key}"].contents() for key in ("block_count", "nextn_predict_layers")
+        ] == [layers + 1, 1]
+        return {t.name: t.data.ravel().tolist() for t in file.tensors if t.name.startswith(f"blk.{layers}.")}
+
+    assert block_of("ours.gguf") == block_of("theirs.gguf")
+
+
 def test_llama_cpps_conversion_of_deepseek_v2_lite(check_logits, their_converter, tmp_path):
     model = random_model("deepseek_v2", DEEPSEEK_V2_LITE)
     model.save_pretrained(tmp_path / "folder")
