@@ -12,7 +12,7 @@ struct model {
     tamis_context_options device; /* for the context of its engine */
     tamis_engine_options options;
     int32_t vocabulary_size;
-    tamis_model *weights, *draft_weights; /* the latter may be NULL */
+    tamis_model *weights, *draft_weights; /* the latter may be NULL, and both are for a vocabulary alone */
     tamis_vocabulary *vocabulary;
 };
 
@@ -38,6 +38,6 @@ static inline tamis_status open_error_context(tamis_context **context) {
 }
 
 extern PyMethodDef model_text_functions[], model_engine_functions[], model_gguf_functions[],
-    model_grammar_functions[], model_chat_functions[];
+    model_grammar_functions[], model_matcher_functions[], model_chat_functions[];
 
 #endif

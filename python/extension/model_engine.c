@@ -175,12 +175,17 @@ static bool read_request(PyObject *prompt, PyObject *settings, struct submission
     long long max_tokens;
     unsigned long long seed;
     PyObject *biases, *stops;
-    if (!PyArg_ParseTuple(settings, "KILfiffp(fffi)O!O!O&", &seed, &request->flags, &max_tokens,
+    const char *key;
+    Py_ssize_t key_bytes;
+    if (!PyArg_ParseTuple(settings, "KILfiffp(fffi)O!O!O&iy#", &seed, &request->flags, &max_tokens,
                           &sampling->temperature, &sampling->top_k, &sampling->top_p, &sampling->min_p,
                           &temperature_last, &sampling->repetition_penalty, &sampling->frequency_penalty,
                           &sampling->presence_penalty, &request->penalised_tokens, &PyTuple_Type, &biases,
-                          &PyTuple_Type, &stops, grammar_from_capsule, &request->grammar))
+                          &PyTuple_Type, &stops, grammar_from_capsule, &request->grammar,
+                          &request->top_logprobs, &key, &key_bytes))
         return false;
+    request->cache_key = key;
+    request->cache_key_bytes = (size_t)key_bytes;
     sampling->seed = seed;
     sampling->flags = temperature_last ? TAMIS_SAMPLING_TEMPERATURE_LAST : 0;
     request->sampling = sampling;
@@ -242,10 +247,12 @@ static PyObject *event_tuple(struct engine *self, const tamis_event *event, PyOb
     if (!deltas)
         return NULL;
     PyObject *error = event->error ? exception_from(event->status, event->error) : Py_NewRef(Py_None);
-    return Py_BuildValue("iy#iLNNLL", event->token, event->text,
-                         (Py_ssize_t)(is_chat ? 0 : event->text_bytes), *finish,
-                         (long long)event->cached_tokens, error, deltas, (long long)event->drafted_tokens,
-                         (long long)event->accepted_tokens);
+    const Py_ssize_t top_bytes = event->top_count * (Py_ssize_t)sizeof(float);
+    return Py_BuildValue(
+        "iy#iLNNLLdy#y#", event->token, event->text, (Py_ssize_t)(is_chat ? 0 : event->text_bytes), *finish,
+        (long long)event->cached_tokens, error, deltas, (long long)event->drafted_tokens,
+        (long long)event->accepted_tokens, (double)event->logprob, (const char *)event->top_tokens, top_bytes,
+        (const char *)event->top_logprobs, top_bytes);
 }
 
 static bool deliver(struct engine *self, const tamis_event *event) {

@@ -2,7 +2,8 @@
 
 from ._chat import ChatStream
 from ._generation import Answer, Delta, ToolCall
-from ._gguf import GGUFFile, GGUFTensor, read_gguf
+from ._gguf import GGUFFile, GGUFTensor, convert, read_gguf
+from ._group import SortedParts, sort_parts
 from ._model import Model
 from ._native import version as __version__
 from ._order import KeysAndValues, ValuesAndIndices, argsort, sort, sort_pairs, topk
@@ -15,6 +16,7 @@ from ._sampling import (
     verify_drafts,
 )
 from ._threads import get_num_threads, set_num_threads
+from ._vocabulary import Grammar, Matcher, Vocabulary
 from ._weights import dequantize, matmul, matmul_experts, quantize
 
 __all__ = [
@@ -23,15 +25,20 @@ __all__ = [
     "Delta",
     "GGUFFile",
     "GGUFTensor",
+    "Grammar",
     "KeysAndValues",
+    "Matcher",
     "Model",
+    "SortedParts",
     "TokensAndLogprobs",
     "TokensAndStatuses",
     "ToolCall",
     "ValuesAndIndices",
     "VerifiedDrafts",
+    "Vocabulary",
     "__version__",
     "argsort",
+    "convert",
     "dequantize",
     "get_num_threads",
     "matmul",
@@ -43,6 +50,7 @@ __all__ = [
     "set_num_threads",
     "sort",
     "sort_pairs",
+    "sort_parts",
     "topk",
     "verify_drafts",
 ]

@@ -97,8 +97,10 @@ def _deltas_of(events: Generator[Event, None, None], seen: list[Event]) -> Gener
 class ChatStream(Generator[str, None, None]):
     """The text of an answer, in pieces. deltas() and answer() also give its reasoning and tool calls."""
 
-    def __init__(self, prompt_tokens: int, events: Generator[Event, None, None]) -> None:
-        self._prompt_tokens = prompt_tokens
+    def __init__(
+        self, prompt_tokens: int, events: Generator[Event, None, None], has_logprobs: bool = False
+    ) -> None:
+        self._prompt_tokens, self._has_logprobs = prompt_tokens, has_logprobs
         self._events: list[Event] = []
         self._deltas = _deltas_of(events, self._events)
 
@@ -125,4 +127,6 @@ class ChatStream(Generator[str, None, None]):
         """Reads to the end, and gives the whole answer. That of a closed stream ends for its length."""
         for _ in self._deltas:
             pass
-        return answer_of(self._prompt_tokens, self._events or [Event(-1, b"", Finish.LENGTH, 0, None)])
+        return answer_of(
+            self._prompt_tokens, self._events or [Event(-1, b"", Finish.LENGTH, 0, None)], self._has_logprobs
+        )

@@ -48,6 +48,14 @@ class Event(NamedTuple):
     deltas: Sequence[tuple[int, str, str, str]] = ()  # of a chat, in place of text: kind, text, name and id
     drafted_tokens: int = 0
     accepted_tokens: int = 0
+    logprob: float = 0
+    top_tokens: bytes | None = None  # of int32
+    top_logprobs: bytes | None = None  # of float32
+
+    def top(self) -> dict[int, float]:
+        return dict(
+            zip(array("i", self.top_tokens or b""), array("f", self.top_logprobs or b""), strict=True)
+        )
 
     def parts(self) -> Iterator[Delta]:
         for kind, text, name, call_id in self.deltas:
@@ -64,28 +72,30 @@ class Job(NamedTuple):
     reply: object | None = None
 
 
-def answer_of(prompt_tokens: int, events: list[Event]) -> Answer:
-    tokens, last = [event.token for event in events if event.token >= 0], events[-1]
+def answer_of(prompt_tokens: int, events: list[Event], has_logprobs: bool) -> Answer:
+    drawn, last = [event for event in events if event.token >= 0], events[-1]
     parts = [part for event in events for part in event.parts()]
     calls = [part.tool_call for part in parts if part.tool_call]
     plain = b"".join(event.text for event in events).decode(errors="replace")
     reason: Reason = "stop" if last.finish in (Finish.END, Finish.STOP) else "length"
     return Answer(
         text=plain + "".join(part.text for part in parts),
-        tokens=tokens,
+        tokens=[event.token for event in drawn],
         finish_reason="error"
         if last.error
         else "tool_calls"
         if calls and last.finish == Finish.END
         else reason,
         prompt_tokens=prompt_tokens,
-        generated_tokens=len(tokens),
+        generated_tokens=len(drawn),
         cached_tokens=last.cached_tokens,
         error=str(last.error) if last.error else None,
         reasoning="".join(part.reasoning for part in parts),
         tool_calls=calls,
         drafted_tokens=last.drafted_tokens,
         accepted_tokens=last.accepted_tokens,
+        logprobs=[event.logprob for event in drawn] if has_logprobs else None,
+        top_logprobs=[event.top() for event in drawn] if has_logprobs else None,
     )
 
 

@@ -46,6 +46,9 @@ class Framework:
     def stream(self, like: Any) -> int:
         return 0
 
+    def wait(self, like: Any) -> None:
+        """Until the work on `stream` is done, unless the default stream follows that anyway."""
+
     def empty(self, like: Any, shape: Shape, strides: Shape, element: int, device: int) -> Any:
         """A packed array on the device of `like`, whose CUDA ordinal is `device`, or -1."""
         return self.module.empty(shape, like.dtype if element == LIKE_INPUT else self.types[element])
@@ -102,6 +105,9 @@ class CuPy(Framework):
     def stream(self, like: Any) -> int:
         return int(self.module.cuda.get_current_stream(like.device.id).ptr)
 
+    def wait(self, like: Any) -> None:
+        self.module.cuda.get_current_stream(like.device.id).synchronize()
+
     def empty(self, like: Any, shape: Shape, strides: Shape, element: int, device: int) -> Any:
         if device == self.module.cuda.runtime.getDevice():
             return super().empty(like, shape, strides, element, device)
@@ -148,6 +154,10 @@ class Torch(Framework):
 
     def stream(self, like: Any) -> int:
         return int(self.module._C._cuda_getCurrentRawStream(like.get_device()))
+
+    def wait(self, like: Any) -> None:
+        if like.is_cuda:
+            self.module.cuda.current_stream(like.device).synchronize()
 
     def empty(self, like: Any, shape: Shape, strides: Shape, element: int, device: int) -> Any:
         dtype = self.types[element] or like.dtype

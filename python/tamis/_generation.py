@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 from ._grammar import Schema
 
-_IGNORE_EOS, _PROMPT_ONLY = 1, 8  # TAMIS_REQUEST_ bits
+_IGNORE_EOS, _LOGPROBS, _SPARE_PROMPT, _PROMPT_ONLY = 1, 2, 4, 8  # TAMIS_REQUEST_ bits
 
 Reason: TypeAlias = Literal["stop", "tool_calls", "length", "error"]
 
@@ -31,6 +31,9 @@ class Settings(TypedDict, total=False):
     presence_penalty: float
     repeat_last_n: int
     logit_bias: Mapping[int, float] | None
+    spare_prompt: bool
+    logprobs: int | None
+    cache_key: str | bytes
     json_schema: Schema | None
     regex: str | None
     choices: Iterable[str] | None
@@ -70,6 +73,9 @@ class Plan:
         presence_penalty: float = 0.0,
         repeat_last_n: int = 64,
         logit_bias: Mapping[int, float] | None = None,
+        spare_prompt: bool = False,
+        logprobs: int | None = None,
+        cache_key: str | bytes = b"",
     ) -> None:
         limit = 0 if max_tokens is None else whole_number("max_tokens", max_tokens, 0)
         self.only_reads = max_tokens is not None and limit == 0
@@ -83,8 +89,12 @@ class Plan:
         self._seed = None if seed is None else whole_number("seed", seed, 0, 2**64 - 1)
         self.is_constrained = is_constrained
         self.stops = stops  # a chat's go into its request, as its constraint does
+        self.has_logprobs = logprobs is not None
+        if not isinstance(cache_key, str | bytes):
+            raise TypeError(f"cache_key takes a str or bytes, not {type(cache_key).__name__}")
+        flags = _IGNORE_EOS * bool(ignore_eos) | _SPARE_PROMPT * bool(spare_prompt)
         self._arguments = (
-            _IGNORE_EOS * bool(ignore_eos) | _PROMPT_ONLY * self.only_reads,
+            flags | _LOGPROBS * self.has_logprobs | _PROMPT_ONLY * self.only_reads,
             limit,
             temperature,
             whole_number("top_k", top_k, 0),
@@ -95,6 +105,8 @@ class Plan:
             tuple((logit_bias or {}).items()),
             () if is_chat else stops,
             grammar,
+            whole_number("logprobs", logprobs or 0, 0, 256),
+            cache_key.encode() if isinstance(cache_key, str) else cache_key,
         )
 
     def arguments(self) -> tuple[Any, ...]:
@@ -140,6 +152,8 @@ class Answer:
     tool_calls: list[ToolCall] = field(default_factory=list)
     drafted_tokens: int = field(default=0, compare=False)
     accepted_tokens: int = field(default=0, compare=False)  # of those
+    logprobs: list[float] | None = None  # of each token, if they were asked for
+    top_logprobs: list[dict[int, float]] | None = None  # of the likeliest at each position, in that order
 
     @property
     def message(self) -> dict[str, Any]:

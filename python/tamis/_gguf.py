@@ -3,6 +3,7 @@
 import io
 import os
 import struct
+import warnings
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from types import SimpleNamespace
@@ -111,3 +112,12 @@ def read_gguf(path: str | os.PathLike[str]) -> GGUFFile:
     The file stays mapped, and must not change, until the result and every array from it are gone.
     """
     return GGUFFile(path)
+
+
+def convert(source: str | os.PathLike[str], destination: str | os.PathLike[str], type: str) -> None:
+    """Writes a Hugging Face folder or a GGUF file as a GGUF file of a type such as "Q4_K_M".
+
+    The destination appears whole, or is left as it was.
+    """
+    if count := _native.convert(existing_path(source), os.fsencode(destination), type):
+        warnings.warn(f"{count} tensors were quantized already, and lose quality twice", RuntimeWarning, 2)

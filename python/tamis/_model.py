@@ -17,14 +17,15 @@ from ._engine import Engine, Event, Finish, Job, answer_of, unless_closed
 from ._generation import Answer, Plan, Settings, whole_number
 from ._grammar import take_constraint
 from ._locate import model_file
+from ._vocabulary import Text
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 _AUTO, _CPU, _CUDA = range(3)
-_BARE, _SPECIAL, _PROMPT = 1, 2, 4  # TAMIS_TOKENIZE_ bits
 _CACHE_TYPES = "f16", "q8_0", "q4_0"  # in the order of tamis_cache_type
 _SPECULATIONS = "auto", "off", "ngram", "model", "mtp"  # and of tamis_speculation
+_DECODERS = "auto", "graph", "persistent"  # and of tamis_decoder
 
 Prompt = TypeVar("Prompt")
 
@@ -67,6 +68,8 @@ class Model:
     speculate says where drafts come from, which speed up an answer and never change it: "auto", "off",
     "ngram", "model" or "mtp". draft_model is a smaller model with the same vocabulary, named as path is.
     max_drafts is the most that one answer has in a pass, from 1 to 7.
+
+    batch is the most prompt tokens in a pass. decoder is "auto", or on a GPU "graph" or "persistent".
     """
 
     def __init__(
@@ -85,6 +88,8 @@ class Model:
         speculate: str = "auto",
         draft_model: str | os.PathLike[str] | None = None,
         max_drafts: int | None = None,
+        batch: int | None = None,
+        decoder: str = "auto",
     ) -> None:
         backend, ordinal = _read_device(device)
         threads = 0 if threads is None else whole_number("threads", threads, 1, 1024)
@@ -93,8 +98,7 @@ class Model:
         speculation = _one_of(_SPECULATIONS, "speculate", speculate)
         if _SPECULATIONS[speculation] not in ("auto", "model"):
             draft_model = None
-        self._handle: object | None
-        self._handle, on_gpu, self._vocabulary_size, self._bos = _native.model_load(
+        handle, on_gpu, vocabulary_size, bos = _native.model_load(
             model_file(path, threads),
             backend,
             ordinal,
@@ -109,15 +113,19 @@ class Model:
             speculation,
             0 if max_drafts is None else whole_number("max_drafts", max_drafts, 1, 7),
             b"" if draft_model is None else model_file(draft_model, threads),
+            0 if batch is None else whole_number("batch", batch, 1, 2**16),
+            _one_of(_DECODERS, "decoder", decoder),
         )
+        self._text = Text(handle, vocabulary_size, bos)
+        del handle  # which a traceback would hold
         self._device = f"cuda:{ordinal}" if on_gpu else "cpu"
-        stated = _native.model_sampling(self._handle)
+        stated = _native.model_sampling(self._text.handle)
         self._sampling_defaults: dict[str, Any] = {name: value for name, value, is_set in stated if is_set}
         try:
-            self._engine = Engine(self._handle)
+            self._engine = Engine(self._text.handle)
         except MemoryError as error:
             # The traceback must not hold the weights while the caller tries a shorter context.
-            self._handle = None
+            self._text.handle = None
             raise error.with_traceback(None) from None
 
     @property
@@ -133,20 +141,25 @@ class Model:
     @property
     def vocabulary_size(self) -> int:
         """The number of logits. Ids run from 0."""
-        return self._vocabulary_size
+        return self._text.size
 
     @property
     def sampling_defaults(self) -> dict[str, Any]:
         """The settings that the model's makers recommend, which apply unless a call gives others."""
         return dict(self._sampling_defaults)
 
+    @property
+    def info(self) -> dict[str, Any]:
+        """Its sizes and where its layers lie, by the names in C's tamis_model_info."""
+        return _native.model_info(unless_closed(self._text.handle))
+
     def close(self) -> None:
         """Frees the model. Later calls, and unfinished streams, raise ValueError."""
-        self._handle = None
+        self._text.handle = None
         self._engine.close()
 
     def __enter__(self) -> "Self":
-        unless_closed(self._handle)
+        unless_closed(self._text.handle)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -158,30 +171,21 @@ class Model:
         add_special adds the tokens that the model wants around a text, such as the one that begins it.
         With parse_special, text that spells a control token becomes it: never use it on untrusted text.
         """
-        if not isinstance(text, str):
-            raise TypeError(f"text must be a str, not {type(text).__name__}")
-        flags = _BARE * (not add_special) | _SPECIAL * bool(parse_special)
-        tokens = _native.tokenize(unless_closed(self._handle), text, flags)
-        return array("i", tokens).tolist()
+        return self._text.tokenize(text, add_special, parse_special)
 
     def detokenize(self, tokens: Iterable[int]) -> str:
         """The text of some ids. Control tokens have none, and broken UTF-8 becomes U+FFFD."""
-        ids = self._read_ids(tokens)
-        text = self._bytes_of(ids)
-        # SentencePiece puts a space before a whole text.
-        if ids and ids[0] == self._bos and self._bytes_of(self.tokenize("a")).startswith(b" "):
-            text = text.removeprefix(b" ")
-        return text.decode(errors="replace")
+        return self._text.detokenize(tokens)
 
     def logits(self, prompt: str | Iterable[int], *, last: int | None = None) -> NDArray[np.float32]:
         """The logits of what would follow each token of a text or of ids, a row a token.
 
         last keeps only so many of the last rows, and saves the work of the others.
         """
-        tokens = self._read_prompt(prompt)
+        tokens = self._text.read_prompt(prompt)
         self._check_room(len(tokens), 0)
         rows = len(tokens) if last is None else whole_number("last", last, 1, len(tokens))
-        logits = np.empty((rows, self._vocabulary_size), np.float32)
+        logits = np.empty((rows, self._text.size), np.float32)
         self._own_engine().logits(tokens, logits)
         return logits
 
@@ -192,13 +196,13 @@ class Model:
 
         The settings, with their defaults: max_tokens=None, stop=None, ignore_eos=False, seed=None,
         temperature=0.8, top_k=40, top_p=0.95, min_p=0.05, temp_last=False, repetition_penalty=1,
-        frequency_penalty=0, presence_penalty=0, repeat_last_n=64, logit_bias=None. The model's own
-        sampling_defaults take the place of these.
+        frequency_penalty=0, presence_penalty=0, repeat_last_n=64, logit_bias=None, spare_prompt=False,
+        logprobs=None, cache_key="". The model's own sampling_defaults take the place of these.
 
         One of json_schema, regex and choices constrains the text: to an instance of a JSON Schema ({} for any
         JSON), to a whole match of a regular expression, or to one of some strings.
         """
-        job, plan = Job(self._read_prompt(prompt)), self._plan(settings)
+        job, plan = Job(self._text.read_prompt(prompt)), self._plan(settings)
         self._check_room(len(job.prompt), not plan.only_reads)
         return self._pieces(job, plan)
 
@@ -222,7 +226,7 @@ class Model:
         chat, plan = self._plan_chat(chat_template, settings)
         job = chat.job(messages)
         self._check_room(len(job.prompt), not plan.only_reads)
-        return ChatStream(len(job.prompt), self._events(job, plan, stacklevel=4))
+        return ChatStream(len(job.prompt), self._events(job, plan, stacklevel=4), plan.has_logprobs)
 
     def generate_many(
         self, prompts: Iterable[str | Iterable[int]], **settings: "Unpack[Settings]"
@@ -231,7 +235,7 @@ class Model:
 
         A prompt that is too long or not valid fails alone: its answer has the finish_reason "error".
         """
-        return self._many(prompts, lambda prompt: Job(self._read_prompt(prompt)), self._plan(settings))
+        return self._many(prompts, lambda prompt: Job(self._text.read_prompt(prompt)), self._plan(settings))
 
     def chat_many(
         self,
@@ -244,24 +248,6 @@ class Model:
         chat, plan = self._plan_chat(chat_template, settings)
         return self._many(conversations, chat.job, plan)
 
-    def _bytes_of(self, ids: Iterable[int]) -> bytes:
-        return b"".join(_native.token_text(unless_closed(self._handle), token) for token in ids)
-
-    def _read_ids(self, tokens: Iterable[int]) -> "array[int]":
-        unless_closed(self._handle)
-        if isinstance(tokens, bytes | bytearray):
-            raise TypeError("bytes are neither a text nor ids; decode them to a str")
-        return array("i", (whole_number("a token", token, 0, self._vocabulary_size - 1) for token in tokens))
-
-    def _read_prompt(self, prompt: str | Iterable[int]) -> "array[int]":
-        if isinstance(prompt, str):
-            tokens = array("i", _native.tokenize(unless_closed(self._handle), prompt, _PROMPT))
-        else:
-            tokens = self._read_ids(prompt)
-        if not tokens and self._bos < 0:
-            raise ValueError("this model has no token to begin a text; give a prompt")
-        return tokens or array("i", [self._bos])
-
     def _check_room(self, prompt: int, more: int) -> None:
         if prompt + more > self._engine.context_length:
             raise ValueError(
@@ -271,11 +257,11 @@ class Model:
 
     def _own_engine(self) -> Engine:
         if self._engine.is_inherited:
-            self._engine = Engine(unless_closed(self._handle))
+            self._engine = Engine(unless_closed(self._text.handle))
         return self._engine
 
     def _merge(self, settings: Settings, names: Collection[str]) -> dict[str, Any]:
-        unless_closed(self._handle)
+        unless_closed(self._text.handle)
         if unknown := settings.keys() - names:
             raise TypeError(f"{min(unknown)!r} is no setting; they are {', '.join(names)}")
         return {**self._sampling_defaults, **settings}
@@ -283,7 +269,7 @@ class Model:
     def _plan(self, settings: Settings) -> Plan:
         merged = self._merge(settings, Settings.__annotations__)
         constraint = take_constraint(merged)
-        grammar = _native.grammar_create(self._handle, *constraint) if constraint else None
+        grammar = _native.grammar_create(self._text.handle, *constraint) if constraint else None
         return Plan(False, constraint is not None, grammar, **merged)
 
     def _plan_chat(
@@ -293,7 +279,7 @@ class Model:
         members, constraint = take_members(merged), take_constraint(merged)
         plan = Plan(True, constraint is not None, None, **merged)
         members |= {"stop": plan.stops} | (constraint.members() if constraint else {})
-        return Chat(unless_closed(self._handle), template, members), plan
+        return Chat(unless_closed(self._text.handle), template, members), plan
 
     def _many(self, prompts: Iterable[Prompt], read: Callable[[Prompt], Job], plan: Plan) -> list[Answer]:
         if isinstance(prompts, str | Mapping):
@@ -307,11 +293,13 @@ class Model:
                 self._check_room(len(job.prompt), not plan.only_reads)
                 accepted[index] = job
             except ValueError as error:
-                answers[index] = answer_of(len(job.prompt), [Event(-1, b"", Finish.ERROR, 0, error)])
-        unless_closed(self._handle)
+                answers[index] = answer_of(
+                    len(job.prompt), [Event(-1, b"", Finish.ERROR, 0, error)], plan.has_logprobs
+                )
+        unless_closed(self._text.handle)
         results = self._own_engine().run(accepted.values(), plan)
         for (index, job), events in zip(accepted.items(), results, strict=True):
-            answers[index] = answer_of(len(job.prompt), events)
+            answers[index] = answer_of(len(job.prompt), events, plan.has_logprobs)
             if plan.is_constrained and events[-1].finish == Finish.STOP:  # its finish_reason does not tell
                 _warn_of_cut(events[-1], stacklevel=3)
         return [answers[index] for index in range(len(answers))]

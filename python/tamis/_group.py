@@ -1,0 +1,72 @@
+"""One sort of an array whose parts lie on several devices."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from . import _native
+from ._frameworks import framework_of
+
+_DESCENDING, _BALANCED, _INDICES, _SECOND_KEYS, _SECOND_DESCENDING = (
+    1 << bit for bit in range(16, 21)
+)  # TAMIS_DIST_
+
+
+class SortedParts(NamedTuple):
+    """Each is a list with an array for each part, on that part's device, or None if it was not asked for."""
+
+    keys: list[Any]
+    values: list[Any] | None
+    second_keys: list[Any] | None
+
+
+def _read_parts(name: str, arrays: Iterable[Any], keys: list[Any]) -> list[Any]:
+    parts = list(arrays)
+    if len(parts) != len(keys):
+        raise ValueError(f"{name} must have {len(keys)} parts, as keys has, not {len(parts)}")
+    for part, like in zip(parts, keys, strict=True):
+        framework = framework_of(like)
+        framework.check(part, name)
+        if part.ndim != 1 or part.shape != like.shape:
+            raise ValueError(f"each part of {name} must have one dimension, and the length of its keys")
+        if framework.is_differentiated(part):
+            raise ValueError(f"sort_parts has no derivatives; detach {name}")
+    return parts
+
+
+def sort_parts(
+    keys: Iterable[Any],
+    values: Iterable[Any] | None = None,
+    descending: bool = False,
+    *,
+    return_indices: bool = False,
+    second_keys: Iterable[Any] | None = None,
+    second_descending: bool = False,
+    balanced: bool = False,
+) -> SortedParts:
+    """Sorts one-dimensional arrays, each on any device, as if they were joined. It is done when it returns.
+
+    The parts keep their lengths, or with `balanced` get equal shares. `values` move with their keys. With
+    `return_indices` the values are each key's index in the joined input instead.
+    """
+    keys = list(keys)
+    if not keys:
+        raise ValueError("keys must have at least one part")
+    if return_indices and values is not None:
+        raise ValueError("give values or return_indices, not both")
+    given = {"keys": keys, "values": values, "second_keys": second_keys}
+    columns = [
+        [None] * len(keys) if arrays is None else _read_parts(name, arrays, keys)
+        for name, arrays in given.items()
+    ]
+    share, more = divmod(sum(map(len, keys)), len(keys))
+    lengths = [share + (rank < more) if balanced else len(part) for rank, part in enumerate(keys)]
+    flags = _DESCENDING * bool(descending) | _BALANCED * bool(balanced) | _INDICES * bool(return_indices)
+    if second_keys is not None:
+        flags |= _SECOND_KEYS | _SECOND_DESCENDING * bool(second_descending)
+    ranks = zip(map(framework_of, keys), lengths, *columns, strict=True)
+    results = zip(*_native.sort_parts(tuple(ranks), flags), strict=True)
+    sorted_keys, sorted_values, sorted_seconds = (
+        [] if arrays[0] is None else [array[:length] for array, length in zip(arrays, lengths, strict=True)]
+        for arrays in results
+    )
+    return SortedParts(sorted_keys, sorted_values or None, sorted_seconds or None)
