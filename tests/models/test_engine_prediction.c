@@ -23,6 +23,7 @@ struct subject {
     float embeddings[WIDTH][WIDTH], projection[WIDTH][2 * WIDTH];
     float norms[2][WIDTH], head_norm[WIDTH];
     struct model_file file;
+    double tolerance;
 };
 
 static const char *named(const char *format, int layer) {
@@ -54,6 +55,8 @@ static void fill(float *values, int count, double mean, double deviation, uint64
 static struct subject *make_subject(const char *architecture, tamis_type projection_type, bool is_whole) {
     struct subject *subject = malloc(sizeof *subject);
     subject->architecture = architecture;
+    // Keys and values are stored as halves, and the CPU rounds the input of block weights to 8 bits.
+    subject->tolerance = projection_type == TAMIS_F32 ? 0.02 : 0.05;
     uint64_t seed = 1;
     for (int i = 0; i < WIDTH; i++)
         fill(subject->embeddings[i], WIDTH, 0, 1, &seed);
@@ -120,8 +123,7 @@ static void run_block(const struct subject *subject, const void *inputs, int row
     close(file.descriptor);
 }
 
-static void assert_is_best(struct draw_outcome outcome, const float *logits) {
-    const double tolerance = 0.02; // keys and values are stored as halves
+static void assert_is_best(struct draw_outcome outcome, const float *logits, double tolerance) {
     double total = 0;
     for (int i = 0; i < WIDTH; i++) {
         total += exp((double)logits[i]);
@@ -145,7 +147,7 @@ static void check_guesses(const struct subject *subject, tamis_engine *engine) {
         const struct draw_outcome *outcome;
         assert_ok(engine->context, draft_model_draw(engine->speculation.model, &request, 1, &outcome));
         run_block(subject, inputs, rows, logits);
-        assert_is_best(*outcome, logits);
+        assert_is_best(*outcome, logits, subject->tolerance);
         join(subject, outcome->token, logits, inputs[rows]);
     }
 }
