@@ -121,7 +121,7 @@ int main(int argc, char **argv) {
     options.draft_model = draft_model;
     must(context, tamis_engine_create(context, model, &options, &bench.drafting));
     if (bench.traces) {
-        bench.drafting->speculation.costs = pass_costs_usual(BOUND_BY_GPU, false);
+        bench.drafting->speculation.costs = pass_costs_usual(BOUND_BY_GPU, (struct expert_load){0});
         bench.drafting->speculation.costs.is_fixed = true;
     } else {
         printf("%-14s %11s %7s %7s %8s %9s %15s %12s\n", "text", "temperature", "tokens", "passes", "drafted",

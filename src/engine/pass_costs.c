@@ -3,20 +3,26 @@
 #include <math.h>
 
 // The CPU has a faster kernel for a lone row. A GPU reads the weights once for up to 8 rows, and pads more to
-// 16 or 32. A row that chooses its own experts costs more, unless all of them cross the bus anyway.
-static float usual_row_cost(enum pass_bound bound, bool has_experts, int32_t row) {
-    if (bound == BOUND_BY_BUS)
-        return 0.01F;
+// 16 or 32.
+static float dense_row_cost(enum pass_bound bound, int32_t row) {
     if (bound == BOUND_BY_CPU)
-        return (row == 2 ? 0.35F : 0.12F) + (has_experts ? 0.2F : 0);
-    const float dense = row == 2 ? 0.18F : row <= 8 ? 0.06F : row == 9 ? 0.4F : row == 17 ? 0.25F : 0.01F;
-    return dense + (has_experts ? 0.12F : 0);
+        return row == 2 ? 0.35F : 0.12F;
+    return row == 2 ? 0.18F : row <= 8 ? 0.06F : row == 9 ? 0.4F : row == 17 ? 0.25F : 0.01F;
 }
 
-struct pass_costs pass_costs_usual(enum pass_bound bound, bool has_experts) {
+// A row also reads those of its experts that no earlier row has chosen, unless all cross the bus anyway. A
+// GPU spends most of a mixture's pass waiting between steps, so there bytes count for less.
+static float usual_row_cost(enum pass_bound bound, struct expert_load experts, int32_t row) {
+    if (bound == BOUND_BY_BUS)
+        return 0.01F;
+    const float share = bound == BOUND_BY_GPU ? experts.share / 3 : experts.share;
+    return (1 - share) * dense_row_cost(bound, row) + share * powf(1 - experts.chosen, (float)(row - 1));
+}
+
+struct pass_costs pass_costs_usual(enum pass_bound bound, struct expert_load experts) {
     struct pass_costs costs = {0};
     for (int32_t row = 1; row <= MAX_DRAFT_ROWS; row++)
-        costs.added[row] = costs.usual[row] = row == 1 ? 1 : usual_row_cost(bound, has_experts, row);
+        costs.added[row] = costs.usual[row] = row == 1 ? 1 : usual_row_cost(bound, experts, row);
     return costs;
 }
 

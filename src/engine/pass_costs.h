@@ -20,7 +20,13 @@ struct pass_costs {
 // What takes most of a pass's time. The CPU also stands for a GPU that leaves experts to it.
 enum pass_bound { BOUND_BY_CPU, BOUND_BY_GPU, BOUND_BY_BUS };
 
-struct pass_costs pass_costs_usual(enum pass_bound bound, bool has_experts);
+// It starts as zeros, which describe a dense model.
+struct expert_load {
+    float share;  // of the bytes that one row reads, those of its experts
+    float chosen; // the share of a layer's experts that it takes
+};
+
+struct pass_costs pass_costs_usual(enum pass_bound bound, struct expert_load experts);
 
 float pass_cost(const struct pass_costs *costs, int32_t rows);
 

@@ -25,13 +25,29 @@ static enum pass_bound bound_of(const tamis_model *model) {
     return context_on_gpu(model->context) && !model_uses_bus(model) ? BOUND_BY_GPU : BOUND_BY_CPU;
 }
 
+static struct expert_load expert_load_of(const tamis_model *model) {
+    const struct experts_shape *shape = &model->shape.experts;
+    if (!shape->count)
+        return (struct expert_load){0};
+    int64_t bytes = 0;
+    for (int i = 0; i < model->shape.layers; i++) {
+        const struct experts *step = &model->weights.layers[i].experts;
+        const struct matrix matrices[] = {step->gate_and_up.matrices[0], step->gate_and_up.matrices[1],
+                                          step->down.matrices[0]};
+        for (size_t m = 0; m < COUNT_OF(matrices); m++)
+            bytes += shape->chosen * matrices[m].rows * matrices[m].row_stride;
+    }
+    return (struct expert_load){(float)bytes / (float)model->weight_bytes_per_token,
+                                (float)shape->chosen / (float)shape->count};
+}
+
 tamis_status speculation_open(tamis_engine *engine, const tamis_model *model) {
     struct speculation *speculation = &engine->speculation;
     const struct drafts_plan *plan = &engine->plan.drafts;
     if (!plan->most)
         return TAMIS_OK;
     speculation->look_up = plan->looks_up ? lookup_guess : NULL;
-    speculation->costs = pass_costs_usual(bound_of(model), model->shape.experts.count > 0);
+    speculation->costs = pass_costs_usual(bound_of(model), expert_load_of(model));
     speculation->drafters = calloc((size_t)engine->plan.size.slots, sizeof *speculation->drafters);
     if (!speculation->drafters)
         return FAIL_NO_MEMORY(&engine->context->error);

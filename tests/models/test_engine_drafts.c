@@ -333,7 +333,7 @@ static void test_drafts_follow_acceptance_and_load(void **state) {
 static void test_costs_are_learnt_on_a_noisy_machine(void **state) {
     (void)state;
     for (int tenths = 0; tenths <= 9; tenths += 9) {
-        struct pass_costs costs = pass_costs_usual(BOUND_BY_CPU, false);
+        struct pass_costs costs = pass_costs_usual(BOUND_BY_CPU, (struct expert_load){0});
         uint64_t seed = 1;
         for (int pass = 0; pass < 2000; pass++) {
             const int32_t rows = pass % 2 ? 1 : 1 + (int32_t)(random_bits(&seed) % 8);
