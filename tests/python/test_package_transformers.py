@@ -4,7 +4,8 @@ import copy
 
 import pytest
 from cli_support import output_of
-from family_support import VARIANTS, random_model, save_variant, torch, transformers
+from family_support import VARIANTS, random_model, save_as_published, save_variant, torch, transformers
+from llama_cpp_support import llama_cpp_converter
 
 pytest.importorskip("tamis._native", reason="the Python package is not built")
 package = pytest.importorskip("tamis")
@@ -129,6 +130,37 @@ def test_a_file_of_floats_gives_the_models_own_weights(converted, name):
     assert (model.lm_head.weight is model.model.embed_tokens.weight) == (name == "llama-tied")
 
 
+@pytest.mark.parametrize(
+    "name", ["mistral3", "qwen35moe", "gemma4-unified", "gemma4-experts", "gemma4-e", "glm4moe", "deepseek2"]
+)
+def test_recent_families(converted, name):
+    """In F16, since quantizing changes which experts some tokens take."""
+    original, path = converted(name, "F16")
+    assert error_of(ops.load_gguf(blank(original), path), original) < 1e-4
+
+
+def test_delta_nets_quantized_heads_are_put_in_order(converted, place):
+    """Layer by layer, since a random DeltaNet magnifies any rounding."""
+    original, path = converted("qwen35")
+    model = ops.load_gguf(blank(original), path, device=place)
+    for name in ("in_proj_qkv", "in_proj_z", "out_proj"):
+        ours, theirs = (
+            each.get_submodule(f"model.layers.0.linear_attn.{name}") for each in (model, original)
+        )
+        x = torch.randn(3, theirs.in_features)
+        assert isinstance(ours, ops.QuantizedLinear)
+        assert (ours(x.to(place)).cpu() - theirs(x)).norm() < 0.02 * theirs(x).norm()
+
+
+@pytest.mark.parametrize("name", ["qwen35moe", "gemma4-experts", "gemma4-e", "deepseek2"])
+def test_llama_cpps_files_with_draft_blocks_and_fused_experts(llama_cpp, tmp_path, name):
+    original = save_as_published(name, tmp_path / "folder")
+    llama_cpp_converter(llama_cpp("convert_hf_to_gguf.py"))(
+        tmp_path / "folder", tmp_path / "model.gguf", "F32"
+    )
+    assert error_of(ops.load_gguf(blank(original), tmp_path / "model.gguf"), original) < 1e-4
+
+
 def test_the_file_says_whether_the_head_is_tied(converted):
     for name, is_tied in (("llama", False), ("llama-tied", True)):
         original, path = converted(name)
@@ -148,6 +180,7 @@ def test_a_base_model_needs_no_head(converted):
 def test_in_bfloat16_and_compiled(converted, place):
     original, path = converted("mixtral")  # which has every kind of quantized module
     model = ops.load_gguf(blank(original, torch.bfloat16), path, device=place)
+    model.set_attn_implementation("eager")  # compiled, transformers gives SDPA a mask, and so another kernel
     assert error_of(model, original) < 0.06
     with torch.no_grad():
         logits = model(TOKENS.to(place)).logits
