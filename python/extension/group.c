@@ -60,6 +60,8 @@ static bool read_rank(PyObject *arguments, uint32_t flags, struct rank *rank, ta
 static PyObject *sort_ranks(PyObject *tuple, const tamis_dist_options *options, struct rank *ranks,
                             tamis_part *parts, int32_t *devices) {
     const int32_t count = (int32_t)PyTuple_Size(tuple);
+    if (count < 1)
+        return PyErr_Format(PyExc_ValueError, "keys must have at least one part");
     for (int32_t i = 0; i < count; i++) {
         if (!read_rank(PyTuple_GetItem(tuple, i), options->flags, &ranks[i], &parts[i]))
             return NULL;
@@ -85,7 +87,7 @@ static PyObject *sort_ranks(PyObject *tuple, const tamis_dist_options *options, 
     return list;
 }
 
-// (a tuple with at least one rank's arguments, flags)
+// (a tuple of each rank's arguments, flags)
 static PyObject *sort_parts(PyObject *module, PyObject *arguments) {
     (void)module;
     PyObject *tuple;

@@ -49,8 +49,6 @@ def sort_parts(
     `return_indices` the values are each key's index in the joined input instead.
     """
     keys = list(keys)
-    if not keys:
-        raise ValueError("keys must have at least one part")
     if return_indices and values is not None:
         raise ValueError("give values or return_indices, not both")
     given = {"keys": keys, "values": values, "second_keys": second_keys}
@@ -58,7 +56,7 @@ def sort_parts(
         [None] * len(keys) if arrays is None else _read_parts(name, arrays, keys)
         for name, arrays in given.items()
     ]
-    share, more = divmod(sum(map(len, keys)), len(keys))
+    share, more = divmod(sum(map(len, keys)), max(len(keys), 1))
     lengths = [share + (rank < more) if balanced else len(part) for rank, part in enumerate(keys)]
     flags = _DESCENDING * bool(descending) | _BALANCED * bool(balanced) | _INDICES * bool(return_indices)
     if second_keys is not None:
