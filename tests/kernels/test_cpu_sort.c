@@ -43,29 +43,74 @@ static void every_short_length_of_long_keys(tamis_context *context) {
                      &state);
 }
 
-// Packed rows are mapped to words together, unless one of them has a -0 or a NaN.
-static void packed_rows_of_keys_alone(tamis_context *context) {
-    static const int64_t lengths[] = {5, 6, 17, 100, 1024, 1025};
-    for (size_t i = 0; i < COUNT_OF(lengths); i++)
-        for (int bytes = 4; bytes <= 8; bytes += 4) {
-            const struct recipe recipe = {
-                bytes == 4 ? TAMIS_F32 : TAMIS_F64, 40000 / lengths[i], lengths[i], DATA_NORMAL, i % 2, 0};
-            const size_t size = (size_t)(recipe.rows * recipe.columns * bytes);
-            void *keys = memcpy(zeroed(size, 1), sample_of(recipe)->keys, size);
-            set_bits_at(keys, bytes, 5000, (uint64_t)1 << (8 * bytes - 1));
-            set_bits_at(keys, bytes, 20000, UINT64_MAX);
-            struct inputs inputs = inputs_create(context, sample_from(recipe, keys, NULL), LAYOUT_EXACT);
-            for (context->cpu.threads = 1; context->cpu.threads <= 2; context->cpu.threads++)
-                check_call(&inputs, (struct request){.operation = CALL_SORT,
-                                                     .keys_in_place = context->cpu.threads == 2});
-            inputs_destroy(&inputs);
-            free(keys);
+// The same for the networks of 16-bit words, which take up to 1,024.
+static void lengths_of_short_keys(tamis_context *context) {
+    uint64_t state = 11;
+    for (int64_t columns = 1; columns <= 2400; columns += 1 + columns / 70)
+        check_sample(context, 1,
+                     whole_rows(columns % 2 ? TAMIS_F16 : TAMIS_I16, 2, columns,
+                                columns % 3 ? DATA_RANDOM_BITS : DATA_EXTREMES),
+                     &state);
+}
+
+// Packed rows are mapped to words together: whole, or numbered if they have values, a -0 or a NaN. Some keys
+// here differ only in bits that a numbered word has no room for.
+static void packed_short_rows(tamis_context *context) {
+    static const int64_t lengths[] = {1,  2,  3,  4,   5,   8,   9,   16,  17,   32,
+                                      33, 64, 65, 100, 256, 257, 512, 513, 1024, 1025};
+    static const tamis_type types[] = {TAMIS_U8, TAMIS_I16, TAMIS_BF16, TAMIS_I32, TAMIS_F32, TAMIS_F64};
+    const enum instruction_set best = context->cpu.instructions;
+    uint64_t state = 12;
+    for (size_t i = 0; i < COUNT_OF(lengths) * COUNT_OF(types); i++) {
+        const int64_t columns = lengths[i / COUNT_OF(types)];
+        const struct recipe recipe = {
+            types[i % COUNT_OF(types)], 5000 / columns, columns, DATA_NORMAL, i % 5 < 2, 0};
+        const int bytes = type_bytes(recipe.type);
+        const size_t size = (size_t)(recipe.rows * columns * bytes);
+        void *keys = memcpy(zeroed(size, 1), sample_of(recipe)->keys, size);
+        set_bits_at(keys, bytes, 1100, (uint64_t)1 << (8 * bytes - 1));
+        set_bits_at(keys, bytes, 1200, UINT64_MAX);
+        for (int64_t at = 3000; at < 3100; at++)
+            set_bits_at(keys, bytes, at, bits_at(keys, bytes, 2999) ^ (uint64_t)random_below(4, &state));
+        struct inputs inputs = inputs_create(context, sample_from(recipe, keys, NULL), LAYOUT_EXACT);
+        for (enum instruction_set set = USES_VNNI(&context->cpu) ? INSTRUCTIONS_AVX2 : best; set <= best;
+             set++) {
+            context->cpu.instructions = set;
+            for (enum operation operation = CALL_SORT; operation <= CALL_PAIRS; operation++)
+                check_call(&inputs, random_request(operation, 0, &state));
         }
+        inputs_destroy(&inputs);
+        free(keys);
+    }
+}
+
+// On both sides of the most that vectors tally and that the table holds. One of them first comes near the
+// end, and in every other row two are the zeros, which must keep their order.
+static void few_distinct_keys(tamis_context *context) {
+    enum { COLUMNS = 7001 };
+    static const int counts[] = {2, 4, 5, 12, 13, 60, 128, 129};
+    static const tamis_type types[] = {TAMIS_F16, TAMIS_I32, TAMIS_F64};
+    uint64_t state = 13, values[129], keys[COLUMNS];
+    for (size_t i = 0; i < 2 * COUNT_OF(counts) * COUNT_OF(types); i++) {
+        const struct recipe recipe = {
+            .type = types[i % 3], .rows = 1, .columns = COLUMNS, .descending = i % 5 < 2};
+        const int bytes = type_bytes(recipe.type), count = counts[i / 6];
+        const uint64_t sign = (uint64_t)1 << (8 * bytes - 1);
+        for (int value = 0; value < count; value++)
+            values[value] = (random_bits(&state) & ~(sign / 2) & ~(uint64_t)255) | (uint64_t)value;
+        if (i % 2)
+            values[0] = 0, values[1] = sign;
+        for (int column = 0; column < COLUMNS; column++)
+            set_bits_at(keys, bytes, column,
+                        values[random_below(column < 100 ? smaller(count - 1, 50) : count - 1, &state)]);
+        set_bits_at(keys, bytes, COLUMNS - 9, values[count - 1]);
+        check_sample(context, 1, sample_from(recipe, keys, NULL), &state);
+    }
 }
 
 // Counters lie on the stack, four or one for a value, or in the spare copy.
 static void keys_of_few_values_are_counted(tamis_context *context) {
-    static const int64_t shapes[][2] = {{40, 3}, {5000, 100}, {5000, 2400}, {9000, 4097}, {140001, 65536}};
+    static const int64_t shapes[][2] = {{40, 3}, {5000, 100}, {5000, 2400}, {17000, 4097}, {270001, 65536}};
     static const tamis_type types[] = {TAMIS_I16, TAMIS_F16, TAMIS_F32, TAMIS_I64};
     uint64_t state = 9;
     for (size_t i = 0; i < COUNT_OF(shapes) * COUNT_OF(types); i++) {
@@ -226,7 +271,9 @@ static void workspace_at_most_threads(tamis_context *context) {
 #define CASES(X)                                                                                             \
     NO_VARIANT(X, every_short_length)                                                                        \
     NO_VARIANT(X, every_short_length_of_long_keys)                                                           \
-    NO_VARIANT(X, packed_rows_of_keys_alone)                                                                 \
+    NO_VARIANT(X, lengths_of_short_keys)                                                                     \
+    NO_VARIANT(X, few_distinct_keys)                                                                         \
+    NO_VARIANT(X, packed_short_rows)                                                                         \
     NO_VARIANT(X, keys_of_few_values_are_counted)                                                            \
     NO_VARIANT(X, rows_that_are_nearly_in_order)                                                             \
     NO_VARIANT(X, long_thresholds)                                                                           \

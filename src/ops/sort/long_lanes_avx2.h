@@ -16,8 +16,12 @@ PORTABLE word_register least_words(word_register a, word_register b) {
     return _mm512_min_epi64(a, b);
 }
 
+PORTABLE word_register other_words(word_register a, word_register b, word_register one) {
+    return _mm512_ternarylogic_epi64(a, b, one, XOR_OF_THREE);
+}
+
 PORTABLE word_register most_words(word_register a, word_register b) {
-    return _mm512_max_epi64(a, b);
+    return other_words(a, b, least_words(a, b));
 }
 
 PORTABLE word_register repeated_word(word value) {
@@ -32,16 +36,17 @@ PORTABLE void store_words(word *words, word_register lanes) {
     _mm512_storeu_si512(words, lanes);
 }
 
-// The pattern is 1, 2, 3 or 7.
+// The pattern is 1, 2, 3, 4 or 7.
 PORTABLE word_register swap_lanes(word_register words, int pattern) {
     return pattern == 1   ? _mm512_shuffle_epi32(words, 0x4e)
            : pattern == 2 ? _mm512_permutex_epi64(words, 0x4e)
            : pattern == 3 ? _mm512_permutex_epi64(words, 0x1b)
+           : pattern == 4 ? _mm512_shuffle_i64x2(words, words, 0x4e)
                           : _mm512_permutexvar_epi64(_mm512_setr_epi64(7, 6, 5, 4, 3, 2, 1, 0), words);
 }
 
-PORTABLE word_register blend_lanes(word_register clear, word_register set, int bit) {
-    return _mm512_mask_blend_epi64(bit == 1 ? 0xaa : bit == 2 ? 0xcc : 0xf0, clear, set);
+PORTABLE word_register least_or_most(word_register a, word_register b, int bit) {
+    return _mm512_mask_ternarylogic_epi64(least_words(a, b), (__mmask8)lanes_with(bit), a, b, XOR_OF_THREE);
 }
 
 PORTABLE void store_transposed(const word_register four[4], word *words, int stride) {
@@ -104,13 +109,20 @@ PORTABLE void store_words(word *words, word_register lanes) {
     _mm256_storeu_si256((__m256i_u *)words, lanes);
 }
 
-// The pattern is 1 or 3.
+// The pattern is 1, 2 or 3.
 PORTABLE word_register swap_lanes(word_register words, int pattern) {
-    return pattern == 1 ? _mm256_shuffle_epi32(words, 0x4e) : _mm256_permute4x64_epi64(words, 0x1b);
+    return pattern == 1   ? _mm256_shuffle_epi32(words, 0x4e)
+           : pattern == 2 ? _mm256_permute4x64_epi64(words, 0x4e)
+                          : _mm256_permute4x64_epi64(words, 0x1b);
 }
 
-PORTABLE word_register blend_lanes(word_register clear, word_register set, int bit) {
-    return bit == 1 ? _mm256_blend_epi32(clear, set, 0xcc) : _mm256_blend_epi32(clear, set, 0xf0);
+PORTABLE word_register other_words(word_register a, word_register b, word_register one) {
+    return a ^ b ^ one;
+}
+
+PORTABLE word_register least_or_most(word_register a, word_register b, int bit) {
+    const word_register least = least_words(a, b), most = most_words(a, b);
+    return bit == 1 ? _mm256_blend_epi32(least, most, 0xcc) : _mm256_blend_epi32(least, most, 0xf0);
 }
 
 PORTABLE void store_transposed(const word_register four[4], word *words, int stride) {

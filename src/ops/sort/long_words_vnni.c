@@ -2,6 +2,4 @@
 #define LONG_WORDS
 #include "ops/sort/quicksort_avx2.h"
 
-void sort_long_words_vnni(int64_t *words, int64_t count, const struct cpu_settings *cpu, int threads) {
-    quicksort_on_threads(words, count, cpu, threads, usual_estimates(count));
-}
+const struct word_sorts long_word_sorts_vnni = WORD_SORTS;

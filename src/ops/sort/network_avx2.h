@@ -1,14 +1,17 @@
-// A bitonic sorting network over registers of four, eight or sixteen words.
+// A bitonic sorting network over registers of 4 to 32 words.
 //
 // Of R registers, lane l of register r has place l * R + r in the order. So each lane is first sorted by
 // itself, and in the merges that follow few steps compare one lane with another (six in all, of eight lanes):
 // the rest are a plain minimum and maximum of two registers.
 #pragma once
 
+#include <stdalign.h>
 #include <string.h>
 
-#ifdef LONG_WORDS
+#if defined(LONG_WORDS)
 #include "ops/sort/long_lanes_avx2.h"
+#elif defined(SHORT_WORDS)
+#include "ops/sort/short_lanes_vnni.h"
 #else
 #include "ops/sort/word_lanes_avx2.h"
 #endif
@@ -54,23 +57,21 @@ PORTABLE void sort_each_lane(word_register *registers, int levels) {
     }
 }
 
-PORTABLE word_register order_lanes(word_register words, int distance) {
-    const word_register others = swap_lanes(words, distance);
-    return blend_lanes(least_words(words, others), most_words(words, others), distance);
+// Sorts each bitonic run of so many lanes.
+PORTABLE word_register sort_bitonic_lanes(word_register words, int lanes) {
+    UNROLL
+    for (int level = 4; level >= 0; level--) // halving a distance instead compiles to slower code
+        if (1 << level < lanes)
+            words = least_or_most(words, swap_lanes(words, 1 << level), 1 << level);
+    return words;
 }
 
 // The steps of a merge that compare lanes, for a register and its mirror image in the order.
 PORTABLE void order_across_lanes(word_register *first, word_register *mirror, int lanes) {
-    word_register low = *first, high = swap_lanes(*mirror, 2 * lanes - 1);
-    order_registers(&low, &high);
-    *first = blend_lanes(low, high, lanes);
-    *mirror = swap_lanes(blend_lanes(high, low, lanes), 2 * lanes - 1);
-    UNROLL
-    for (int level = 2; level >= 0; level--) // halving a distance instead compiles to slower code
-        if (1 << level < lanes) {
-            *first = order_lanes(*first, 1 << level);
-            *mirror = order_lanes(*mirror, 1 << level);
-        }
+    const word_register a = *first, b = swap_lanes(*mirror, 2 * lanes - 1),
+                        chosen = least_or_most(a, b, lanes);
+    *first = sort_bitonic_lanes(chosen, lanes);
+    *mirror = sort_bitonic_lanes(swap_lanes(other_words(a, b, chosen), 2 * lanes - 1), lanes);
 }
 
 // Sorts, in each lane, a bitonic sequence of 2^levels registers that are `stride` apart.
@@ -109,7 +110,7 @@ PORTABLE void copy_words(word *to, const word *from, int count) {
 }
 
 // In 2^levels registers, of which the first `full` are known to need no padding.
-NETWORK_STAGE void sort_in_registers(word *words, int count, int levels, int full) {
+NETWORK_STAGE void sort_in_registers(const word *words, int count, word *sorted, int levels, int full) {
     word_register registers[NETWORK_REGISTERS];
     UNROLL_NETWORK
     for (int r = 0; r < 1 << levels; r++)
@@ -122,24 +123,75 @@ NETWORK_STAGE void sort_in_registers(word *words, int count, int levels, int ful
         merge_lanes(registers, levels, 4);
     if (WORD_LANES > 8)
         merge_lanes(registers, levels, 8);
-    word sorted[NETWORK_WORDS];
+    if (WORD_LANES > 16)
+        merge_lanes(registers, levels, 16);
     UNROLL_NETWORK
     for (int r = 0; r < 1 << levels; r += 4)
         store_transposed(&registers[r], sorted + r, 1 << levels);
+}
+
+// For 1 to NETWORK_WORDS words. It writes up to twice as many, or four registers' worth.
+static __attribute__((noinline)) void sort_into(const word *words, int count, word *sorted) {
+    if (count <= 4 * WORD_LANES)
+        sort_in_registers(words, count, sorted, 2, 0);
+    else if (count <= 8 * WORD_LANES)
+        sort_in_registers(words, count, sorted, 3, 4);
+    else if (count <= 16 * WORD_LANES)
+        sort_in_registers(words, count, sorted, 4, 8);
+    else
+        sort_in_registers(words, count, sorted, 5, 16);
+}
+
+// Sorts each run of so many lanes.
+PORTABLE word_register sort_lanes(word_register words, int lanes) {
+    UNROLL
+    for (int level = 0; level <= 4; level++)
+        if (1 << level < lanes && 1 << level < WORD_LANES)
+            words = sort_bitonic_lanes(least_or_most(words, swap_lanes(words, (2 << level) - 1), 1 << level),
+                                       1 << level);
+    return words;
+}
+
+// For rows that fit so many lanes, of one register or two. These keep their words in the order of memory.
+PORTABLE void sort_narrow_rows(const word *words, int count, int columns, word *sorted, int lanes) {
+    for (int first = 0; first < count; first += columns) {
+        word_register low = sort_lanes(
+            lanes > WORD_LANES ? load_words(words + first) : load_padded(words + first, 0, columns), lanes);
+        if (lanes > WORD_LANES) {
+            word_register high = swap_lanes(
+                sort_lanes(load_padded(words + first, WORD_LANES, columns), lanes), WORD_LANES - 1);
+            order_registers(&low, &high);
+            low = sort_bitonic_lanes(low, WORD_LANES);
+            store_words(sorted + first + WORD_LANES, sort_bitonic_lanes(high, WORD_LANES));
+        }
+        store_words(sorted + first, low);
+    }
+}
+
+static void sort_rows_by_network(const void *words, int count, int columns, void *sorted) {
+    if (columns <= 2)
+        sort_narrow_rows(words, count, columns, sorted, 2);
+    else if (columns <= 4)
+        sort_narrow_rows(words, count, columns, sorted, 4);
+    else if (WORD_LANES > 8 && columns <= 8)
+        sort_narrow_rows(words, count, columns, sorted, 8);
+    else if (WORD_LANES > 16 && columns <= 16)
+        sort_narrow_rows(words, count, columns, sorted, 16);
+    else if (columns <= WORD_LANES)
+        sort_narrow_rows(words, count, columns, sorted, WORD_LANES);
+    else if (columns <= 2 * WORD_LANES)
+        sort_narrow_rows(words, count, columns, sorted, 2 * WORD_LANES);
+    else
+        for (int first = 0; first < count; first += columns)
+            sort_into((const word *)words + first, columns, (word *)sorted + first);
+}
+
+// In place, for 1 to NETWORK_WORDS words.
+static __attribute__((noinline)) void sort_by_network(word *words, int count) {
+    alignas(word_register) word sorted[NETWORK_WORDS];
+    sort_rows_by_network(words, count, count, sorted);
     if (count >= WORD_LANES)
         copy_words(words, sorted, count);
     else
         memcpy(words, sorted, (size_t)count * sizeof *words);
-}
-
-// For 1 to NETWORK_WORDS words.
-static __attribute__((noinline)) void sort_by_network(word *words, int count) {
-    if (count <= 4 * WORD_LANES)
-        sort_in_registers(words, count, 2, 0);
-    else if (count <= 8 * WORD_LANES)
-        sort_in_registers(words, count, 3, 4);
-    else if (count <= 16 * WORD_LANES)
-        sort_in_registers(words, count, 4, 8);
-    else
-        sort_in_registers(words, count, 5, 16);
 }

@@ -7,6 +7,7 @@
 
 #include <string.h>
 
+#include "ops/sort/distinct_cpu.h"
 #include "ops/sort/split_cpu.h"
 #include "ops/sort/unstable_cpu.h"
 
@@ -93,13 +94,23 @@ static void sort_by_rank(const struct row_sort *row, struct part part) {
               part_values(row, part, COPY_OUTPUT), part, ranks);
 }
 
-// Into `to`, by way of `spare` if that is also where the elements are.
-PORTABLE void gather(int bytes, const void *from, void *to, void *spare, struct part part,
-                     const uint32_t *words, uint32_t position_mask) {
-    if (from && from == to)
-        from = memcpy(spare, from, (size_t)(part.count * bytes));
+// The elements may be in `to` already.
+PORTABLE void gather(int bytes, const void *from, void *to, struct part part, const uint32_t *words,
+                     uint32_t position_mask) {
+    uint64_t copy[LEAF_KEYS];
+    if (from == to)
+        from = memcpy(copy, from, (size_t)(part.count * bytes));
     for (int64_t i = 0; i < part.count; i++)
         element_store(to, bytes, i, element_or_column(from, bytes, part.first, words[i] & position_mask));
+}
+
+// Not inlined, so that leaves within leaves do not each hold a copy.
+static __attribute__((noinline)) void gather_leaf(const struct row_sort *row, struct part part,
+                                                  const uint32_t *words, uint32_t position_mask) {
+    FOR_WIDTH(gather, row->order.bytes, part_keys(row, part, part.copy), part_keys(row, part, COPY_OUTPUT),
+              part, words, position_mask);
+    FOR_WIDTH(gather, row->value_bytes, part_values(row, part, part.copy),
+              part_values(row, part, COPY_OUTPUT), part, words, position_mask);
 }
 
 static void sort_undecided_runs(const struct row_sort *row, struct part part, const uint32_t *words,
@@ -123,13 +134,10 @@ static __attribute__((noinline)) void sort_leaf(const struct row_sort *row, stru
     uint32_t words[LEAF_KEYS];
     row->kernels->encode(&row->order, part_keys(row, part, part.copy), part.count,
                          (struct word_format){survey.low, shift, position_bits}, words);
-    row->kernels->sort(words, part.count, row->cpu, 1);
-    FOR_WIDTH(gather, row->order.bytes, part_keys(row, part, part.copy), part_keys(row, part, COPY_OUTPUT),
-              part_keys(row, part, COPY_SPARE), part, words, position_mask);
-    FOR_WIDTH(gather, row->value_bytes, part_values(row, part, part.copy),
-              part_values(row, part, COPY_OUTPUT), part_values(row, part, COPY_SPARE), part, words,
-              position_mask);
-    if (shift)
+    row->kernels->words->sort(words, part.count, row->cpu, 1);
+    gather_leaf(row, part, words, position_mask);
+    // Equal keys have the same leading bits, so an order that is right is also stable.
+    if (shift && !part_in_order(row, (struct part){part.first, part.count, COPY_OUTPUT}))
         sort_undecided_runs(row, part, words, position_mask);
 }
 
@@ -153,11 +161,17 @@ void part_sort(const struct row_sort *row, struct part part) {
         sort_by_rank(row, part);
         return;
     }
+    if (sort_by_distinct_keys(row, part))
+        return;
+    if (can_sort_unstably(row, part) && !may_count(row, part)) {
+        sort_unstably(row, part, 1);
+        return;
+    }
     const struct key_survey survey = part_survey(row, part);
     if (sort_by_counting(row, part, survey))
         return;
     if (can_sort_unstably(row, part))
-        sort_unstably(row, part, survey, 1);
+        sort_unstably(row, part, 1);
     else if (part.count <= LEAF_KEYS)
         sort_leaf(row, part, survey);
     else

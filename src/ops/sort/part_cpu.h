@@ -1,7 +1,7 @@
 // A part is a run of a row's keys, with their values, that already holds the places it will have when sorted.
 //
-// A long part is split into shorter ones by its keys' leading bits (split_cpu.c), from the input or the
-// output to the spare copy, or from there to the output. A short one is sorted into the output (part_cpu.c).
+// A long part is split into shorter ones by its keys' leading bits (split_cpu.c), into the output, or from
+// there into the spare copy. A short one is sorted into the output (part_cpu.c).
 // A part touches only its own places in each copy, so threads can take different parts.
 #pragma once
 
@@ -31,6 +31,12 @@ static inline uint8_t *part_keys(const struct row_sort *row, struct part part, e
 
 static inline uint8_t *part_values(const struct row_sort *row, struct part part, enum row_copy copy) {
     return row->values[copy] ? row->values[copy] + part.first * row->value_bytes : NULL;
+}
+
+// Whether its keys or its values are.
+static inline bool is_in_output(const struct row_sort *row, struct part part) {
+    return row->keys[part.copy] == row->keys[COPY_OUTPUT] ||
+           (row->value_bytes && row->values[part.copy] == row->values[COPY_OUTPUT]);
 }
 
 // One of so many runs of about equal length.

@@ -1,5 +1,5 @@
 // A quicksort of words in place, down to runs that a network takes, for AVX2 and for AVX-512. Words have 32
-// bits, or 64 where LONG_WORDS is defined.
+// bits, or 64 where LONG_WORDS is defined, or 16 where SHORT_WORDS is.
 #pragma once
 
 #include "ops/sort/network_avx2.h"
@@ -22,12 +22,27 @@ struct ends {
 
 // Writes a whole register at each end, so both need that much room: apart, or the very same.
 PORTABLE void place_register(struct ends *ends, word_register words, word_register pivot) {
+#ifdef SHORT_WORDS
+    const uint32_t is_high = _mm512_cmpge_epu16_mask(words, pivot);
+    const __m128i quarters[] = {_mm512_castsi512_si128(words), _mm512_extracti32x4_epi32(words, 1),
+                                _mm512_extracti32x4_epi32(words, 2), _mm512_extracti32x4_epi32(words, 3)};
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        const uint8_t highs = (uint8_t)(is_high >> 8 * i);
+        const __m128i parted = put_eight_high_lanes_last(quarters[i], highs);
+        _mm_storeu_si128((__m128i_u *)ends->low, parted);
+        _mm_storeu_si128((__m128i_u *)(ends->high - 8), parted);
+        ends->low += 8 - (int64_t)__builtin_popcountll(highs);
+        ends->high -= __builtin_popcountll(highs);
+    }
+#else
     int64_t high_count;
     const word_register parted = put_high_lanes_last(words, pivot, &high_count);
     store_words(ends->low, parted);
     store_words(ends->high - WORD_LANES, parted);
     ends->low += WORD_LANES - high_count;
     ends->high -= high_count;
+#endif
 }
 
 // Fills the gap between the ends, which is exactly as long as `words`.
@@ -72,23 +87,37 @@ static int64_t median_of(int64_t a, int64_t b, int64_t c) {
     return larger(smaller(a, b), smaller(larger(a, b), c));
 }
 
-static word estimate_median(const word *words, int64_t count) {
+// If nothing in a sample is below its median, the pivot is just above that, or no word might be below it.
+static word pivot_from(int64_t least, int64_t median) {
+    return (word)(median + (median == least && median < WORD_MAX));
+}
+
+static word estimate_pivot(const word *words, int64_t count) {
     if (count < SAMPLED_WORDS) {
         const int64_t step = count / 9;
         const word *at = words + step / 2;
-        return (word)median_of(median_of(at[0], at[3 * step], at[6 * step]),
-                               median_of(at[step], at[4 * step], at[7 * step]),
-                               median_of(at[2 * step], at[5 * step], at[8 * step]));
+        int64_t least = at[0];
+        for (int i = 1; i < 9; i++)
+            least = smaller(least, at[i * step]);
+        return pivot_from(least, median_of(median_of(at[0], at[3 * step], at[6 * step]),
+                                           median_of(at[step], at[4 * step], at[7 * step]),
+                                           median_of(at[2 * step], at[5 * step], at[8 * step])));
     }
     word sample[SAMPLE_WORDS];
     const int64_t step = (count / SAMPLE_WORDS - 1) | 1; // odd, to fall out of step with periodic words
     for (int i = 0; i < SAMPLE_WORDS; i++)
         sample[i] = words[step / 2 + i * step];
     sort_by_network(sample, SAMPLE_WORDS);
-    return sample[SAMPLE_WORDS / 2];
+    return pivot_from(sample[0], sample[SAMPLE_WORDS / 2]);
 }
 
-// Every word is within [low, high], so equal words are done as soon as the bounds meet. Once `estimates`
+// It gives up early.
+static bool all_equal(const word *words, int64_t count) {
+    return words[0] == words[count - 1] && words[0] == words[count / 2] &&
+           memcmp(words, words + 1, (size_t)(count - 1) * sizeof *words) == 0;
+}
+
+// Every word is within [low, high], but bounds that meet also mark a run that is done. Once `estimates`
 // partitions have not been enough, each halves the bounds instead, which ends within a word's bits more.
 struct run {
     word *words;
@@ -99,14 +128,18 @@ struct run {
 
 // Returns the words below a pivot, and leaves the others in the run.
 PORTABLE struct run split_run(struct run *run) {
-    const word middle = run->estimates-- > 0 ? estimate_median(run->words, run->count)
-                                             : (run->low & run->high) + ((run->low ^ run->high) >> 1);
-    const word pivot = middle > run->low ? middle : run->low + 1;
-    const struct run below = {run->words, partition(run->words, run->count, pivot), run->low, pivot - 1,
-                              run->estimates};
+    const word middle = run->estimates-- > 0 ? estimate_pivot(run->words, run->count)
+                                             : (word)((run->low & run->high) + ((run->low ^ run->high) >> 1));
+    const word pivot = middle <= run->low ? (word)(run->low + 1) : middle < run->high ? middle : run->high;
+    struct run below = {run->words, partition(run->words, run->count, pivot), run->low, (word)(pivot - 1),
+                        run->estimates};
     run->words += below.count;
     run->count -= below.count;
     run->low = pivot;
+    if (below.count && below.low < below.high && all_equal(below.words, below.count))
+        below.low = below.high;
+    if (run->count && run->low < run->high && all_equal(run->words, run->count))
+        run->low = run->high;
     return below;
 }
 
@@ -177,3 +210,33 @@ static void quicksort_on_threads(word *words, int64_t count, const struct cpu_se
 static int usual_estimates(int64_t count) {
     return 2 * bit_width((uint64_t)count / NETWORK_WORDS) + 2;
 }
+
+static void sort_words(void *words, int64_t count, const struct cpu_settings *cpu, int threads) {
+    quicksort_on_threads(words, count, cpu, threads, usual_estimates(count));
+}
+
+static void tally_words(const void *keys, int count, const uint64_t *values, int64_t *tallies) {
+    typedef word lanes __attribute__((vector_size(sizeof(word_register))));
+    const word *words = keys;
+    lanes sums[TALLIED_VALUES] = {{0}};
+    int i = 0;
+    for (; i + WORD_LANES <= count; i += WORD_LANES) {
+        const lanes own = (lanes)load_words(words + i);
+        UNROLL
+        for (int value = 0; value < TALLIED_VALUES; value++)
+            sums[value] -= (lanes)(own == (word)values[value]);
+    }
+    UNROLL
+    for (int value = 0; value < TALLIED_VALUES; value++) {
+        word lane_sums[WORD_LANES];
+        store_words(lane_sums, (word_register)sums[value]);
+        for (int lane = 0; lane < WORD_LANES; lane++)
+            tallies[value] += lane_sums[lane];
+    }
+    for (; i < count; i++)
+        for (int value = 0; value < TALLIED_VALUES; value++)
+            tallies[value] += words[i] == (word)values[value];
+}
+
+#define WORD_SORTS                                                                                           \
+    { sort_words, INT64_MAX, sort_rows_by_network, NETWORK_WORDS, tally_words }

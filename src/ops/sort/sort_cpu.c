@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "cpu/host.h"
+#include "ops/sort/distinct_cpu.h"
+#include "ops/sort/short_rows_cpu.h"
 #include "ops/sort/split_cpu.h"
 #include "ops/sort/unstable_cpu.h"
 
@@ -16,9 +18,6 @@ enum { QUICKSORT_THREADS = 6 };
 
 // One thread counts keys sooner than so many can split them.
 enum { COUNTING_THREADS = 4 };
-
-// A shorter row is ranked sooner than a network, which is mostly padding, sorts it.
-enum { LEAST_NETWORK_KEYS = 6 };
 
 // The counters of shares fit the workspace's allowance of 1 MiB and a tenth, even for keys of one byte.
 enum { FREE_SHARES = 24, KEYS_FOR_A_FURTHER_SHARE = 10 * sizeof(struct share) };
@@ -134,11 +133,19 @@ static void sort_together(const struct plan *plan, const struct row_sort *row, s
         part_in_shares(part_keep_order, row, part, threads);
         return;
     }
-    const struct key_survey survey = survey_together(plan, row, part, threads);
-    if (threads <= COUNTING_THREADS && sort_by_counting(row, part, survey))
+    if (threads <= COUNTING_THREADS && sort_by_distinct_keys(row, part))
         return;
-    if (threads <= QUICKSORT_THREADS && can_sort_unstably(row, part))
-        sort_unstably(row, part, survey, threads);
+    const bool quicksorts = threads <= QUICKSORT_THREADS && can_sort_unstably(row, part);
+    const bool counts = threads <= COUNTING_THREADS && may_count(row, part);
+    if (quicksorts && !counts) {
+        sort_unstably(row, part, threads);
+        return;
+    }
+    const struct key_survey survey = survey_together(plan, row, part, threads);
+    if (counts && sort_by_counting(row, part, survey))
+        return;
+    if (quicksorts)
+        sort_unstably(row, part, threads);
     else
         sort_buckets_together(plan, row, part, survey, threads);
 }
@@ -163,17 +170,13 @@ static void fill_tail(const struct sort_job *job, const struct row_sort *row, st
 }
 
 static bool is_packed(const struct rows *rows, const struct sort_job *job) {
-    return rows->stride == job->columns * rows->bytes;
+    return !rows->bytes || rows->stride == job->columns * rows->bytes;
 }
 
-// How many rows at a time are mapped to words together; 1 if each is by itself.
-static int64_t rows_together(const struct row_sort *row, const struct sort_job *job) {
-    const bool in_one_run =
-        !is_ragged(&job->bounds) && is_packed(&job->keys, job) && is_packed(&job->sorted_keys, job);
-    return in_one_run && job->columns >= LEAST_NETWORK_KEYS &&
-                   can_sort_unstably(row, (struct part){0, job->columns, COPY_INPUT})
-               ? larger(LEAF_KEYS / 2 / job->columns, 1)
-               : 1;
+// Whether each row follows the one before it in every array.
+static bool is_one_run(const struct sort_job *job) {
+    return !is_ragged(&job->bounds) && is_packed(&job->keys, job) && is_packed(&job->sorted_keys, job) &&
+           is_packed(&job->values, job) && is_packed(&job->sorted_values, job);
 }
 
 static void sort_rows(const struct plan *plan, const struct sort_job *job, int64_t first, int64_t end,
@@ -185,17 +188,16 @@ static void sort_rows(const struct plan *plan, const struct sort_job *job, int64
                            .keys = {[COPY_OUTPUT] = row_or_null(&plan->own_keys, thread),
                                     [COPY_SPARE] = row_start(&plan->spare_keys, thread)},
                            .values = {[COPY_SPARE] = row_or_null(&plan->spare_values, thread)}};
-    const int64_t together = rows_together(&row, job);
+    const int64_t together = is_one_run(job) ? short_rows_together(&row, job->columns) : 0;
     for (int64_t index = first, tried = first; index < end; index++) {
         row.keys[COPY_INPUT] = window_start(&job->keys, &job->bounds, index);
         if (job->sorted_keys.bytes)
             row.keys[COPY_OUTPUT] = window_start(&job->sorted_keys, &job->bounds, index);
         row.values[COPY_INPUT] = window_or_null(&job->values, job, index);
         row.values[COPY_OUTPUT] = window_or_null(&job->sorted_values, job, index);
-        if (together > 1 && index == tried) {
+        if (together && index == tried) {
             tried = smaller(index + together, end);
-            if (sort_rows_unstably(&row, (struct part){0, (tried - index) * job->columns, COPY_INPUT},
-                                   job->columns)) {
+            if (sort_short_rows(&row, (int)(tried - index), (int)job->columns, job->sorted_keys.bytes)) {
                 index = tried - 1;
                 continue;
             }

@@ -11,6 +11,12 @@ enum { CHUNK_KEYS = 256 };
 // Smaller buckets would cost more in overhead than they save in sorting.
 enum { LEAST_BUCKET_KEYS = 1024 };
 
+// A short part has a bin for about so many keys, or going over the bins would take longer than moving the
+// keys.
+enum { BIN_KEYS = 8 };
+_Static_assert(LEAF_KEYS / BIN_KEYS > MAX_BUCKETS,
+               "only a narrow range has as few bins as there are buckets");
+
 struct split {
     const struct row_sort *row;
     struct part part;
@@ -65,7 +71,7 @@ static void plan_buckets(struct split *split) {
                              ? 0
                              : larger(divide_up(split->part.count, MAX_BUCKETS / 2), LEAST_BUCKET_KEYS);
     split->buckets->count = 0;
-    split->buckets->copy = split->part.copy == COPY_SPARE ? COPY_OUTPUT : COPY_SPARE;
+    split->buckets->copy = is_in_output(split->row, split->part) ? COPY_SPARE : COPY_OUTPUT;
     split->buckets->starts[0] = split->part.first;
     int first_bin = 0;
     int64_t held = 0;
@@ -73,7 +79,7 @@ static void plan_buckets(struct split *split) {
         int64_t count = 0;
         for (int share = 0; share < split->share_count; share++)
             count += split->shares[share].counts[bin];
-        if (held && count && held + count > size) {
+        if (held + count > size && held && count) {
             close_bucket(split, first_bin, bin);
             first_bin = bin;
             held = 0;
@@ -123,7 +129,8 @@ static void move_share(void *job, int64_t share, int thread) {
 void split_together(const struct row_sort *row, struct part part, struct key_survey survey,
                     struct share *shares, int share_count, struct buckets *buckets) {
     const uint64_t range = survey.high - survey.low;
-    const int shift = (int)larger(bit_width(range) - BIN_BITS, 0);
+    const int bin_bits = (int)smaller(bit_width((uint64_t)part.count / BIN_KEYS), BIN_BITS);
+    const int shift = (int)larger(bit_width(range) - bin_bits, 0);
     struct split split = {.row = row,
                           .part = part,
                           .shares = shares,

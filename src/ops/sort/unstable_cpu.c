@@ -2,37 +2,53 @@
 // end written over the two runs that their words have made.
 #include "ops/sort/unstable_cpu.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 // Vector code passes over so many keys at a time if none is to be set aside.
 enum { SCANNED_KEYS = 64 };
 
+// Counting beats a vector quicksort from about so many keys to each value in their range.
+enum { COUNTED_TIES = 4 };
+
 // Counters for so many values fit on the stack.
 enum { STACK_COUNTERS = 4096 };
 
-static void encode(const struct row_sort *row, struct part part) {
-    row->kernels->encode_whole(&row->order, part_keys(row, part, part.copy), part.count,
-                               part_keys(row, part, COPY_OUTPUT));
+struct encoding {
+    const struct row_sort *row;
+    struct part part;
+    int shares;
+    atomic_bool has_odd_keys;
+};
+
+static void encode_share(void *job, int64_t share, int thread) {
+    (void)thread;
+    struct encoding *all = job;
+    const struct row_sort *row = all->row;
+    const struct part part = part_share(all->part, (int)share, all->shares);
+    if (row->kernels->encode_whole(&row->order, part_keys(row, part, part.copy), part.count,
+                                   part_keys(row, part, COPY_OUTPUT)))
+        all->has_odd_keys = true;
+}
+
+// Returns whether there is a NaN or a -0.
+static bool encode(const struct row_sort *row, struct part part, int threads) {
+    struct encoding all = {row, part, threads, false};
+    parallel_for(row->cpu, threads, threads, encode_share, &all);
+    return all.has_odd_keys;
 }
 
 static void decode(const struct row_sort *row, struct part part) {
-    row->kernels->decode(&row->order, part_keys(row, part, COPY_OUTPUT), part.count);
-}
-
-static void sort_words(const struct row_sort *row, struct part part, int threads) {
-    void *words = part_keys(row, part, COPY_OUTPUT);
-    if (row->order.bytes == 4)
-        row->kernels->sort(words, part.count, row->cpu, threads);
-    else
-        row->kernels->sort_long(words, part.count, row->cpu, threads);
+    uint8_t *words = part_keys(row, part, COPY_OUTPUT);
+    row->kernels->decode(&row->order, words, part.count, words);
 }
 
 PORTABLE int is_zero_or_nan(int bytes, uint64_t key, uint64_t infinity) {
-    return bytes == 4 ? ((uint32_t)key & INT32_MAX) - 1 >= (uint32_t)infinity
-                      : (key & INT64_MAX) - 1 >= infinity;
+    return bytes == 8 ? (key & INT64_MAX) - 1 >= infinity
+                      : ((uint32_t)key & (bytes == 4 ? INT32_MAX : INT16_MAX)) - 1 >= (uint32_t)infinity;
 }
 
-// Into the spare copy, which may be where the part is. Returns how many there are.
+// Into the spare copy. Returns how many there are.
 PORTABLE int64_t set_aside(int bytes, const struct row_sort *row, struct part part) {
     const uint8_t *keys = part_keys(row, part, part.copy);
     const uint64_t infinity = row->order.infinity;
@@ -81,29 +97,25 @@ PORTABLE void put_back(int bytes, const struct row_sort *row, struct part part, 
     }
 }
 
-void sort_unstably(const struct row_sort *row, struct part part, struct key_survey survey, int threads) {
-    // Either step may overwrite the part, and that one must come second.
-    if (part.copy == COPY_SPARE)
-        part_in_shares(encode, row, part, threads);
-    const int64_t aside = !survey.irreversible    ? 0
-                          : row->order.bytes == 4 ? set_aside(4, row, part)
-                                                  : set_aside(8, row, part);
-    if (part.copy != COPY_SPARE)
-        part_in_shares(encode, row, part, threads);
-    sort_words(row, part, threads);
+void sort_unstably(const struct row_sort *row, struct part part, int threads) {
+    int64_t aside = 0;
+    if (encode(row, part, threads)) {
+        // The keys are read from the input if that is intact, and else brought back for a moment.
+        const bool is_kept = part.copy == COPY_INPUT && !is_in_output(row, part);
+        if (!is_kept) {
+            part.copy = COPY_OUTPUT;
+            part_in_shares(decode, row, part, threads);
+        }
+        aside = row->order.bytes == 4   ? set_aside(4, row, part)
+                : row->order.bytes == 8 ? set_aside(8, row, part)
+                                        : set_aside(2, row, part);
+        if (!is_kept)
+            encode(row, part, threads);
+    }
+    unstable_sorts(row)->sort(part_keys(row, part, COPY_OUTPUT), part.count, row->cpu, threads);
     part_in_shares(decode, row, part, threads);
     if (aside)
         FOR_WIDTH(put_back, row->order.bytes, row, part, aside);
-}
-
-bool sort_rows_unstably(const struct row_sort *row, struct part rows, int64_t columns) {
-    if (row->order.infinity && part_survey(row, rows).irreversible)
-        return false;
-    encode(row, rows);
-    for (int64_t first = rows.first; first < rows.first + rows.count; first += columns)
-        sort_words(row, (struct part){first, columns, COPY_OUTPUT}, 1);
-    decode(row, rows);
-    return true;
 }
 
 // Neighbours go to different counters where there is room, since a run of equal keys would wait on one.
@@ -142,10 +154,21 @@ PORTABLE void write_counted(int bytes, const struct row_sort *row, struct part p
     }
 }
 
+static bool repays_counting(const struct row_sort *row, struct part part, struct key_survey survey) {
+    const uint64_t range = survey.high - survey.low;
+    return !row->value_bytes && !survey.irreversible && part.count <= UINT32_MAX &&
+           range < (uint64_t)part.count / (can_sort_unstably(row, part) ? COUNTED_TIES : 2) &&
+           range <= UINT16_MAX;
+}
+
+bool may_count(const struct row_sort *row, struct part part) {
+    const struct part start = {part.first, smaller(part.count, SCANNED_KEYS), part.copy};
+    return repays_counting(row, part, part_survey(row, start));
+}
+
 bool sort_by_counting(const struct row_sort *row, struct part part, struct key_survey survey) {
     const uint64_t range = survey.high - survey.low;
-    if (row->value_bytes || survey.irreversible || part.count > UINT32_MAX ||
-        range >= (uint64_t)part.count / 2 || range > UINT16_MAX)
+    if (!repays_counting(row, part, survey))
         return false;
     uint32_t on_stack[STACK_COUNTERS], *counters = on_stack;
     if (range >= STACK_COUNTERS) {

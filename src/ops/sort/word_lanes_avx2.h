@@ -14,10 +14,6 @@ PORTABLE word_register least_words(word_register a, word_register b) {
     return WIDE(min_epu32)(a, b);
 }
 
-PORTABLE word_register most_words(word_register a, word_register b) {
-    return WIDE(max_epu32)(a, b);
-}
-
 PORTABLE word_register repeated_word(word value) {
     return WIDE(set1_epi32)((int)value);
 }
@@ -55,13 +51,19 @@ PORTABLE word_register swap_lanes(word_register words, int pattern) {
                                 _mm512_xor_si512(lane_numbers(), _mm512_set1_epi32(pattern)), words);
 }
 
-// Lanes whose number has the bit, which is 1, 2, 4 or 8, come from `set`.
-PORTABLE word_register blend_lanes(word_register clear, word_register set, int bit) {
-    return _mm512_mask_blend_epi32(bit == 1   ? 0xaaaa
-                                   : bit == 2 ? 0xcccc
-                                   : bit == 4 ? 0xf0f0
-                                              : 0xff00,
-                                   clear, set);
+// In each lane, the one of a and b that `one` is not.
+PORTABLE word_register other_words(word_register a, word_register b, word_register one) {
+    return _mm512_ternarylogic_epi32(a, b, one, XOR_OF_THREE);
+}
+
+// An Intel core has one port for a minimum or maximum of this width, and two for logic.
+PORTABLE word_register most_words(word_register a, word_register b) {
+    return other_words(a, b, least_words(a, b));
+}
+
+// The most in lanes whose number has the bit, which is 1, 2, 4 or 8, and the least in the others.
+PORTABLE word_register least_or_most(word_register a, word_register b, int bit) {
+    return _mm512_mask_ternarylogic_epi32(least_words(a, b), (__mmask16)lanes_with(bit), a, b, XOR_OF_THREE);
 }
 
 // Lane l of four registers goes to the four words at l * stride.
@@ -101,18 +103,28 @@ PORTABLE void store_words(uint32_t *words, word_register lanes) {
     _mm256_storeu_si256((__m256i_u *)words, lanes);
 }
 
-// The pattern is 1, 2, 3 or 7.
+// The pattern is 1, 2, 3, 4 or 7.
 PORTABLE word_register swap_lanes(word_register words, int pattern) {
     return pattern == 1   ? _mm256_shuffle_epi32(words, 0xb1)
            : pattern == 2 ? _mm256_shuffle_epi32(words, 0x4e)
            : pattern == 3 ? _mm256_shuffle_epi32(words, 0x1b)
+           : pattern == 4 ? _mm256_permute4x64_epi64(words, 0x4e)
                           : _mm256_permutevar8x32_epi32(words, _mm256_setr_epi32(7, 6, 5, 4, 3, 2, 1, 0));
 }
 
-PORTABLE word_register blend_lanes(word_register clear, word_register set, int bit) {
-    return bit == 1   ? _mm256_blend_epi32(clear, set, 0xaa)
-           : bit == 2 ? _mm256_blend_epi32(clear, set, 0xcc)
-                      : _mm256_blend_epi32(clear, set, 0xf0);
+PORTABLE word_register other_words(word_register a, word_register b, word_register one) {
+    return a ^ b ^ one;
+}
+
+PORTABLE word_register most_words(word_register a, word_register b) {
+    return _mm256_max_epu32(a, b);
+}
+
+PORTABLE word_register least_or_most(word_register a, word_register b, int bit) {
+    const word_register least = least_words(a, b), most = most_words(a, b);
+    return bit == 1   ? _mm256_blend_epi32(least, most, 0xaa)
+           : bit == 2 ? _mm256_blend_epi32(least, most, 0xcc)
+                      : _mm256_blend_epi32(least, most, 0xf0);
 }
 
 PORTABLE void store_transposed(const word_register four[4], uint32_t *words, int stride) {

@@ -93,24 +93,43 @@ enum { VECTOR_BYTES = 16 };
             for (int lane = 0; lane < LANES; lane++)                                                         \
                 ranks[first + lane] = (uint8_t)before[lane];                                                 \
         }                                                                                                    \
-    }                                                                                                        \
-    /* A long word's top bit is flipped, since it is signed. */                                              \
-    PORTABLE void encode_whole_##width(struct key_order order, bool is_float, const Bits keys[],             \
-                                       int64_t count, Bits words[]) {                                        \
-        const Bits flip = sizeof(Bits) == 8 ? (Bits)order.sign : 0;                                          \
-        INDEPENDENT_WORDS                                                                                    \
-        for (int64_t i = 0; i < count; i++)                                                                  \
-            words[i] = map_key##width(&order, is_float, keys[i]) ^ flip;                                     \
-    }                                                                                                        \
-    PORTABLE void decode_##width(struct key_order order, bool is_float, Bits words[], int64_t count) {       \
-        const Bits sign = (Bits)order.sign, flip = (Bits)order.flip ^ (sizeof(Bits) == 8 ? sign : 0);        \
-        for (int64_t i = 0; i < count; i++) {                                                                \
-            const Bits mapped = words[i] ^ flip;                                                             \
-            words[i] = !is_float ? mapped : mapped & sign ? mapped - sign : sign | (sign - mapped);          \
-        }                                                                                                    \
     }
 DEFINE_WORD_LOOPS(32, uint32_t)
 DEFINE_WORD_LOOPS(64, uint64_t)
+
+// A float's bits count up from the negative NaNs, which a subtraction wraps round to the top. A long word's
+// top bit is flipped, since it is signed.
+#define DEFINE_WHOLE_LOOPS(width, Bits)                                                                      \
+    PORTABLE bool encode_whole_##width(struct key_order order, bool is_float, const Bits keys[],             \
+                                       int64_t count, Bits words[]) {                                        \
+        const Bits sign = (Bits)1 << (8 * sizeof(Bits) - 1),                                                 \
+                   flip = (Bits)order.flip ^ (sizeof(Bits) == 8 ? sign : 0);                                 \
+        const Bits infinity = (Bits)order.infinity, nans = (Bits)(sign - 1 - infinity);                      \
+        Bits odd = 0; /* in its top bit */                                                                   \
+        _Pragma("omp simd reduction(| : odd)") for (int64_t i = 0; i < count; i++) {                         \
+            const Bits key = keys[i], negative = (Bits)((int##width##_t)key >> (8 * sizeof(Bits) - 1));      \
+            words[i] = (is_float ? (Bits)((key ^ (negative | sign)) - nans) : key) ^ flip;                   \
+            odd |= (Bits)((Bits)(infinity - (key & (Bits)~sign)) | (key & (Bits) ~(Bits)(key - 1)));         \
+        }                                                                                                    \
+        return is_float && odd & sign;                                                                       \
+    }                                                                                                        \
+    PORTABLE void decode_##width(struct key_order order, bool is_float, const Bits words[], int64_t count,   \
+                                 Bits keys[]) {                                                              \
+        const Bits sign = (Bits)1 << (8 * sizeof(Bits) - 1),                                                 \
+                   flip = (Bits)order.flip ^ (sizeof(Bits) == 8 ? sign : 0);                                 \
+        const Bits nans = (Bits)(sign - 1 - order.infinity);                                                 \
+        if (!is_float && !flip && words == keys)                                                             \
+            return;                                                                                          \
+        INDEPENDENT_WORDS                                                                                    \
+        for (int64_t i = 0; i < count; i++) {                                                                \
+            const Bits mapped = words[i] ^ flip, counted = (Bits)(mapped + nans);                            \
+            const Bits positive = (Bits)((int##width##_t)counted >> (8 * sizeof(Bits) - 1));                 \
+            keys[i] = is_float ? counted ^ (Bits)(~positive | sign) : mapped;                                \
+        }                                                                                                    \
+    }
+DEFINE_WHOLE_LOOPS(16, uint16_t)
+DEFINE_WHOLE_LOOPS(32, uint32_t)
+DEFINE_WHOLE_LOOPS(64, uint64_t)
 
 // Calls a loop with the width and the kind of the keys as constants.
 #define FOR_KIND(loop, order, bytes, ...)                                                                    \
@@ -138,18 +157,19 @@ static void rank_keys(const struct key_order *order, const void *keys, int count
     FOR_KEY_TYPE(rank, order, keys, count, ranks);
 }
 
+#define FOR_WHOLE_KIND(loop, order, ...)                                                                     \
+    ((order)->infinity ? loop(*(order), true, __VA_ARGS__) : loop(*(order), false, __VA_ARGS__))
 #define FOR_WHOLE_TYPE(loop, order, ...)                                                                     \
-    ((order)->bytes == 4 ? (order)->infinity ? loop##_32(*(order), true, __VA_ARGS__)                        \
-                                             : loop##_32(*(order), false, __VA_ARGS__)                       \
-     : (order)->infinity ? loop##_64(*(order), true, __VA_ARGS__)                                            \
-                         : loop##_64(*(order), false, __VA_ARGS__))
+    ((order)->bytes == 4   ? FOR_WHOLE_KIND(loop##_32, order, __VA_ARGS__)                                   \
+     : (order)->bytes == 8 ? FOR_WHOLE_KIND(loop##_64, order, __VA_ARGS__)                                   \
+                           : FOR_WHOLE_KIND(loop##_16, order, __VA_ARGS__))
 
-static void encode_whole_keys(const struct key_order *order, const void *keys, int64_t count, void *words) {
-    FOR_WHOLE_TYPE(encode_whole, order, keys, count, words);
+static bool encode_whole_keys(const struct key_order *order, const void *keys, int64_t count, void *words) {
+    return FOR_WHOLE_TYPE(encode_whole, order, keys, count, words);
 }
 
-static void decode_words(const struct key_order *order, void *words, int64_t count) {
-    FOR_WHOLE_TYPE(decode, order, words, count);
+static void decode_words(const struct key_order *order, const void *words, int64_t count, void *keys) {
+    FOR_WHOLE_TYPE(decode, order, words, count, keys);
 }
 
 #define WORD_LOOPS survey_keys, encode_keys, encode_whole_keys, decode_words, keys_in_order, rank_keys

@@ -39,7 +39,7 @@ static void sort_by_bytes(uint32_t *words, int count) {
     }
 }
 
-static void sort_words(uint32_t *words, int64_t count, const struct cpu_settings *cpu, int threads) {
+static void sort_words(void *words, int64_t count, const struct cpu_settings *cpu, int threads) {
     (void)cpu, (void)threads;
     if (count <= RANKED_WORDS)
         sort_by_rank(words, (int)count);
@@ -47,4 +47,6 @@ static void sort_words(uint32_t *words, int64_t count, const struct cpu_settings
         sort_by_bytes(words, (int)count);
 }
 
-const struct word_kernels word_kernels_portable = {WORD_LOOPS, sort_words, LEAF_KEYS, NULL};
+static const struct word_sorts sorts = {sort_words, LEAF_KEYS, NULL, 0, NULL};
+
+const struct word_kernels word_kernels_portable = {WORD_LOOPS, NULL, &sorts, NULL};

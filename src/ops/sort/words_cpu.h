@@ -1,5 +1,5 @@
 // The loops of the CPU sort that each instruction set has its own code for. They turn keys of any type into
-// unsigned 32-bit words, or signed 64-bit ones, and sort those.
+// unsigned 16- or 32-bit words, or signed 64-bit ones, and sort those.
 #pragma once
 
 #include "cpu/workers.h"
@@ -22,26 +22,40 @@ struct word_format {
     int shift, position_bits;
 };
 
+// The most that `sort_rows` writes past the last row.
+enum { OVERRUN_BYTES = 1024 };
+
+// So many keys stay in the cache for a tally of further values.
+enum { TALLIED_VALUES = 4, TALLIED_KEYS = 2048 };
+
+// For words of one width.
+struct word_sorts {
+    void (*sort)(void *words, int64_t count, const struct cpu_settings *cpu, int threads);
+    int64_t most_words;
+    // Sorts each row of `count` words into another array.
+    void (*sort_rows)(const void *words, int count, int columns, void *sorted);
+    int most_columns; // 0 if there is no such function
+    // Adds how often each of TALLIED_VALUES occurs in up to TALLIED_KEYS to its tally. May be NULL.
+    void (*tally)(const void *keys, int count, const uint64_t *values, int64_t *tallies);
+};
+
 struct word_kernels {
     struct key_survey (*survey)(const struct key_order *order, const void *keys, int64_t count);
     // The words may be the keys themselves, if those are of 4 bytes.
     void (*encode)(const struct key_order *order, const void *keys, int64_t count, struct word_format format,
                    uint32_t *words);
-    // Keys of 4 or 8 bytes to words of their own width, which `sort` or `sort_long` takes, and in place back
-    // again. The words may be the keys themselves.
-    void (*encode_whole)(const struct key_order *order, const void *keys, int64_t count, void *words);
-    void (*decode)(const struct key_order *order, void *words, int64_t count);
+    // Keys of 2, 4 or 8 bytes to words of their own width, and back with every bit. Either may work in place.
+    // Returns whether there is a NaN or a -0, whose word differs from those of keys that are equal to it.
+    bool (*encode_whole)(const struct key_order *order, const void *keys, int64_t count, void *words);
+    void (*decode)(const struct key_order *order, const void *words, int64_t count, void *keys);
     // Whether no key comes before its neighbour on the left. It gives up early.
     bool (*in_order)(const struct key_order *order, const void *keys, int64_t count);
     // Each key's place in the stable order of at most RANKED_KEYS.
     void (*rank)(const struct key_order *order, const void *keys, int count, uint8_t *ranks);
-    void (*sort)(uint32_t *words, int64_t count, const struct cpu_settings *cpu, int threads);
-    int64_t sort_limit; // the most words that `sort` takes
-    void (*sort_long)(int64_t *words, int64_t count, const struct cpu_settings *cpu, int threads); // or NULL
+    const struct word_sorts *short_words, *words, *long_words; // the first and the last may be NULL
 };
 
-void sort_long_words_avx2(int64_t *words, int64_t count, const struct cpu_settings *cpu, int threads);
-void sort_long_words_vnni(int64_t *words, int64_t count, const struct cpu_settings *cpu, int threads);
+extern const struct word_sorts short_word_sorts_vnni, long_word_sorts_avx2, long_word_sorts_vnni;
 
 // For each mask of eight lanes, a byte for each lane of the permutation that puts the mask's lanes last, in
 // reverse.
@@ -53,6 +67,14 @@ extern const struct word_kernels word_kernels_portable, word_kernels_avx2, word_
 // estimates reach the usual limit, so tests pass a lower one.
 void quicksort_avx2(uint32_t *words, int64_t count, const struct cpu_settings *cpu, int threads,
                     int estimates);
+
+// For a ternary logic instruction.
+enum { XOR_OF_THREE = 0x96 };
+
+// A mask of the lanes whose number has the bit.
+static inline uint32_t lanes_with(int bit) {
+    return UINT32_MAX / ((1U << bit) + 1) << bit;
+}
 
 static inline int bit_width(uint64_t value) {
     return value ? 64 - __builtin_clzll(value) : 0;
