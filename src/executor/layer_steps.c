@@ -169,7 +169,6 @@ static void add_dense_beside_experts(struct step_list *list, const struct site *
     struct experts experts = layer->experts;
     struct linear down = layer->down;
     experts.down.finish = down.finish = LINEAR_STORE;
-    add(list, linear_step(ROLE_ROUTER, layer->router, buffers->residual, buffers->router_logits));
     add(list, experts_step(experts, buffers->experts_branch, buffers));
     add(list, linear_step(ROLE_DOWN, down, buffers->hidden, buffers->branch));
     struct rowwise join = scaled_join(site, layer->post_feed_forward_norm, !layer->input.norm);
@@ -180,11 +179,14 @@ static void add_dense_beside_experts(struct step_list *list, const struct site *
     add_rowwise(list, ROLE_BRANCH_NORM, join);
 }
 
-// The experts add to the residual in place, so whatever else reads it comes before them.
+// The experts add to the residual in place, so whatever else reads it comes before them. The router comes
+// first, so that a GPU can fetch the chosen experts during the dense part.
 static void add_feed_forward(struct step_list *list, const struct site *site) {
     const struct buffers *buffers = site->buffers;
     const struct layer *layer = site->layer;
     const bool dense = layer->down.matrix_count;
+    if (layer->router.matrix_count)
+        add(list, linear_step(ROLE_ROUTER, layer->router, buffers->residual, buffers->router_logits));
     if (dense)
         add(list, linear_step(ROLE_GATE_AND_UP, layer->gate_and_up, buffers->residual, buffers->hidden));
     if (layer->post_experts_norm) {
@@ -199,10 +201,8 @@ static void add_feed_forward(struct step_list *list, const struct site *site) {
                                      .gate_type = layer->shared_switch_type,
                                      .input_weights = layer->gate_and_up.norm,
                                      .epsilon = site->shape->norm_epsilon});
-    if (layer->router.matrix_count) {
-        add(list, linear_step(ROLE_ROUTER, layer->router, buffers->residual, buffers->router_logits));
+    if (layer->router.matrix_count)
         add(list, experts_step(layer->experts, buffers->residual, buffers));
-    }
     if (dense)
         add_join(list, site, ROLE_DOWN, layer->down, buffers->hidden, layer->post_feed_forward_norm,
                  !layer->input.norm);

@@ -140,7 +140,7 @@ static void check_plan(const struct gpu_limits *gpu, struct subject *subject, in
             assert_int_equal(steps[i].kind, PERSISTENT_LINEAR);
             assert_int_equal(i, next_linear); // the loaders follow this chain
             assert_ptr_equal(steps[i].maps, plan.maps + maps);
-            next_linear = steps[i].next_linear, maps += LINEAR_MAX_MATRICES;
+            next_linear = steps[i].next_linear, maps += step.linear.matrix_count;
             check_linear(gpu, &plan, &step.linear, &steps[i].linear);
         } else if (step.kind == STEP_ATTENTION) {
             assert_int_equal(steps[i].kind, PERSISTENT_ATTENTION);
@@ -214,13 +214,14 @@ static void long_heads_have_a_plan(void **state) {
 // Every tile of every head's matrix must have one block.
 static void check_heads(const struct skinny_plan *linear, int rows) {
     const struct skinny_heads heads = linear->heads;
-    assert_in_range(heads.count * heads.blocks, 1, h100.multiprocessors);
-    assert_int_equal(linear->groups_each * heads.count * heads.blocks + linear->longer_shares,
-                     heads.count * heads.tiles);
-    assert_int_equal(linear->longer_shares % heads.count, 0);
-    assert_int_equal(linear->matrices[0].rows, heads.count * heads.tiles * TILE_ROWS);
+    const int count = heads.count.value;
+    assert_in_range(linear->blocks, 1, h100.multiprocessors);
+    assert_int_equal(linear->group_stride * count, linear->blocks);
+    assert_int_equal(linear->groups_each * linear->blocks + linear->longer_shares, count * heads.tiles);
+    assert_int_equal(linear->longer_shares % count, 0);
+    assert_int_equal(linear->matrices[0].rows, count * heads.tiles * TILE_ROWS);
     assert_int_equal(linear->output_stride, linear->matrices[0].rows);
-    assert_int_equal(linear->input_stride, heads.count * heads.input_stride);
+    assert_int_equal(linear->input_stride, count * heads.input_stride);
     assert_int_equal(linear->split_chunks, linear->chunks);
     assert_int_equal(linear->tokens, rows);
 }
@@ -235,15 +236,15 @@ static void check_waits(struct subject *subject, int rows, const char *letters) 
     assert_non_null(steps);
     persistent_describe(&h100, &unforced, &subject->list, &plan, steps);
     for (int i = 0; i < plan.step_count; i++) {
-        const bool linear = steps[i].kind == PERSISTENT_LINEAR,
-                   mailed = linear && steps[i].linear.form == SKINNY_TALL_EXPERTS &&
-                            steps[i].linear.experts.mailed;
-        const bool waits = !steps[i].independent && !mailed;
+        const bool linear = steps[i].kind == PERSISTENT_LINEAR, waits = !steps[i].independent;
+        assert_int_equal(steps[i].arrivals, i ? steps[i - 1].arrivals + waits * h100.multiprocessors : 0);
         assert_int_equal(i > 0 && steps[i - 1].unawaited, !waits);
         const int letter = !linear                                ? "-ARNWDTM"[steps[i].kind]
-                           : steps[i].linear.heads.count          ? 'H'
+                           : steps[i].linear.heads.tiles          ? 'H'
                            : steps[i].linear.form == SKINNY_DENSE ? 'L'
                                                                   : 'E';
+        if (*letters == '+')
+            letters += rows == 1 ? 2 : 1;
         letters += *letters == ' ';
         assert_int_equal(*letters++, waits ? letter : letter - 'A' + 'a');
         if (letter == 'H')
@@ -257,15 +258,16 @@ static void check_waits(struct subject *subject, int rows, const char *letters) 
 }
 
 // Linear, Attention, Router, Experts, branch Norm, row-Wise, DeltaNet, Head product, laTent and its Merge.
+// A lone row's experts take in the step after them, which the cases mark with a +.
 static void recent_architectures_wait_only_where_they_must(void **state) {
     (void)state;
     static const struct {
         const char *architecture, *steps;
     } cases[] = {{"qwen35", "LlDLLL LALLL L"},
-                 {"qwen35moe", "LlDLLWreEL LALLWreEL L"},
-                 {"gemma4-moe", "LALNLreElW LALNLreElW LW"},
+                 {"qwen35moe", "LlDLRleE+l LALRleE+l L"},
+                 {"gemma4-moe", "LALNRleE+lW LALNRleE+lW LW"},
                  {"gemma4-e", "LW LALNLLNLWLW LALNLLNLWLW LALNLLNLWLW LALNLLNLWLW LW"},
-                 {"deepseek2", "LLHTMHLLL LLHTMHLLreEL L"}};
+                 {"deepseek2", "LLHTMHLLL LLHTMHLRleE+l L"}};
     tamis_context *context = cpu_context();
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct run run =

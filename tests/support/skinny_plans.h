@@ -13,7 +13,11 @@ static inline void assert_skinny_layout(const struct linear *step, const struct 
     assert_in_range(plan->panel_chunks, 1, plan->chunks);
     assert_in_range(units, 1, 1024);
     assert_true(!gated || plan->band_tiles % 2 == 0);
-    assert_in_range(plan->task_pieces, 1, SKINNY_TASK_CHUNKS);
+    const struct skinny_tasks tasks = plan->tasks;
+    assert_in_range(tasks.pieces, 1, plan->input_halves ? SKINNY_COPIED_PIECES : SKINNY_TASK_PIECES);
+    assert_true(tasks.run_tasks.value * tasks.pieces >= tasks.run_pieces);
+    assert_int_equal(tasks.count / tasks.run_tasks.value * tasks.run_pieces, plan->panel_chunks * tokens);
+    assert_true(!step->norm || tasks.run_pieces == tokens);
 
     // A tile's rows must all be there, however they are interleaved.
     int64_t groups = 0;
@@ -21,7 +25,8 @@ static inline void assert_skinny_layout(const struct linear *step, const struct 
         assert_int_equal(plan->matrices[m].first_group, groups);
         groups += round_up(step->matrices[m].rows, 16 << plan->interleave) / 16;
     }
-    assert_int_equal((int64_t)plan->groups_each * blocks + plan->longer_shares, groups);
+    assert_in_range(plan->first_block + plan->blocks, 1, blocks);
+    assert_int_equal((int64_t)plan->groups_each * plan->blocks + plan->longer_shares, groups);
 
     assert_true(plan->parts_offset >= plan->panel_chunks * tokens * (1024 + 64));
     assert_true(plan->totals_offset >= plan->parts_offset + units * tokens * 64);

@@ -6,11 +6,11 @@
 // The other warps run the steps, faster than memory feeds them, and so catch up after each wait for an input.
 // Loaders and those warps both take units in turn, so a warp reads from one loader's ring.
 //
-// Only experts break that rule: loaders wait until the block has found its routes.
+// Only experts break that rule. Their loaders wait for the router's logits and find the routes, while the
+// other warps go on with any dense part beside the experts.
 //
-// A step starts when every block has ended the one before, for experts when their router's logits have come,
-// and at once if it is independent of the one before. The launch is cooperative, so a block never waits for
-// one that has no room to run.
+// A step starts when every block has ended the one before, or at once if it is independent of that one. The
+// launch is cooperative, so a block never waits for one that has no room to run.
 //
 // Steps that only some models have are not inlined, or they would make the others spill.
 #include "cuda/launch.cuh"
@@ -33,7 +33,9 @@ static_assert(PERSISTENT_WARPS % PERSISTENT_LOADERS == 0);
 [[maybe_unused]] constexpr int STEP_REGISTERS = 152, LOADER_REGISTERS = 56;
 
 // The last warps have the least to do in attention, so they see to the block's chores.
-constexpr int SIGNALLING_THREAD = STEP_THREADS - WARP_LANES, FETCHING_WARP = PERSISTENT_WARPS - 2;
+// A signal takes half a microsecond, so another warp polls.
+constexpr int SIGNALLING_WARP = PERSISTENT_WARPS - 1, FETCHING_WARP = PERSISTENT_WARPS - 2;
+constexpr int POLLING_THREAD = FETCHING_WARP * WARP_LANES;
 
 struct warp_progress {
     int step;
@@ -47,7 +49,8 @@ struct persistent_header {
     persistent_step steps[2]; // the current one, and the next on its way
     persistent_step loaders_steps[PERSISTENT_LOADERS][2];
     struct persistent_plan plan;
-    mbarrier routes_found, routes_read; // by the loaders, so that the next layer's may replace them
+    mbarrier logits_due;              // the block has come so far that mail can only be this layer's
+    mbarrier ids_found, routes_found; // the first comes sooner, and only for a lone row
     warp_progress progress[PERSISTENT_WARPS];
     // Attention's items are the same in every layer of a kind.
     struct segment segments[PERSISTENT_MAX_ROWS];
@@ -55,10 +58,8 @@ struct persistent_header {
     attention_item first_items[PERSISTENT_ITEM_KINDS], later_item;
     bool has_drafts;
 };
-static_assert(sizeof(persistent_header) <= PERSISTENT_HEADER_BYTES);
-static_assert(sizeof(struct persistent_plan) / sizeof(int) <= STEP_THREADS &&
-                  sizeof(persistent_step) / sizeof(uint4) <= WARP_LANES,
-              "a thread copies a word");
+static_assert(sizeof(persistent_header) <= PERSISTENT_GATES_OFFSET);
+static_assert(sizeof(struct persistent_plan) / sizeof(int) <= STEP_THREADS, "a thread copies a word");
 
 extern __shared__ __align__(128) uint8_t shared[];
 
@@ -92,7 +93,8 @@ DEVICE void set_up_block(const struct persistent_plan &plan) {
     if (threadIdx.x < sizeof plan / sizeof(int))
         ((int *)&mine.plan)[threadIdx.x] = ((const int *)&plan)[threadIdx.x];
     if (threadIdx.x == 0)
-        mine.routes_found.open(1), mine.routes_read.open(PERSISTENT_LOADERS * WARP_LANES);
+        mine.logits_due.open(1), mine.ids_found.open(1),
+            mine.routes_found.open(PERSISTENT_LOADERS * WARP_LANES);
     if (warp_index_anew() >= PERSISTENT_WARPS)
         mine.rings[warp_index_anew() - PERSISTENT_WARPS].open();
     if (warp_index_anew() != FETCHING_WARP)
@@ -112,20 +114,41 @@ DEVICE void set_up_block(const struct persistent_plan &plan) {
 
 // By one warp.
 DEVICE void fetch_step(const struct persistent_plan &plan, int index, persistent_step &place) {
-    if (lane_index() < sizeof(persistent_step) / sizeof(uint4) && index < plan.step_count)
-        copy_word((uint4 *)&place + lane_index(), (const uint4 *)&plan.steps[index] + lane_index());
+    constexpr int WORDS = sizeof(persistent_step) / sizeof(uint4);
+    UNROLL
+    for (int first = 0; first < WORDS; first += WARP_LANES)
+        if (const int word = first + lane_index(); word < WORDS && index < plan.step_count)
+            copy_word((uint4 *)&place + word, (const uint4 *)&plan.steps[index] + word);
     end_copy_group();
 }
 
-DEVICE void await_routes(const persistent_step &step) {
-    header().routes_found.await(step.routes_parity);
+DEVICE void sync_loaders() {
+    // Attention's teams of warps take the barriers from 2 on.
+    asm volatile("bar.sync 15, %0;" ::"n"(PERSISTENT_LOADERS * WARP_LANES) : "memory");
+}
+
+// By all loaders.
+DEVICE void route(const persistent_step &step, int loader) {
+    persistent_header &mine = header();
+    sync_loaders(); // none still reads the last layer's routes
+    if (loader < step.linear.tokens)
+        mine.logits_due.await(step.routes_parity);
+    find_routes(
+        step.linear, loader, PERSISTENT_LOADERS, [] { sync_loaders(); }, [&] { mine.ids_found.arrive(); });
+    mine.routes_found.arrive();
+    if (step.linear.tokens > 1)
+        mine.routes_found.await(step.routes_parity);
 }
 
 // Up to 32 of the loader's units, from `first` on: a lane finds each. A unit of floats has an empty entry,
 // since its warp reads it from memory.
-DEVICE void load_units(const persistent_step &step, int first, int count, ring_writer<staged_unit> &writer) {
-    const skinny_unit unit = unit_at(step.linear, first + min(lane_index(), count - 1) * PERSISTENT_LOADERS,
-                                     [&] { await_routes(step); });
+DEVICE void load_units(const persistent_step &step, const skinny_share &share, int first, int count,
+                       ring_writer<staged_unit> &writer) {
+    const skinny_unit unit =
+        unit_at(step.linear, share, first + min(lane_index(), count - 1) * PERSISTENT_LOADERS, [&] {
+            if (step.linear.tokens == 1)
+                header().ids_found.await(step.routes_parity);
+        });
     const skinny_matrix &matrix = step.linear.matrices[unit.tile.matrix];
     const int interleave = step.linear.interleave, phase = unit.tile.index & ((1 << interleave) - 1);
     const unsigned start = phase * matrix.row_stride + unit.chunk * matrix.chunk_bytes;
@@ -164,47 +187,71 @@ DEVICE void stream_weights(const struct persistent_plan &plan, int loader) {
         const persistent_step &step = steps[turn];
         index = step.next_linear;
         fetch_step(plan, index, steps[turn ^ 1]);
-        if (loader < LINEAR_MAX_MATRICES && index < plan.step_count && is_elected())
-            prefetch_descriptor(step.maps[LINEAR_MAX_MATRICES + loader]);
-        if (step.linear.form == SKINNY_TALL_EXPERTS && step.linear.tokens > 1)
-            await_routes(step);
+        if (const tma_descriptor *next = step.maps + step.linear.matrix_count + loader;
+            loader < LINEAR_MAX_MATRICES && next < plan.maps + plan.map_count && is_elected())
+            prefetch_descriptor(*next);
+        if (step.linear.form == SKINNY_TALL_EXPERTS)
+            route(step, loader);
         writer.in_flight = step.in_flight;
-        const int units = unit_count(step.linear);
+        const skinny_share share(step.linear);
+        const int units = share.units();
 #pragma unroll 1
         while (unit < units) {
             const int count = min((units - unit - 1) / PERSISTENT_LOADERS + 1, WARP_LANES);
-            load_units(step, unit, count, writer);
+            load_units(step, share, unit, count, writer);
             unit += count * PERSISTENT_LOADERS;
         }
         unit -= units;
-        if (step.linear.form == SKINNY_WIDE_EXPERTS) {
-            await_routes(step); // or a loader with no units would run a phase ahead
-            header().routes_read.arrive();
-        }
     }
 }
 
-// After a barrier, for the whole block.
-DEVICE void end_step(const struct persistent_plan &plan, int index, int stamp, bool unawaited) {
-    if (threadIdx.x != SIGNALLING_THREAD)
-        return;
-    if (unawaited) // the next step's fence serves both
-        asm volatile("red.relaxed.gpu.global.add.u32 [%0], 1;" ::"l"(plan.arrivals) : "memory");
-    else if (index + 1 < plan.step_count)
-        asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(plan.arrivals) : "memory");
-    else
-        atomicInc(plan.arrivals, plan.step_count * gridDim.x - 1);
-    if (plan.stamps)
-        stamp_time(&plan.stamps[stamp]);
+// Every block has read it by the time that the experts' second step starts. The last has the least to do.
+DEVICE void clear_mail(const persistent_step &step) {
+    const struct skinny_plan &plan = step.linear;
+    if (blockIdx.x == gridDim.x - 1 && step.kind == PERSISTENT_LINEAR && plan.form == SKINNY_WIDE_EXPERTS &&
+        plan.experts.mailed)
+#pragma unroll 1
+        for (int i = lane_index(); i < plan.tokens * plan.experts.routing.experts; i += WARP_LANES)
+            __stcg(header().plan.mail + i, 0.0F);
 }
 
-DEVICE void await_earlier_steps() {
-    if (threadIdx.x == SIGNALLING_THREAD && !current_step().independent) {
+// The outputs are then written, and the next step has come.
+DEVICE void await_block() {
+    await_own_copies<0>();
+    sync_first(STEP_THREADS);
+}
+
+// By one warp, in place of await_block, after which the step may be overwritten.
+DEVICE void signal_end() {
+    const struct persistent_plan &plan = header().plan;
+    const persistent_step &step = current_step();
+    const bool last = progress().step + 1 == plan.step_count, signals = !step.unawaited & !last;
+    const unsigned most = step.arrivals + gridDim.x - 1;
+    unsigned *arrivals = plan.arrivals;
+    uint64_t *stamp = plan.stamps ? plan.stamps + step.stamp : nullptr;
+    clear_mail(step);
+    await_block();
+    if (lane_index() > 0)
+        return;
+    if (signals)
+        asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(arrivals) : "memory");
+    if (last)
+        atomicInc(arrivals, most);
+    if (stamp)
+        stamp_time(stamp);
+}
+
+DEVICE void await_earlier_steps(const persistent_step &step) {
+    if (thread_index_anew() == POLLING_THREAD) {
         const unsigned *arrivals = header().plan.arrivals;
-        for (unsigned seen = 0, all = progress().step * gridDim.x; seen < all;)
+        for (unsigned seen = 0, all = step.arrivals * !step.independent; seen < all;)
             asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(arrivals) : "memory");
     }
     sync_first(STEP_THREADS);
+}
+
+DEVICE void await_earlier_steps() {
+    await_earlier_steps(current_step());
 }
 
 struct ring_source {
@@ -222,45 +269,52 @@ struct ring_source {
     }
 };
 
-// Inlined, it would have the compiler keep more values through all steps, and spill them.
-static __device__ __noinline__ void route() {
-    const persistent_step &step = current_step();
-    // Only the warps that write routes. Another could be so late that the next phase has ended too.
-    if (warp_index_anew() < step.linear.tokens)
-        header().routes_read.await(step.routes_parity ^ 1);
-    if (!step.linear.experts.mailed)
+DEVICE void let_loaders_route() {
+    if (thread_index_anew() == 0)
+        header().logits_due.arrive();
+}
+
+DEVICE void await_routes(const persistent_step &step) {
+    if (!step.linear.experts.mailed) {
         await_earlier_steps();
-    find_routes(step.linear, PERSISTENT_WARPS, shared + PERSISTENT_HEADER_BYTES,
-                [] { header().routes_found.arrive(); });
+        let_loaders_route();
+    }
+    header().routes_found.await(step.routes_parity);
 }
 
 // Block b takes experts b, b + blocks, and so on.
-static __device__ __noinline__ void run_router() {
+DEVICE void mail_logits() {
     const struct router &router = current_step().router;
     const int count = small_quotient(router.experts - blockIdx.x + gridDim.x - 1, gridDim.x);
     router_step<1>(
         router, {(int)blockIdx.x, count, (int)gridDim.x, 0, router.tokens}, PERSISTENT_WARPS,
-        (float *)(shared + PERSISTENT_HEADER_BYTES), [] { await_earlier_steps(); },
+        (float *)(shared + PERSISTENT_HEADER_BYTES + PERSISTENT_MIN_SCRATCH_BYTES),
+        [] { await_earlier_steps(); },
         [&](int token, int expert, float logit) {
             mail_logit(router.logits + token * router.experts + expert, logit);
         });
+    let_loaders_route();
 }
 
-// Once every block has ended the step that read it. The last block has the least to do.
-DEVICE void clear_mail(const struct skinny_plan &plan) {
-    if (plan.form == SKINNY_WIDE_EXPERTS && plan.experts.mailed && blockIdx.x == gridDim.x - 1)
+// The gate's weights are asked for first, and used last.
+static __device__ __noinline__ void run_router() {
+    const persistent_step &step = current_step();
+    if (blockIdx.x >= step.gate_blocks)
+        return mail_logits();
 #pragma unroll 1
-        for (int i = thread_index_anew(); i < plan.tokens * plan.experts.routing.experts; i += STEP_THREADS)
-            __stcg(header().plan.mail + i, 0.0F);
+    for (int row = 0; row < step.gate.tokens; row++) {
+        const float gate = find_sigmoid_gate(step.gate, row, scratch<rowwise_shared>(),
+                                             [&] { row == 0 ? mail_logits() : sync_first(STEP_THREADS); });
+        if (thread_index_anew() == 0)
+            ((float *)(shared + PERSISTENT_GATES_OFFSET))[row] = gate;
+    }
 }
 
-DEVICE void run_linear(const struct skinny_plan &plan) {
+DEVICE void run_linear(const persistent_step &step) {
     ring_source source = {shared, header().rings[warp_index_anew() % PERSISTENT_LOADERS], progress().entry};
     int unit = progress().unit;
-    skinny_step<true>(plan, PERSISTENT_WARPS, unit, source, shared + PERSISTENT_HEADER_BYTES, [&] {
-        if (plan.form != SKINNY_TALL_EXPERTS)
-            await_earlier_steps();
-    });
+    skinny_step<true>(step.linear, PERSISTENT_WARPS, unit, source, shared + PERSISTENT_HEADER_BYTES,
+                      [&] { await_earlier_steps(step); });
     __syncwarp();
     if (lane_index() == 0)
         progress().unit = unit, progress().entry = source.entry;
@@ -325,25 +379,26 @@ DEVICE void choose_attention(const persistent_step &step) {
                       : run_other_attention<512, false>();
 }
 
-// Calls run(item, await_input) for each of the block's. After the first, that is only a barrier, which frees
-// the scratch.
+// After the block's first, this is only a barrier, which frees the scratch.
+DEVICE void await_item(unsigned item) {
+    item < gridDim.x ? await_earlier_steps() : sync_first(STEP_THREADS);
+}
+
+// Calls run(item, await_input) for each of the block's.
 template <typename Run> DEVICE void run_items(unsigned count, Run run) {
     if (first_item() >= count)
         await_earlier_steps();
 #pragma unroll 1
     for (unsigned item = first_item(); item < count; item += gridDim.x)
-        run(item, [&] { item < gridDim.x ? await_earlier_steps() : sync_first(STEP_THREADS); });
+        run(item, [&] { await_item(item); });
 }
 
-// An item is one head of one row.
-static __device__ __noinline__ void run_delta_net() {
+// An item is one head of one row. In a loop, the compiler would keep and spill what items have in common.
+static __device__ __noinline__ void run_delta_net_item(int item) {
     const persistent_step &step = current_step();
-    const int heads = step.delta_net.shape.heads;
-    run_items(header().plan.rows * heads, [&](int item, auto await_input) {
-        const int row = small_quotient(item, heads);
-        delta_net_item(step.delta_net, header().segments[row], item - row * heads,
-                       scratch<delta_net_shared>(), step.delta_net_halves, await_input);
-    });
+    const int heads = step.delta_net.shape.heads, row = small_quotient(item, heads);
+    delta_net_item(step.delta_net, header().segments[row], item - row * heads, scratch<delta_net_shared>(),
+                   step.delta_net_halves, [&] { await_item(item); });
 }
 
 static __device__ __noinline__ void run_latent() {
@@ -371,19 +426,17 @@ static __device__ __noinline__ void run_branch_norm() {
     });
 }
 
-// Returns whether there is another. All that lasts from step to step is in the header, since a register that
+// Returns the next one's index. All else that lasts from step to step is in the header, since a register that
 // spills costs a trip to L2: every wait for other blocks empties L1.
-DEVICE bool run_next_step() {
-    const int index = progress().step;
+DEVICE int run_step(int index) {
     if (warp_index_anew() == FETCHING_WARP)
         fetch_step(header().plan, index + 1, header().steps[(index + 1) % 2]);
 
     const persistent_step &step = header().steps[index % 2];
-    if (step.kind == PERSISTENT_LINEAR) {
-        if (step.linear.form == SKINNY_TALL_EXPERTS)
-            route();
-        run_linear(step.linear);
-        clear_mail(step.linear);
+    if (__builtin_expect(step.kind == PERSISTENT_LINEAR, true)) {
+        if (__builtin_expect(step.linear.form == SKINNY_TALL_EXPERTS, false))
+            await_routes(step);
+        run_linear(step);
     } else if (step.kind == PERSISTENT_ROUTER) {
         run_router();
     } else if (step.kind == PERSISTENT_ATTENTION) {
@@ -391,22 +444,20 @@ DEVICE bool run_next_step() {
     } else if (step.kind == PERSISTENT_BRANCH_NORM) {
         run_branch_norm();
     } else if (step.kind == PERSISTENT_DELTA_NET) {
-        run_delta_net();
+        run_items(header().plan.rows * step.delta_net.shape.heads,
+                  [](int item, auto) { run_delta_net_item(item); });
     } else if (step.kind == PERSISTENT_ROWWISE) {
         run_rowwise();
     } else {
         step.kind == PERSISTENT_LATENT ? run_latent() : run_latent_merge();
     }
 
-    const int ended = progress().step, stamp = header().steps[ended % 2].stamp;
-    const bool unawaited = header().steps[ended % 2].unawaited;
-    await_own_copies<0>();
-    sync_first(STEP_THREADS); // the outputs are written, and the next step has come
-    end_step(header().plan, ended, stamp, unawaited);
+    const int warp = warp_index_anew(), next = header().progress[warp].step + 1;
+    warp == SIGNALLING_WARP ? signal_end() : await_block();
     if (lane_index() == 0)
-        progress().step = ended + 1;
+        header().progress[warp].step = next;
     __syncwarp();
-    return ended + 1 < header().plan.step_count;
+    return next;
 }
 
 DEVICE void run_steps(const struct persistent_plan &plan) {
@@ -415,10 +466,9 @@ DEVICE void run_steps(const struct persistent_plan &plan) {
 #endif
     if (warp_index_anew() == FETCHING_WARP)
         fetch_step(plan, 0, header().steps[0]);
-    await_own_copies<0>();
-    sync_first(STEP_THREADS);
-    while (run_next_step()) {
-    }
+    await_block();
+    for (int index = 0; index < plan.step_count;)
+        index = run_step(index);
 }
 
 #endif

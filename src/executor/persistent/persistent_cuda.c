@@ -17,6 +17,7 @@ struct persistent_decoder persistent_carve(struct carver *memory, const tamis_co
             break;
         plan->steps = carve(memory, plan->step_count, sizeof *plan->steps);
         plan->halves = carve(memory, plan->half_count, sizeof *plan->halves);
+        plan->hidden = carve(memory, decoder.rows ? 0 : plan->half_count, sizeof *plan->hidden);
         plan->mail = carve(memory, plan->mail_count, sizeof *plan->mail);
         plan->arrivals = carve(memory, 1, sizeof *plan->arrivals);
         plan->maps =
@@ -34,14 +35,14 @@ static tamis_status upload(tamis_context *context, void *stream, const void *des
 
 static tamis_status upload_maps(tamis_context *context, void *stream, const struct persistent_step *step) {
     struct tma_descriptor maps[LINEAR_MAX_MATRICES] = {0};
-    for (int m = 0; m < LINEAR_MAX_MATRICES; m++) {
+    for (int m = 0; m < step->linear.matrix_count; m++) {
         const struct tma_shape shape = persistent_map_shape(&step->linear, m);
         if (shape.box_bytes && !tma_describe(context, &shape, &maps[m]))
             return FAIL(
                 &context->error, TAMIS_UNSUPPORTED,
                 "the driver cannot describe the weights to the persistent decoder; use the graph decoder");
     }
-    return upload(context, stream, step->maps, maps, sizeof maps);
+    return upload(context, stream, step->maps, maps, (size_t)step->linear.matrix_count * sizeof *maps);
 }
 
 static tamis_status upload_plan(tamis_context *context, void *stream, const struct step_list *list,

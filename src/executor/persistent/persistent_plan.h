@@ -18,7 +18,8 @@ enum {
     PERSISTENT_THREADS = STEP_THREADS + PERSISTENT_LOADERS * WARP_THREADS,
     PERSISTENT_ITEM_KINDS = 2, // attention's items differ between layers with a window and those without
     PERSISTENT_MIN_SCRATCH_BYTES = 256, // for the sums of a step on rows
-    PERSISTENT_HEADER_BYTES = 9216,     // of shared memory, before the steps' scratch and the rings
+    PERSISTENT_HEADER_BYTES = 10240,    // of shared memory, before the steps' scratch and the rings
+    PERSISTENT_GATES_OFFSET = PERSISTENT_HEADER_BYTES - PERSISTENT_MAX_ROWS * sizeof(float),
 };
 
 enum persistent_kind {
@@ -40,8 +41,9 @@ struct __attribute__((aligned(16))) persistent_step {
                      // attention
     unsigned routes_parity;            // of the layers with experts before it
     int in_flight;                     // of each loader's units
+    unsigned arrivals;                 // of blocks at the ends of the steps before it
     bool independent;                  // of the step before, so it waits for nothing
-    bool unawaited;                    // the next step does not wait for it to end
+    bool unawaited;                    // the next step does not wait for it, so no block arrives at its end
     const struct tma_descriptor *maps; // of a linear step's matrices; the next one's follow
     union {
         struct skinny_plan linear;
@@ -49,7 +51,13 @@ struct __attribute__((aligned(16))) persistent_step {
             struct attention_plan attention;
             int item_kind;
         };
-        struct router router;
+        struct {
+            struct router router;
+            // The first `gate_blocks` also find a sigmoid gate for each row, by which the next step
+            // multiplies its outputs. As a step of its own, the gate would have to wait for those.
+            struct rowwise gate;
+            int gate_blocks;
+        };
         struct {
             struct delta_net delta_net;
             uint16_t *delta_net_halves; // NULL, or where the output also goes as crossed halves
@@ -64,7 +72,8 @@ struct __attribute__((aligned(16))) persistent_step {
 struct persistent_plan {
     struct launch launch;
     int rows, step_count, map_count;
-    int scratch_bytes, ring_bytes; // a loader has a ring of its own; any routes end the scratch
+    int scratch_bytes, ring_bytes; // a loader has a ring of its own
+    int routes_bytes;              // at the end of the scratch
     int64_t half_count;            // the most that one step hands to the next
     int64_t mail_count;            // the most logits of a router
     int item_kinds;
@@ -74,10 +83,11 @@ struct persistent_plan {
     const struct segment *segments;
     void *attention_scratch;
     struct persistent_step *steps;
-    const struct tma_descriptor *maps;
-    uint16_t *halves;   // [half_count]
+    const struct tma_descriptor *maps; // one for each matrix, in the same order for any number of rows
+    uint16_t *halves;                  // [half_count]
+    float *hidden;      // [half_count], where the experts' input and a dense part's must be one row
     float *mail;        // [mail_count]; it starts as zeros, and is left so
-    unsigned *arrivals; // counts the steps that blocks have ended; it starts at 0, and is left at 0
+    unsigned *arrivals; // it starts at 0, and is left at 0
     uint64_t *stamps;   // NULL, or one for each of the list's steps but the embeddings: it is raised to the
                         // time at which a block ends that step
 };

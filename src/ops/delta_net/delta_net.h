@@ -118,13 +118,22 @@ PORTABLE float softplus(float x) {
     return fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
 }
 
+// A GPU's exact root and division would take a tenth of a decoding step.
+PORTABLE float delta_net_inverse_root(float x) {
+#ifdef __CUDA_ARCH__
+    return rsqrtf(x);
+#else
+    return 1 / sqrtf(x);
+#endif
+}
+
 // What scales a query or a key to length 1, from the sum of its squares.
 PORTABLE float delta_net_inverse_length(float squares) {
-    return 1 / sqrtf(squares + 1e-6F);
+    return delta_net_inverse_root(squares + 1e-6F);
 }
 
 // What takes a head's q S to its RMS norm, from the sum of its squares.
 PORTABLE float delta_net_output_scale(const struct delta_net *step, float squares) {
     const float size = (float)step->shape.head_size;
-    return 1 / sqrtf(squares / size + step->norm_epsilon * size);
+    return delta_net_inverse_root(squares / size + step->norm_epsilon * size);
 }

@@ -61,14 +61,18 @@ DEVICE void finish_head(const struct delta_net &step, int row, int head, float4 
     const int64_t first = ((int64_t)row * step.shape.heads + head) * step.shape.head_size + 4 * lane_index();
     const int count = step.shape.head_size - 4 * lane_index();
     const bool at_once = count >= 4 && (uintptr_t)(step.output + first) % sizeof(float4) == 0;
-    if (at_once)
+    if (__builtin_expect(at_once, true)) {
         *(float4 *)(step.output + first) = {results[0], results[1], results[2], results[3]};
-    UNROLL
-    for (int i = 0; i < 4; i++) {
-        if (i < count && !at_once)
-            step.output[first + i] = results[i];
-        if (i < count && halves)
-            store_crossed(halves, (int)first + i, results[i]);
+        if (halves)
+            __stcg((uint2 *)(halves + first), crossed_four(results));
+        return;
+    }
+#pragma unroll 1
+    for (int i = 0; i < min(count, 4); i++) {
+        const float result = i == 0 ? results[0] : i == 1 ? results[1] : i == 2 ? results[2] : results[3];
+        step.output[first + i] = result;
+        if (halves)
+            store_crossed(halves, (int)first + i, result);
     }
 }
 
@@ -131,7 +135,7 @@ DEVICE float4 sum_of_warps(float (&shares)[DELTA_NET_WARPS][DELTA_NET_MAX_HEAD_S
 // The segment has one row, and the state before it is in `earlier_slot`. `await_input` is called once, by
 // all, after the state and the weights are asked for. A barrier must come before `shared` is used again.
 template <typename Await>
-DEVICE void delta_net_decode(const struct delta_net &step, const struct segment &segment, int earlier_slot,
+DEVICE void delta_net_decode(const struct delta_net &step, const struct segment segment, int earlier_slot,
                              int head, delta_net_shared &shared, uint16_t *output_halves, Await await_input) {
     constexpr int WARP_ROWS = (DELTA_NET_MAX_HEAD_SIZE + DELTA_NET_WARPS - 1) / DELTA_NET_WARPS;
     const int size = step.shape.head_size, padded = delta_net_padded_size(step.shape), warp = warp_index();
@@ -139,58 +143,60 @@ DEVICE void delta_net_decode(const struct delta_net &step, const struct segment 
     float4 *matrix = (float4 *)(delta_net_matrix(&step, segment.slot, head) + warp * padded) + lane_index();
     const int stride = DELTA_NET_WARPS * padded / 4;
     const int64_t earlier = (earlier_slot - segment.slot) * step.state_stride;
+    const int kept = segment.position > 0 ? rows - warp : 0;
     float4 state[WARP_ROWS];
     UNROLL
     for (int i = 0; i < WARP_ROWS; i++)
-        state[i] = warp + i * DELTA_NET_WARPS < rows && segment.position > 0
-                       ? __ldcg(matrix + earlier / 4 + i * stride)
-                       : float4{};
+        state[i] = i * DELTA_NET_WARPS < kept ? __ldcg(matrix + earlier / 4 + i * stride) : float4{};
     const int part = threadIdx.x / DELTA_NET_MAX_HEAD_SIZE, element = threadIdx.x % DELTA_NET_MAX_HEAD_SIZE;
     float *tail = delta_net_tail(&step, segment.slot, head, part) + element;
     channel mine(step, head, part, element);
     mine.recall(step, segment, tail + earlier, 0);
     const float rate = __ldg(step.decay_rate + head), bias = __ldg(step.alpha_bias + head);
     const float4 norm = warp == 0 ? load_head(step.norm, size) : float4{};
+    const float *input = delta_net_row(&step, segment.first_row);
+    const float *alpha_at = input + delta_net_alpha_at(step.shape, head),
+                *beta_at = input + delta_net_beta_at(step.shape, head),
+                *gates_at = input + delta_net_gate_at(step.shape, head);
     await_input();
 
-    const float *input = delta_net_row(&step, segment.first_row);
-    const float newest = mine.input(step, segment.first_row);
-    const float alpha = __ldcg(input + delta_net_alpha_at(step.shape, head)),
-                beta = logistic(__ldcg(input + delta_net_beta_at(step.shape, head)));
-    const float4 gates = warp == 0 ? load_head(input + delta_net_gate_at(step.shape, head), size) : float4{};
+    const float newest = mine.at < 0 ? 0 : __ldcg(input + mine.at);
+    const float alpha = __ldcg(alpha_at), beta = logistic(__ldcg(beta_at));
+    const float4 gates = warp == 0 ? load_head(gates_at, size) : float4{};
     shared.parts[part][element] = mine.convolve(newest);
     mine.keep(step, tail);
     sync_first(STEP_THREADS);
 
     // The lengths of q and k come in last, as factors.
+    float keys[WARP_ROWS];
+    float4 shares[2] = {};
     UNROLL
-    for (int which = DELTA_NET_QUERY; which <= DELTA_NET_KEY; which++) {
-        float4 share = {};
-        UNROLL
-        for (int i = 0; i < WARP_ROWS; i++)
-            if (const int row = warp + i * DELTA_NET_WARPS; row < DELTA_NET_MAX_HEAD_SIZE)
-                share = scaled_plus(shared.parts[which][row], state[i], share);
-        lanes_four(shared.products[which][warp]) = share;
+    for (int i = 0; i < WARP_ROWS; i++) {
+        const int row =
+            min(warp + i * DELTA_NET_WARPS, DELTA_NET_MAX_HEAD_SIZE - 1); // past it the state is 0
+        keys[i] = shared.parts[DELTA_NET_KEY][row];
+        shares[DELTA_NET_QUERY] =
+            scaled_plus(shared.parts[DELTA_NET_QUERY][row], state[i], shares[DELTA_NET_QUERY]);
+        shares[DELTA_NET_KEY] = scaled_plus(keys[i], state[i], shares[DELTA_NET_KEY]);
     }
+    for_items<2>(2, [&](int which) { lanes_four(shared.products[which][warp]) = shares[which]; });
     const float4 query = lanes_four(shared.parts[DELTA_NET_QUERY]),
                  key = lanes_four(shared.parts[DELTA_NET_KEY]);
     const float key_scale = delta_net_inverse_length(head_dot(key, key)),
-                decay = expf(rate * softplus(alpha + bias));
+                query_scale = delta_net_inverse_length(head_dot(query, query)),
+                overlap = head_dot(query, key), decay = expf(rate * softplus(alpha + bias));
     sync_first(STEP_THREADS);
 
     const float4 missing = scaled_plus(-decay * key_scale, sum_of_warps(shared.products[DELTA_NET_KEY]),
                                        lanes_four(shared.parts[DELTA_NET_VALUE]));
     const float4 update = scaled(beta * key_scale, missing);
     if (warp == 0) {
-        const float4 answers = scaled_plus(head_dot(query, key), update,
-                                           scaled(decay, sum_of_warps(shared.products[DELTA_NET_QUERY])));
-        finish_head(step, segment.first_row, head,
-                    scaled(delta_net_inverse_length(head_dot(query, query)), answers), norm, gates,
-                    output_halves);
+        const float4 answers =
+            scaled_plus(overlap, update, scaled(decay, sum_of_warps(shared.products[DELTA_NET_QUERY])));
+        finish_head(step, segment.first_row, head, scaled(query_scale, answers), norm, gates, output_halves);
     }
     UNROLL
     for (int i = 0; i < WARP_ROWS; i++)
-        if (const int row = warp + i * DELTA_NET_WARPS; row < rows)
-            __stcg(matrix + i * stride,
-                   scaled_plus(shared.parts[DELTA_NET_KEY][row], update, scaled(decay, state[i])));
+        if (warp + i * DELTA_NET_WARPS < rows)
+            __stcg(matrix + i * stride, scaled_plus(keys[i], update, scaled(decay, state[i])));
 }

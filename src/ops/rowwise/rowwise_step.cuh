@@ -86,10 +86,8 @@ DEVICE void rowwise_join(const rowwise &step, int64_t row, rowwise_shared &share
 }
 
 template <typename Await>
-DEVICE void rowwise_sigmoid_gate(const rowwise &step, int64_t row, rowwise_shared &shared,
-                                 Await await_input) {
-    float *output = step.output + row * step.output_width;
-    float norm[NORM_ITEMS], gate_weights[NORM_ITEMS], values[NORM_ITEMS], outputs[NORM_ITEMS], sums[2] = {};
+DEVICE float find_sigmoid_gate(const rowwise &step, int64_t row, rowwise_shared &shared, Await await_input) {
+    float norm[NORM_ITEMS], gate_weights[NORM_ITEMS], values[NORM_ITEMS], sums[2] = {};
 #pragma unroll 1
     for (int first = threadIdx.x; first <= last_round(step.width); first += NORM_ROUND) {
         load_items(norm, step.input_weights, first, step.width);
@@ -100,10 +98,8 @@ DEVICE void rowwise_sigmoid_gate(const rowwise &step, int64_t row, rowwise_share
                 const int at = first + i * STEP_THREADS;
                 gate_weights[i] = at < step.width ? rowwise_gate_weight(&step, at) : 0;
             });
-        if (first < NORM_ROUND) {
+        if (first < NORM_ROUND)
             await_input();
-            load_items(outputs, output, first, step.output_width);
-        }
         load_items(values, step.input + row * step.width, first, step.width);
         for_items<NORM_ITEMS>(NORM_ITEMS, [&](int i) {
             sums[0] = fmaf(values[i], values[i], sums[0]);
@@ -111,11 +107,17 @@ DEVICE void rowwise_sigmoid_gate(const rowwise &step, int64_t row, rowwise_share
         });
     }
     row_sums(sums, shared);
-    const float gate = __fdividef(1, 1 + __expf(-sums[1] * row_inverse_rms(step, sums[0])));
+    return __fdividef(1, 1 + __expf(-sums[1] * row_inverse_rms(step, sums[0])));
+}
+
+template <typename Await>
+DEVICE void rowwise_sigmoid_gate(const rowwise &step, int64_t row, rowwise_shared &shared,
+                                 Await await_input) {
+    const float gate = find_sigmoid_gate(step, row, shared, await_input);
+    float *output = step.output + row * step.output_width, outputs[NORM_ITEMS];
 #pragma unroll 1
     for (int first = threadIdx.x; first < step.output_width; first += NORM_ROUND) {
-        if (first >= NORM_ROUND)
-            load_items(outputs, output, first, step.output_width);
+        load_items(outputs, output, first, step.output_width);
         for_items<NORM_ITEMS>(NORM_ITEMS, [&](int i) {
             if (first + i * STEP_THREADS < step.output_width)
                 output[first + i * STEP_THREADS] = outputs[i] * gate;

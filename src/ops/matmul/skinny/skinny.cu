@@ -7,7 +7,8 @@
 static_assert(sizeof(unit_copy) * SKINNY_QUEUE_UNITS == SKINNY_QUEUE_BYTES);
 
 DEVICE unit_copy queue_unit(const struct skinny_plan &plan, int number) {
-    return number < unit_count(plan) ? copy_of(plan, unit_at(plan, number)) : unit_copy{};
+    const skinny_share share(plan);
+    return number < share.units() ? copy_of(plan, unit_at(plan, share, number)) : unit_copy{};
 }
 
 struct copying_source {
@@ -61,8 +62,11 @@ static __global__ void __launch_bounds__(SKINNY_MAX_WARPS *WARP_LANES, 1)
         plan, shared + plan.scratch_bytes + index * plan.slot_bytes + (index + 1) * SKINNY_QUEUE_BYTES, 0};
     if (!plan.weights_settled)
         await_previous_kernel();
-    if (plan.form != SKINNY_DENSE)
-        find_routes(plan, blockDim.x / WARP_LANES, shared, [] {});
+    if (plan.form != SKINNY_DENSE) {
+        find_routes(
+            plan, index, blockDim.x / WARP_LANES, [] { __syncthreads(); }, [] {});
+        __syncthreads();
+    }
     source.refill();
     source.release();
     skinny_step<false>(plan, blockDim.x / WARP_LANES, index, source, shared, [] { await_previous_kernel(); });

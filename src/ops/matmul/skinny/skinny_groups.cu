@@ -74,7 +74,10 @@ DEVICE void round_tokens(const skinny_groups_plan &plan, const token_panel &pane
         norm.load(step.norm, chunk, step.norm ? step.columns : 0, true);
         input.load(step.input + (int64_t)small_quotient(pair, plan.copies) * step.input_stride, chunk,
                    step.columns, true);
-        store_piece(step, 0, step.norm, row, chunk, round_chunk(input, norm, step.norm), scratch);
+        const rounded_chunk rounded = round_chunk(input, norm, step.norm);
+        store_piece(step, chunk * step.tokens + row, rounded, scratch);
+        if (lane_index() == 0)
+            piece_squares(step, scratch)[piece] = rounded.squares;
         if (lane_index() == 0 && chunk == 0)
             ((int *)(scratch + plan.pairs_offset))[row] = pair;
     }

@@ -2,24 +2,21 @@
 // totals become outputs. A thread takes one row of one token at a time.
 #pragma once
 
+#include <limits.h>
+
 #include "cuda/crossed.cuh"
-#include "ops/matmul/gemm/decoding_order.cuh"
-#include "ops/matmul/skinny/skinny_units.cuh"
+#include "ops/matmul/skinny/skinny_input.cuh"
 
 // A thread finds its first early, while it would only wait.
 struct skinny_output {
-    int row; // among the step's outputs, or -1 past a matrix's end and for an expert that the token did not
-             // choose
-    float bias, second_bias;
+    int at; // in the step's output, or -1 past a matrix's end and for an expert that the token did not choose
+    int group;                  // in the band
+    int place;                  // among a unit's parts
+    float biases[2], scales[2]; // of its matrix, and with a gate of the second too
 };
 
 DEVICE int output_count(const struct skinny_plan &plan, const skinny_patch &patch) {
     return (patch.tiles >> (plan.finish == LINEAR_GATE)) * plan.tokens * TILE_ROWS;
-}
-
-DEVICE skinny_tile tile_of_output(const struct skinny_plan &plan, const skinny_patch &patch, int output) {
-    return tile_at(plan, patch.first_tile + (small_quotient(output / TILE_ROWS, plan.tokens)
-                                             << (plan.finish == LINEAR_GATE)));
 }
 
 // The biases of a token's experts, each times its weight.
@@ -33,55 +30,68 @@ DEVICE float weighted_bias(const struct skinny_plan &plan, int token, int row) {
     return bias;
 }
 
-// Outputs are numbered as the parts of one unit are, and then by group.
-DEVICE skinny_output output_at(const struct skinny_plan &plan, const skinny_patch &patch, int output) {
-    if (output >= output_count(plan, patch))
-        return {-1, 0, 0};
-    const skinny_tile tile = tile_of_output(plan, patch, output);
-    const skinny_matrix &matrix = plan.matrices[tile.matrix], &second = plan.matrices[1];
-    const int row = tile.row(plan, output % TILE_ROWS / 2 + output % 2 * HALF_TILE_ROWS);
-    if (row >= matrix.rows)
-        return {-1, 0, 0};
-    int first_output = matrix.first_output, expert = 0;
-    if (plan.form != SKINNY_DENSE) {
-        const int token = output / TILE_ROWS - small_quotient(output / TILE_ROWS, plan.tokens) * plan.tokens;
-        if (plan.form == SKINNY_WIDE_EXPERTS)
-            return {row, matrix.bias ? weighted_bias(plan, token, row) : 0, 0};
-        first_output = routes_of(plan).choice_of[token][tile.used] * matrix.rows;
-        expert = routes_of(plan).ids[tile.used];
-        if (first_output < 0)
-            return {-1, 0, 0};
+DEVICE void find_biases_and_scales(const struct skinny_plan &plan, const skinny_tile &tile, int token,
+                                   int row, skinny_output &mine) {
+    if (plan.form == SKINNY_WIDE_EXPERTS) {
+        mine.biases[0] = weighted_bias(plan, token, row);
+        return;
     }
-    return {first_output + row, matrix.bias ? matrix.bias[expert * matrix.expert_rows + row] : 0,
-            plan.finish == LINEAR_GATE && second.bias ? second.bias[expert * second.expert_rows + row] : 0};
-}
-
-// Of an output's matrix, and with a gate of the second too.
-DEVICE float2 matrix_scales(const struct skinny_plan &plan, const skinny_patch &patch, int output) {
-    const skinny_tile tile = tile_of_output(plan, patch, output);
     const int expert = plan.form == SKINNY_DENSE ? 0 : routes_of(plan).ids[tile.used];
-    const float *first = plan.matrices[tile.matrix].scale, *second = plan.matrices[1].scale;
-    return {first ? first[expert] : 1, second ? second[expert] : 1};
+    for_items<2, 1>(1 + (plan.finish == LINEAR_GATE), [&](int second) {
+        const skinny_matrix &matrix = plan.matrices[second ? 1 : tile.matrix];
+        mine.biases[second] = matrix.bias ? matrix.bias[expert * matrix.expert_rows + row] : 0;
+        mine.scales[second] = matrix.scale ? matrix.scale[expert] : 1;
+    });
 }
 
-// The sums so far of one row and token, in COUNT neighbouring tiles. `place` is among a unit's parts.
+// The first warps are busy with the panel before a wait, and the persistent decoder's last with its signal.
+// So outputs go to the others first.
+DEVICE int first_output_number(int warps) {
+    const int warp = warp_index_anew();
+    return (warp == warps - 1 ? warp : warps - 2 - warp) * WARP_LANES + thread_index_anew() % WARP_LANES;
+}
+
+// Outputs are numbered as the parts of one unit are, and then by group.
+DEVICE skinny_output output_at(const struct skinny_plan &plan, const skinny_share &share,
+                               const skinny_patch &patch, int output) {
+    const int outputs = output_count(plan, patch);
+    if (output - lane_index() >= outputs)
+        return {-1};
+    const int group = quotient(output / TILE_ROWS, plan.tokens_inverse),
+              place = output - group * plan.tokens * TILE_ROWS, token = place / TILE_ROWS;
+    const skinny_tile tile = tile_at(plan, share, patch.first_tile + (group << (plan.finish == LINEAR_GATE)));
+    const skinny_matrix &matrix = plan.matrices[tile.matrix];
+    const int row = tile.row(plan, output % TILE_ROWS / 2 + output % 2 * HALF_TILE_ROWS);
+    const bool real = output < outputs & row < matrix.rows;
+    const int choice =
+        real & plan.form == SKINNY_TALL_EXPERTS ? routes_of(plan).choice_of[token][tile.used] : 0;
+    const int at = token * plan.output_stride + choice * matrix.rows + matrix.first_output + row;
+    skinny_output mine = {real & choice >= 0 ? at : -1, group, place, {0, 0}, {1, 1}};
+    if (plan.has_biases_or_scales & mine.at >= 0)
+        find_biases_and_scales(plan, tile, token, row, mine);
+    return mine;
+}
+
+// The sums so far of one row and token, in COUNT neighbouring tiles, over the panel's chunks from `first` on.
 template <int COUNT>
-DEVICE void fold_rows(const struct skinny_plan &plan, const skinny_patch &patch, int tile, int place,
-                      uint8_t *scratch, float (&totals)[2]) {
-    constexpr int TOGETHER = 8;
-    const int stride = plan.tokens * TILE_ROWS, split_chunks = plan.split_chunks;
-    const float *parts = (const float *)(scratch + plan.parts_offset) + tile * patch.chunks * stride + place;
-    float2 *carried = (float2 *)(scratch + plan.totals_offset) + tile * stride + place;
+DEVICE void fold_rows(const struct skinny_plan &plan, const skinny_patch &patch, bool ends_rows, int first,
+                      int split_chunks, const skinny_output &mine, uint8_t *scratch, float (&totals)[COUNT]) {
+    constexpr int TOGETHER = COUNT == 1 ? 8 : 4;
+    const int stride = plan.tokens * TILE_ROWS, tile = COUNT * mine.group;
+    const float *parts =
+        (const float *)(scratch + plan.parts_offset) + tile * patch.chunks * stride + mine.place;
+    float2 *carried = (float2 *)(scratch + plan.totals_offset) + tile * stride + mine.place;
     float splits[COUNT] = {};
     int left = split_chunks;
-    if (patch.first_chunk > 0) {
+    if (__builtin_expect(patch.first_chunk > 0, false)) {
         for_items<COUNT>(
             COUNT, [&](int t) { totals[t] = carried[t * stride].x, splits[t] = carried[t * stride].y; });
         left -= patch.first_chunk - small_quotient(patch.first_chunk, split_chunks) * split_chunks;
     }
     // Splits may be as short as a chunk, so loads do not wait for their ends.
+    int chunk = first;
 #pragma unroll 1
-    for (int chunk = 0; chunk < patch.chunks; chunk += TOGETHER)
+    do {
         for_items<TOGETHER>(TOGETHER, [&](int at) {
             const bool real = at < patch.chunks - chunk, ends = real && left == 1;
             left = ends ? split_chunks : left - 1;
@@ -91,8 +101,9 @@ DEVICE void fold_rows(const struct skinny_plan &plan, const skinny_patch &patch,
                 splits[t] = ends ? 0 : splits[t];
             });
         });
+    } while ((chunk += TOGETHER) < patch.chunks);
     for_items<COUNT>(COUNT, [&](int t) {
-        if (!patch.ends_rows(plan))
+        if (!ends_rows)
             carried[t * stride] = {totals[t], splits[t]};
         totals[t] += splits[t];
     });
@@ -100,11 +111,11 @@ DEVICE void fold_rows(const struct skinny_plan &plan, const skinny_patch &patch,
 
 // The same in the wide matrix, where each of the token's own experts is a split with a weight.
 // ops/experts/experts.cu has the same arithmetic.
-DEVICE float fold_experts(const struct skinny_plan &plan, const skinny_patch &patch, int tile, int place,
-                          uint8_t *scratch) {
+DEVICE float fold_experts(const struct skinny_plan &plan, const skinny_patch &patch, bool ends_rows, int tile,
+                          int place, uint8_t *scratch) {
     constexpr int EXPERTS = 4, CHUNKS = 2; // whose loads go together
     const int stride = plan.tokens * TILE_ROWS, chosen = plan.experts.routing.chosen,
-              chunks = plan.experts.chunks;
+              chunks = plan.experts.chunks.value;
     const float *parts = (const float *)(scratch + plan.parts_offset) + tile * patch.chunks * stride + place;
     float2 *carried = (float2 *)(scratch + plan.totals_offset) + tile * stride + place;
     const auto *terms = routes_of(plan).terms + place / TILE_ROWS * chosen;
@@ -132,59 +143,82 @@ DEVICE float fold_experts(const struct skinny_plan &plan, const skinny_patch &pa
                 unfinished = splits[i];
         });
     }
-    if (!patch.ends_rows(plan))
+    if (!ends_rows)
         *carried = {total, unfinished};
     return total;
 }
 
-// What each token's totals are multiplied by. One warp leaves them in shared memory, once every panel has
+// What a norm multiplies each token's totals by. One warp leaves them in shared memory, once every panel has
 // been rounded.
 DEVICE float *token_scales(const struct skinny_plan &plan, uint8_t *scratch) {
-    return (float *)(scratch + plan.squares_offset) - SKINNY_MAX_TOKENS;
+    return piece_squares(plan, scratch) - SKINNY_MAX_TOKENS;
 }
 
 DEVICE void find_token_scales(const struct skinny_plan &plan, uint8_t *scratch) {
-    const float *squares = (const float *)(scratch + plan.squares_offset) + lane_index() * plan.chunks;
+    const float *squares = piece_squares(plan, scratch) + lane_index() * plan.chunks;
     if (lane_index() < plan.tokens)
         token_scales(plan, scratch)[lane_index()] =
-            plan.norm ? inverse_rms_of(squares, plan.chunks, plan.columns, plan.norm_epsilon) : 1;
+            inverse_rms_of(squares, plan.chunks, plan.columns, plan.norm_epsilon);
 }
 
 // Each output has one writer, so adding it in memory is deterministic, and spares a trip for the residual.
-DEVICE void fold_patch(const struct skinny_plan &plan, const skinny_patch &patch, int threads,
-                       skinny_output mine, uint8_t *scratch) {
-    const int tokens = plan.tokens, outputs = output_count(plan, patch);
-#pragma unroll 1
-    for (int output = threadIdx.x; output < outputs; output += threads) {
-        if (output >= threads)
-            mine = output_at(plan, patch, output);
-        if (mine.row < 0)
-            continue;
-        const int group = small_quotient(output / TILE_ROWS, tokens),
-                  place = output - group * tokens * TILE_ROWS;
-        const int token = place / TILE_ROWS;
+DEVICE void write_output(float *output, float value, bool adds) {
+    asm volatile("{ .reg .pred adds; setp.ne.u32 adds, %2, 0; @adds red.relaxed.gpu.global.add.f32 [%0], %1;"
+                 "@!adds st.global.cg.f32 [%0], %1; }" ::"l"(output),
+                 "f"(value), "r"((unsigned)adds)
+                 : "memory");
+}
+
+DEVICE void fold_output(const struct skinny_plan &plan, const skinny_patch &patch, bool ends_rows,
+                        const skinny_output &mine, uint8_t *scratch) {
+    extern __shared__ __align__(128) uint8_t shared[];
+    const int token = mine.place / TILE_ROWS;
+    const float scale = ends_rows & plan.norm != nullptr ? token_scales(plan, scratch)[token] : 1;
+    const float last_factor =
+        plan.factors_offset ? ((const float *)(shared + plan.factors_offset))[token] : 1;
+    const linear_finish finish = plan.finish;
+    const auto finished = [&](float total, int m) {
+        return fmaf(total, scale * mine.scales[m], mine.biases[m]);
+    };
+    float factor = plan.factor, *output = plan.output + mine.at, value;
+    uint16_t *halves = plan.output_halves;
+    if (finish == LINEAR_GATE) {
         float totals[2] = {};
-        if (plan.finish == LINEAR_GATE)
-            fold_rows<2>(plan, patch, 2 * group, place, scratch, totals);
-        else if (plan.form == SKINNY_WIDE_EXPERTS)
-            totals[0] = fold_experts(plan, patch, group, place, scratch);
-        else
-            fold_rows<1>(plan, patch, group, place, scratch, totals);
-        if (!patch.ends_rows(plan))
-            continue;
-        const float scale = token_scales(plan, scratch)[token];
-        const float2 own = plan.has_scales ? matrix_scales(plan, patch, output) : float2{1, 1};
-        float value = fmaf(totals[0], scale * own.x, mine.bias);
-        if (plan.finish == LINEAR_GATE)
-            value = apply_gate(plan.activation, value, fmaf(totals[1], scale * own.y, mine.second_bias));
-        value *= plan.factor;
-        const int at = token * plan.output_stride + mine.row;
-        if (plan.finish == LINEAR_ADD)
-            asm volatile("red.relaxed.gpu.global.add.f32 [%0], %1;" ::"l"(plan.output + at), "f"(value)
-                         : "memory");
-        else
-            __stcg(plan.output + at, value);
-        if (plan.output_halves)
-            store_crossed(plan.output_halves, at, value);
+        fold_rows(plan, patch, ends_rows, 0, plan.split_chunks, mine, scratch, totals);
+        value = apply_gate(plan.activation, finished(totals[0], 0), finished(totals[1], 1));
+    } else {
+        int first = 0, split_chunks = plan.split_chunks;
+        float bias = mine.biases[0], total[1] = {};
+        if (plan.form == SKINNY_WIDE_EXPERTS) {
+            value = finished(fold_experts(plan, patch, ends_rows, mine.group, mine.place, scratch), 0);
+            if (ends_rows)
+                write_output(output, value * factor, finish == LINEAR_ADD);
+            const skinny_dense_part &dense = plan.dense_part;
+            if (dense.first_chunk == INT_MAX)
+                return;
+            first = dense.first_chunk, split_chunks = dense.split_chunks;
+            factor = dense.factor, output = dense.output + mine.at, bias = 0;
+        }
+        fold_rows(plan, patch, ends_rows, first, split_chunks, mine, scratch, total);
+        value = fmaf(total[0], scale * mine.scales[0], bias);
+    }
+    value = value * factor * last_factor;
+    if (!ends_rows)
+        return;
+    write_output(output, value, finish == LINEAR_ADD);
+    if (halves)
+        store_crossed(halves, mine.at, value);
+}
+
+// `mine` is the thread's first output.
+DEVICE void fold_patch(const struct skinny_plan &plan, const skinny_share &share, const skinny_patch &patch,
+                       int warps, skinny_output mine, uint8_t *scratch) {
+    const int outputs = output_count(plan, patch);
+#pragma unroll 1
+    for (int output = first_output_number(warps);; mine = output_at(plan, share, patch, output)) {
+        if (mine.at >= 0)
+            fold_output(plan, patch, patch.ends_rows(share), mine, scratch);
+        if ((output += warps * WARP_LANES) >= outputs)
+            return;
     }
 }

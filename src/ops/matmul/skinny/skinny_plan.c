@@ -27,6 +27,10 @@ int skinny_ample_scratch(int tokens) {
                  larger(AMPLE_PARTS_BYTES, (int64_t)tokens * AMPLE_UNITS * PART_BYTES));
 }
 
+static struct divisor divisor_of(int value) {
+    return (struct divisor){value, (unsigned)divide_up((int64_t)1 << 31, larger(value, 1))};
+}
+
 static int interleave_of(const struct linear *step) {
     int interleave = 0;
     for (int m = 0; m < step->matrix_count; m++)
@@ -61,6 +65,7 @@ static int describe_matrices(const struct linear *step, struct skinny_plan *plan
                                    .scale = matrix->scale,
                                    .expert_rows = (int)matrix->expert_rows,
                                    .rows = (int)matrix->rows,
+                                   .columns = (int)step->columns,
                                    .row_stride = (int)matrix->row_stride,
                                    .first_group = groups,
                                    .first_output = outputs,
@@ -71,7 +76,7 @@ static int describe_matrices(const struct linear *step, struct skinny_plan *plan
                                    .aligned = gemm_float_rows_aligned(matrix, step->columns)};
         plan->slot_bytes = (int)larger(plan->slot_bytes, (int64_t)TILE_ROWS * plan->matrices[m].slot_bytes);
         plan->has_floats |= !type_has_blocks(matrix->type);
-        plan->has_scales |= matrix->scale != NULL;
+        plan->has_biases_or_scales |= matrix->bias || matrix->scale;
         groups += (int)divide_up(matrix->rows, TILE_ROWS << plan->interleave) << plan->interleave;
         outputs += (int)matrix->rows;
     }
@@ -97,7 +102,7 @@ static int64_t patch_cost(const struct skinny_plan *plan, int tiles, int warps) 
                   panels = divide_up(plan->chunks, plan->panel_chunks);
     const int64_t rounds = divide_up((int64_t)plan->band_tiles * plan->panel_chunks, warps);
     const int64_t trips =
-        divide_up((int64_t)plan->panel_chunks * plan->tokens, (int64_t)warps * SKINNY_TASK_CHUNKS);
+        divide_up((int64_t)plan->panel_chunks * plan->tokens, (int64_t)warps * SKINNY_TASK_PIECES);
     return bands * panels * (rounds + 1) + (panels > 1 ? bands * panels : 1) * trips * 2;
 }
 
@@ -127,12 +132,19 @@ static bool choose_patch(struct skinny_plan *plan, struct skinny_blocks blocks) 
 
 // The fewest pieces a task that need no more trips to memory than the most would.
 static void choose_tasks(struct skinny_plan *plan, int warps) {
-    const int along = plan->norm ? plan->tokens : plan->panel_chunks;
-    const int across = plan->norm ? plan->panel_chunks : plan->tokens;
-    const int64_t trips = divide_up(divide_up(along, SKINNY_TASK_CHUNKS) * across, warps);
-    plan->task_pieces = 1;
-    while (divide_up(divide_up(along, plan->task_pieces) * across, warps) > trips)
-        plan->task_pieces++;
+    const int runs = plan->norm ? plan->panel_chunks : 1, length = plan->panel_chunks * plan->tokens / runs;
+    const int most = plan->input_halves ? SKINNY_COPIED_PIECES : SKINNY_TASK_PIECES;
+    const int64_t trips = divide_up(divide_up(length, most) * runs, warps);
+    int pieces = 1;
+    while (divide_up(divide_up(length, pieces) * runs, warps) > trips)
+        pieces++;
+    const int run_tasks = (int)divide_up(length, pieces);
+    plan->tasks = (struct skinny_tasks){runs * run_tasks, pieces, length, divisor_of(run_tasks)};
+}
+
+void skinny_take_halves(struct skinny_plan *plan, const uint16_t *halves, int warps) {
+    plan->input_halves = halves;
+    choose_tasks(plan, warps);
 }
 
 // Returns the number of groups, or -1.
@@ -147,7 +159,11 @@ static int describe(const struct linear *step, struct skinny_plan *plan) {
                                  .output_stride = (int)step->output_stride,
                                  .norm_epsilon = step->norm_epsilon,
                                  .finish = step->finish,
+                                 .dense_part.first_chunk = INT_MAX,
+                                 .heads.count = divisor_of(1),
+                                 .matrix_count = step->matrix_count,
                                  .tokens = (int)step->tokens,
+                                 .tokens_inverse = divisor_of((int)step->tokens).inverse,
                                  .columns = (int)step->columns,
                                  .chunks = (int)divide_up(step->columns, TILE_COLUMNS),
                                  .factor = linear_factor(step),
@@ -158,8 +174,10 @@ static int describe(const struct linear *step, struct skinny_plan *plan) {
 }
 
 static bool share_out(int groups, struct skinny_blocks blocks, struct skinny_plan *plan) {
-    plan->groups_each = groups / blocks.blocks;
-    plan->longer_shares = groups % blocks.blocks;
+    plan->blocks = (int)larger(smaller(groups, blocks.blocks), 1);
+    plan->group_stride = plan->blocks / plan->heads.count.value;
+    plan->groups_each = groups / plan->blocks;
+    plan->longer_shares = groups % plan->blocks;
     if ((int64_t)(plan->groups_each + 1) * 2 * plan->chunks > MAX_BLOCK_UNITS || !choose_patch(plan, blocks))
         return false;
     choose_tasks(plan, blocks.warps);
@@ -173,6 +191,24 @@ bool skinny_lay_out(const struct linear *step, int split_chunks, struct skinny_b
     return groups >= 0 && share_out(groups, blocks, plan);
 }
 
+static int group_count(const struct skinny_plan *plan) {
+    return plan->groups_each * plan->blocks + plan->longer_shares;
+}
+
+void skinny_run_side_by_side(struct skinny_plan *small, struct skinny_plan *large,
+                             struct skinny_blocks blocks) {
+    const int64_t share = larger(divide_up(group_count(large), blocks.blocks), 1);
+    struct skinny_blocks busy = blocks, spare = blocks;
+    busy.blocks = (int)divide_up(group_count(large), share);
+    spare.blocks -= busy.blocks;
+    struct skinny_plan first = *small, second = *large;
+    if (group_count(small) > spare.blocks * share || !share_out(group_count(small), spare, &first) ||
+        !share_out(group_count(large), busy, &second))
+        return;
+    first.first_block = busy.blocks;
+    *small = first, *large = second;
+}
+
 bool skinny_lay_out_experts(const struct experts *step, struct skinny_blocks blocks,
                             struct skinny_plan plans[2]) {
     struct linear gate_and_up = step->gate_and_up, down = step->down;
@@ -182,14 +218,39 @@ bool skinny_lay_out_experts(const struct experts *step, struct skinny_blocks blo
     struct skinny_plan *tall = &plans[0], *wide = &plans[1];
     const int tall_groups = describe(&gate_and_up, tall), wide_groups = describe(&down, wide);
     const int used = (int)smaller(pairs, step->routing.experts);
-    if (pairs > SKINNY_MAX_PAIRS || tall_groups < 0 || wide_groups < 0)
+    const int64_t most = larger(tall_groups, wide_groups < 0 ? 0 : wide->chunks); // that is divided by
+    if (pairs > SKINNY_MAX_PAIRS || tall_groups <= 0 || wide_groups < 0 || most * most > INT_MAX / used)
         return false;
-    tall->experts = wide->experts = (struct skinny_experts){
-        step->routing, step->down.matrices[0].scale, tall_groups, wide->chunks, false, 0};
+    tall->experts = wide->experts = (struct skinny_experts){step->routing,
+                                                            step->down.matrices[0].scale,
+                                                            divisor_of(tall_groups),
+                                                            divisor_of(wide->chunks),
+                                                            false,
+                                                            0};
+    tall->experts.chunks.inverse = wide->experts.groups.inverse = 0;
     tall->form = SKINNY_TALL_EXPERTS, wide->form = SKINNY_WIDE_EXPERTS;
     tall->split_chunks = tall->chunks, wide->split_chunks = wide->chunks;
     wide->chunks *= used;
     return share_out(tall_groups * used, blocks, tall) && share_out(wide_groups, blocks, wide);
+}
+
+bool skinny_add_dense_part(struct skinny_plan *wide, const struct skinny_plan *dense,
+                           struct skinny_blocks blocks) {
+    if (wide->tokens > 1 || dense->interleave != wide->interleave || dense->finish != wide->finish ||
+        dense->has_biases_or_scales || (wide->columns | dense->columns) % 8)
+        return false;
+    struct skinny_plan both = *wide;
+    both.matrices[both.matrix_count++] = dense->matrices[0];
+    both.matrices[1].first_group = INT_MAX, both.matrices[1].expert_rows = 0;
+    both.dense_part =
+        (struct skinny_dense_part){wide->chunks, dense->split_chunks, dense->factor, dense->output};
+    both.chunks += dense->chunks, both.input_stride += dense->columns;
+    both.slot_bytes = (int)larger(wide->slot_bytes, dense->slot_bytes);
+    both.has_floats |= dense->has_floats;
+    if (!share_out(group_count(wide), blocks, &both) || both.panel_chunks < both.chunks)
+        return false;
+    *wide = both;
+    return true;
 }
 
 bool skinny_lay_out_heads(const struct expert_product *product, struct skinny_blocks blocks,
@@ -202,9 +263,9 @@ bool skinny_lay_out_heads(const struct expert_product *product, struct skinny_bl
         return false;
     stack->rows *= heads, step.input_stride *= heads, step.output_stride *= heads;
     const int groups = describe(&step, plan);
-    plan->heads = (struct skinny_heads){heads, blocks.blocks / heads, rows / TILE_ROWS, stride};
+    plan->heads = (struct skinny_heads){divisor_of(heads), rows / TILE_ROWS, stride};
     plan->split_chunks = plan->chunks;
-    blocks.blocks = heads * plan->heads.blocks;
+    blocks.blocks -= blocks.blocks % heads;
     return groups >= 0 && share_out(groups, blocks, plan);
 }
 
@@ -240,7 +301,7 @@ static void plan_launch(const struct gpu_limits *gpu, struct skinny_blocks block
     plan->experts.routes_offset =
         plan->scratch_bytes + blocks.warps * (SKINNY_QUEUE_BYTES + plan->slot_bytes);
     plan->launch =
-        launch_of(gpu, plan->groups_each ? blocks.blocks : plan->longer_shares, blocks.warps * WARP_THREADS,
+        launch_of(gpu, plan->groups_each ? plan->blocks : 0, blocks.warps * WARP_THREADS,
                   plan->experts.routes_offset + (plan->form == SKINNY_DENSE ? 0 : SKINNY_ROUTES_BYTES));
 }
 

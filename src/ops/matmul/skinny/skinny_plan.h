@@ -10,19 +10,26 @@ enum {
     SKINNY_MAX_WARPS = 16,  // leaves each thread 128 registers
     SKINNY_QUEUE_UNITS = 8, // that a warp of the kernel looks up together
     SKINNY_QUEUE_BYTES = SKINNY_QUEUE_UNITS * 32,
-    SKINNY_TASK_CHUNKS = 4, // that a warp loads at once as it rounds the input
+    SKINNY_TASK_PIECES = 4,   // that a warp loads at once as it rounds the input
+    SKINNY_COPIED_PIECES = 6, // the same, where it is rounded already
     // A token's chunk in shared memory, in 16-byte words. With a spare word after each span, neither the
     // spans of two tokens nor their neighbouring words share a bank.
     SKINNY_SPAN_WORDS = TILE_SPAN_COLUMNS / 8 + 1,
     SKINNY_CHUNK_WORDS = TILE_SPANS * SKINNY_SPAN_WORDS,
     SKINNY_MAX_PAIRS = 128, // of a token and one of its experts
-    SKINNY_ROUTES_BYTES = 3712,
+    SKINNY_ROUTES_BYTES = 4736,
+};
+
+// For `quotient`. With an inverse of 0, every quotient is 0.
+struct divisor {
+    int value;
+    unsigned inverse;
 };
 
 struct skinny_matrix {
     const uint8_t *data;
     const float *bias, *scale;
-    int rows, row_stride, expert_rows;
+    int rows, columns, row_stride, expert_rows;
     int first_group, first_output;
     int row_bytes, chunk_bytes,
         slot_bytes; // of a row: all of it, a chunk, and shared memory for a block format's
@@ -39,21 +46,37 @@ struct upcoming_weights {
 // See skinny_routes.cuh.
 enum skinny_form { SKINNY_DENSE, SKINNY_TALL_EXPERTS, SKINNY_WIDE_EXPERTS };
 
-// The same for both steps.
 struct skinny_experts {
     struct routing routing;
     const float *down_scale;
-    int groups, chunks; // that each gives the tall matrix, and the wide one
-    bool mailed;        // the logits come as mail: see route_token
-    int routes_offset;  // in shared memory
+    struct divisor groups,
+        chunks;        // that each gives the tall matrix, and the wide one; only that step divides
+    bool mailed;       // the logits come as mail: see route_token
+    int routes_offset; // in shared memory
 };
 
-// A stack with a matrix for each head is taken as one tall matrix. Block b has every `blocks`-th tile of head
-// b % count, and so needs only that head's input.
+// For a lone token, the down matrix of a dense part beside the experts can follow theirs in the wide matrix,
+// as matrices[1]. Its input follows theirs too, and it has sums and outputs of its own.
+struct skinny_dense_part {
+    int first_chunk; // INT_MAX if there is none
+    int split_chunks;
+    float factor;
+    float *output;
+};
+
+// A stack with a matrix for each head is taken as one tall matrix. Block b has tiles of only head b % count,
+// and so needs only that head's input. Other steps count as having one head.
 struct skinny_heads {
-    int count;         // 0 in other steps
-    int blocks, tiles; // of each
-    int input_stride;
+    struct divisor count;
+    int tiles, input_stride; // of each
+};
+
+// A warp brings a *task* of neighbouring pieces to shared memory at a time: see skinny_input.cuh. With a
+// norm, a task stays within a *run* of one chunk's pieces, which share its weights. Otherwise the panel is
+// one run.
+struct skinny_tasks {
+    int count, pieces, run_pieces;
+    struct divisor run_tasks;
 };
 
 // With experts, the numbers of groups and of chunks are the most that routing can give, and a token's rows of
@@ -73,16 +96,21 @@ struct skinny_plan {
     enum activation activation;
     enum skinny_form form;
     struct skinny_experts experts;
+    struct skinny_dense_part dense_part;
     struct skinny_heads heads;
-    int tokens, columns, chunks, split_chunks;
+    int matrix_count, tokens, columns, chunks, split_chunks;
+    unsigned tokens_inverse;
 
-    // A group is one tile, or with a gate the same tile of both matrices. Block b owns groups b, b + blocks,
-    // and so on: `groups_each`, and one more for the first `longer_shares` blocks.
-    int groups_each, longer_shares;
+    // A group is one tile, or with a gate the same tile of both matrices. Of the step's blocks, block b owns
+    // group b and every `group_stride`-th after it: `groups_each`, and one more for the first
+    // `longer_shares`.
+    int first_block, blocks;
+    int group_stride, groups_each, longer_shares;
     int interleave; // a tile takes every (1 << interleave)th row, so that its rows start alike within a word
     int band_tiles, panel_chunks;
-    int task_pieces; // of the input, a chunk of a token each, that a warp rounds together
-    bool has_floats, has_scales, weights_settled;
+    struct skinny_tasks tasks;
+    bool has_floats, has_biases_or_scales, weights_settled;
+    int factors_offset; // 0, or where shared memory has a last factor for each token's outputs
 
     // In shared memory, after the rounded panel.
     int parts_offset, totals_offset, squares_offset, scales_offset, scratch_bytes;
@@ -120,6 +148,18 @@ bool skinny_lay_out_experts(const struct experts *step, struct skinny_blocks blo
 // The same for a product in which every token chooses every expert, in order, and has an input for each.
 bool skinny_lay_out_heads(const struct expert_product *product, struct skinny_blocks blocks,
                           struct skinny_plan *plan);
+
+// False, with nothing changed, if the two cannot be one step.
+bool skinny_add_dense_part(struct skinny_plan *wide, const struct skinny_plan *dense,
+                           struct skinny_blocks blocks);
+
+// For two dense steps that need no wait between them. If the large one leaves blocks free without any having
+// more to do, and the small one takes those no longer, each gets blocks of its own.
+void skinny_run_side_by_side(struct skinny_plan *small, struct skinny_plan *large,
+                             struct skinny_blocks blocks);
+
+// Lets a step with no norm take its input from halves.
+void skinny_take_halves(struct skinny_plan *plan, const uint16_t *halves, int warps);
 
 // As kernels of their own. `next` is the linear step that follows, or NULL.
 bool skinny_plan(const struct gpu_limits *gpu, const struct forced_variants *forced,

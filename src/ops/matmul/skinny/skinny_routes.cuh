@@ -13,6 +13,7 @@ struct skinny_routes {
     int own_groups, chunks;        // of the tall matrix and of the wide one; for one token the plan has them
     int16_t ids[SKINNY_MAX_PAIRS]; // by used expert
     alignas(4) int8_t choice_of[SKINNY_MAX_TOKENS][SKINNY_MAX_PAIRS]; // by token and used expert, or -1
+    uint32_t bits[SKINNY_MAX_TOKENS][WARP_LANES]; // of the chosen experts, as route_token returns them
     // By pair.
     choice choices[SKINNY_MAX_PAIRS];
     struct alignas(8) {
@@ -27,18 +28,17 @@ DEVICE skinny_routes &routes_of(const struct skinny_plan &plan) {
     return *(skinny_routes *)(shared + plan.experts.routes_offset);
 }
 
-// For the block's first `warps`, of which each takes a token. It ends with a barrier. One thread calls
-// `on_ids` as soon as the units' weights can be found.
-template <typename OnIds>
-DEVICE void find_routes(const struct skinny_plan &plan, int warps, uint8_t *scratch, OnIds on_ids) {
+// For a team of `warps`, of which each takes a token. `sync` is their barrier, and another must follow. With
+// a lone token, one thread calls `on_ids` as soon as the units' weights can be found.
+template <typename Sync, typename OnIds>
+DEVICE void find_routes(const struct skinny_plan &plan, int warp, int warps, Sync sync, OnIds on_ids) {
     const skinny_experts &experts = plan.experts;
     skinny_routes &routes = routes_of(plan);
     const int chosen = experts.routing.chosen, lane = lane_index();
-    uint32_t *bits = (uint32_t *)scratch + lane; // [token][lane]
 #pragma unroll 1
-    for (int token = warp_index_anew(); token < plan.tokens; token += warps) {
+    for (int token = warp; token < plan.tokens; token += warps) {
         ((uint32_t *)routes.choice_of[token])[lane] = UINT32_MAX;
-        bits[token * WARP_LANES] =
+        routes.bits[token][lane] =
             route_token(experts.routing, token, routes.choices + token * chosen, experts.mailed, [&] {
                 if (plan.tokens > 1)
                     return;
@@ -50,16 +50,16 @@ DEVICE void find_routes(const struct skinny_plan &plan, int warps, uint8_t *scra
             });
     }
     if (plan.tokens > 1)
-        sync_first(warps * WARP_LANES);
+        sync();
 #pragma unroll 1
-    for (int token = warp_index_anew(); token < plan.tokens; token += warps) {
+    for (int token = warp; token < plan.tokens; token += warps) {
         const int pair = token * chosen + min(lane, chosen - 1);
         const choice made = routes.choices[pair];
         int used = lane;
         if (plan.tokens > 1) {
             uint32_t any = 0;
             for_items<SKINNY_MAX_TOKENS>(SKINNY_MAX_TOKENS,
-                                         [&](int t) { any |= t < plan.tokens ? bits[t * WARP_LANES] : 0; });
+                                         [&](int t) { any |= t < plan.tokens ? routes.bits[t][lane] : 0; });
             const int through = warp_running_sum(__popc(any)),
                       items = warp_select_items(experts.routing.experts);
             const int holder = made.id / items;
@@ -69,18 +69,16 @@ DEVICE void find_routes(const struct skinny_plan &plan, int warps, uint8_t *scra
             if (lane < chosen)
                 routes.ids[used] = (int16_t)made.id;
             if (lane == 0 && token == 0) {
-                routes.own_groups = (count * experts.groups + gridDim.x - 1 - blockIdx.x) / gridDim.x;
-                routes.chunks = count * experts.chunks;
+                routes.own_groups =
+                    (count * experts.groups.value + plan.blocks - 1 - (int)blockIdx.x) / plan.blocks;
+                routes.chunks = count * experts.chunks.value;
             }
         }
         if (lane < chosen) {
             routes.choice_of[token][used] = (int8_t)lane;
-            routes.terms[pair] = {used * experts.chunks, experts.down_scale
-                                                             ? made.weight * experts.down_scale[made.id]
-                                                             : made.weight};
+            routes.terms[pair] = {used * experts.chunks.value, experts.down_scale
+                                                                   ? made.weight * experts.down_scale[made.id]
+                                                                   : made.weight};
         }
     }
-    sync_first(warps * WARP_LANES);
-    if (plan.tokens > 1 && threadIdx.x == 0)
-        on_ids();
 }

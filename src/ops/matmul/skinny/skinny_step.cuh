@@ -4,7 +4,7 @@
 //
 // A block on each multiprocessor owns whole rows. For each patch of them (see skinny_units.cuh):
 //
-//   1. round_panel    barrier: the panel's input is in shared memory, as halves
+//   1. fill_panel     barrier: the panel's input is in shared memory, as halves
 //   2. multiply_units barrier: so is each unit's part of the sums
 //   3. fold_patch     adds the parts in order, and after a band's last panel writes its outputs
 //
@@ -76,7 +76,7 @@ template <typename Format>
 DEVICE float_rows<Format> float_rows_of(const struct skinny_plan &plan, const skinny_unit &unit) {
     const int row = lane_index() / TILE_SPANS;
     return {{unit.row_start(plan, row), unit.row_start(plan, row + HALF_TILE_ROWS)},
-            plan.columns,
+            plan.matrices[unit.tile.matrix].columns,
             plan.matrices[unit.tile.matrix].aligned};
 }
 
@@ -103,8 +103,9 @@ DEVICE void multiply_floats(const struct skinny_plan &plan, const skinny_unit &u
 // The warp's units of a patch, from `index` on. The parts are [unit][token][row], where a lane's upper and
 // lower rows are neighbours.
 template <typename Source>
-DEVICE void multiply_units(const struct skinny_plan &plan, const skinny_patch &patch, int warps, int &index,
-                           Source &source, uint8_t *scratch) {
+DEVICE void multiply_units(const struct skinny_plan &plan, const skinny_share &share,
+                           const skinny_patch &patch, int warps, int &index, Source &source,
+                           uint8_t *scratch) {
     const int tokens = plan.tokens, group = lane_index() / TILE_SPANS, token = 2 * lane_span();
     const uint32_t first_input = shared_address(scratch) + group * SKINNY_CHUNK_WORDS * 16;
     const float *scales = (const float *)(scratch + plan.scales_offset) + token;
@@ -121,15 +122,16 @@ DEVICE void multiply_units(const struct skinny_plan &plan, const skinny_patch &p
             multiply_blocks<decltype(format)>(source, staged.type, source.memory + staged.offset,
                                               staged.columns, input, sums);
         };
-        if (staged.type == TAMIS_Q4_K) { // most units of most models, which a jump table would slow
+        if (__builtin_expect(staged.type == TAMIS_Q4_K,
+                             true)) { // most units of most models, which a jump table would slow
             blocks(q4_k_format());
         } else if (staged.type != TAMIS_F32 && staged.type != TAMIS_F16 && staged.type != TAMIS_BF16) {
             with_tile_format(staged.type, blocks);
         } else {
             source.release();
             with_float_format(staged.type, [&](auto format) {
-                multiply_floats<decltype(format)>(plan, unit_at(plan, patch.first_unit(plan) + index), input,
-                                                  sums);
+                multiply_floats<decltype(format)>(plan, unit_at(plan, share, patch.first_unit(share) + index),
+                                                  input, sums);
             });
         }
         float2 *own = parts + index * tokens * HALF_TILE_ROWS;
@@ -142,38 +144,44 @@ DEVICE void multiply_units(const struct skinny_plan &plan, const skinny_patch &p
 }
 
 // No source brings floats, so a warp asks L2 for its first unit of them while it waits for the input.
-DEVICE void prefetch_floats(const struct skinny_plan &plan, int number) {
-    if (!plan.has_floats || number >= unit_count(plan))
-        return;
-    const skinny_unit unit = unit_at(plan, number);
+DEVICE void prefetch_floats(const struct skinny_plan &plan, const skinny_share &share, int number) {
+    const skinny_unit unit = unit_at(plan, share, number);
     with_float_format(plan.matrices[unit.tile.matrix].type,
                       [&](auto format) { float_rows_of<decltype(format)>(plan, unit).prefetch(unit.chunk); });
 }
 
 // For the block's first `warps`. `index` is the warp's first unit, and ends as its first of a step that would
-// follow. `await_input` returns once the input may be read and the output written. HALVES is false if no plan
-// has input_halves. Experts must have their routes.
+// follow. `await_input` returns once the input may be read and the output written. HALVES is as for
+// fill_panel. Experts must have their routes.
 template <bool HALVES, typename Source, typename Await>
 DEVICE void skinny_step(const struct skinny_plan &plan, int warps, int &index, Source &source,
                         uint8_t *scratch, Await await_input) {
-    skinny_patch patch(plan);
-    skinny_output first_output = output_at(plan, patch, thread_index_anew());
-    prefetch_floats(plan, index);
-    await_input();
+    const skinny_share share(plan);
+    if (share.tiles == 0)
+        return await_input();
+    if (__builtin_expect(plan.has_floats & index < share.units(), false))
+        prefetch_floats(plan, share, index);
+    skinny_output first_output = {};
 #pragma unroll 1
-    while (patch.tiles > 0) {
-        if (patch.first_tile == 0 || patch.chunks < chunk_count(plan))
-            HALVES &&plan.input_halves ? copy_panel(plan, patch, warps, scratch)
-                                       : round_panel(plan, patch, warps, scratch);
+    for (skinny_patch patch(plan, share, 0, 0);; patch = patch.next(plan, share)) {
+        const bool first = (patch.first_tile | patch.first_chunk) == 0;
+        // That warp has the fewest units.
+        const bool finds_scales =
+            plan.norm != nullptr & patch.first_tile == 0 & patch.ends_rows(share) & index == warps - 1;
+        if (patch.first_chunk == 0)
+            first_output = output_at(plan, share, patch, first_output_number(warps));
+        if (first | patch.chunks < share.chunks)
+            fill_panel<HALVES>(plan, share, patch, warps, scratch, [&] {
+                if (first)
+                    await_input();
+            });
         sync_first(warps * WARP_LANES);
-        if (patch.first_tile == 0 && patch.ends_rows(plan) &&
-            index == warps - 1) // the warp with the fewest units
+        if (__builtin_expect(finds_scales, false))
             find_token_scales(plan, scratch);
-        multiply_units(plan, patch, warps, index, source, scratch);
+        multiply_units(plan, share, patch, warps, index, source, scratch);
         sync_first(warps * WARP_LANES);
-        fold_patch(plan, patch, warps * WARP_LANES, first_output, scratch);
-        patch.advance(plan);
-        if (patch.tiles > 0 && patch.first_chunk == 0)
-            first_output = output_at(plan, patch, thread_index_anew());
+        fold_patch(plan, share, patch, warps, first_output, scratch);
+        if (patch.is_last(share))
+            return;
     }
 }
