@@ -12,7 +12,7 @@ set(TAMIS_CUDA_ARCHITECTURES "" CACHE STRING
 option(TAMIS_CUDA_QUICK "Leave the kernels unoptimised, to check only that they compile and link" OFF)
 set(TAMIS_SANITIZE "" CACHE STRING "What to pass to -fsanitize, such as address,undefined")
 option(TAMIS_MODELS "Build the model side (files, tokenizers, runner) as well as the kernels" ON)
-# Inside another project or a wheel, only the library is wanted.
+# Inside another project only the library is wanted. For a wheel, pyproject.toml adds the command.
 set(standalone OFF)
 if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
   set(standalone ON)
@@ -59,7 +59,8 @@ if(TAMIS_SANITIZE)
   add_link_options(-fsanitize=${TAMIS_SANITIZE})
 endif()
 
-# A file's name says when it is built: *.cu and *_cuda.c with CUDA, *_avx2.c and *_vnni.c on x86-64.
+# A file's name says when it is built: *.cu and *_cuda.c with CUDA, *_avx2.c and *_vnni.c on x86-64, and
+# *_neon.c on 64-bit Arm.
 function(tamis_sources result)
   set(patterns "")
   foreach(folder IN LISTS ARGN)
@@ -74,7 +75,15 @@ function(tamis_sources result)
   if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     list(FILTER files EXCLUDE REGEX "_(avx2|vnni)\\.c$")
   endif()
+  if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+    list(FILTER files EXCLUDE REGEX "_neon\\.c$")
+  endif()
   set(${result} ${files} PARENT_SCOPE)
+  set(neon ${files})
+  list(FILTER neon INCLUDE REGEX "_neon\\.c$")
+  # GCC's early scheduling makes the tiles of registers spill.
+  set_source_files_properties(${neon} PROPERTIES COMPILE_OPTIONS
+    "-march=armv8.2-a+dotprod+fp16;$<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>")
   list(FILTER files INCLUDE REGEX "_(avx2|vnni)\\.c$")
   set_source_files_properties(${files} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
   # While 512-bit instructions run, an Intel core has one vector port fewer, so only intrinsics may ask for them.
@@ -104,7 +113,7 @@ if(TAMIS_MODELS)
 endif()
 
 set(vectorised ${sources})
-list(FILTER vectorised INCLUDE REGEX "_(avx2|vnni)\\.c$")
+list(FILTER vectorised INCLUDE REGEX "_(avx2|vnni|neon)\\.c$")
 if(TAMIS_SANITIZE MATCHES address)
   # These make GCC five times as slow on the kernels, whose every access ASan still checks.
   set_property(SOURCE ${vectorised} src/ops/matmul/cpu/kernels_cpu.c APPEND PROPERTY COMPILE_OPTIONS
@@ -125,7 +134,7 @@ include(cmake/Libraries.cmake)
 if(NOT TAMIS_MODELS)
   set(TAMIS_COMMAND OFF)
 endif()
-if(TAMIS_COMMAND OR TAMIS_TESTS)
+if((TAMIS_COMMAND OR TAMIS_TESTS) AND NOT SKBUILD)
   # Only programs link MPI, never the library.
   find_package(MPI 3 QUIET COMPONENTS C)
 endif()

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that this machine lacks, and says which. It never installs CUDA.
-# usage: install-packages.sh build|test|server|rust|bench|lint|fuzz|mpi|package|aarch64|ccache...
+# usage: install-packages.sh build|test|server|shells|rust|bench|lint|fuzz|mpi|package|aarch64|ccache...
 set -eu
 
 missing=
@@ -36,6 +36,10 @@ for purpose; do
         need fonts-dejavu-core test -d /usr/share/fonts/truetype
         need nginx-light env PATH="$PATH:/usr/sbin" nginx -v
         ;;
+    shells)
+        need zsh command -v zsh
+        need fish command -v fish
+        ;;
     rust)
         need cargo cargo --version
         ;;
@@ -61,13 +65,14 @@ for purpose; do
         ;;
     aarch64)
         need gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc
+        need qemu-user command -v qemu-aarch64
         need libc6-dev-arm64-cross sh -c 'echo "#include <stdio.h>" | aarch64-linux-gnu-gcc -E -x c -'
         ;;
     ccache)
         need ccache command -v ccache
         ;;
     *)
-        echo "usage: $0 build|test|server|rust|bench|lint|fuzz|mpi|package|aarch64|ccache..." >&2
+        echo "usage: $0 build|test|server|shells|rust|bench|lint|fuzz|mpi|package|aarch64|ccache..." >&2
         exit 2
         ;;
     esac

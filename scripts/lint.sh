@@ -30,7 +30,7 @@ python_sources=$(files '*.py' ':!tests')
 scripts/build.sh --configure-only build-lint -DTAMIS_TESTS=ON -DTAMIS_PYTHON=ON \
     -DPython_EXECUTABLE="$(command -v "$python")"
 # The programs in tests/consumers are built only by their tests. codebooks.c is only tables, and takes a minute.
-c_sources=$(files '*.c' ':!tests/consumers' ':!src/format/codebooks.c')
+c_sources=$(files '*.c' ':!tests/consumers' ':!src/format/codebooks.c' ':!*_neon.c')
 if ! grep -q '_cuda\.c"' build-lint/compile_commands.json; then
     echo "SKIPPED: clang-tidy on what uses CUDA, since this build has none"
     c_sources=$(echo "$c_sources" | grep -Ev '_cuda\.c$|^examples/sample_graph\.c$')
@@ -43,4 +43,10 @@ fi
 flags=$(printf ' --extra-arg=%s' -fno-caret-diagnostics ${LINT_FLAGS:-})
 # Huge pages take a tenth off its time.
 echo "$c_sources" | GLIBC_TUNABLES=glibc.malloc.hugetlb=1 xargs -P "$(nproc)" -n 4 clang-tidy --quiet -p build-lint $flags || status=1
+if command -v aarch64-linux-gnu-gcc >/dev/null; then # for its C library's headers
+    clang-tidy --quiet $flags $(files '*_neon.c') -- --target=aarch64-linux-gnu -march=armv8.2-a+dotprod+fp16 \
+        -std=c11 -D_GNU_SOURCE -Iinclude -Isrc || status=1
+else
+    echo "SKIPPED: clang-tidy on the NEON kernels, since there is no cross compiler"
+fi
 exit $status

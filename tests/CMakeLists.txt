@@ -19,6 +19,9 @@ if(NOT CMAKE_CROSSCOMPILING)
 endif()
 target_compile_options(test_support PRIVATE
                        "$<$<COMPILE_LANGUAGE:C>:$<$<CONFIG:Release>:-O3>;$<$<BOOL:${TAMIS_HOST_HAS_AVX2}>:-mavx2>>")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES aarch64) # GCC 12 crashes as it vectorises a loop of fmax there
+  target_compile_options(test_support PRIVATE -fno-builtin-fmax)
+endif()
 # Checking the references' own accesses would double the time. Their buffers keep the guards that catch the library.
 if(TAMIS_SANITIZE AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
   target_compile_options(test_support PRIVATE

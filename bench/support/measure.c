@@ -49,7 +49,14 @@ float *random_floats(size_t count) {
 // False if the word names none.
 static bool find_instruction_set(const char *word, enum instruction_set *set) {
     static const char *const words[] = {
-        [INSTRUCTIONS_PORTABLE] = "portable", [INSTRUCTIONS_AVX2] = "avx2", [INSTRUCTIONS_VNNI] = "vnni"};
+        [INSTRUCTIONS_PORTABLE] = "portable",
+#ifdef __aarch64__
+        [INSTRUCTIONS_NEON] = "neon",
+#else
+        [INSTRUCTIONS_AVX2] = "avx2",
+        [INSTRUCTIONS_VNNI] = "vnni",
+#endif
+    };
     for (*set = 0; *set < COUNT_OF(words); ++*set)
         if (strcmp(word, words[*set]) == 0)
             return true;

@@ -9,8 +9,8 @@
 #include "tamis/tamis.h"
 
 // Takes "cpu" or "cuda" off the front of the arguments, if it is there, and prints the device. In place of
-// "cpu", "portable", "avx2" or "vnni" also sets the instruction set, and ends the program if the host lacks
-// it.
+// "cpu", "portable", "avx2", "vnni" or "neon" also sets the instruction set, and ends the program if the host
+// lacks it.
 tamis_context *bench_context(int *argc, char ***argv);
 
 // Ends the program with the context's message unless the status is TAMIS_OK.

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 
 #include "base/sizes.h"
 #include "cpu/affinity.h"
@@ -17,14 +18,24 @@ enum instruction_set host_instruction_set(void) {
                               __builtin_cpu_supports("avx512vnni");
         return has_vnni ? INSTRUCTIONS_VNNI : INSTRUCTIONS_AVX2;
     }
+#elif defined(__aarch64__)
+    const unsigned long needed = HWCAP_ASIMDDP | HWCAP_ASIMDHP;
+    if ((getauxval(AT_HWCAP) & needed) == needed)
+        return INSTRUCTIONS_NEON;
 #endif
     return INSTRUCTIONS_PORTABLE;
 }
 
 const char *instruction_set_name(enum instruction_set instructions) {
-    static const char *const names[] = {[INSTRUCTIONS_PORTABLE] = "portable C",
-                                        [INSTRUCTIONS_AVX2] = "AVX2",
-                                        [INSTRUCTIONS_VNNI] = "AVX-512 VNNI"};
+    static const char *const names[] = {
+        [INSTRUCTIONS_PORTABLE] = "portable C",
+#ifdef __aarch64__
+        [INSTRUCTIONS_NEON] = "NEON dot product",
+#else
+        [INSTRUCTIONS_AVX2] = "AVX2",
+        [INSTRUCTIONS_VNNI] = "AVX-512 VNNI",
+#endif
+    };
     return names[instructions];
 }
 

@@ -16,6 +16,15 @@
 #define USES_VNNI(cpu) ((void)(cpu), false)
 #endif
 
+// An instruction set is a level of the host's architecture. Arm has one above portable C: NEON with the
+// dot-product and f16 instructions.
+#define INSTRUCTIONS_NEON ((enum instruction_set)(INSTRUCTIONS_PORTABLE + 1))
+#ifdef __aarch64__
+#define USES_NEON(cpu) ((cpu)->instructions >= INSTRUCTIONS_NEON)
+#else
+#define USES_NEON(cpu) ((void)(cpu), false)
+#endif
+
 enum instruction_set host_instruction_set(void);
 const char *instruction_set_name(enum instruction_set instructions);
 

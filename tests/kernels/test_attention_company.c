@@ -168,6 +168,15 @@ static void on_the_cpu_decoding_rows_equal_prompt_rows(void **state) {
         check_schedules(*state, prompt_trials[i], schedules, COUNT_OF(schedules));
 }
 
+// Short enough for an emulator.
+static void a_few_rows_have_the_same_bits_in_any_company(void **state) {
+    static const struct trial trials[] = {{{3, 1, 40, 16}, 0, 57, 71},
+                                          {{5, 1, 32, 32}, WINDOW(21) | Q4_KEYS | Q8_VALUES, 57, 71}};
+    static const struct schedule schedules[] = {{PROMPT, 0, 0, 0}, {PROMPT, 1, 0, 1}, {PROMPT, 5, 0, 2}};
+    for (size_t i = 0; i < COUNT_OF(trials); i++)
+        check_schedules(*state, trials[i], schedules, COUNT_OF(schedules));
+}
+
 static void avx_512_gives_the_bits_of_avx2(void **state) {
     const tamis_context *context = *state;
     if (context_on_gpu(context) || context->cpu.instructions != INSTRUCTIONS_VNNI) {
@@ -191,6 +200,7 @@ int main(int argc, char **argv) {
         RECORDED_TEST(prompt_rows_have_the_same_bits_in_any_chunks_and_company),
         RECORDED_TEST(decoding_rows_have_the_same_bits_in_any_company),
         RECORDED_TEST(on_the_cpu_decoding_rows_equal_prompt_rows),
+        RECORDED_TEST(a_few_rows_have_the_same_bits_in_any_company),
         RECORDED_TEST(avx_512_gives_the_bits_of_avx2),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);

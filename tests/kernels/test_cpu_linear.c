@@ -175,6 +175,18 @@ static void a_token_has_the_same_bits_in_any_company(void **state) {
     }
 }
 
+// Short enough for an emulator. A group and a part of one, and a tile of tokens and one more.
+static void small_steps_have_the_same_bits_in_any_company(void **state) {
+    FOR_EACH_TYPE(type) {
+        const struct linear_case test = {LINEAR_STORE,
+                                         BIAS,
+                                         256 + (type->block_weights < 256 ? 5 * type->block_weights : 256),
+                                         7,
+                                         {{type->type, 9}}};
+        check_any_company(*state, &test);
+    }
+}
+
 static void threads_do_not_change_the_bits(void **state) {
     tamis_context *context = *state;
     FOR_EACH_KIND_OF_TYPE(type) {
@@ -212,12 +224,15 @@ static int open_cpu(void **state) {
     return 0;
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(around_a_tile_and_a_batch),
         cmocka_unit_test(extreme_integers_are_summed_exactly),
         cmocka_unit_test(vnni_gives_the_bits_of_avx2),
         RECORDED_TEST(a_token_has_the_same_bits_in_any_company),
+        RECORDED_TEST(small_steps_have_the_same_bits_in_any_company),
         cmocka_unit_test(threads_do_not_change_the_bits),
         cmocka_unit_test(scratch_suffices_for_fewer_tokens),
     };

@@ -266,6 +266,7 @@ void attention_cpu(const struct cpu_settings *cpu, const struct attention *step)
     struct attention_job job = {step,
                                 USES_VNNI(cpu)   ? &tile_kernels_vnni
                                 : USES_AVX2(cpu) ? &tile_kernels_avx2
+                                : USES_NEON(cpu) ? &tile_kernels_neon
                                                  : &tile_kernels_portable,
                                 .group = step->heads / step->kv_heads};
     job.task_queries = (int)larger(queries_per_task(step, job.group, threads), 1);

@@ -93,7 +93,7 @@ static void expand(struct cached_heads heads, int count, int size, f16_element *
     }
 }
 
-static void spread(float *head, int size) {
+void spread_portable(float *head, int size) {
     for (int distance = 1; distance < CACHE_BLOCK; distance *= 2)
         for (int at = 0; at < size; at += 2 * distance)
             for (int i = at; i < at + distance; i++) {
@@ -122,7 +122,7 @@ static void store_block(struct cached_heads cached, int block, const float value
            (size_t)halves * sizeof(f16_element));
 }
 
-static void store(const float *head, int size, struct cached_heads cached) {
+void store_portable(const float *head, int size, struct cached_heads cached) {
     if (cached.type == CACHE_F16)
         for (int i = 0; i < size; i++)
             cached.rows[i] = f16_from_float(head[i]);
@@ -131,4 +131,5 @@ static void store(const float *head, int size, struct cached_heads cached) {
             store_block(cached, at / CACHE_BLOCK, head + at);
 }
 
-const struct tile_kernels tile_kernels_portable = {score, weigh, accumulate, expand, spread, store};
+const struct tile_kernels tile_kernels_portable = {score,  weigh,           accumulate,
+                                                   expand, spread_portable, store_portable};

@@ -61,6 +61,11 @@ struct tile_kernels {
 extern const struct tile_kernels tile_kernels_portable;
 extern const struct tile_kernels tile_kernels_avx2;
 extern const struct tile_kernels tile_kernels_vnni; // the same bits as AVX2, in 512-bit registers
+extern const struct tile_kernels tile_kernels_neon;
+
+// Which NEON uses too.
+void spread_portable(float *head, int size);
+void store_portable(const float *head, int size, struct cached_heads cached);
 
 // Which VNNI uses too.
 void spread_avx2(float *head, int size);

@@ -1,5 +1,5 @@
 // A strip of any block format times any number of tokens. It defines name_strip for each format, in the
-// instruction set of lanes_cpu.h or lanes_avx2.h, whichever is included first.
+// instruction set of the lanes_*.h that is included first.
 //
 // Each row has a lane to itself, so no sum crosses lanes. The rows' bytes are transposed while still packed,
 // a group of 256 columns at a time. Then a run of 32 columns is unpacked into registers, and stays there
@@ -125,12 +125,6 @@ PORTABLE void place_run(const struct unpacked_run *run, int v, struct descriptio
     tile->has_units = run->has_units;
 }
 
-PORTABLE word_lanes repeat_from(const void *source) {
-    uint32_t word;
-    memcpy(&word, source, sizeof word);
-    return repeat_word(word);
-}
-
 // Adds the products of so many steps to each vector's dots.
 PORTABLE void add_steps(const struct tile *tile, const struct rounded_run *input, int first, int count,
                         struct description format, int_lanes dots[TILE_VECTORS]) {
@@ -140,7 +134,7 @@ PORTABLE void add_steps(const struct tile *tile, const struct rounded_run *input
         sums[v] = SUMS_IN_32_BITS ? dots[v] : (int_lanes){0};
     UNROLL
     for (int64_t step = first; step < first + count; step++) {
-        const struct step_input activations = prepare_input(repeat_from(input->integers + 4 * step));
+        const struct step_input activations = prepare_input(input->integers, step);
         UNROLL
         for (int v = 0; v < TILE_VECTORS; v++)
             sums[v] = add_step(sums[v], tile->steps[v][step], activations, is_signed(format));

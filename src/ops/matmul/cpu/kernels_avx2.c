@@ -72,4 +72,4 @@ void gate_avx2(enum activation activation, struct strip_sums *firsts, const stru
 
 static strip_function *const strips[] = {FLOAT_FORMATS(STRIP_ENTRY) BLOCK_FORMATS(STRIP_ENTRY)};
 
-const struct linear_kernels linear_kernels_avx2 = {round_group_avx2, gate_avx2, strips, streams_avx2};
+const struct linear_kernels linear_kernels_avx2 = {round_group_avx2, gate_avx2, strips, streams_avx2, NULL};

@@ -104,4 +104,4 @@ FLOAT_FORMATS(DEFINE_FLOAT_STRIP)
 
 static strip_function *const strips[] = {FLOAT_FORMATS(STRIP_ENTRY) BLOCK_FORMATS(STRIP_ENTRY)};
 
-const struct linear_kernels linear_kernels_portable = {round_group, gate, strips, NULL};
+const struct linear_kernels linear_kernels_portable = {round_group, gate, strips, NULL, NULL};

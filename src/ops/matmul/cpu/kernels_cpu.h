@@ -1,12 +1,12 @@
 // The inner kernels of a linear step on the CPU. A strip kernel multiplies 32 rows by any number of tokens.
 // On x86 a lone token, which waits on memory alone, has a stream kernel, which reads each row from end to
-// end.
+// end. NEON has such kernels for the commonest formats, in the form of strips.
 //
 // Both round the same values in the same order, which follows from the columns alone:
 // - With block weights, a run of 32 columns has exact integer sums, one for each slice. Slice by slice, they
 //   are scaled and offset into one float. That is multiplied by the activations' scale, and added to one of
 //   two partial sums: one for the first four runs of every group, and one for the last four.
-// - With float weights, there is a partial sum for each column of a step of eight.
+// - With float weights, there is a partial sum for each column of a step of eight. NEON has four.
 #pragma once
 
 #include <stdbool.h>
@@ -83,13 +83,15 @@ struct linear_kernels {
     void (*round)(const float *values, struct rounded_run *runs, int64_t stride);
     // Leaves in `firsts` what the activation makes of both.
     void (*gate)(enum activation activation, struct strip_sums *firsts, const struct strip_sums *seconds);
-    strip_function *const *strips;   // by type
-    stream_function *const *streams; // the same, or NULL
+    strip_function *const *strips;      // by type
+    stream_function *const *streams;    // the same, or NULL
+    strip_function *const *lone_strips; // for one token, where a type has one; or NULL
 };
 
 extern const struct linear_kernels linear_kernels_portable;
 extern const struct linear_kernels linear_kernels_avx2;
 extern const struct linear_kernels linear_kernels_vnni; // the same bits as AVX2
+extern const struct linear_kernels linear_kernels_neon;
 
 extern stream_function *const streams_avx2[], *const streams_vnni[];
 

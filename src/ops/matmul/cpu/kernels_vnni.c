@@ -6,4 +6,4 @@
 
 static strip_function *const strips[] = {FLOAT_FORMATS(STRIP_ENTRY) BLOCK_FORMATS(STRIP_ENTRY)};
 
-const struct linear_kernels linear_kernels_vnni = {round_group_avx2, gate_avx2, strips, streams_vnni};
+const struct linear_kernels linear_kernels_vnni = {round_group_avx2, gate_avx2, strips, streams_vnni, NULL};

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <string.h>
 
 #include "base/portable.h"
 
@@ -17,4 +18,10 @@ PORTABLE float_lanes to_floats(int_lanes integers) {
 
 PORTABLE word_lanes repeat_word(uint32_t word) {
     return (word_lanes){0} + word;
+}
+
+PORTABLE word_lanes repeat_from(const void *source) {
+    uint32_t word;
+    memcpy(&word, source, sizeof word);
+    return repeat_word(word);
 }

@@ -100,8 +100,8 @@ PORTABLE struct step_weights prepare_weights(word_lanes integers, bool is_signed
                                  bytes};
 }
 
-PORTABLE struct step_input prepare_input(word_lanes integers) {
-    return (struct step_input){(wide_integers)integers};
+PORTABLE struct step_input prepare_input(const int8_t *run, int64_t step) {
+    return (struct step_input){(wide_integers)repeat_from(run + 4 * step)};
 }
 
 PORTABLE int_lanes add_step(int_lanes dots, struct step_weights weights, struct step_input input,

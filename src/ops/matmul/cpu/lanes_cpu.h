@@ -81,7 +81,8 @@ PORTABLE struct step_weights prepare_weights(word_lanes integers, bool is_signed
                                  (short_lanes)integers >> 8};
 }
 
-PORTABLE struct step_input prepare_input(word_lanes integers) {
+PORTABLE struct step_input prepare_input(const int8_t *run, int64_t step) {
+    const word_lanes integers = repeat_from(run + 4 * step);
     return (struct step_input){even_bytes(integers), (short_lanes)integers >> 8};
 }
 

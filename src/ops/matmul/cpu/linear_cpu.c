@@ -54,6 +54,7 @@ struct batch batch_create(const struct cpu_settings *cpu, const struct linear *s
                           struct prepared room) {
     const struct linear_kernels *kernels = USES_VNNI(cpu)   ? &linear_kernels_vnni
                                            : USES_AVX2(cpu) ? &linear_kernels_avx2
+                                           : USES_NEON(cpu) ? &linear_kernels_neon
                                                             : &linear_kernels_portable;
     return (struct batch){.step = step,
                           .kernels = kernels,
@@ -229,6 +230,12 @@ static void prefetch_pages(const uint8_t *first, int64_t bytes) {
         __builtin_prefetch(first + smaller(at, bytes - 1), 0, 2);
 }
 
+static strip_function *strip_for(const struct batch *batch, tamis_type type) {
+    const struct linear_kernels *kernels = batch->kernels;
+    const bool is_lone = batch->tokens == 1 && kernels->lone_strips && kernels->lone_strips[type];
+    return (is_lone ? kernels->lone_strips : kernels->strips)[type];
+}
+
 // The biased products with every token. `next` is the strip that follows on this thread, or NULL.
 static void multiply_rows(const struct place *place, bool expected, const struct place *next,
                           struct strip_sums *sums) {
@@ -250,7 +257,7 @@ static void multiply_rows(const struct place *place, bool expected, const struct
         for (int row = 0; !(is_dense && expected) && row < place->rows; row++)
             for (int64_t at = 0; at < bytes; at += LINE_BYTES)
                 __builtin_prefetch(place_row(place, row) + at);
-        batch->kernels->strips[matrix->type](&strip, inputs_for(batch, matrix), batch->tokens, sums);
+        strip_for(batch, matrix->type)(&strip, inputs_for(batch, matrix), batch->tokens, sums);
     } else { // empty rows may have no address
         memset(sums, 0, (size_t)batch->tokens * sizeof *sums);
     }

@@ -1,4 +1,4 @@
-// Each tuned format's unpacking, with a row in each lane. Include lanes_cpu.h or lanes_avx2.h first.
+// Each tuned format's unpacking, with a row in each lane. Include a lanes_*.h first.
 //
 // name_run(packed, run, out) unpacks run 0 to 7 of a group of 256 columns, in the terms of format/block.h. It
 // follows name_unpack word for word, since a lane holds the same words as that reads from one row.
