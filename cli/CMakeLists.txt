@@ -16,7 +16,10 @@ endif()
 include(${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
 file(GLOB page_files server/page/*.html server/page/*.css server/page/*.js)
 tamis_embed(${CMAKE_CURRENT_BINARY_DIR}/page.c page ${page_files})
-add_library(tamis_command_parts STATIC ${sources} ${borrowed} ${CMAKE_CURRENT_BINARY_DIR}/page.c)
+file(GLOB scripts completions/tamis.*)
+tamis_embed(${CMAKE_CURRENT_BINARY_DIR}/completions.c completion ${scripts})
+add_library(tamis_command_parts STATIC ${sources} ${borrowed} ${CMAKE_CURRENT_BINARY_DIR}/page.c
+            ${CMAKE_CURRENT_BINARY_DIR}/completions.c)
 target_include_directories(tamis_command_parts PUBLIC .)
 target_link_libraries(tamis_command_parts PUBLIC tamis tamis_hub PkgConfig::tamis_command_side m)
 

@@ -51,7 +51,7 @@ static void print_option(const char *form, const char *help) {
     printf("  %-*s %s\n", FORM_WIDTH, form, help);
 }
 
-static _Noreturn void print_help(const struct syntax *syntax) {
+static void print_help(const struct syntax *syntax) {
     printf("usage: %s %s\n\n%s\n\n", command_words(syntax->command).text, syntax->synopsis,
            syntax->description);
     for (size_t i = 0; i < syntax->option_count; i++) {
@@ -67,7 +67,12 @@ static _Noreturn void print_help(const struct syntax *syntax) {
     if (takes_llama_flags(syntax))
         printf("\nMost other flags of llama.cpp are accepted, and standard error names those that change "
                "nothing.\n");
-    exit(finish_output() ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+static void (*help_printer)(const struct syntax *syntax) = print_help;
+
+void replace_help(void (*print)(const struct syntax *syntax)) {
+    help_printer = print;
 }
 
 const char *parse_integer(const char *text, char terminator, int64_t minimum, int64_t maximum,
@@ -343,8 +348,10 @@ static size_t take_operand(const struct syntax *syntax, size_t index, const char
 }
 
 void parse_options(const struct syntax *syntax, char **arguments) {
-    if (has_flag(syntax, arguments, "-h, --help, --usage"))
-        print_help(syntax);
+    if (has_flag(syntax, arguments, "-h, --help, --usage")) {
+        help_printer(syntax);
+        exit(finish_output() ? EXIT_SUCCESS : EXIT_FAILURE);
+    }
     refuse_flags(syntax, arguments);
     size_t next_operand = 0;
     struct line ignored = {""};

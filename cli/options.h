@@ -61,6 +61,9 @@ struct syntax {
 // the flags of llama_flags.h. With -e it rewrites arguments in place.
 void parse_options(const struct syntax *syntax, char **arguments);
 
+// From here on --help passes the command's syntax to this function, and prints no help.
+void replace_help(void (*print)(const struct syntax *syntax));
+
 // Whether any of the flags, such as "-cnv, --conversation", is among the arguments, other than as the value
 // of an option or a flag that is known.
 bool has_flag(const struct syntax *syntax, char **arguments, const char *names);

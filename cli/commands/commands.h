@@ -3,9 +3,22 @@
 
 #include <stdbool.h>
 
+struct command {
+    const char *name;
+    bool (*perform)(char **arguments);
+    const char *summary;
+};
+
+// In the order of --help. The last has no name.
+extern const struct command commands[];
+
+// NULL if there is none of that name.
+const struct command *command_find(const char *name);
+
 bool command_argsort(char **arguments);
 bool command_bench(char **arguments);
 bool command_chat(char **arguments);
+bool command_completion(char **arguments);
 bool command_info(char **arguments);
 bool command_list(char **arguments);
 bool command_perplexity(char **arguments);

@@ -18,6 +18,7 @@ COMMANDS = [
     "argsort",
     "topk",
     "sample",
+    "completion",
 ]
 
 
@@ -97,6 +98,8 @@ def test_help(tamis, command):
         ("quantize a b Q9_9", "Q8_0"),
         ("tokenize", "name a model"),
         ("info a b", "too many"),
+        ("completion", "bash, zsh or fish"),
+        ("completion csh", "bash, zsh or fish"),
         ("sort -o b", "file to read"),
         ("sort a", "-o"),
         ("sort a b", "too many"),

@@ -155,6 +155,28 @@ def test_the_manual_has_every_word_of_the_help(prefix):
         assert all(form in (tag, None) for form, tag in zip(forms, tags, strict=True))
 
 
+def test_the_shells_find_their_completions(prefix):
+    places = {
+        "bash": "bash-completion/completions/tamis",
+        "zsh": "zsh/site-functions/_tamis",
+        "fish": "fish/vendor_completions.d/tamis.fish",
+    }
+    for shell, place in places.items():
+        assert (prefix / "share" / place).read_text() == run(prefix / "bin/tamis", "completion", shell)
+
+
+def test_systemd_accepts_the_unit(prefix, tamis, tmp_path):
+    if not shutil.which("systemd-analyze"):
+        pytest.skip("systemd-analyze is absent")
+    unit = (prefix / "lib/systemd/system/tamis.service").read_text()
+    # It checks that the programs are there.
+    unit = unit.replace("ExecStart=tamis ", f"ExecStart={tamis.path} ").replace("nvidia-modprobe", "true")
+    (tmp_path / "tamis.service").write_text(unit)
+    result = attempt("systemd-analyze", "verify", "--man=no", tmp_path / "tamis.service")
+    assert result.returncode == 0, result.stderr
+    assert "tamis.service" not in result.stderr
+
+
 def pack(generator, folder):
     run("cpack", "--config", BUILD / "CPackConfig.cmake", "-G", generator, "-B", folder)
 
