@@ -1,5 +1,5 @@
 # Short names for the scripts in scripts/. docs/contributing.md describes the targets and their variables.
-.PHONY: all run serve soak-server install package release test test-packaging test-ptx test-sanitize test-gpu test-gpu-sanitizers cross-aarch64 fuzz bench lint format clean
+.PHONY: all run serve soak-server install package release wheel test test-packaging test-ptx test-sanitize test-gpu test-gpu-sanitizers cross-aarch64 fuzz bench lint format clean
 .NOTPARALLEL:
 
 # MODEL and PROMPT reach the script through the environment, unexpanded by make or a shell.
@@ -37,6 +37,9 @@ package:
 
 release:
 	@TAMIS_SIZE_LIMIT=30000000 scripts/package.sh build-release -DTAMIS_CUDA=ON -DTAMIS_CUDA_ARCHITECTURES=release
+
+wheel:
+	@scripts/wheel.sh build-wheel
 
 test:
 	@scripts/test.sh build -DTAMIS_PYTHON=ON

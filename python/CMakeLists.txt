@@ -34,3 +34,11 @@ endforeach()
 # A wheel has no symbolic links, so the library goes in once, under its soname.
 install(PROGRAMS $<TARGET_FILE:tamis> DESTINATION tamis RENAME $<TARGET_SONAME_FILE_NAME:tamis>
   COMPONENT python EXCLUDE_FROM_ALL)
+
+install(FILES _tamis_command.py DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
+if(SKBUILD AND TARGET tamis_command)
+  add_dependencies(tamis_python tamis_command)
+  set_property(TARGET tamis_command PROPERTY INSTALL_RPATH $ORIGIN/..)
+  install(TARGETS tamis_command DESTINATION tamis/bin COMPONENT python EXCLUDE_FROM_ALL)
+  install(FILES ../cli/tamis.service DESTINATION tamis COMPONENT python EXCLUDE_FROM_ALL)
+endif()

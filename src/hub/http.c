@@ -8,6 +8,7 @@
 #include <string.h>
 #include <strings.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/sizes.h"
 #include "hub/environment.h"
@@ -158,6 +159,23 @@ static int on_progress(void *user, curl_off_t total, curl_off_t done, curl_off_t
     return session_check(exchange->session) != TAMIS_OK;
 }
 
+// The file of trusted certificates, or NULL for libcurl's own choice. A wheel's libcurl was built on another
+// distribution, and may name a file that this one lacks.
+static const char *certificates(void) {
+    static const char *const usual[] = {"/etc/ssl/certs/ca-certificates.crt",
+                                        "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",
+                                        "/etc/ssl/cert.pem"};
+    if (environment("CURL_CA_BUNDLE"))
+        return environment("CURL_CA_BUNDLE");
+    const char *built_in = curl_version_info(CURLVERSION_NOW)->cainfo;
+    if (!built_in || access(built_in, R_OK) == 0)
+        return NULL;
+    for (size_t i = 0; i < COUNT_OF(usual); i++)
+        if (access(usual[i], R_OK) == 0)
+            return usual[i];
+    return NULL;
+}
+
 static void configure(CURL *curl, struct exchange *exchange) {
     curl_easy_reset(curl);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "tamis");
@@ -173,8 +191,9 @@ static void configure(CURL *curl, struct exchange *exchange) {
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, exchange);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-    if (environment("CURL_CA_BUNDLE"))
-        curl_easy_setopt(curl, CURLOPT_CAINFO, environment("CURL_CA_BUNDLE"));
+    const char *trusted = certificates();
+    if (trusted)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, trusted);
 }
 
 static CURLcode get_once(const struct http *http, const char *url, bool with_token,

@@ -11,9 +11,11 @@ import zipfile
 import pytest
 from conftest import ROOT
 from install_support import ALPHABET_AFTER_ABC, needed, run
+from server_support import Server
 
 COMMIT = run("git", "rev-parse", "HEAD", cwd=ROOT).strip()
 URL = ROOT.as_uri()
+CMAKE_FLAGS = "-DTAMIS_CUDA=OFF " + os.environ.get("CMAKE_FLAGS", "")
 
 
 def fetch_and_build(folder, *options):
@@ -65,41 +67,59 @@ print("".join(tamis.Model(sys.argv[1]).generate("abc", temperature=0)))
 """
 
 
+def building_in(folder):
+    """With the same compiler, and the build folder inside the source, ccache can reuse an earlier build."""
+    return {"CCACHE_BASEDIR": folder, "CC": os.environ.get("CC", "cc"), "TMPDIR": folder}
+
+
 @pytest.fixture
 def pip(tmp_path):
     """Runs pip for a new environment, in tmp_path/venv."""
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    # With the same compiler, and the build folder inside the source, ccache can reuse an earlier build.
-    environment = {
-        "CCACHE_BASEDIR": tmp_path,
-        "CC": os.environ.get("CC", "cc"),
-        "TMPDIR": tmp_path,
-        "SKBUILD_BUILD_DIR": "build",
-        "CMAKE_ARGS": "-DTAMIS_CUDA=OFF " + os.environ.get("CMAKE_FLAGS", ""),
-    }
+    environment = building_in(tmp_path) | {"SKBUILD_BUILD_DIR": "build", "CMAKE_ARGS": CMAKE_FLAGS}
     command = [sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python"]
     return lambda *words: run(*command, *words, env=environment, cwd=tmp_path)
 
 
-def assert_python_runs_a_model(folder, alphabet):
-    """From a file, and from the Hugging Face folder that holds it."""
+def assert_runs_a_model(folder, alphabet):
+    """From Python and with the command, from a file and from the Hugging Face folder that holds it."""
+    programs, options = folder / "venv/bin", {"cwd": folder, "env": {"TAMIS_CACHE": folder / "cache"}}
     for model in (alphabet, alphabet.parent):
-        words = [folder / "venv/bin/python", "-c", GENERATE, model]
-        assert run(*words, cwd=folder, env={"TAMIS_CACHE": folder / "cache"}) == ALPHABET_AFTER_ABC
+        assert run(programs / "python", "-c", GENERATE, model, **options) == ALPHABET_AFTER_ABC
+        assert (
+            run(programs / "tamis", "run", model, "-p", "abc", "--temp", 0, **options) + "\n"
+            == ALPHABET_AFTER_ABC
+        )
+    with Server(programs / "tamis", alphabet) as server:
+        assert server.complete("abc", temperature=0)["choices"][0]["text"] + "\n" == ALPHABET_AFTER_ABC
 
 
-def test_the_wheel_runs_a_model(pip, alphabet, tmp_path):
+# Those of manylinux's libraries that tamis and its dependencies use.
+ON_EVERY_SYSTEM = re.compile(r"lib(c|m|dl|rt|pthread|resolv|z|gcc_s|stdc\+\+)\.so\.\d")
+
+
+def test_the_wheel_runs_a_model_with_its_own_libraries(pip, alphabet, tmp_path):
     run("git", "clone", "--quiet", URL, tmp_path / "source")
-    pip("wheel", "--no-deps", "./source")
-    (tmp_path / "source").rename(tmp_path / "gone")
-    (wheel,) = tmp_path.glob("tamis-*.whl")
+    environment = building_in(tmp_path) | {"CMAKE_FLAGS": CMAKE_FLAGS, "PYTHON": sys.executable}
+    run("make", "wheel", cwd=tmp_path / "source", env=environment)
+    (wheel,) = (tmp_path / "source").rename(tmp_path / "gone").glob("build-wheel/tamis-*-manylinux_*.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert "tamis/py.typed" in archive.namelist()
-        assert all(name.startswith(("tamis/", "tamis-")) for name in archive.namelist())
+        assert all(
+            name.startswith(("tamis/", "tamis-", "tamis.libs/", "_tamis")) for name in archive.namelist()
+        )
+        assert any("/licenses/libmicrohttpd" in name for name in archive.namelist())
     pip("install", "--no-compile", wheel)
-    assert_python_runs_a_model(tmp_path, alphabet)
+    assert_runs_a_model(tmp_path, alphabet)
+
+    (package,) = tmp_path.glob("venv/lib/*/site-packages/tamis")
+    for binary in (package / "bin/tamis", package / "_native.abi3.so", package / "_hub.abi3.so"):
+        found = re.findall(r"(\S+) => (\S+)", run("ldd", binary))
+        outside = [name for name, path in found if not path.startswith(str(package.parent))]
+        assert outside
+        assert [name for name in outside if not ON_EVERY_SYSTEM.fullmatch(name)] == []
 
 
 def test_pip_installs_from_a_git_url(pip, alphabet, tmp_path):
     pip("install", "--no-compile", f"git+{URL}@{COMMIT}")
-    assert_python_runs_a_model(tmp_path, alphabet)
+    assert_runs_a_model(tmp_path, alphabet)
