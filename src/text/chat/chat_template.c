@@ -5,9 +5,9 @@
 
 #include "base/context.h"
 #include "base/versioned.h"
+#include "text/calls/calls.h"
 #include "text/chat/chat.h"
 #include "text/chat/formats.h"
-#include "text/reply/calls.h"
 
 #define OWN_FORMAT "jinja"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"

@@ -1,8 +1,8 @@
 // Some templates silently leave out parts of a conversation: Granite 3's and SmolLM3's the model's own calls,
 // and gpt-oss's every system message but the first. This moves those parts to where the template shows them.
+#include "text/calls/formats.h"
 #include "text/chat/chat.h"
 #include "text/chat/members.h"
-#include "text/reply/formats.h"
 #include "text/template/print.h"
 
 static bool is_instruction(struct machine *machine, struct value message) {

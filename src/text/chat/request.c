@@ -2,9 +2,9 @@
 
 #include "base/sizes.h"
 #include "io/json.h"
+#include "text/calls/tools.h"
 #include "text/chat/chat.h"
 #include "text/chat/members.h"
-#include "text/reply/tools.h"
 #include "text/template/print.h"
 
 // A text of 256 MiB.

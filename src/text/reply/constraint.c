@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "text/calls/scanner.h"
 #include "text/grammar/builder.h"
-#include "text/reply/scanner.h"
 #include "text/reply/turn.h"
 
 struct writer {

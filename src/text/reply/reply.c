@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/context.h"
+#include "text/calls/calls.h"
 #include "text/holdback.h"
-#include "text/reply/calls.h"
 #include "text/reply/turn.h"
 
 #define REPLACEMENT_CHARACTER "\xef\xbf\xbd"

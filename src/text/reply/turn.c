@@ -6,9 +6,9 @@
 
 #include "base/context.h"
 #include "base/sizes.h"
+#include "text/calls/calls.h"
 #include "text/chat/chat.h"
 #include "text/grammar/grammar.h"
-#include "text/reply/calls.h"
 
 #define REFUSE_REQUEST(error, ...) FAIL(error, TAMIS_INVALID_ARGUMENT, __VA_ARGS__)
 

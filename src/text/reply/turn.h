@@ -2,8 +2,8 @@
 #pragma once
 
 #include "tamis/reply.h"
-#include "text/reply/formats.h"
-#include "text/reply/tools.h"
+#include "text/calls/formats.h"
+#include "text/calls/tools.h"
 
 // Where a reply stands.
 enum part {

@@ -1,4 +1,4 @@
-#include "text/reply/scanner.h"
+#include "text/calls/scanner.h"
 
 #include "base/sizes.h"
 #include "io/json_limits.h"

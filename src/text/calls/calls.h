@@ -1,9 +1,9 @@
 // Reads one tool call in any format, and tells which format a template writes.
 #pragma once
 
-#include "text/reply/formats.h"
-#include "text/reply/scanner.h"
-#include "text/reply/tools.h"
+#include "text/calls/formats.h"
+#include "text/calls/scanner.h"
+#include "text/calls/tools.h"
 
 // It starts as zeros, and serves call after call.
 struct call {

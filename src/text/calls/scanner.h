@@ -4,7 +4,7 @@
 // the result and tries again later, so no result depends on where the tokens fall.
 #pragma once
 
-#include "text/reply/buffer.h"
+#include "text/calls/buffer.h"
 #include "text/tokenizer/vocabulary.h"
 
 enum ending {

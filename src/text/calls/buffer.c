@@ -1,4 +1,4 @@
-#include "text/reply/buffer.h"
+#include "text/calls/buffer.h"
 
 #include <stdint.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "text/reply/tools.h"
+#include "text/calls/tools.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

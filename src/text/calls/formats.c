@@ -1,4 +1,4 @@
-#include "text/reply/formats.h"
+#include "text/calls/formats.h"
 
 #include <string.h>
 

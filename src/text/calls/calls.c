@@ -1,4 +1,4 @@
-#include "text/reply/calls.h"
+#include "text/calls/calls.h"
 
 #include <stdlib.h>
 
