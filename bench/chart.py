@@ -1,5 +1,6 @@
-"""The README's chart: a line for each comparison, with a dot for each of its cases."""
+"""The README's chart: a line for each comparison with llama.cpp, and a dot for each of its cases."""
 
+import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -7,7 +8,7 @@ from results import Series
 
 # The chart brings its own background, so it reads the same on a light page and a dark one.
 PAPER, INK, FAINT, AHEAD, BEHIND = "#ffffff", "#1f2328", "#d8dee4", "#0969da", "#d1570a"
-TICKS = [0.5, 1, 2, 4, 8, 16, 32]
+TICKS = [1, 2, 4, 8, 16]
 
 
 def draw(all_series: list[Series], description: str, path: Path) -> None:
@@ -25,7 +26,9 @@ def draw(all_series: list[Series], description: str, path: Path) -> None:
     axes.axvline(1, color=INK, linewidth=0.8)
     axes.set_xscale("log")
     axes.set_xticks(TICKS, [f"{tick}×" for tick in TICKS])
-    axes.set_yticks(range(len(all_series)), [series.label for series in all_series])
+    axes.set_yticks(
+        range(len(all_series)), [re.sub(r", beside [\w.-]+", "", series.label) for series in all_series]
+    )
     axes.set_ylim(len(all_series) - 0.5, -0.5)
     axes.minorticks_off()
     axes.tick_params(length=0, labelcolor=INK)
@@ -33,10 +36,10 @@ def draw(all_series: list[Series], description: str, path: Path) -> None:
     axes.set_axisbelow(True)
     axes.spines[:].set_visible(False)
     figure.set_layout_engine("constrained", w_pad=0.15, h_pad=0.08)
-    figure.suptitle("How many times as fast tamis is as the best peer named", weight="bold")
+    figure.suptitle("How many times as fast tamis is as llama.cpp", weight="bold")
     figure.supxlabel(
         "A dot is one case, orange where tamis is behind. Bars and numbers are geometric means.\n"
-        "† Some or all of the peers' figures are from a separate run on the same kind of card.",
+        "† Some or all of llama.cpp's figures are from a separate run on the same kind of card.",
         size=9,
     )
     figure.savefig(path, facecolor=PAPER, metadata={"Date": None, "Description": description})

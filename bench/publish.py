@@ -77,14 +77,22 @@ def headlines_text(results: Results) -> str:
 
 
 def losses_text(results: Results) -> str:
-    lines = []
+    """Each loss to llama.cpp, and one line for the other peers."""
+    lines, others = [], []
     for series in results.series():
-        if lost := [(ratio, case) for case, ratio in series.cases if ratio < 1]:
+        if not series.is_beside_llama_cpp:
+            others += series.ratios
+        elif lost := [(ratio, case) for case, ratio in series.cases if ratio < 1]:
             ratio, case = min(lost)
             lines.append(
                 f"{series.title}: {len(lost)} of {len(series.cases)} cases, at worst {ratio:.2f}× ({case})."
             )
-    lines += [figures.behind.replace("\n", " ") for figures in results.sets.values() if figures.behind]
+    lines += [each.behind.replace("\n", " ") for each in results.sets.values() if "llama.cpp" in each.behind]
+    behind = sum(ratio < 1 for ratio in others)
+    lines.append(
+        f"Array operations, beside libraries such as cuBLAS, CUB and NumPy: {behind} "
+        f"of [{len(others)} cases](docs/performance.md#summary), at worst {min(others):.2f}×."
+    )
     return "\n".join(f"- {line}" for line in lines)
 
 
@@ -123,7 +131,8 @@ def main() -> None:
 
     results = load(options.root / "bench/results.toml")
     pages = filled_pages(options.root, results)
-    chart, description = options.root / CHART, chart_description(results.series())
+    charted = [series for series in results.series() if series.is_beside_llama_cpp]
+    chart, description = options.root / CHART, chart_description(charted)
     stale = [path for path, page in pages.items() if page != path.read_text(encoding="utf-8")]
     if drawn_description(chart) != description:
         stale.append(chart)
@@ -133,7 +142,7 @@ def main() -> None:
         if path == chart:
             from chart import draw  # only this needs matplotlib
 
-            draw(results.series(), description, chart)
+            draw(charted, description, chart)
         else:
             path.write_text(pages[path], encoding="utf-8")
         print(f"wrote {path}")

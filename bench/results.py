@@ -59,6 +59,10 @@ class Series:
         return statistics.geometric_mean(self.ratios)
 
     @property
+    def is_beside_llama_cpp(self) -> bool:
+        return self.title.endswith(("beside llama.cpp", "beside llama-server"))
+
+    @property
     def label(self) -> str:
         return self.title + (" †" if self.separate_run else "")
 

@@ -5,8 +5,8 @@
 
 #include "io/json.h"
 #include "support.h"
+#include "text/calls/formats.h"
 #include "text/chat/chat.h"
-#include "text/reply/formats.h"
 
 static const struct call_format *format_at(size_t index) {
     const struct call_format *format = call_formats;

@@ -1,6 +1,5 @@
 """Drives headless Chromium through its DevTools pipe."""
 
-import base64
 import json
 import os
 import subprocess
@@ -103,6 +102,3 @@ class Browser:
 
     def press_enter(self):
         self.call("Input.dispatchKeyEvent", type="keyDown", key="Enter", windowsVirtualKeyCode=13)
-
-    def screenshot(self):
-        return base64.b64decode(self.call("Page.captureScreenshot")["data"])

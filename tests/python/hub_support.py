@@ -62,7 +62,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server
         hub.requests.append((self.path, self.headers))
-        files = f"/{REPOSITORY}/resolve/{hub.revision}/"
+        files, api = f"/{hub.repository}/resolve/{hub.revision}/", f"/api/models/{hub.repository}"
         name = unquote(self.path.removeprefix(files).removeprefix("/storage/"))
         hub.times.append(time.monotonic())
         if hub.faults and self.path.startswith(hub.refused):
@@ -73,8 +73,8 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(401, **{"X-Error-Message": "Invalid credentials in Authorization header"})
         elif hub.refusal and self.path.startswith(hub.refused):
             self.answer(hub.refusal[0], b"refused", **hub.refusal[1])
-        elif self.path.startswith(API):
-            self.send_listing(self.path.removeprefix(API))
+        elif self.path.startswith(api):
+            self.send_listing(self.path.removeprefix(api))
         elif hub.storage and self.path.startswith(FILES):
             linked = f'"{digest(hub.files[name])}"' if hub.linked_tags and name in hub.files else None
             location = f"{hub.storage}/storage/{self.path.removeprefix(FILES)}"
@@ -159,7 +159,7 @@ class Hub(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
         self.tamis, self.cache, self.home = tamis, folder / "cache", folder / "home"
-        self.files, self.requests, self.sent = alphabet_files(), [], {}
+        self.repository, self.files, self.requests, self.sent = REPOSITORY, alphabet_files(), [], {}
         self.listing, self.page_length, self.sizes = "tree", 1000, {}
         self.storage, self.pages = None, None  # where files and further pages of the listing are
         self.refusal, self.refused = None, "/"  # a status with its headers, for paths that start so

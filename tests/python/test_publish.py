@@ -21,7 +21,7 @@ method = "Times."
 separate_run = ["B"]
 columns = ["case", "tamis", "A", "B"]
 rows = [["won", 1.0, 9, 8], ["lost", 4000, 2000, ""], ["alone", 3, "", ""]]
-comparisons = [{title = "New", ours = "tamis", peers = ["A", "B"]}]
+comparisons = [{title = "New, beside llama.cpp", ours = "tamis", peers = ["A", "B"]}]
 """
 
 
@@ -66,5 +66,5 @@ def test_a_new_set_is_stale_until_it_is_published(copy):
     assert (
         "| won | 1.0 | 9 | 8 | 8.00 |\n| lost | 4,000 | 2,000 |  | **0.50** |\n| alone | 3 |  |  |  |" in page
     )
-    assert "| New † | 2.00 | **0.50** | 8.00 | 1 of 2 |" in page
-    assert "- New: 1 of 2 cases, at worst 0.50× (lost)." in (copy / "README.md").read_text()
+    assert "| New, beside llama.cpp † | 2.00 | **0.50** | 8.00 | 1 of 2 |" in page
+    assert "- New, beside llama.cpp: 1 of 2 cases, at worst 0.50× (lost)." in (copy / "README.md").read_text()
