@@ -109,6 +109,30 @@ static void test_different_keys_share_nothing(void **state) {
     run_close(&model);
 }
 
+// A wait would tell one user what another is asking.
+static void test_a_prompt_never_waits_for_one_with_another_key(void **state) {
+    struct run model = open_model(*state);
+    int32_t *tokens = random_tokens(&model, 200, 3);
+    struct answer *answers = calloc(2, sizeof *answers);
+    int64_t passes[2];
+    for (int count = 1; count <= 2; count++) {
+        tamis_engine *engine = engine_open(&model, (tamis_engine_options){.batch = 512}, true);
+        for (int i = 0; i < count; i++) {
+            tamis_request request = request_of(tokens, 200, 1);
+            request.cache_key = i ? "b" : "a";
+            request.cache_key_bytes = 1;
+            answer_submit(engine, request, &answers[i]);
+        }
+        answers_finish(engine);
+        passes[count - 1] = engine_info(engine).passes;
+        tamis_engine_destroy(engine);
+    }
+    assert_int_equal(passes[1], passes[0]);
+    free(answers);
+    free(tokens);
+    run_close(&model);
+}
+
 static void test_prompts_that_arrive_together_are_read_once(void **state) {
     enum { COPIES = 5, PROMPT = 2 * PAGE + 10 };
     struct run model = open_model(*state);
@@ -155,6 +179,11 @@ static void test_a_preempted_request_resumes_with_the_same_answer(void **state) 
         tamis_engine *engine = engine_open(&model, (tamis_engine_options){.cache_tokens = 5 * PAGE}, as_gpu);
         for (int i = 0; i < REQUESTS; i++)
             answer_submit(engine, request_of(tokens + i * PROMPT, PROMPT, ANSWER), &answers[i]);
+        while (engine_info(engine).preemptions == 0 && tamis_engine_requests(engine) > 0)
+            answers_step(engine);
+        assert_int_equal(engine->running_count, REQUESTS);
+        for (int i = 0; i < REQUESTS; i++) // the youngest gives way first
+            assert_int_equal(engine->running[i]->preempted, i == REQUESTS - 1);
         answers_finish(engine);
         assert_true(engine_info(engine).preemptions >= REQUESTS - 1);
         for (int i = 0; i < REQUESTS; i++)
@@ -388,6 +417,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_a_prefix_is_shared_to_the_token),
         cmocka_unit_test(test_only_the_cpu_shares_an_answer),
         cmocka_unit_test(test_different_keys_share_nothing),
+        cmocka_unit_test(test_a_prompt_never_waits_for_one_with_another_key),
         cmocka_unit_test(test_prompts_that_arrive_together_are_read_once),
         cmocka_unit_test(test_the_least_recently_used_prefix_is_evicted_from_its_end),
         cmocka_unit_test(test_a_preempted_request_resumes_with_the_same_answer),

@@ -207,6 +207,25 @@ static void tokens_can_be_taken_back(void **state) {
     assert_int_equal(tamis_matcher_rewind(context, matcher, TAMIS_MAX_REWIND - 1), TAMIS_INVALID_ARGUMENT);
 }
 
+// Each position of the text is a state. Emptying the cache of states gives their numbers to later positions.
+static void a_mask_is_not_reused_for_another_state(void **state) {
+    (void)state;
+    enum { LENGTH = 1500, FIRST_MASKED = 100, MASKED = 8 };
+    char text[LENGTH + 1] = "";
+    for (int i = 0; i < LENGTH; i++)
+        text[i] = (char)('A' + i % 53);
+    assert_ok(context, finish(literal(text)));
+    for (int end = FIRST_MASKED; end < LENGTH; end += MASKED - 1) {
+        assert_true(starts(""));
+        for (int i = 0; i < end; i++) {
+            if (i >= FIRST_MASKED && i < FIRST_MASKED + MASKED)
+                assert_true(allows(token_of(text[i])));
+            assert_ok(context, tamis_matcher_accept(context, matcher, token_of(text[i])));
+        }
+        assert_true(allows(token_of(text[end])));
+    }
+}
+
 struct worker {
     const tamis_vocabulary *vocabulary; // to compile with, or NULL to use the shared grammar
     uint64_t digest;
@@ -295,6 +314,7 @@ int main(void) {
         grammar_test(lenient_schemas_that_spend_the_budget_fail_nothing),
         grammar_test(end_tokens_are_allowed_where_the_text_may_end),
         grammar_test(tokens_can_be_taken_back),
+        grammar_test(a_mask_is_not_reused_for_another_state),
         grammar_test(threads_share_a_grammar_and_a_vocabulary),
         grammar_test(bad_calls_are_refused),
     };

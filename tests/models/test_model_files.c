@@ -271,6 +271,15 @@ static void test_ollamas_gemma3(void **state) {
     assert_same_model(*state, usual, builder);
 }
 
+// Its files state no scale. Its config.json has a query_pre_attn_scalar of the width over the heads.
+static void test_gemma3_27b_is_known_by_its_layers(void **state) {
+    enum { LAYERS = 62, WIDTH = 32, HEADS = 2, HEAD_SIZE = 32 };
+    const struct model_sizes sizes = {TAMIS_F16, WIDTH, 32, HEADS, 1, HEAD_SIZE, 40};
+    struct builder *stated = builder_with_layers("gemma3", sizes, LAYERS);
+    builder_real(stated, "gemma3.attention.scale", 0.25F);
+    assert_same_model(*state, stated, builder_with_layers("gemma3", sizes, LAYERS));
+}
+
 static void test_ollamas_mistral3(void **state) {
     struct builder *usual = builder_of("mistral3", shape), *builder = builder_of("mistral3", shape);
     builder_real(usual, "mistral3.rope.scaling.yarn_beta_slow", 0.1F);
@@ -420,6 +429,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_ollamas_qwen35),
         cmocka_unit_test(test_qwen35_with_a_draft_block),
         cmocka_unit_test(test_ollamas_gemma3),
+        cmocka_unit_test(test_gemma3_27b_is_known_by_its_layers),
         cmocka_unit_test(test_ollamas_mistral3),
         cmocka_unit_test(test_a_vocabulary_is_no_model),
         cmocka_unit_test(test_absent_and_truncated_files),

@@ -11,7 +11,7 @@
 #include "io/gguf_writer.h"
 #include "support/harness.h"
 
-enum { MAX_ITEMS = 256, NAME_BYTES = 64 };
+enum { MAX_ITEMS = 1024, NAME_BYTES = 64 };
 
 // A key or a tensor.
 struct item {
