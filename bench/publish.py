@@ -90,7 +90,7 @@ def losses_text(results: Results) -> str:
     lines += [each.behind.replace("\n", " ") for each in results.sets.values() if "llama.cpp" in each.behind]
     behind = sum(ratio < 1 for ratio in others)
     lines.append(
-        f"Array operations, beside libraries such as cuBLAS, CUB and NumPy: {behind} "
+        f"Beside other peers, such as cuBLAS, CUB and NumPy: {behind} "
         f"of [{len(others)} cases](docs/performance.md#summary), at worst {min(others):.2f}×."
     )
     return "\n".join(f"- {line}" for line in lines)
