@@ -97,7 +97,7 @@ static bool read_settings(char **arguments, struct settings *settings) {
         {"--cache-size", "SIZE", "memory for the attention cache (default: a GPU's free memory; on the CPU it grows)",
          .text = &choice.cache_size},
         {"--no-cache-prompt", NULL, "keep no prompt for later requests", .flag = &settings->no_prefix_cache},
-        {"--batch-while-decoding", "N", "the most prompt tokens in a pass that others wait for (default: 512, CPU 64)",
+        {"--batch-while-decoding", "N", "the most of a long prompt in a pass that others wait for (default: 512, CPU 64)",
          .integer = &settings->batch_while_decoding, .minimum = 1, .maximum = MAX_BATCH},
         CHAT_TEMPLATE_OPTIONS(&settings->chat_template),
         {"--chat-template-kwargs", "JSON", "variables for the template, under a request's own", .text = &settings->template_variables},

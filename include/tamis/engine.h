@@ -66,8 +66,9 @@ typedef struct tamis_engine_options {
     /* The most memory for the cache. With 0, running requests may fill the device, and prefixes that none of
      * them holds are kept up to a quarter of the memory that is available. */
     int64_t cache_bytes;
-    /* The most prompt tokens in a pass while other requests are decoding, which bounds how long a long prompt
-     * delays their next token; 0 for the whole batch. */
+    /* While other requests are decoding, prompts longer than this add at most so many tokens to a pass, which
+     * bounds how long they delay the next token; 0 for the whole batch. Shorter prompts may fill the batch.
+     */
     int32_t batch_while_decoding;
     tamis_decoder decoder;
     int64_t cache_tokens; /* in place of cache_bytes; it is rounded up to whole pages */

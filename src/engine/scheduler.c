@@ -296,9 +296,18 @@ static void add_segment(struct schedule *schedule, struct request *request, int3
     request->preempted = false;
 }
 
+// The rows that its prompt may still add to the pass. Short prompts fill the batch even while others decode:
+// spread over more passes, each with few decoding rows, they would delay everybody more.
+static int32_t budget_of(const struct schedule *schedule, const struct request *request) {
+    const struct engine_plan *plan = &schedule->engine->plan;
+    const bool is_bound = schedule->pass->segments.decoding_rows > 0 &&
+                          prompt_end(schedule->engine, request) > plan->batch_while_decoding;
+    return schedule->budget - (is_bound ? plan->batch - plan->batch_while_decoding : 0);
+}
+
 static void add_chunk(struct schedule *schedule, struct request *request) {
     tamis_engine *engine = schedule->engine;
-    int64_t end = request->evaluated + schedule->budget;
+    int64_t end = request->evaluated + larger(budget_of(schedule, request), 0);
     if (engine->two_kinds_of_rows &&
         engine->cache.layout.state_bytes) // its chunks start where a segment does
         end -= end % DELTA_NET_CHUNK;
@@ -455,7 +464,7 @@ static tamis_status admit(struct schedule *schedule, struct request *request, en
 static bool should_gather(const struct schedule *schedule, const struct request *request) {
     const struct segments *segments = &schedule->pass->segments;
     return schedule->engine->gathering_passes > 0 && segments->rows > 0 &&
-           segments->rows == segments->decoding_rows && request->length < schedule->budget;
+           segments->rows == segments->decoding_rows && request->length < budget_of(schedule, request);
 }
 
 // One that is deferred keeps its place in the queue, and a slot is left for it.
@@ -467,6 +476,8 @@ static tamis_status admit_waiting(struct schedule *schedule) {
         next = TAILQ_NEXT(request, link);
         if (request->paused)
             continue;
+        if (budget_of(schedule, request) <= 0)
+            break;
         schedule->stalled = engine->running_count == slots;
         if (schedule->stalled || should_gather(schedule, request))
             break;
@@ -485,7 +496,8 @@ static tamis_status admit_waiting(struct schedule *schedule) {
 
 tamis_status schedule(tamis_engine *engine, struct pass *pass, struct queued_pass *queued) {
     *pass = (struct pass){.segments = {engine->segments, engine->pass_pages}, .head_rows = engine->head_rows};
-    struct schedule schedule = {.engine = engine, .pass = pass, .queued = queued};
+    struct schedule schedule = {
+        .engine = engine, .pass = pass, .queued = queued, .budget = engine->plan.batch};
     if (engine->crowded)
         park_oldest_paused(engine);
     TRY(secure_all(&schedule));
@@ -495,7 +507,6 @@ tamis_status schedule(tamis_engine *engine, struct pass *pass, struct queued_pas
             add_segment(&schedule, request, 1);
     }
     pass->segments.decoding_rows = pass->segments.rows;
-    schedule.budget = pass->segments.rows ? engine->plan.batch_while_decoding : engine->plan.batch;
     for (int32_t i = 0; i < engine->running_count; i++)
         if (can_run(engine, engine->running[i]) && !is_decoding(engine, engine->running[i]))
             add_chunk(&schedule, engine->running[i]);

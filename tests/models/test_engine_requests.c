@@ -229,6 +229,33 @@ static void test_a_long_prompt_shares_passes_with_those_that_decode(void **state
     close_subject(&subject);
 }
 
+// They share a pass with a chunk of the long prompt that came before them, and a second long one waits.
+static void test_short_prompts_fill_the_batch_while_others_decode(void **state) {
+    enum { SHORT_ONES = 6, LONG = 400, BOUND = PROMPT + 1 };
+    struct subject subject = open_subject(
+        *state, (tamis_engine_options){.flags = TAMIS_ENGINE_NO_PREFIX_CACHE, .batch_while_decoding = BOUND});
+    int32_t *tokens = random_tokens(&subject.model, LONG, 1);
+    const tamis_request long_one = {.prompt = tokens, .prompt_tokens = LONG, .max_tokens = 1};
+    struct answer *answers = calloc(SHORT_ONES + 3, sizeof *answers);
+    answer_submit(subject.engine, plain_request(20), &answers[0]);
+    answers_step(subject.engine);
+    answer_submit(subject.engine, long_one, &answers[SHORT_ONES + 1]);
+    for (int i = 1; i <= SHORT_ONES; i++)
+        answer_submit(subject.engine, plain_request(20), &answers[i]);
+    answer_submit(subject.engine, long_one, &answers[SHORT_ONES + 2]);
+    for (int step = 0; step < 2; step++) // one pass was queued already
+        answers_step(subject.engine);
+    for (int i = 1; i <= SHORT_ONES; i++)
+        assert_int_equal(answers[i].count, 1);
+    assert_int_equal(engine_info(subject.engine).waiting, 1);
+    answers_finish(subject.engine);
+    for (int i = 1; i <= SHORT_ONES; i++)
+        assert_same_answer(&answers[0], &answers[i]);
+    free(answers);
+    free(tokens);
+    close_subject(&subject);
+}
+
 // A prompt arrives at every step, and one in four passes reads those that have gathered.
 static void test_short_prompts_gather_while_others_decode(void **state) {
     enum { REQUESTS = 13 };
@@ -422,6 +449,7 @@ int main(int argc, char **argv) {
         engine_test(test_which_tokens_are_penalised),
         engine_test(test_grammars_beside_a_free_request),
         engine_test(test_a_long_prompt_shares_passes_with_those_that_decode),
+        engine_test(test_short_prompts_fill_the_batch_while_others_decode),
         engine_test(test_short_prompts_gather_while_others_decode),
         engine_test(test_cancelling_and_pausing),
         engine_test(test_a_bad_request_fails_alone),
