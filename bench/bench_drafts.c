@@ -3,7 +3,8 @@
 // its passes are then timed on this model, beside as many plain ones as they gave tokens. A shape with a
 // layer for multi-token prediction also has its passes timed with that layer's guesses.
 //
-//     bench_drafts [cpu|cuda] [SHAPE:MIX] [depth=128,4096] [tokens=128] [NAME:PROMPT_TOKENS:TRACE...]
+//     bench_drafts [cpu|cuda] [SHAPE:MIX] [depth=128,4096] [tokens=128] [rounds=3]
+//     [NAME:PROMPT_TOKENS:TRACE...]
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,7 @@
 #include "support/arguments.h"
 #include "support/measure.h"
 
-enum { MOST_TOKENS = 2048, ROUNDS = 3 };
+enum { MOST_TOKENS = 2048, MOST_ROUNDS = 15 };
 
 struct script {
     int32_t prompt_tokens, count;
@@ -40,6 +41,7 @@ struct bench {
     const int32_t *prompt;
     // Greedy decoding of random weights soon repeats itself, and would use the same few experts throughout.
     float temperature;
+    int rounds;
 };
 
 struct result {
@@ -77,13 +79,13 @@ static struct result run(const struct bench *bench, tamis_engine *engine, struct
 
 // Returns the time with drafts over the time without, as the median of rounds.
 static double compare(const struct bench *bench, struct script *script, struct result *with_drafts) {
-    double ratios[ROUNDS];
-    for (int round = 0; round < ROUNDS; round++) {
+    double ratios[MOST_ROUNDS];
+    for (int round = 0; round < bench->rounds; round++) {
         const struct result plain = run(bench, bench->plain, script, round == 0);
         *with_drafts = run(bench, bench->drafting, script, false);
         ratios[round] = with_drafts->seconds / plain.seconds;
     }
-    return median(ratios, ROUNDS);
+    return median(ratios, bench->rounds);
 }
 
 // Every draft is rejected, so both runs have the same passes at the same positions.
@@ -91,7 +93,7 @@ static void time_passes(const struct bench *bench, struct script *script) {
     static const int8_t counts[] = {0, 1, 3, TAMIS_MAX_DRAFTS};
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         memset(script->drafts, counts[i], sizeof script->drafts);
-        struct result result;
+        struct result result = {0};
         const double ratio = compare(bench, script, &result), passes = script->count - 1;
         printf("%6d %7d %12.2f %10.3f %13.3f%s\n", script->prompt_tokens, counts[i],
                (double)result.drafted / passes, 1e3 * result.seconds / passes, ratio,
@@ -106,7 +108,7 @@ static void time_prediction(struct bench bench, tamis_engine *predicting, struct
     predicting->speculation.model_cost = predicting->speculation.usual_model_cost = 0;
     for (int32_t drafts = 1; drafts <= 3; drafts++) {
         predicting->plan.drafts.most = drafts;
-        struct result result;
+        struct result result = {0};
         const double ratio = compare(&bench, script, &result);
         printf("%6d %7d %12.2f %10.3f %13.3f   with the prediction layer\n", script->prompt_tokens, drafts,
                (double)result.drafted / (script->count - 1), 1e3 * result.seconds / (script->count - 1),
@@ -132,7 +134,7 @@ static void replay(const struct bench *bench, struct script *script, const char 
             script->drafts[script->count] = (int8_t)(trace[0] - '0' - taken);
             script->accepted[script->count] = (int8_t)(trace[1] - '0' - taken);
         }
-    struct result result;
+    struct result result = {0};
     const double ratio = compare(bench, script, &result);
     printf("%-24.*s %4d tokens, %d of %d drafts accepted: %.2f times as fast\n", (int)(colon - text), text,
            script->count, (int)result.accepted, (int)result.drafted, 1 / ratio);
@@ -154,8 +156,10 @@ int main(int argc, char **argv) {
     const bool on_gpu = context_on_gpu(context);
     struct arguments arguments = {argv + 1, argc - 1};
     struct numbers depths = {{128, 4096}, on_gpu ? 2 : 1}, tokens = {{on_gpu ? 128 : 32}, 1};
+    struct numbers rounds = {{3}, 1};
     take_numbers(&arguments, "depth", 1, 1, &depths);
     take_numbers(&arguments, "tokens", 1, 2, &tokens);
+    take_numbers(&arguments, "rounds", 1, 1, &rounds);
     const char *name = take_any_word(&arguments);
     name = name ? name : on_gpu ? "llama-8b:q4_k_m" : "llama-1b:q4_k_m";
     int64_t longest = MOST_TOKENS;
@@ -169,7 +173,8 @@ int main(int argc, char **argv) {
         prompt[i] = (int32_t)(nrand48(seed) % model->weights.embeddings.rows);
     const struct bench bench = {open_engine(context, model, longest + MOST_TOKENS, TAMIS_SPECULATE_OFF),
                                 open_engine(context, model, longest + MOST_TOKENS, TAMIS_SPECULATE_NGRAM),
-                                prompt, model->shape.experts.count ? 1000 : 0};
+                                prompt, model->shape.experts.count ? 1000 : 0,
+                                (int)smaller(rounds.values[0], MOST_ROUNDS)};
     struct script *script = host_memory_or_exit(sizeof *script);
     printf("%s\n%6s %7s %12s %10s %13s\n", name, "depth", "drafts", "that ran", "ms a pass", "over a plain");
     for (int i = 0; i < depths.count; i++) {
@@ -185,7 +190,8 @@ int main(int argc, char **argv) {
     }
     for (const char *trace; (trace = take_any_word(&arguments));)
         replay(&bench, script, trace, longest);
-    refuse_the_rest(&arguments, "bench_drafts [cpu|cuda] [SHAPE:MIX] [depth=N,...] [tokens=N] [TRACE...]");
+    refuse_the_rest(&arguments,
+                    "bench_drafts [cpu|cuda] [SHAPE:MIX] [depth=N,...] [tokens=N] [rounds=N] [TRACE...]");
     free(script);
     free(prompt);
     tamis_engine_destroy(bench.drafting);
