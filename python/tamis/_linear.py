@@ -142,20 +142,32 @@ class QuantizedEmbedding(_Quantized):
 
 
 class QuantizedExperts(torch.nn.Module):  # type: ignore[misc]
-    """A mixture's experts, from stacks of gate, up and down matrices, called as transformers' are."""
+    """A mixture's experts, from stacks of gate, up and down matrices, called as transformers' are.
+
+    Each stack has a bias for each expert, or None. `gating` joins the products of gate and up.
+    """
 
     def __init__(
-        self, stacks: Sequence[tuple[Any, str]], experts: int, activation: Any, *, device: Any
+        self,
+        stacks: Sequence[tuple[Any, str]],
+        biases: Sequence[Tensor | None],
+        experts: int,
+        gating: Callable[[Tensor, Tensor], Tensor],
+        *,
+        device: Any,
     ) -> None:
         super().__init__()
         self.gate, self.up, self.down = (_Quantized(stack, device) for stack in stacks)
-        self.num_experts, self.act_fn = experts, activation
+        for stack, bias in zip((self.gate, self.up, self.down), biases, strict=True):
+            stack.register_buffer("bias", bias)
+        self.num_experts, self.gating = experts, gating
 
     def _multiply(self, input: Tensor, stack: _Quantized, ids: Tensor) -> Tensor:
-        product = _weights.matmul_experts if _torch_ops.is_eager(input) else _torch_ops.matmul_experts
-        return product(input, stack.weight.unflatten(0, (self.num_experts, -1)), ids, stack.weight_type)
+        product = _weights.matmul_experts if _torch_ops.is_eager(input) else _torch_weights.matmul_experts
+        weight = stack.weight.unflatten(0, (self.num_experts, -1))
+        return product(input, weight, ids, stack.weight_type, bias=stack.bias)
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         gate, up = (self._multiply(hidden_states, stack, top_k_index) for stack in (self.gate, self.up))
-        outputs = self._multiply(self.act_fn(gate) * up, self.down, top_k_index)
+        outputs = self._multiply(self.gating(gate, up), self.down, top_k_index)
         return (outputs * top_k_weights.unsqueeze(-1)).sum(-2).to(hidden_states.dtype)

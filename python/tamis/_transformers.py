@@ -29,6 +29,27 @@ class _DealtLinear(QuantizedLinear):
         return super().forward(heads.transpose(-3, -2).flatten(-3))
 
 
+class _Gating(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, activation: Any) -> None:
+        super().__init__()
+        self.activation = activation
+
+    def forward(self, gate: Tensor, up: Tensor) -> Tensor:
+        return self.activation(gate) * up
+
+
+class _ClampedGating(torch.nn.Module):  # type: ignore[misc]
+    """gpt-oss's."""
+
+    def __init__(self, alpha: float, limit: float) -> None:
+        super().__init__()
+        self.alpha, self.limit = alpha, limit
+
+    def forward(self, gate: Tensor, up: Tensor) -> Tensor:
+        gate = gate.clamp(max=self.limit)
+        return (up.clamp(-self.limit, self.limit) + 1) * (gate * torch.sigmoid(gate * self.alpha))
+
+
 class _Loader:
     """Checks each module against the file, and lists the steps that will then change the model."""
 
@@ -68,17 +89,25 @@ class _Loader:
         new.weight = self.share(name, new.weight)
         self.model.set_submodule(path, new)
 
-    def set_experts(self, path: str, stacks: list[GGUFTensor]) -> None:
+    def set_experts(self, path: str, stacks: list[GGUFTensor], biases: list[GGUFTensor]) -> None:
         old = self.model.get_submodule(path)
-        device = self.device_of(old.down_proj)
+        experts, device = len(old.down_proj), self.device_of(old.down_proj)
         matrices = [(data.reshape(-1, data.shape[-1]), type) for data, type in stacks]
+        floats = [
+            self.reader.floats("", [bias], (experts, -1)).to(device, old.down_proj.dtype) for bias in biases
+        ]
+        gating = _ClampedGating(old.alpha, old.limit) if self.reader.is_gpt_oss else _Gating(old.act_fn)
         self.model.set_submodule(
-            path, QuantizedExperts(matrices, len(old.down_proj), old.act_fn, device=device)
+            path, QuantizedExperts(matrices, floats or [None] * len(stacks), experts, gating, device=device)
         )
 
     def plan_experts(self, path: str, module: Any) -> None:
-        stacks = self.reader.find_experts(path, *module.down_proj.shape)
-        self.steps.append(partial(self.set_experts, path, stacks))
+        experts, width, hidden = module.down_proj.shape
+        if self.reader.is_gpt_oss:  # whose matrices transformers keeps transposed
+            width, hidden = hidden, width
+        stacks = self.reader.find_experts(path, experts, width, hidden)
+        biases = self.reader.find_expert_biases(path, experts, width, hidden) if self.reader.is_gpt_oss else []
+        self.steps.append(partial(self.set_experts, path, stacks, biases))
 
     def plan(self, path: str, module: Any) -> None:
         if isinstance(module, (QuantizedLinear, QuantizedEmbedding, QuantizedExperts)):

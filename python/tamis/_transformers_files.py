@@ -32,6 +32,7 @@ _NAMES = {
     "mlp.gate_up_proj": "ffn_up",
     "mlp.down_proj": "ffn_down",
     "mlp.gate": "ffn_gate_inp",
+    "mlp.router": "ffn_gate_inp",
     "block_sparse_moe.router": "ffn_gate_inp",
     "post_mlp_layernorm": "post_ffw_norm",
     "post_feedforward_layernorm": "post_ffw_norm",
@@ -66,6 +67,7 @@ _NAMES = {
 # The same for tensors that are no module's weight or bias.
 _TENSOR_NAMES = {
     "mlp.gate.e_score_correction_bias": "exp_probs_b.bias",
+    "self_attn.sinks": "attn_sinks.weight",
     "linear_attn.A_log": "ssm_a",
     "linear_attn.dt_bias": "ssm_dt.bias",
     "router.scale": "ffn_gate_inp.scale",
@@ -93,6 +95,7 @@ _FAMILIES = {
     "qwen2": _Family("qwen2"),
     "qwen3": _Family("qwen3"),
     "qwen3_moe": _Family("qwen3moe"),
+    "gpt_oss": _Family("gpt-oss", has_post_attention_norm=True),
     "phi3": _Family("phi3"),
     "glm": _Family("chatglm"),
     "glm4": _Family("glm4"),
@@ -122,9 +125,15 @@ class Reader:
     """Gives a file's tensors as the model has them, and refuses a file that is another model's."""
 
     def __init__(self, config: Any, path: str | os.PathLike[str]) -> None:
+        if config.model_type not in _FAMILIES and config.get_text_config().model_type in _FAMILIES:
+            raise NotImplementedError(
+                f"load_gguf takes only the text model of {config.model_type}; "
+                "make the model from config.get_text_config()"
+            )
         if config.model_type not in _FAMILIES:
             raise NotImplementedError(f"load_gguf takes {', '.join(_FAMILIES)}, not {config.model_type}")
         self.family, self.config = _FAMILIES[config.model_type], config
+        self.is_gpt_oss = config.model_type == "gpt_oss"
         self.file, self.path = read_gguf(path), os.fsdecode(path)
         architecture = self.file.metadata.get("general.architecture")
         if architecture != self.family.architecture:
@@ -208,6 +217,11 @@ class Reader:
             *(GGUFTensor(half, type) for half in data.reshape(experts, 2, hidden, -1).swapaxes(0, 1)),
             down,
         ]
+
+    def find_expert_biases(self, module: str, experts: int, width: int, hidden: int) -> list[GGUFTensor]:
+        name = "blk.{}.ffn_{{}}_exps.bias".format(re.findall(r"\d+", module)[0])
+        parts = {"gate": hidden, "up": hidden, "down": width}
+        return [self.find(name.format(part), (experts, rows)) for part, rows in parts.items()]
 
     def _gather_heads(self, rows: Any, start: int = 0) -> Any:
         """A file deals DeltaNet's value heads out to the key heads in turn, and transformers groups them."""

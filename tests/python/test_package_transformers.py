@@ -139,6 +139,16 @@ def test_recent_families(converted, name):
     assert error_of(ops.load_gguf(blank(original), path), original) < 1e-4
 
 
+def test_gpt_oss_has_biases_and_clamps_in_its_experts(converted, place):
+    original, path = converted("gpt-oss", "F16")
+    model = ops.load_gguf(blank(original), path, device=place)
+    assert error_of(model, original) < (1e-4 if place == "cpu" else 0.02)
+    experts = model.model.layers[0].mlp.experts
+    x, ids = torch.randn(3, 128, device=place), torch.tensor([[0, 5], [2, 1], [5, 4]], device=place)
+    compiled = torch.compile(experts, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(x, ids, x[:, :2]), experts(x, ids, x[:, :2]), rtol=1e-3, atol=1e-3)
+
+
 def test_delta_nets_quantized_heads_are_put_in_order(converted, place):
     """Layer by layer, since a random DeltaNet magnifies any rounding."""
     original, path = converted("qwen35")
@@ -234,6 +244,10 @@ def test_other_models_are_refused(converted):
         ops.load_gguf(random_model(*VARIANTS["qwen2"]), path)
     with pytest.raises(NotImplementedError, match="not olmo"):
         ops.load_gguf(random_model("olmo", {}), path)
+    with torch.device("meta"):
+        multimodal = transformers.AutoModelForCausalLM.from_config(transformers.Gemma3Config())
+    with pytest.raises(NotImplementedError, match="get_text_config"):
+        ops.load_gguf(multimodal, path)
     with pytest.raises(ValueError, match="already"):
         ops.load_gguf(ops.load_gguf(blank(original), path), path)
 
