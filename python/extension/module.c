@@ -22,8 +22,8 @@ PyObject *raise_status(const tamis_context *context, tamis_status status) {
 
 static int add_parts(PyObject *module) {
     if (calls_initialize() < 0 || add_order(module) < 0 || add_groups(module) < 0 ||
-        add_sampling(module) < 0 || add_named_calls(module) < 0 || add_weights(module) < 0 ||
-        add_threads(module) < 0)
+        add_group_topk(module) < 0 || add_sampling(module) < 0 || add_named_calls(module) < 0 ||
+        add_weights(module) < 0 || add_threads(module) < 0)
         return -1;
 #if TAMIS_MODELS
     if (add_models(module) < 0)

@@ -16,6 +16,7 @@ PyObject *raise_status(const tamis_context *context, tamis_status status);
 /* Each adds one part's functions and types to the module, and returns 0, or -1 with an exception set. */
 int add_order(PyObject *module);
 int add_groups(PyObject *module);
+int add_group_topk(PyObject *module);
 int add_sampling(PyObject *module);
 int add_named_calls(PyObject *module);
 int add_weights(PyObject *module);

@@ -3,7 +3,7 @@
 from ._chat import ChatStream
 from ._generation import Answer, Delta, ToolCall
 from ._gguf import GGUFFile, GGUFTensor, convert, read_gguf
-from ._group import SortedParts, sort_parts
+from ._group import SortedParts, sort_parts, topk_parts
 from ._model import Model
 from ._native import version as __version__
 from ._order import KeysAndValues, ValuesAndIndices, argsort, sort, sort_pairs, topk
@@ -52,5 +52,6 @@ __all__ = [
     "sort_pairs",
     "sort_parts",
     "topk",
+    "topk_parts",
     "verify_drafts",
 ]

@@ -1,10 +1,12 @@
-"""One sort of an array whose parts lie on several devices."""
+"""One sort or top-k of an array whose parts lie on several devices."""
 
+import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from . import _native
 from ._frameworks import framework_of
+from ._order import ValuesAndIndices
 
 _DESCENDING, _BALANCED, _INDICES, _SECOND_KEYS, _SECOND_DESCENDING = (
     1 << bit for bit in range(16, 21)
@@ -68,3 +70,24 @@ def sort_parts(
         for arrays in results
     )
     return SortedParts(sorted_keys, sorted_values or None, sorted_seconds or None)
+
+
+def topk_parts(
+    keys: Iterable[Any], k: int, largest: bool = True, sorted: bool = True, *, last_ties: bool = False
+) -> list[ValuesAndIndices]:
+    """`topk` of arrays, each on any device, as if they were joined along their last dimension.
+
+    Each part gets the whole result, on its own device. It is done when it returns.
+    """
+    parts, k = list(keys), operator.index(k)
+    frameworks = [framework_of(part) for part in parts]
+    for part, framework in zip(parts, frameworks, strict=True):
+        if part.ndim == 0 or tuple(part.shape[:-1]) != tuple(parts[0].shape[:-1]):
+            raise ValueError("the parts must have a last dimension, and differ only in that")
+        if framework.is_differentiated(part):
+            raise ValueError("topk_parts has no derivatives; detach keys")
+    columns = sum(part.shape[-1] for part in parts)
+    if parts and not 0 <= k <= columns:
+        raise ValueError(f"k must be from 0 to the parts' joined size, {columns}, not {k}")
+    ranks = tuple(zip(frameworks, parts, strict=True))
+    return [ValuesAndIndices(*pair) for pair in _native.topk_parts(ranks, k, largest, sorted, last_ties)]

@@ -106,7 +106,9 @@ class _Loader:
         if self.reader.is_gpt_oss:  # whose matrices transformers keeps transposed
             width, hidden = hidden, width
         stacks = self.reader.find_experts(path, experts, width, hidden)
-        biases = self.reader.find_expert_biases(path, experts, width, hidden) if self.reader.is_gpt_oss else []
+        biases = (
+            self.reader.find_expert_biases(path, experts, width, hidden) if self.reader.is_gpt_oss else []
+        )
         self.steps.append(partial(self.set_experts, path, stacks, biases))
 
     def plan(self, path: str, module: Any) -> None:

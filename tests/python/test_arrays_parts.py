@@ -1,4 +1,4 @@
-"""sort_parts against one stable sort of the joined array."""
+"""sort_parts and topk_parts against one stable sort of the joined array."""
 
 import numpy as np
 import pytest
@@ -50,6 +50,28 @@ def test_parts_on_two_devices_follow_the_current_stream(label):
     assert_same(np.concatenate([first.cpu(), second]), np.sort(np.concatenate([late.cpu(), KEYS[::2]])))
 
 
+@places()
+@pytest.mark.parametrize("k", [0, 5, 100])
+def test_every_part_gets_the_top_k_of_the_joined_rows(label, k):
+    place, rows = open_place(label), KEYS.reshape(2, 5, 100)
+    whole = place.put(rows)
+    parts = [whole[..., start:end] for start, end in [(0, 70), (70, 70), (70, 73), (73, 100)]]
+    order = np.argsort(-rows, kind="stable")[..., :k]
+    results = tamis.topk_parts(parts, k)
+    assert len(results) == len(parts)
+    for values, indices in results:
+        assert_same(place.get(indices), order.astype(place.index_type))
+        assert_same(place.get(values), np.take_along_axis(rows, order, -1))
+
+
+@places(["numpy-cpu", "torch-cuda"])
+def test_the_smallest_in_their_places_with_the_last_ties(label):
+    place = open_place(label)
+    parts = [place.put(np.float32([3, 1, 3])), np.float32([3, 0, 9])]
+    first, second = tamis.topk_parts(parts, 3, largest=False, sorted=False, last_ties=True)
+    assert place.get(first.indices).tolist() == second.indices.tolist() == [1, 3, 4]
+
+
 def test_what_is_refused():
     for call, words in [
         (lambda: tamis.sort_parts([]), "at least one part"),
@@ -58,6 +80,10 @@ def test_what_is_refused():
         (lambda: tamis.sort_parts([KEYS], [KEYS, KEYS]), "must have 1 parts"),
         (lambda: tamis.sort_parts([KEYS], [KEYS], return_indices=True), "not both"),
         (lambda: tamis.sort_parts([KEYS, KEYS.astype(np.int32)]), "type"),
+        (lambda: tamis.topk_parts([], 1), "at least one part"),
+        (lambda: tamis.topk_parts([KEYS, KEYS[None]], 1), "differ only"),
+        (lambda: tamis.topk_parts([KEYS, KEYS], 2001), "2000, not 2001"),
+        (lambda: tamis.topk_parts([KEYS, KEYS.astype(np.int32)], 1), "type"),
     ]:
         with pytest.raises(ValueError, match=words):
             call()
