@@ -33,8 +33,9 @@ tamis_status draft_model_plan(struct error *error, const struct engine_plan *the
         .cache_tokens = theirs->reserves ? reserved : 0,
         .speculate = TAMIS_SPECULATE_OFF};
     TRY(plan_engine(error, theirs->drafts.model, &options, plan));
-    if (cache_layout_of(&theirs->drafts.model->shape, NULL).state_bytes) // for a spare state for each seat
-        plan->size = size_with_drafts(plan->size, 1 + seats);
+    // Each seat has a spare recurrent state, or else a second row in a pass.
+    const bool is_recurrent = cache_layout_of(&theirs->drafts.model->shape, NULL).state_bytes;
+    plan->size = size_with_drafts(plan->size, is_recurrent ? 1 + seats : 2 * seats);
     return TAMIS_OK;
 }
 
@@ -209,6 +210,20 @@ static tamis_status add_rows(struct draft_model *model, struct pass *pass, struc
     return TAMIS_OK;
 }
 
+// The seat's next row, which follows the pass's last as a draft does.
+static tamis_status add_following_row(struct draft_model *model, struct pass *pass, struct seat *seat) {
+    tamis_engine *engine = model->engine;
+    const int32_t row = pass->segments.rows;
+    if (model->predicts)
+        TRY(predictor_give_inputs(model, seat, row, 1));
+    engine->segments[row] = (struct segment){
+        seat->request.slot, row, 1, seat->request.evaluated++, engine->segments[row - 1].first_page,
+        .draft = 1};
+    engine->head_rows[row] = row;
+    pass->head_count = pass->segments.count = pass->segments.rows = pass->segments.decoding_rows = row + 1;
+    return TAMIS_OK;
+}
+
 static struct pass empty_pass(const tamis_engine *engine) {
     return (struct pass){.segments = {engine->segments, engine->pass_pages}, .head_rows = engine->head_rows};
 }
@@ -239,6 +254,12 @@ static tamis_status catch_up(tamis_engine *engine, struct seat *seat, const stru
     return seat_extend(engine, seat, owner, owner->length);
 }
 
+// Once all its guesses are accepted, a seat lacks two rows. One pass runs both for little more than one.
+static bool lacks_a_pair(const tamis_engine *engine, const struct request *own) {
+    return own->evaluated == own->length - 2 && (own->length - 1) % PAGE_POSITIONS != 0 &&
+           !engine->cache.layout.state_bytes;
+}
+
 tamis_status draft_model_follow(struct draft_model *model, const struct request *request, bool *is_ready) {
     *is_ready = false;
     if (smaller(request->length + TAMIS_MAX_DRAFTS, request->limit) > model->engine->plan.context_length)
@@ -248,11 +269,13 @@ tamis_status draft_model_follow(struct draft_model *model, const struct request 
         TRY(catch_up(model->engine, seat, request));
     if (!seat || seat->start + seat->agreed != request->length)
         return TAMIS_OK;
-    TRY(seat_read_on(model, seat));
     struct request *own = &seat->request;
+    const bool pairs = lacks_a_pair(model->engine, own);
+    if (!pairs)
+        TRY(seat_read_on(model, seat));
     const int32_t end = (int32_t)smaller(own->length + TAMIS_MAX_DRAFTS, request->limit - seat->start);
     const int32_t needed = seat->start ? end : own->length; // otherwise guesses stay within that page
-    *is_ready = own->evaluated == own->length - 1 && reach(model, own, needed) == needed;
+    *is_ready = (pairs || own->evaluated == own->length - 1) && reach(model, own, needed) == needed;
     return TAMIS_OK;
 }
 
@@ -263,28 +286,38 @@ tamis_status draft_model_draw(struct draft_model *model, const struct request *c
     struct executor *executor = engine->executor;
     const struct exchange *exchange = &executor->buffers.exchange;
     struct pass pass = empty_pass(engine);
+    int32_t rows[DRAFT_MODEL_SEATS]; // of each request's guess
     for (int32_t i = 0; i < count; i++) {
         struct seat *seat = seat_of(model, requests[i]);
         struct request *own = &seat->request;
         if (engine->cache.layout.state_bytes && own->evaluated == seat->agreed)
             TRY(copy_state(engine, own, false));
-        struct draw *draw = &exchange->draws[i];
-        *draw = draws_plain(requests[i], own->slot, seat->start + own->evaluated);
-        draw->position = own->evaluated;
-        draw->first_penalised = (int32_t)larger(draw->first_penalised - seat->start, 0);
         TRY(add_rows(model, &pass, seat, 1, true));
+        if (own->evaluated < own->length) {
+            struct draw *unread = &exchange->draws[pass.head_count - 1];
+            *unread = (struct draw){TAMIS_SAMPLING, own->slot, own->evaluated - 1, .mask = -1,
+                                    .precedes_draft = true};
+            unread->settings.temperature = 0;
+            TRY(add_following_row(model, &pass, seat));
+        }
+        rows[i] = pass.head_count - 1;
+        struct draw *draw = &exchange->draws[rows[i]];
+        *draw = draws_plain(requests[i], own->slot, seat->start + own->evaluated - 1);
+        draw->position = own->evaluated - 1;
+        draw->first_penalised = (int32_t)larger(draw->first_penalised - seat->start, 0);
     }
     const struct sample_job job =
-        buffers_draw_job(&executor->buffers, count, (struct draw_wants){.logprobs = true});
+        buffers_draw_job(&executor->buffers, pass.head_count, (struct draw_wants){.logprobs = true});
     TRY(executor->forward(executor, &pass, NULL));
     TRY(executor->draw(executor, &job));
     TRY(executor->await_draw(executor));
     for (int32_t i = 0; i < count; i++) {
         struct seat *seat = seat_of(model, requests[i]);
         struct request *own = &seat->request;
+        exchange->outcomes[i] = exchange->outcomes[rows[i]];
         own->tokens[own->length++] = exchange->outcomes[i].token;
         if (model->predicts)
-            TRY(predictor_chain(model, seat, i));
+            TRY(predictor_chain(model, seat, rows[i]));
         if (own->evaluated == seat->agreed)
             TRY(annex_advance(engine, own));
     }

@@ -17,7 +17,8 @@ tamis_status draft_model_create(const tamis_engine *owner, struct draft_model **
 void draft_model_destroy(struct draft_model *model); // NULL is ignored
 
 // For a request of the owner's current pass, which has no more of them than there are seats. It takes back
-// rejected guesses, and reads up to a batch of the tokens that it lacks. It is ready if that was all.
+// rejected guesses, and reads up to a batch of the tokens that it lacks. It is ready if its next pass can
+// guess.
 tamis_status draft_model_follow(struct draft_model *model, const struct request *request, bool *is_ready);
 
 // Draws one more token for each of these ready requests, with its own settings and seed. The outcomes have

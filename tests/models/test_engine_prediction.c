@@ -152,9 +152,10 @@ static void check_guesses(const struct subject *subject, tamis_engine *engine) {
     }
 }
 
-// The prompt takes three passes, and an oracle's drafts make each later one give three tokens. The next turn
+// The prompt takes three passes, and an oracle's drafts make each later one give more tokens. The next turn
 // finds its prefix cached, and the block must still have that as its context.
-static void check_turns(const struct subject *subject, const struct run *model, tamis_decoder decoder) {
+static void check_turns(const struct subject *subject, const struct run *model, tamis_decoder decoder,
+                        int32_t right_guesses) {
     int32_t *text = random_tokens(model, WIDTH, 1);
     tamis_request request = {.prompt = text, PROMPT, ANSWER};
     tamis_engine *engine = engine_open(model, (tamis_engine_options){0}, false);
@@ -166,15 +167,15 @@ static void check_turns(const struct subject *subject, const struct run *model, 
     engine_consult_oracle(engine);
     answer_submit(engine, request, answer);
     answer->foretold = expected;
-    answer->right_guesses = 2;
+    answer->right_guesses = right_guesses;
     engine->executor->runs_ahead = false; // or the block would have guessed already when a step returns
     int checks = 0;
     for (answers_step(engine); !answer->last.finish; answers_step(engine))
-        if (answer->count == 1 || answer->count == 7)
+        if (answer->count == 1 || answer->count == 2 + right_guesses || answer->count == 7)
             check_guesses(subject, engine), checks++;
-    assert_int_equal(checks, 2);
+    assert_int_equal(checks, 3);
     assert_same_answer(expected, answer);
-    assert_true(answer->last.accepted_tokens >= 8);
+    assert_true(answer->last.accepted_tokens >= 4 * right_guesses);
 
     memcpy(text + PROMPT, answer->tokens, ANSWER * sizeof *text);
     request.prompt_tokens += ANSWER + 2;
@@ -194,9 +195,11 @@ static void test_guesses_are_those_of_the_reference(void **state) {
     for (size_t i = 0; i < COUNT_OF(architectures); i++) {
         struct subject *subject = make_subject(architectures[i], i % 2 ? TAMIS_Q8_0 : TAMIS_F32, true);
         struct run model = run_open(*state, subject->file.path, 1);
-        check_turns(subject, &model, TAMIS_DECODER_AUTO);
-        if (context_on_gpu(*state))
-            check_turns(subject, &model, TAMIS_DECODER_STEPS);
+        for (int32_t right_guesses = 1; right_guesses <= 2; right_guesses++) {
+            check_turns(subject, &model, TAMIS_DECODER_AUTO, right_guesses);
+            if (context_on_gpu(*state))
+                check_turns(subject, &model, TAMIS_DECODER_STEPS, right_guesses);
+        }
         run_close(&model);
         close(subject->file.descriptor);
         free(subject);
