@@ -1,18 +1,21 @@
 // What drafts gain on real weights. Each file is a chat's one question, and is answered greedily and then at
 // a temperature, without drafts and with them, by turns. With `trace`, drafts are chosen as for a dense model
-// on a GPU, and it prints the passes for bench_drafts to replay.
+// on a GPU, and it prints the passes for bench_drafts to replay. A draft model is then their only source.
 //
 //     bench_drafted_texts [cpu|cuda] [trace] [tokens=256] [rounds=3] MODEL.gguf [DRAFT.gguf] FILE...
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/engine.h"
+#include "engine/seats.h"
 #include "io/mapping.h"
 #include "support/arguments.h"
 #include "support/measure.h"
 
 enum { MOST_TOKENS = 2048, MOST_ROUNDS = 15, CONTEXT = 2 * MOST_TOKENS };
+
+// Of a draft model's pass on a GPU, over the model's: on an H100, that of llama-1b over llama-8b's.
+static const float traced_model_cost = 0.3F;
 
 static const char usage[] =
     "bench_drafted_texts [cpu|cuda] [trace] [tokens=N] [rounds=N] MODEL.gguf [DRAFT.gguf] FILE...";
@@ -31,18 +34,31 @@ struct answer {
     tamis_event last;
 };
 
+// A pass may leave out the draft model's last guesses. They have their cost, so a trace counts them as
+// drafts.
+static struct {
+    tamis_status (*draw)(struct executor *self, const struct sample_job *job);
+    int64_t count;
+} guesses;
+
+static tamis_status count_guess(struct executor *self, const struct sample_job *job) {
+    guesses.count++;
+    return guesses.draw(self, job);
+}
+
 static void generate(tamis_engine *engine, const tamis_request *request, struct answer *answer) {
     memset(answer, 0, sizeof *answer);
     must(engine->context, tamis_engine_submit(engine, request, NULL));
     for (char *trace = answer->trace; tamis_engine_requests(engine) > 0;) {
         const tamis_event before = answer->last;
+        guesses.count = 0;
         must(engine->context, tamis_engine_step(engine));
         for (const tamis_event *event; (event = tamis_engine_receive(engine)); answer->last = *event)
             if (event->token >= 0)
                 answer->tokens[event->generated_tokens - 1] = event->token;
         if (before.generated_tokens == 0 || answer->last.generated_tokens == before.generated_tokens)
             continue;
-        *trace++ = (char)('0' + answer->last.drafted_tokens - before.drafted_tokens);
+        *trace++ = (char)('0' + larger(answer->last.drafted_tokens - before.drafted_tokens, guesses.count));
         *trace++ = (char)('0' + answer->last.generated_tokens - before.generated_tokens - 1);
     }
 }
@@ -92,6 +108,17 @@ static bool ask(const struct bench *bench, const char *path) {
     return compare(bench, name, &request) && same;
 }
 
+static void prepare_to_trace(struct speculation *speculation) {
+    speculation->costs = pass_costs_usual(BOUND_BY_GPU, (struct expert_load){0});
+    speculation->costs.is_fixed = true;
+    if (!speculation->model)
+        return;
+    speculation->model_cost = speculation->usual_model_cost = traced_model_cost;
+    struct executor *executor = speculation->model->engine->executor;
+    guesses.draw = executor->draw;
+    executor->draw = count_guess;
+}
+
 int main(int argc, char **argv) {
     struct bench bench = {.context = bench_context(&argc, &argv)};
     tamis_context *context = bench.context;
@@ -117,12 +144,11 @@ int main(int argc, char **argv) {
     tamis_engine_options options = {sizeof options, .vocabulary = bench.vocabulary, .max_sequences = 1,
                                     .context_length = CONTEXT, .speculate = TAMIS_SPECULATE_OFF};
     must(context, tamis_engine_create(context, model, &options, &bench.plain));
-    options.speculate = TAMIS_SPECULATE_AUTO;
+    options.speculate = bench.traces && draft_model ? TAMIS_SPECULATE_MODEL : TAMIS_SPECULATE_AUTO;
     options.draft_model = draft_model;
     must(context, tamis_engine_create(context, model, &options, &bench.drafting));
     if (bench.traces) {
-        bench.drafting->speculation.costs = pass_costs_usual(BOUND_BY_GPU, (struct expert_load){0});
-        bench.drafting->speculation.costs.is_fixed = true;
+        prepare_to_trace(&bench.drafting->speculation);
     } else {
         printf("%-14s %11s %7s %7s %8s %9s %15s %12s\n", "text", "temperature", "tokens", "passes", "drafted",
                "accepted", "plain tokens/s", "with drafts");

@@ -1,15 +1,16 @@
 // What a pass with drafts costs, over a plain one. The weights are random, so the drafts are scripted, and
 // the text must still be the plain one. A TRACE is a line that bench_drafted_texts recorded on real weights:
 // its passes are then timed on this model, beside as many plain ones as they gave tokens. A shape with a
-// layer for multi-token prediction also has its passes timed with that layer's guesses.
+// layer for multi-token prediction also has its passes timed with that layer's guesses. A second shape is a
+// draft model, which then runs a pass for each of the drafts.
 //
-//     bench_drafts [cpu|cuda] [SHAPE:MIX] [depth=128,4096] [tokens=128] [rounds=3]
-//     [NAME:PROMPT_TOKENS:TRACE...]
+//     bench_drafts [cpu|cuda] [SHAPE:MIX [DRAFT_SHAPE:MIX]] [depth=128,4096] [tokens=128] [rounds=3]
+//                  [NAME:PROMPT_TOKENS:TRACE...]
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/engine.h"
+#include "engine/seats.h"
 #include "support/arguments.h"
 #include "support/measure.h"
 
@@ -24,6 +25,42 @@ struct script {
     tamis_engine *engine;
 };
 
+static int32_t scripted_guess(const struct script *script, int32_t known, int32_t index) {
+    return script->tokens[known + index] ^ (index == script->accepted[known]);
+}
+
+// The draft model runs as it would, but the script replaces what it draws.
+static struct {
+    tamis_status (*await_draw)(struct executor *self);
+    const struct script *script;
+    int32_t known, guesses; // of the next pass
+} prompter;
+
+static tamis_status replace_guess(struct executor *self) {
+    const tamis_status status = prompter.await_draw(self);
+    const struct exchange *exchange = &self->buffers.exchange;
+    exchange->outcomes[exchange->draws[0].precedes_draft].token =
+        scripted_guess(prompter.script, prompter.known, prompter.guesses++);
+    return status;
+}
+
+// It stands in for the n-grams, and only sets how many guesses the draft model makes.
+static void cue_model(struct lookup *lookup, const struct request *request, int32_t most,
+                      struct guesses *guesses) {
+    (void)lookup, (void)most, (void)guesses;
+    const struct script *script = prompter.script = request->event.user;
+    prompter.known = request->length - request->prompt_length;
+    prompter.guesses = 0;
+    const int8_t drafts = script->drafts[prompter.known];
+    struct speculation *speculation = &script->engine->speculation;
+    script->engine->plan.drafts.most = (int32_t)larger(drafts, 1);
+    speculation->model_cost = speculation->usual_model_cost = drafts ? 0 : TAMIS_MAX_DRAFTS;
+    speculation->mean_gain = 1;
+    // Whatever the last guesses were worth, these must run.
+    struct drafter *drafter = &speculation->drafters[request->slot];
+    memset(drafter->confidences, 0, sizeof drafter->confidences);
+}
+
 // A GPU waits for every pass's tokens, as it does while drafts pay.
 static void recite(struct lookup *lookup, const struct request *request, int32_t most,
                    struct guesses *guesses) {
@@ -32,7 +69,7 @@ static void recite(struct lookup *lookup, const struct request *request, int32_t
     script->engine->speculation.mean_gain = 1;
     for (int32_t i = 0; i < smaller(most, script->drafts[known]); i++) {
         lookup->choice = (struct tally){0};
-        guesses_add(guesses, script->tokens[known + i] ^ (i == script->accepted[known]), &lookup->choice, 1);
+        guesses_add(guesses, scripted_guess(script, known, i), &lookup->choice, 1);
     }
 }
 
@@ -97,7 +134,9 @@ static void time_passes(const struct bench *bench, struct script *script) {
         const double ratio = compare(bench, script, &result), passes = script->count - 1;
         printf("%6d %7d %12.2f %10.3f %13.3f%s\n", script->prompt_tokens, counts[i],
                (double)result.drafted / passes, 1e3 * result.seconds / passes, ratio,
-               counts[i] == TAMIS_MAX_DRAFTS ? "   target on an H100: at most 1.15" : "");
+               counts[i] == TAMIS_MAX_DRAFTS && !bench->drafting->speculation.model
+                   ? "   target on an H100: at most 1.15"
+                   : "");
     }
 }
 
@@ -141,13 +180,18 @@ static void replay(const struct bench *bench, struct script *script, const char 
 }
 
 static tamis_engine *open_engine(tamis_context *context, const tamis_model *model, int64_t length,
-                                 tamis_speculation speculate) {
+                                 tamis_speculation speculate, const tamis_model *draft_model) {
     const tamis_engine_options options = {sizeof options, .max_sequences = 1, .context_length = length,
-                                          .speculate = speculate};
+                                          .speculate = speculate, .draft_model = draft_model};
     tamis_engine *engine;
     must(context, tamis_engine_create(context, model, &options, &engine));
     engine->speculation.costs = (struct pass_costs){.added[1] = 1, .is_fixed = true};
-    engine->speculation.look_up = recite;
+    engine->speculation.look_up = draft_model ? cue_model : recite;
+    if (draft_model) {
+        struct executor *executor = engine->speculation.model->engine->executor;
+        prompter.await_draw = executor->await_draw;
+        executor->await_draw = replace_guess;
+    }
     return engine;
 }
 
@@ -165,38 +209,45 @@ int main(int argc, char **argv) {
     int64_t longest = MOST_TOKENS;
     for (int i = 0; i < depths.count; i++)
         longest = larger(longest, depths.values[i]);
-    tamis_model *model;
+    tamis_model *model, *draft_model = NULL;
+    const char *trace = take_any_word(&arguments);
+    if (trace && strchr(trace, ':') == strrchr(trace, ':')) { // a trace has two
+        must(context, tamis_model_synthesize(context, trace, NULL, &draft_model));
+        trace = take_any_word(&arguments);
+    }
     must(context, tamis_model_synthesize(context, name, NULL, &model));
     int32_t *prompt = host_memory_or_exit((size_t)longest * sizeof *prompt);
     unsigned short seed[3] = {1, 2, 3};
     for (int64_t i = 0; i < longest; i++)
         prompt[i] = (int32_t)(nrand48(seed) % model->weights.embeddings.rows);
-    const struct bench bench = {open_engine(context, model, longest + MOST_TOKENS, TAMIS_SPECULATE_OFF),
-                                open_engine(context, model, longest + MOST_TOKENS, TAMIS_SPECULATE_NGRAM),
-                                prompt, model->shape.experts.count ? 1000 : 0,
-                                (int)smaller(rounds.values[0], MOST_ROUNDS)};
+    const struct bench bench = {
+        open_engine(context, model, longest + MOST_TOKENS, TAMIS_SPECULATE_OFF, NULL),
+        open_engine(context, model, longest + MOST_TOKENS,
+                    draft_model ? TAMIS_SPECULATE_MODEL : TAMIS_SPECULATE_NGRAM, draft_model),
+        prompt, model->shape.experts.count ? 1000 : 0, (int)smaller(rounds.values[0], MOST_ROUNDS)};
     struct script *script = host_memory_or_exit(sizeof *script);
     printf("%s\n%6s %7s %12s %10s %13s\n", name, "depth", "drafts", "that ran", "ms a pass", "over a plain");
     for (int i = 0; i < depths.count; i++) {
         *script = (struct script){(int32_t)depths.values[i],
                                   .count = (int32_t)smaller(tokens.values[0], MOST_TOKENS)};
         time_passes(&bench, script);
-        if (model->draft_block) {
+        if (model->draft_block && !draft_model) {
             tamis_engine *predicting =
-                open_engine(context, model, longest + MOST_TOKENS, TAMIS_SPECULATE_MTP);
+                open_engine(context, model, longest + MOST_TOKENS, TAMIS_SPECULATE_MTP, NULL);
             time_prediction(bench, predicting, script);
             tamis_engine_destroy(predicting);
         }
     }
-    for (const char *trace; (trace = take_any_word(&arguments));)
+    for (; trace; trace = take_any_word(&arguments))
         replay(&bench, script, trace, longest);
-    refuse_the_rest(&arguments,
-                    "bench_drafts [cpu|cuda] [SHAPE:MIX] [depth=N,...] [tokens=N] [rounds=N] [TRACE...]");
+    refuse_the_rest(&arguments, "bench_drafts [cpu|cuda] [SHAPE:MIX [DRAFT_SHAPE:MIX]] [depth=N,...] "
+                                "[tokens=N] [rounds=N] [TRACE...]");
     free(script);
     free(prompt);
     tamis_engine_destroy(bench.drafting);
     tamis_engine_destroy(bench.plain);
     tamis_model_destroy(model);
+    tamis_model_destroy(draft_model);
     tamis_context_destroy(context);
     return 0;
 }
