@@ -461,10 +461,20 @@ static tamis_status admit(struct schedule *schedule, struct request *request, en
     return TAMIS_OK;
 }
 
+// Whether the waiting requests, from this one on, would leave part of the batch unused.
 static bool should_gather(const struct schedule *schedule, const struct request *request) {
+    const tamis_engine *engine = schedule->engine;
     const struct segments *segments = &schedule->pass->segments;
-    return schedule->engine->gathering_passes > 0 && segments->rows > 0 &&
-           segments->rows == segments->decoding_rows && request->length < budget_of(schedule, request);
+    if (engine->gathering_passes == 0 || segments->rows == 0 || segments->rows > segments->decoding_rows)
+        return false;
+    int32_t rows = 0;
+    for (int32_t seated = engine->running_count; request && seated < engine->plan.size.slots;
+         request = TAILQ_NEXT(request, link), seated++) {
+        rows += request->paused ? 0 : request->length;
+        if (rows >= budget_of(schedule, request))
+            return false;
+    }
+    return true;
 }
 
 // One that is deferred keeps its place in the queue, and a slot is left for it.

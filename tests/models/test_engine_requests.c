@@ -273,6 +273,22 @@ static void test_short_prompts_gather_while_others_decode(void **state) {
     close_subject(&subject);
 }
 
+static void test_prompts_that_fill_the_batch_together_do_not_gather(void **state) {
+    enum { FILLING = 5 };
+    struct subject subject = open_subject(
+        *state, (tamis_engine_options){.flags = TAMIS_ENGINE_NO_PREFIX_CACHE, .batch = FILLING * PROMPT});
+    struct answer *answers = calloc(1 + FILLING, sizeof *answers);
+    answer_submit(subject.engine, plain_request(30), &answers[0]);
+    answers_step(subject.engine);
+    for (int i = 1; i <= FILLING; i++)
+        answer_submit(subject.engine, plain_request(30), &answers[i]);
+    answers_step(subject.engine);
+    assert_int_equal(engine_info(subject.engine).waiting, 0);
+    answers_finish(subject.engine);
+    free(answers);
+    close_subject(&subject);
+}
+
 static void test_cancelling_and_pausing(void **state) {
     struct subject subject = open_subject(*state, (tamis_engine_options){.max_sequences = 1});
     tamis_engine *engine = subject.engine;
@@ -451,6 +467,7 @@ int main(int argc, char **argv) {
         engine_test(test_a_long_prompt_shares_passes_with_those_that_decode),
         engine_test(test_short_prompts_fill_the_batch_while_others_decode),
         engine_test(test_short_prompts_gather_while_others_decode),
+        engine_test(test_prompts_that_fill_the_batch_together_do_not_gather),
         engine_test(test_cancelling_and_pausing),
         engine_test(test_a_bad_request_fails_alone),
         engine_test(test_a_step_that_fails_ends_every_request),
