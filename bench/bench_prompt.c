@@ -147,7 +147,7 @@ static int layers_of(tamis_context *context, const char *path) {
     tamis_gguf *file;
     struct shape shape;
     must(context, tamis_gguf_open(context, path, &file));
-    must(context, shape_read(&context->error, file, &shape));
+    must(context, shape_read(&context->error, file, (struct rope_choice){0}, &shape));
     tamis_gguf_close(file);
     return shape.layers;
 }

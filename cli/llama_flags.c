@@ -1,7 +1,7 @@
 #include "llama_flags.h"
 
 #define NO_SAMPLER "tamis lacks that sampler"
-#define ROPE_FROM_FILE "RoPE's settings come from the model's file"
+#define ROPE_FROM_FILE "that setting of RoPE comes from the model's file"
 #define RUNS_NO_TOOLS "tools are run by the client"
 #define ONLY_CHAT "it belongs to tamis chat"
 
@@ -83,11 +83,10 @@ const struct llama_flag llama_flags[] = {
     {"--grammar, --grammar-file", ONE_VALUE, .refusal = "tamis reads no GBNF"},
 
     // What would make it another model.
-    {"--rope-scaling, --rope-scale, --rope-freq-scale, --yarn-ext-factor, --yarn-attn-factor, "
-     "--yarn-beta-slow, "
-     "--yarn-beta-fast",
-     ONE_VALUE, .refusal = ROPE_FROM_FILE},
-    {"--rope-freq-base, --yarn-orig-ctx", ONE_VALUE, .refusal = ROPE_FROM_FILE, .neutral = "0"},
+    {"--yarn-ext-factor, --yarn-attn-factor, --yarn-beta-slow, --yarn-beta-fast", ONE_VALUE,
+     .refusal = ROPE_FROM_FILE},
+    {"--rope-freq-scale", ONE_VALUE, .refusal = "give its inverse to --rope-scale"},
+    {"--rope-freq-base", ONE_VALUE, .refusal = ROPE_FROM_FILE, .neutral = "0"},
     {"-gan, --grp-attn-n", ONE_VALUE, .refusal = "tamis has no self-extend", .neutral = "1"},
     {"-gaw, --grp-attn-w", .value = ONE_VALUE},
     {"--override-kv", ONE_VALUE, .refusal = "edit the model's file"},

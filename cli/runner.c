@@ -49,6 +49,19 @@ tamis_cache_type read_cache_type(const char *command, const char *flag, const ch
     usage_error(command, "%s takes f16, q8_0 or q4_0, not \"%s\"", flag, text);
 }
 
+const struct real_range rope_factors = {1, 65536, "a number from 1 to 65536"};
+
+static tamis_rope_scaling read_rope_scaling(const char *command, const char *text) {
+    static const char *const names[] = {
+        [TAMIS_ROPE_NONE] = "none", [TAMIS_ROPE_LINEAR] = "linear", [TAMIS_ROPE_YARN] = "yarn"};
+    if (!text)
+        return TAMIS_ROPE_FROM_FILE;
+    for (tamis_rope_scaling i = TAMIS_ROPE_NONE; i <= TAMIS_ROPE_YARN; i++)
+        if (strcasecmp(text, names[i]) == 0)
+            return i;
+    usage_error(command, "--rope-scaling takes none, linear or yarn, not \"%s\"", text);
+}
+
 static const char *const decoder_names[] = {[TAMIS_DECODER_AUTO] = "auto",
                                             [TAMIS_DECODER_STEPS] = "graph",
                                             [TAMIS_DECODER_PERSISTENT] = "persistent"};
@@ -74,6 +87,9 @@ struct runner_settings runner_read(const char *command, const struct runner_choi
                                        .host_expert_layers = read_host_expert_layers(command, choice),
                                        .key_type = read_cache_type(command, "-ctk", choice->key_type),
                                        .value_type = read_cache_type(command, "-ctv", choice->value_type),
+                                       .rope_scaling = read_rope_scaling(command, choice->rope_scaling),
+                                       .rope_factor = choice->rope_factor,
+                                       .rope_original_context = choice->rope_original_context,
                                        .decoder = read_decoder(command, choice->decoder),
                                        .drafts = drafts_read(command, &choice->drafts),
                                        .length_flags = length_flags};
@@ -151,6 +167,9 @@ bool runner_load(struct runner *runner, model_maker *make, const char *name,
     options.engine = engine ? &with_draft : NULL;
     options.cache_key_type = runner->settings->key_type;
     options.cache_value_type = runner->settings->value_type;
+    options.rope_scaling = runner->settings->rope_scaling;
+    options.rope_factor = runner->settings->rope_factor;
+    options.rope_original_context = runner->settings->rope_original_context;
     if (runner->settings->gpu_layers != AUTOMATIC_LAYERS) {
         options.flags = TAMIS_MODEL_SET_RESIDENT_LAYERS;
         options.resident_layers = runner->settings->gpu_layers;

@@ -1,5 +1,5 @@
 // A model on a device and a sequence or an engine over it, as the commands make them: -b, -ngl, --n-cpu-moe,
-// -ctk, -ctv, --vram, --decoder and the flags for drafts.
+// -ctk, -ctv, --vram, --decoder and the flags for RoPE and for drafts.
 #pragma once
 
 #include "device.h"
@@ -14,10 +14,15 @@ struct runner_choice {
     const char *host_expert_layers;
     bool all_host_experts;
     const char *key_type, *value_type;
+    const char *rope_scaling;
+    float rope_factor;
+    int64_t rope_original_context;
     const char *vram;
     const char *decoder;
     struct drafts_choice drafts; // only a command that generates has these options
 };
+
+extern const struct real_range rope_factors;
 
 // clang-format off
 #define CACHE_TYPE_OPTIONS(choice) \
@@ -32,6 +37,12 @@ struct runner_choice {
      .text = &(choice)->host_expert_layers}, \
     {"-cmoe, --cpu-moe", NULL, "keep all experts in host memory", .flag = &(choice)->all_host_experts}, \
     CACHE_TYPE_OPTIONS(choice), \
+    {"--rope-scaling", "none|linear|yarn", "how RoPE is stretched over a longer context (default: the file's)", \
+     .text = &(choice)->rope_scaling}, \
+    {"--rope-scale", "X", "by what factor it is stretched (default: the file's)", \
+     .real = &(choice)->rope_factor, .range = &rope_factors}, \
+    {"--yarn-orig-ctx", "N", "the context that the model was trained for (default: 0, the file's)", \
+     .integer = &(choice)->rope_original_context, .maximum = 1 << 24}, \
     {"--vram", "SIZE", "the most GPU memory to allocate, such as 8GiB (default: what is free)", .text = &(choice)->vram}, \
     {"--decoder", "auto|graph|persistent", "how a GPU runs one token (default: persistent where it can be had)", \
      .text = &(choice)->decoder}, \
@@ -44,6 +55,9 @@ struct runner_settings {
     int64_t gpu_layers;         // or AUTOMATIC_LAYERS
     int64_t host_expert_layers; // the same
     tamis_cache_type key_type, value_type;
+    tamis_rope_scaling rope_scaling;
+    float rope_factor;
+    int64_t rope_original_context;
     tamis_decoder decoder;
     struct drafts_settings drafts;
     const char *length_flags; // those that set a sequence's capacity, for advice when memory runs out

@@ -47,6 +47,10 @@ enum {
 typedef int32_t tamis_cache_type;
 enum { TAMIS_CACHE_F16 = 0, TAMIS_CACHE_Q8_0 = 1, TAMIS_CACHE_Q4_0 = 2 };
 
+/* How RoPE is stretched over a longer context than the model was trained for. */
+typedef int32_t tamis_rope_scaling;
+enum { TAMIS_ROPE_FROM_FILE = 0, TAMIS_ROPE_NONE = 1, TAMIS_ROPE_LINEAR = 2, TAMIS_ROPE_YARN = 3 };
+
 /* A GPU keeps the embeddings, the output matrix and some of the layers. The others stay in the mapped file
  * and cross the bus in every pass, which gives the same results more slowly. Before any layer is left out, a
  * mixture's experts move to pinned host memory. The context's threads compute those for decoding, which
@@ -66,10 +70,18 @@ typedef struct tamis_model_options {
      * if its biases are too large for the type. A latent takes the keys' type. */
     tamis_cache_type cache_key_type;
     tamis_cache_type cache_value_type;
+    /* Each of these three replaces the file's, unless it is 0. A factor alone scales as the file says, or
+     * else linearly. With one, the model's context becomes at least the original context times the factor. */
+    tamis_rope_scaling rope_scaling;
+    float rope_factor;             /* from 1 to 65,536 */
+    int64_t rope_original_context; /* up to 2^24 */
 } tamis_model_options;
 
 #define TAMIS_MODEL_OPTIONS                                                                                  \
-    { sizeof(tamis_model_options), 0, NULL, NULL, NULL, 0, NULL, 0, TAMIS_CACHE_F16, TAMIS_CACHE_F16 }
+    {                                                                                                        \
+        sizeof(tamis_model_options), 0, NULL, NULL, NULL, 0, NULL, 0, TAMIS_CACHE_F16, TAMIS_CACHE_F16,      \
+            TAMIS_ROPE_FROM_FILE, 0, 0                                                                       \
+    }
 
 /* Loads a GGUF file onto the context's device. The CPU reads the weights in place from the mapped file, so
  * loading there is quick and takes no memory. Whatever would change the result and is not supported is

@@ -81,15 +81,17 @@ static PyObject *capsule_of(struct model *model, tamis_status status) {
 static PyObject *model_load(PyObject *module, PyObject *arguments) {
     (void)module;
     const char *path, *draft_path;
-    long long capacity, gpu_layers, host_expert_layers, cache_bytes;
+    long long capacity, gpu_layers, host_expert_layers, cache_bytes, original_context;
     int max_sequences, speculate, max_drafts, batch, decoder;
     tamis_context_options device = TAMIS_CONTEXT_OPTIONS;
     tamis_model_options options = TAMIS_MODEL_OPTIONS;
-    if (!PyArg_ParseTuple(arguments, "yiiiLLLiLiiiiyii", &path, &device.backend, &device.device,
+    if (!PyArg_ParseTuple(arguments, "yiiiLLLiLiiiiyiiifL", &path, &device.backend, &device.device,
                           &device.threads, &capacity, &gpu_layers, &host_expert_layers, &max_sequences,
                           &cache_bytes, &options.cache_key_type, &options.cache_value_type, &speculate,
-                          &max_drafts, &draft_path, &batch, &decoder))
+                          &max_drafts, &draft_path, &batch, &decoder, &options.rope_scaling,
+                          &options.rope_factor, &original_context))
         return NULL;
+    options.rope_original_context = original_context;
     struct model *model = malloc(sizeof *model);
     if (!model)
         return PyErr_NoMemory();

@@ -26,6 +26,7 @@ _AUTO, _CPU, _CUDA = range(3)
 _CACHE_TYPES = "f16", "q8_0", "q4_0"  # in the order of tamis_cache_type
 _SPECULATIONS = "auto", "off", "ngram", "model", "mtp"  # and of tamis_speculation
 _DECODERS = "auto", "graph", "persistent"  # and of tamis_decoder
+_ROPE_SCALINGS = "none", "linear", "yarn"  # and of tamis_rope_scaling, from 1
 
 Prompt = TypeVar("Prompt")
 
@@ -70,6 +71,9 @@ class Model:
     max_drafts is the most that one answer has in a pass, from 1 to 7.
 
     batch is the most prompt tokens in a pass. decoder is "auto", or on a GPU "graph" or "persistent".
+
+    rope_scaling ("none", "linear" or "yarn"), rope_factor and rope_original_context replace the file's, to
+    stretch the model over a longer context.
     """
 
     def __init__(
@@ -90,6 +94,9 @@ class Model:
         max_drafts: int | None = None,
         batch: int | None = None,
         decoder: str = "auto",
+        rope_scaling: str | None = None,
+        rope_factor: float | None = None,
+        rope_original_context: int | None = None,
     ) -> None:
         backend, ordinal = _read_device(device)
         threads = 0 if threads is None else whole_number("threads", threads, 1, 1024)
@@ -115,6 +122,9 @@ class Model:
             b"" if draft_model is None else model_file(draft_model, threads),
             0 if batch is None else whole_number("batch", batch, 1, 2**16),
             _one_of(_DECODERS, "decoder", decoder),
+            0 if rope_scaling is None else 1 + _one_of(_ROPE_SCALINGS, "rope_scaling", rope_scaling),
+            rope_factor or 0,
+            whole_number("rope_original_context", rope_original_context or 0, 0, 2**24),
         )
         self._text = Text(handle, vocabulary_size, bos)
         del handle  # which a traceback would hold

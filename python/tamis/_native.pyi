@@ -57,6 +57,9 @@ def model_load(
     draft_path: bytes,
     batch: int,
     decoder: int,
+    rope_scaling: int,
+    rope_factor: float,
+    rope_original_context: int,
     /,
 ) -> tuple[object, int, int, int]: ...
 def vocabulary_load(path: bytes, /) -> tuple[object, int, int]: ...

@@ -15,7 +15,7 @@ static tamis_status check_vocabulary(struct error *error, const tamis_gguf *file
 static tamis_status check_header(struct error *error, tamis_gguf *file, uint32_t flags) {
     // A later shard has only tensors.
     if (!(flags & TAMIS_HEADER_SKIP_WEIGHTS) && gguf_has_key(file, "general.architecture"))
-        TRY(shape_read(error, file, &(struct shape){0}));
+        TRY(shape_read(error, file, (struct rope_choice){0}, &(struct shape){0}));
     // The index is built once the table is read. What fails after that is the check that the data is there.
     const tamis_status status = gguf_parse_tensors(error, file, GGUF_DEFAULT_ALIGNMENT);
     if (!file->tensor_index)

@@ -45,10 +45,19 @@ static tamis_status check_attention_fits(const tamis_model *model) {
     return TAMIS_OK;
 }
 
+static struct rope_choice rope_choice_of(const tamis_model_options *options) {
+    const tamis_rope_scaling asked = options->rope_scaling;
+    return (struct rope_choice){asked != TAMIS_ROPE_FROM_FILE,
+                                asked == TAMIS_ROPE_YARN     ? ROPE_YARN
+                                : asked == TAMIS_ROPE_LINEAR ? ROPE_LINEAR
+                                                             : ROPE_PLAIN,
+                                options->rope_factor, (int)options->rope_original_context};
+}
+
 // The whole file is checked before any of it goes to a GPU.
 static tamis_status load(tamis_model *model, const tamis_model_options *options) {
     struct error *error = &model->context->error;
-    TRY(shape_read(error, model->file, &model->shape));
+    TRY(shape_read(error, model->file, rope_choice_of(options), &model->shape));
     struct gguf_string name = {"", 0};
     TRY(gguf_get_string(error, model->file, "general.name", GGUF_OPTIONAL, &name));
     model->name = strndup(name.data, name.length);
@@ -102,6 +111,21 @@ static tamis_status check_cache_type(struct error *error, const char *field, tam
     return TAMIS_OK;
 }
 
+static tamis_status check_rope(struct error *error, const tamis_model_options *options) {
+    enum { MAX_FACTOR = 1 << 16, MAX_CONTEXT = 1 << 24 };
+    if (options->rope_scaling < TAMIS_ROPE_FROM_FILE || options->rope_scaling > TAMIS_ROPE_YARN)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT,
+                    "model options: rope_scaling is %d; use a TAMIS_ROPE_ value", options->rope_scaling);
+    if (options->rope_factor != 0 && !(options->rope_factor >= 1 && options->rope_factor <= MAX_FACTOR))
+        return FAIL(error, TAMIS_INVALID_ARGUMENT, "rope_factor is from 1 to %d, not %g", MAX_FACTOR,
+                    (double)options->rope_factor);
+    if (options->rope_original_context < 0 || options->rope_original_context > MAX_CONTEXT)
+        return FAIL(error, TAMIS_INVALID_ARGUMENT,
+                    "rope_original_context is from 0 to %d tokens, not %" PRId64, MAX_CONTEXT,
+                    options->rope_original_context);
+    return TAMIS_OK;
+}
+
 static tamis_status read_request(tamis_context *context, const char *source,
                                  const tamis_model_options *theirs, tamis_model **model,
                                  tamis_model_options *options) {
@@ -121,6 +145,7 @@ static tamis_status read_request(tamis_context *context, const char *source,
                     "host_expert_layers must be at least 0, not %" PRId64, options->host_expert_layers);
     TRY(check_cache_type(&context->error, "cache_key_type", options->cache_key_type));
     TRY(check_cache_type(&context->error, "cache_value_type", options->cache_value_type));
+    TRY(check_rope(&context->error, options));
     return plan_check(&context->error, options);
 }
 

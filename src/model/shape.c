@@ -1,5 +1,6 @@
 #include "model/shape.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "model/keys.h"
@@ -267,7 +268,30 @@ static tamis_status read_feed_forward(struct keys *keys, struct shape *shape) {
     return shape->experts.count ? read_experts(keys, shape) : TAMIS_OK;
 }
 
-static tamis_status read_rope(struct keys *keys, struct shape *shape) {
+static void choose_rope(struct rope_choice choice, struct rope *rope) {
+    if (choice.has_scaling)
+        rope->scaling = choice.scaling;
+    else if (choice.factor != 0 && rope->scaling == ROPE_PLAIN)
+        rope->scaling = ROPE_LINEAR;
+    if (choice.factor != 0)
+        rope->factor = choice.factor;
+    if (choice.original_context)
+        rope->original_context = choice.original_context;
+}
+
+static tamis_status finish_rope(struct error *error, struct rope_choice choice, struct shape *shape) {
+    struct rope *rope = &shape->rope;
+    choose_rope(choice, rope); // again, over what a family assumes of files that lack the keys
+    if (choice.factor == 0 && rope->scaling != ROPE_PLAIN && (rope->factor == 0 || rope->factor == 1))
+        return FAIL(error, TAMIS_INVALID_ARGUMENT,
+                    "RoPE's scaling needs a factor, and the file has none; give one");
+    if (rope->scaling != ROPE_PLAIN)
+        shape->context_length =
+            larger(shape->context_length, (int64_t)fmin(rope->original_context * choice.factor, INT32_MAX));
+    return TAMIS_OK;
+}
+
+static tamis_status read_rope(struct keys *keys, struct rope_choice choice, struct shape *shape) {
     struct rope *rope = &shape->rope;
     struct gguf_string scaling = gguf_string_of("linear");
     TRY(gguf_get_string(keys->error, keys->file, keys_name(keys, "rope.scaling.type"), GGUF_OPTIONAL,
@@ -288,6 +312,7 @@ static tamis_status read_rope(struct keys *keys, struct shape *shape) {
     rope->magnitude = keys_real(keys, "rope.scaling.attn_factor", 0);
     rope->original_context =
         keys_size(keys, "rope.scaling.original_context_length", 1, INT32_MAX, (int)shape->context_length);
+    choose_rope(choice, rope);
     rope->exact_ramp = shape->architecture->exact_yarn_ramp;
     // The shorter names are Ollama's.
     rope->beta_fast = keys_real(keys, "rope.scaling.yarn_beta_fast",
@@ -330,7 +355,8 @@ static void refuse_features(struct keys *keys, const struct shape *shape) {
     keys_refuse(keys, keys_real(keys, "attention.clamp_kqv", 0) != 0, "clamping Q, K and V");
 }
 
-tamis_status shape_read(struct error *error, const tamis_gguf *file, struct shape *shape) {
+tamis_status shape_read(struct error *error, const tamis_gguf *file, struct rope_choice choice,
+                        struct shape *shape) {
     *shape = (struct shape){0};
     struct gguf_string name;
     TRY(gguf_get_string(error, file, "general.architecture", GGUF_REQUIRED, &name));
@@ -340,9 +366,10 @@ tamis_status shape_read(struct error *error, const tamis_gguf *file, struct shap
     TRY(read_window(&keys, shape));
     TRY(read_mixer(&keys, shape));
     TRY(read_feed_forward(&keys, shape));
-    TRY(read_rope(&keys, shape));
+    TRY(read_rope(&keys, choice, shape));
     refuse_features(&keys, shape);
     if (shape->architecture->read && keys.status == TAMIS_OK)
         shape->architecture->read(&keys, shape);
-    return keys.status;
+    TRY(keys.status);
+    return finish_rope(error, choice, shape);
 }

@@ -98,8 +98,17 @@ struct layer_spec {
     bool has_input; // an embedding of its own
 };
 
+// What a user puts in place of the file's settings. Zeros replace nothing.
+struct rope_choice {
+    bool has_scaling;
+    enum rope_scaling scaling;
+    double factor;
+    int original_context;
+};
+
 // Refuses, by name, whatever would change the result and is not supported.
-tamis_status shape_read(struct error *error, const tamis_gguf *file, struct shape *shape);
+tamis_status shape_read(struct error *error, const tamis_gguf *file, struct rope_choice choice,
+                        struct shape *shape);
 
 // Adds the keys that start with the name of the architecture, as llama.cpp expects them.
 void shape_write(const struct shape *shape, int64_t vocabulary_size, struct gguf_writer *writer);

@@ -105,7 +105,7 @@ def test_a_conversation_flag_makes_run_chat(tamis, run, smollm2, tmp_path):
         ("--one 1 -n many --two -x -3 --one", ["options --one, --two, -x;"]),
         ("--mirostat 2 --lora a.gguf --colour", ["--mirostat is not", "--lora is not", "no option --colour"]),
         ("--dry-multiplier 0.5", ["--dry-multiplier", "lacks"]),
-        ("--rope-scaling yarn --rope-scale 4", ["--rope-scaling", "--rope-scale "]),
+        ("--yarn-beta-fast 16 --rope-freq-scale 0.5", ["--yarn-beta-fast", "--rope-freq-scale "]),
         ("-i -sys hello", ["tamis chat"]),
         ("-ins --reasoning off", ["-ins is not", "--reasoning is not", "tamis chat"]),
         ("--samplers 'min_p;top_k'", ["--samplers", "order"]),

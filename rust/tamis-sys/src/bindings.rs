@@ -392,6 +392,11 @@ pub type tamis_cache_type = i32;
 pub const TAMIS_CACHE_F16: tamis_cache_type = 0;
 pub const TAMIS_CACHE_Q8_0: tamis_cache_type = 1;
 pub const TAMIS_CACHE_Q4_0: tamis_cache_type = 2;
+pub type tamis_rope_scaling = i32;
+pub const TAMIS_ROPE_FROM_FILE: tamis_rope_scaling = 0;
+pub const TAMIS_ROPE_NONE: tamis_rope_scaling = 1;
+pub const TAMIS_ROPE_LINEAR: tamis_rope_scaling = 2;
+pub const TAMIS_ROPE_YARN: tamis_rope_scaling = 3;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -406,8 +411,11 @@ pub struct tamis_model_options {
     pub host_expert_layers: i64,
     pub cache_key_type: tamis_cache_type,
     pub cache_value_type: tamis_cache_type,
+    pub rope_scaling: tamis_rope_scaling,
+    pub rope_factor: f32,
+    pub rope_original_context: i64,
 }
-const _: () = assert!(size_of::<tamis_model_options>() == 64);
+const _: () = assert!(size_of::<tamis_model_options>() == 80);
 default_from!(tamis_model_options, tamis_model_options_init);
 
 #[repr(C)]
