@@ -59,7 +59,7 @@ if(TAMIS_SANITIZE)
   add_link_options(-fsanitize=${TAMIS_SANITIZE})
 endif()
 
-# A file's name says when it is built: *.cu and *_cuda.c with CUDA, *_avx2.c and *_vnni.c on x86-64, and
+# A file's name says when it is built: *.cu and *_cuda.c with CUDA, *_avx2.c, *_avx512.c and *_vnni.c on x86-64, and
 # *_neon.c on 64-bit Arm.
 function(tamis_sources result)
   set(patterns "")
@@ -73,7 +73,7 @@ function(tamis_sources result)
     list(FILTER files EXCLUDE REGEX "(\\.cu|_cuda\\.c)$")
   endif()
   if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    list(FILTER files EXCLUDE REGEX "_(avx2|vnni)\\.c$")
+    list(FILTER files EXCLUDE REGEX "_(avx2|avx512|vnni)\\.c$")
   endif()
   if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
     list(FILTER files EXCLUDE REGEX "_neon\\.c$")
@@ -84,13 +84,16 @@ function(tamis_sources result)
   # GCC's early scheduling makes the tiles of registers spill.
   set_source_files_properties(${neon} PROPERTIES COMPILE_OPTIONS
     "-march=armv8.2-a+dotprod+fp16;$<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>")
-  list(FILTER files INCLUDE REGEX "_(avx2|vnni)\\.c$")
+  list(FILTER files INCLUDE REGEX "_(avx2|avx512|vnni)\\.c$")
   set_source_files_properties(${files} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
   # While 512-bit instructions run, an Intel core has one vector port fewer, so only intrinsics may ask for them.
   # With its generic tuning, GCC unpacks the K formats a word at a time.
+  set(wide -mfma -mf16c -mavx512vl -mavx512bw)
+  set(tuning -mprefer-vector-width=256 -mtune=icelake-server)
+  list(FILTER files INCLUDE REGEX "_(avx512|vnni)\\.c$")
+  set_source_files_properties(${files} PROPERTIES COMPILE_OPTIONS "${wide};${tuning}")
   list(FILTER files INCLUDE REGEX "_vnni\\.c$")
-  set_source_files_properties(${files} PROPERTIES COMPILE_OPTIONS
-    "-mfma;-mf16c;-mavx512vl;-mavx512bw;-mavx512vnni;-mprefer-vector-width=256;-mtune=icelake-server")
+  set_source_files_properties(${files} PROPERTIES COMPILE_OPTIONS "${wide};-mavx512vnni;${tuning}")
 endfunction()
 
 set(folders src/base src/format src/cpu src/cuda src/device src/ops src/dist)
@@ -113,7 +116,7 @@ if(TAMIS_MODELS)
 endif()
 
 set(vectorised ${sources})
-list(FILTER vectorised INCLUDE REGEX "_(avx2|vnni|neon)\\.c$")
+list(FILTER vectorised INCLUDE REGEX "_(avx2|avx512|vnni|neon)\\.c$")
 if(TAMIS_SANITIZE MATCHES address)
   # These make GCC five times as slow on the kernels, whose every access ASan still checks.
   set_property(SOURCE ${vectorised} src/ops/matmul/cpu/kernels_cpu.c APPEND PROPERTY COMPILE_OPTIONS

@@ -5,6 +5,8 @@ at each call. tamis's top-k is sorted, and argpartition's is not.
 
 With --survey it times the sort and the argsort of every type, many lengths of row and several kinds of keys,
 and prints NumPy's best time over tamis's. NumPy takes its default sort, which is not stable.
+
+With --threads 1, times are the thread's CPU time.
 """
 
 import argparse
@@ -57,16 +59,22 @@ def cases_for(keys: NDArray[np.float32]) -> list[Case]:
     ]
 
 
+def clock() -> Callable[[], float]:
+    """On one CPU there is one thread, whose own time leaves out what other programs take."""
+    return time.thread_time if len(os.sched_getaffinity(0)) == 1 else time.perf_counter
+
+
 def time_in_turns(case: Case, turns: int, calls: int) -> tuple[float, float]:
     """The median seconds of a call of ours and of theirs, after a turn to warm up."""
     ours: list[float] = []
     theirs: list[float] = []
+    now = clock()
     for _ in range(turns + 1):
         for function, times in ((case.ours, ours), (case.theirs, theirs)):
             for _ in range(calls):
-                start = time.perf_counter()
+                start = now()
                 function()
-                times.append(time.perf_counter() - start)
+                times.append(now() - start)
     return statistics.median(ours[calls:]), statistics.median(theirs[calls:])
 
 
@@ -94,7 +102,8 @@ def surveyed_ratio(operation: str, keys: NDArray[Any], turns: int) -> float:
 
     if not np.array_equal(ours(), theirs("stable" if operation == "argsort" else None)):
         sys.exit(f"{operation} of {keys.shape} {keys.dtype} differs from NumPy's")
-    times = [[timeit.timeit(function, number=1) for function in (ours, theirs)] for _ in range(turns)]
+    timers = [timeit.Timer(function, timer=clock()) for function in (ours, theirs)]
+    times = [[timer.timeit(1) for timer in timers] for _ in range(turns)]
     return min(time for _, time in times) / min(time for time, _ in times)
 
 

@@ -147,6 +147,39 @@ static void rows_that_are_nearly_in_order(tamis_context *context) {
     }
 }
 
+// With ties, which keep their order, among them the two zeros and two NaNs. One row has a pair in order.
+static void rows_in_the_opposite_order(tamis_context *context) {
+    static const int64_t lengths[] = {1100, 4096, 4097, 9000};
+    static const tamis_type types[] = {TAMIS_U8, TAMIS_F16, TAMIS_F32, TAMIS_I64};
+    uint64_t state = 14, keys[9000];
+    for (size_t i = 0; i < 3 * COUNT_OF(lengths) * COUNT_OF(types); i++) {
+        const struct recipe recipe = {types[i % 4], 1, lengths[i / 12], DATA_NAN_LADEN, i / 4 % 2, 0};
+        const struct sample *source = sample_of(recipe);
+        const int bytes = type_bytes(recipe.type);
+        for (int64_t column = 0; column < recipe.columns; column++)
+            set_bits_at(keys, bytes, column,
+                        bits_at(source->keys, bytes, source->order[recipe.columns - 1 - column]));
+        if (i / 4 % 3 == 2)
+            set_bits_at(keys, bytes, recipe.columns - 1, bits_at(keys, bytes, 0));
+        check_sample(context, 1, sample_from(recipe, keys, NULL), &state);
+    }
+}
+
+// Packed rows that are in order are not sorted, so long as all of their chunk are.
+static void packed_rows_that_are_nearly_in_order(tamis_context *context) {
+    enum { ROWS = 300, COLUMNS = 12 };
+    int16_t keys[ROWS][COLUMNS];
+    for (int i = 0; i < ROWS * COLUMNS; i++)
+        keys[i / COLUMNS][i % COLUMNS] = (int16_t)(i % COLUMNS / 2 * 100 - i / COLUMNS);
+    keys[84][COLUMNS - 1] = keys[86][1] = -999;
+    const struct recipe recipe = {.type = TAMIS_I16, .rows = ROWS, .columns = COLUMNS};
+    struct inputs inputs = inputs_create(context, sample_from(recipe, keys, NULL), LAYOUT_EXACT);
+    uint64_t state = 15;
+    for (enum operation operation = CALL_SORT; operation <= CALL_PAIRS; operation++)
+        check_call(&inputs, random_request(operation, 0, &state));
+    inputs_destroy(&inputs);
+}
+
 // Where pivots come from a sample, where a leaf ends, and where a second thread joins.
 static void long_thresholds(tamis_context *context) {
     static const int64_t lengths[] = {2047, 2048, 4096, 4097, 32767, 32768};
@@ -276,6 +309,8 @@ static void workspace_at_most_threads(tamis_context *context) {
     NO_VARIANT(X, packed_short_rows)                                                                         \
     NO_VARIANT(X, keys_of_few_values_are_counted)                                                            \
     NO_VARIANT(X, rows_that_are_nearly_in_order)                                                             \
+    NO_VARIANT(X, rows_in_the_opposite_order)                                                                \
+    NO_VARIANT(X, packed_rows_that_are_nearly_in_order)                                                      \
     NO_VARIANT(X, long_thresholds)                                                                           \
     NO_VARIANT(X, pivots_by_halving)                                                                         \
     NO_VARIANT(X, threads_on_one_row)                                                                        \

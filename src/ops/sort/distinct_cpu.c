@@ -16,6 +16,10 @@ enum { FIRST_KEYS = 96 };
 // Up to so many are counted sooner by comparing vectors with each.
 enum { MOST_TALLIED = 3 * TALLIED_VALUES };
 
+// Where a load may not pass a store whose address is unknown, as in many virtual machines, each key would
+// wait for the one before it. So loops load for this many keys, and then store for them.
+enum { BATCH_KEYS = 8 };
+
 // Distinct keys are numbered from 1 as they are met.
 struct table {
     int count;
@@ -24,28 +28,50 @@ struct table {
     int64_t tallies[MOST_DISTINCT + 1];
 };
 
+// Returns 0 if the key is new and the table is full.
+PORTABLE int number_of(struct table *table, uint64_t key) {
+    uint64_t slot = key * 0x9e3779b97f4a7c15 >> (64 - SLOT_BITS);
+    int number = table->slots[slot];
+    while (__builtin_expect(!number || table->keys[number] != key, 0)) {
+        if (number) {
+            slot = (slot + 1) % SLOTS;
+        } else if (table->count < MOST_DISTINCT) {
+            table->slots[slot] = (uint8_t)++table->count;
+            table->keys[table->count] = key;
+        } else {
+            return 0;
+        }
+        number = table->slots[slot];
+    }
+    return number;
+}
+
+PORTABLE bool count_batch(int bytes, struct table *table, const uint8_t *keys, int64_t first, int count,
+                          uint8_t *numbers) {
+    int own[BATCH_KEYS];
+    for (int i = 0; i < count; i++) {
+        own[i] = number_of(table, element_load(keys, bytes, first + i));
+        if (!own[i])
+            return false;
+    }
+    for (int i = 0; i < count; i++) {
+        table->tallies[own[i]]++;
+        if (numbers)
+            numbers[first + i] = (uint8_t)own[i];
+    }
+    return true;
+}
+
 // Counts so many keys, and stores their numbers unless `numbers` is NULL. Returns false if the table is full.
 PORTABLE bool count_width(int bytes, struct table *table, const uint8_t *keys, int64_t count,
                           uint8_t *numbers) {
-    for (int64_t i = 0; i < count; i++) {
-        const uint64_t key = element_load(keys, bytes, i);
-        uint64_t slot = key * 0x9e3779b97f4a7c15 >> (64 - SLOT_BITS);
-        int number = table->slots[slot];
-        while (__builtin_expect(!number || table->keys[number] != key, 0)) {
-            if (number) {
-                slot = (slot + 1) % SLOTS;
-            } else if (table->count < MOST_DISTINCT) {
-                table->slots[slot] = (uint8_t)++table->count;
-                table->keys[table->count] = key;
-            } else {
-                return false;
-            }
-            number = table->slots[slot];
-        }
-        table->tallies[number]++;
-        if (numbers)
-            numbers[i] = (uint8_t)number;
-    }
+    int64_t i = 0;
+    for (; i + BATCH_KEYS <= count; i += BATCH_KEYS)
+        if (!count_batch(bytes, table, keys, i, BATCH_KEYS, numbers))
+            return false;
+    for (; i < count; i++)
+        if (!count_batch(bytes, table, keys, i, 1, numbers))
+            return false;
     return true;
 }
 
@@ -84,10 +110,24 @@ static bool order_keys(const struct key_order *order, const struct table *table,
     return true;
 }
 
+PORTABLE void scatter_batch(int bytes, const uint8_t *from, uint8_t *to, struct part part, int64_t first,
+                            int count, const uint8_t *numbers, int64_t *places) {
+    int64_t own[BATCH_KEYS];
+    for (int i = 0; i < count; i++)
+        own[i] = numbers[first + i];
+    for (int i = 0; i < count; i++)
+        own[i] = places[own[i]]++;
+    for (int i = 0; i < count; i++)
+        element_store(to, bytes, own[i], element_or_column(from, bytes, part.first, first + i));
+}
+
 PORTABLE void scatter(int bytes, const uint8_t *from, uint8_t *to, struct part part, const uint8_t *numbers,
                       int64_t *places) {
-    for (int64_t i = 0; i < part.count; i++)
-        element_store(to, bytes, places[numbers[i]]++, element_or_column(from, bytes, part.first, i));
+    int64_t i = 0;
+    for (; i + BATCH_KEYS <= part.count; i += BATCH_KEYS)
+        scatter_batch(bytes, from, to, part, i, BATCH_KEYS, numbers, places);
+    for (; i < part.count; i++)
+        scatter_batch(bytes, from, to, part, i, 1, numbers, places);
 }
 
 static void move_values(const struct row_sort *row, struct part part, const struct table *table,

@@ -10,7 +10,7 @@ typedef int64_t word;
 #define WORD_MIN INT64_MIN
 #define WORD_MAX INT64_MAX
 
-#ifdef __AVX512VNNI__
+#ifdef __AVX512BW__
 
 PORTABLE word_register least_words(word_register a, word_register b) {
     return _mm512_min_epi64(a, b);

@@ -11,7 +11,7 @@
 #if defined(LONG_WORDS)
 #include "ops/sort/long_lanes_avx2.h"
 #elif defined(SHORT_WORDS)
-#include "ops/sort/short_lanes_vnni.h"
+#include "ops/sort/short_lanes_avx512.h"
 #else
 #include "ops/sort/word_lanes_avx2.h"
 #endif

@@ -51,6 +51,47 @@ void part_keep_order(const struct row_sort *row, struct part part) {
         memcpy(to_values, values, (size_t)(part.count * row->value_bytes));
 }
 
+PORTABLE void reverse(int bytes, uint8_t *elements, int64_t first, int64_t end) {
+    for (int64_t i = 0; i < (end - first) / 2; i++) {
+        const uint64_t early = element_load(elements, bytes, first + i);
+        element_store(elements, bytes, first + i, element_load(elements, bytes, end - 1 - i));
+        element_store(elements, bytes, end - 1 - i, early);
+    }
+}
+
+static void reverse_output(const struct row_sort *row, struct part part, int64_t first, int64_t end) {
+    FOR_WIDTH(reverse, row->order.bytes, part_keys(row, part, COPY_OUTPUT), first, end);
+    FOR_WIDTH(reverse, row->value_bytes, part_values(row, part, COPY_OUTPUT), first, end);
+}
+
+PORTABLE void reverse_ties(int bytes, const struct row_sort *row, struct part part) {
+    const struct key_order order = row->order;
+    const uint8_t *keys = part_keys(row, part, COPY_OUTPUT);
+    for (int64_t first = 0, end = 1; first < part.count; first = end++) {
+        const uint64_t mapped = map_key64(&order, order.infinity, element_load(keys, bytes, first));
+        while (end < part.count &&
+               map_key64(&order, order.infinity, element_load(keys, bytes, end)) == mapped)
+            end++;
+        if (end - first > 1)
+            reverse_output(row, part, first, end);
+    }
+}
+
+// Returns false, having done nothing, unless the keys are in the opposite order. A leaf with values is sorted
+// sooner than its ties can be turned round.
+static bool sort_by_reversing(const struct row_sort *row, struct part part) {
+    struct key_order opposite = row->order;
+    opposite.flip ^= 2 * opposite.sign - 1;
+    if ((row->value_bytes && part.count <= LEAF_KEYS) ||
+        !row->kernels->in_order(&opposite, part_keys(row, part, part.copy), part.count))
+        return false;
+    part_keep_order(row, part);
+    if (row->value_bytes || (row->order.infinity && part_survey(row, part).irreversible))
+        FOR_WIDTH(reverse_ties, row->order.bytes, row, part);
+    reverse_output(row, part, 0, part.count);
+    return true;
+}
+
 PORTABLE void sort_few(int bytes, const struct row_sort *row, struct part part) {
     const uint8_t *from_keys = part_keys(row, part, part.copy),
                   *from_values = part_values(row, part, part.copy);
@@ -98,7 +139,7 @@ static void sort_by_rank(const struct row_sort *row, struct part part) {
 PORTABLE void gather(int bytes, const void *from, void *to, struct part part, const uint32_t *words,
                      uint32_t position_mask) {
     uint64_t copy[LEAF_KEYS];
-    if (from == to)
+    if (from && from == to)
         from = memcpy(copy, from, (size_t)(part.count * bytes));
     for (int64_t i = 0; i < part.count; i++)
         element_store(to, bytes, i, element_or_column(from, bytes, part.first, words[i] & position_mask));
@@ -161,7 +202,7 @@ void part_sort(const struct row_sort *row, struct part part) {
         sort_by_rank(row, part);
         return;
     }
-    if (sort_by_distinct_keys(row, part))
+    if (sort_by_reversing(row, part) || sort_by_distinct_keys(row, part))
         return;
     if (can_sort_unstably(row, part) && !may_count(row, part)) {
         sort_unstably(row, part, 1);

@@ -40,8 +40,14 @@ static struct rows carve_thread_rows(struct carver *carver, int threads, int64_t
     return rows_carve(carver, threads, bytes ? round_up(columns, 128 / bytes) : 0, bytes);
 }
 
+// The sort needs no VNNI, so it also takes AVX-512 where the other operations cannot, as on Skylake.
 static const struct word_kernels *kernels_for(const struct cpu_settings *cpu) {
-    return USES_VNNI(cpu) ? &word_kernels_vnni : USES_AVX2(cpu) ? &word_kernels_avx2 : &word_kernels_portable;
+#ifdef __x86_64__
+    if (USES_AVX2(cpu) && cpu->instructions == host_instruction_set() && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512bw"))
+        return &word_kernels_avx512;
+#endif
+    return USES_AVX2(cpu) ? &word_kernels_avx2 : &word_kernels_portable;
 }
 
 static struct plan plan_job(const struct cpu_settings *cpu, const struct sort_job *job,

@@ -27,7 +27,7 @@ PORTABLE word_register gather_lane(const word_register four[4], int lane) {
     return lane % 2 ? WIDE(unpackhi_epi64)(a, b) : WIDE(unpacklo_epi64)(a, b);
 }
 
-#ifdef __AVX512VNNI__
+#ifdef __AVX512BW__
 
 PORTABLE word_register load_words(const uint32_t *words) {
     return _mm512_loadu_si512(words);

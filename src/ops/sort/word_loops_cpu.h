@@ -14,7 +14,7 @@
 // time.
 enum { FIRST_KEYS = 8, CHECKED_KEYS = 256 };
 
-#if defined(__AVX512VNNI__)
+#if defined(__AVX512BW__)
 enum { VECTOR_BYTES = 64 };
 #elif defined(__AVX2__)
 enum { VECTOR_BYTES = 32 };

@@ -55,13 +55,13 @@ struct word_kernels {
     const struct word_sorts *short_words, *words, *long_words; // the first and the last may be NULL
 };
 
-extern const struct word_sorts short_word_sorts_vnni, long_word_sorts_avx2, long_word_sorts_vnni;
+extern const struct word_sorts short_word_sorts_avx512, long_word_sorts_avx2, long_word_sorts_avx512;
 
 // For each mask of eight lanes, a byte for each lane of the permutation that puts the mask's lanes last, in
 // reverse.
 extern const uint64_t lane_orders[256];
 
-extern const struct word_kernels word_kernels_portable, word_kernels_avx2, word_kernels_vnni;
+extern const struct word_kernels word_kernels_portable, word_kernels_avx2, word_kernels_avx512;
 
 // AVX2's `sort`, with a limit on how many nested pivots are estimated medians. Only keys made to defeat the
 // estimates reach the usual limit, so tests pass a lower one.

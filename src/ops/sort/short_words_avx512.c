@@ -2,4 +2,4 @@
 #define SHORT_WORDS
 #include "ops/sort/quicksort_avx2.h"
 
-const struct word_sorts short_word_sorts_vnni = WORD_SORTS;
+const struct word_sorts short_word_sorts_avx512 = WORD_SORTS;
