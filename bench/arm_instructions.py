@@ -48,7 +48,12 @@ def count(program: Path, instruction_set: str) -> dict[str, int]:
         str(program),
         instruction_set,
     ]
-    environment = os.environ | {"QEMU_LD_PREFIX": "/usr/aarch64-linux-gnu", "LD_BIND_NOW": "1"}
+    # A second thread, even an idle one, would mix its lines into the log.
+    environment = os.environ | {
+        "QEMU_LD_PREFIX": "/usr/aarch64-linux-gnu",
+        "LD_BIND_NOW": "1",
+        "OMP_NUM_THREADS": "1",
+    }
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as qemu:
         assert qemu.stdout
         assert qemu.stderr
