@@ -81,9 +81,9 @@ function(tamis_sources result)
   set(${result} ${files} PARENT_SCOPE)
   set(neon ${files})
   list(FILTER neon INCLUDE REGEX "_neon\\.c$")
-  # GCC's early scheduling makes the tiles of registers spill.
+  # They are optimised in any build, since CI emulates them. GCC's early scheduling makes their registers spill.
   set_source_files_properties(${neon} PROPERTIES COMPILE_OPTIONS
-    "-march=armv8.2-a+dotprod+fp16;$<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>")
+    "-O3;-march=armv8.2-a+dotprod+fp16;$<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>")
   list(FILTER files INCLUDE REGEX "_(avx2|avx512|vnni)\\.c$")
   set_source_files_properties(${files} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
   # While 512-bit instructions run, an Intel core has one vector port fewer, so only intrinsics may ask for them.
@@ -121,6 +121,13 @@ if(TAMIS_SANITIZE MATCHES address)
   # These make GCC five times as slow on the kernels, whose every access ASan still checks.
   set_property(SOURCE ${vectorised} src/ops/matmul/cpu/kernels_cpu.c APPEND PROPERTY COMPILE_OPTIONS
                -O2 -fno-sanitize=null,object-size,pointer-overflow -fno-sanitize-address-use-after-scope)
+  # Kernels that cannot run on this machine need only link.
+  file(STRINGS /proc/cpuinfo has_avx512 REGEX avx512bw LIMIT_COUNT 1)
+  if(NOT has_avx512 AND NOT CMAKE_CROSSCOMPILING)
+    set(unused ${vectorised})
+    list(FILTER unused INCLUDE REGEX "_(avx512|vnni)\\.c$")
+    set_property(SOURCE ${unused} APPEND PROPERTY COMPILE_OPTIONS -O0 -g0 -fno-sanitize=all)
+  endif()
 endif()
 
 if(TAMIS_FUZZ)

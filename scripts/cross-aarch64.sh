@@ -5,7 +5,7 @@ set -euf
 cd "$(dirname "$0")/.."
 
 folder=build-aarch64
-scripts/build-aarch64.sh $folder -DCMAKE_C_FLAGS_RELEASE=-O1 -DCMAKE_C_COMPILER_LAUNCHER= -DTAMIS_WERROR=ON
+scripts/build-aarch64.sh $folder -DCMAKE_C_FLAGS_RELEASE=-O0 -DCMAKE_C_COMPILER_LAUNCHER= -DTAMIS_WERROR=ON
 cmake --build $folder --target tamis test_linear test_cpu_linear test_attention test_attention_company >&2
 
 frozen=tests/consumers/frozen-0.1

@@ -40,7 +40,8 @@ if ! grep -q '/bench_mpi\.c"' build-lint/compile_commands.json; then
     c_sources=$(echo "$c_sources" | grep -Ev '^(cli/mpisort/|tests/mpi/|bench/bench_mpi\.c$|examples/sort_mpi\.c$)')
 fi
 # Without carets the compiler does not count the warnings that are hidden in system headers.
-flags=$(printf ' --extra-arg=%s' -fno-caret-diagnostics ${LINT_FLAGS:-})
+# With __SCE__, Clang's immintrin.h declares only the instruction sets that a file is compiled for.
+flags=$(printf ' --extra-arg=%s' -fno-caret-diagnostics -D__SCE__ ${LINT_FLAGS:-})
 # Huge pages take a tenth off its time.
 echo "$c_sources" | GLIBC_TUNABLES=glibc.malloc.hugetlb=1 xargs -P "$(nproc)" -n 4 clang-tidy --quiet -p build-lint $flags || status=1
 if command -v aarch64-linux-gnu-gcc >/dev/null; then # for its C library's headers
