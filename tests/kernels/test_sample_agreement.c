@@ -1,4 +1,6 @@
 // Every back end gives the portable path's bits, and a row gives the same in any batch and at any place.
+#include <math.h>
+
 #include "support/draws.h"
 
 // Beside a CPU it runs on one thread, so that the portable path too has something to differ from.
@@ -111,6 +113,64 @@ static void every_cut_of_every_kind(tamis_context *context) {
                &wanted);
 }
 
+// At temperature 1 the GPU's bins are this wide.
+#define BIN_LOGITS (0.693147F / 64)
+
+enum awkward {
+    BIN_EDGES,
+    OTHER_BIN_EDGES,
+    TWO_CLOSE_VALUES,
+    FINITE_MASK,
+    BEST_FIRST,
+    ROUNDED,
+    AWKWARD_KINDS
+};
+
+static float awkward_logit(enum awkward kind, int id) {
+    const int scattered = id * 7919 % 1009;
+    switch (kind) {
+    case BIN_EDGES: // the guess gives the better half too much weight and the other too little
+        return id == 5 ? 0 : -BIN_LOGITS * (scattered % 2 ? 0.49F : 64.51F);
+    case OTHER_BIN_EDGES:
+        return id == 5 ? 0 : -BIN_LOGITS * (scattered % 2 ? 0.51F : 64.49F);
+    case TWO_CLOSE_VALUES:
+        return scattered % 2 ? 3 : 3.0001F;
+    case FINITE_MASK:
+        return id % 997 == 1 ? (float)scattered / 500 : -1e9F;
+    case BEST_FIRST:
+        return (float)scattered / 500 - logf((float)id + 1);
+    default:
+        return (float)(scattered * scattered >> 15) / 16;
+    }
+}
+
+// Rows that mislead the GPU's guess at a cut, or that have thousands of ties at it. Two thirds of the weight
+// of the first two kinds is in their better half.
+static void awkward_rows(tamis_context *context) {
+    enum { VOCABULARY = 20011 };
+    const tamis_sampling cuts[] = {
+        sampling_with(1, 0, 0.664F, 0),   sampling_with(1, 0, 0.6655F, 0),    sampling_with(1, 0, 0.6667F, 0),
+        sampling_with(1, 0, 0.668F, 0),   sampling_with(1, 40, 1, 0),         sampling_with(1, 100, 0.9F, 0),
+        sampling_with(1, 7001, 0.99F, 0), sampling_with(1, 15001, 0.999F, 0),
+    };
+    static struct batch batch;
+    static struct outcome tokens, distribution;
+    if (!batch.logits) {
+        batch = batch_create(
+            (struct batch_recipe){TAMIS_F32, COUNT_OF(cuts) * AWKWARD_KINDS, VOCABULARY, .seed = 0});
+        for (int row = 0; row < batch.recipe.rows; row++) {
+            batch.settings[row] = cuts[row / AWKWARD_KINDS];
+            batch.settings[row].seed = (uint64_t)row;
+            for (int id = 0; id < VOCABULARY; id++)
+                ((float *)batch.logits)[row * VOCABULARY + id] = awkward_logit(row % AWKWARD_KINDS, id);
+        }
+    }
+    check_rows(context, &batch, batch.recipe.rows, (struct draw_request){.logprobs = true, .filtered = true},
+               &tokens);
+    check_rows(context, &batch, batch.recipe.rows, (struct draw_request){.distribution = true},
+               &distribution);
+}
+
 static void check_any_batch(tamis_context *context, const struct batch *batch) {
     static const struct {
         int32_t first, rows;
@@ -159,6 +219,7 @@ static void swapped_seeds_swap_tokens(tamis_context *context) {
     SAMPLE_VARIANTS(X, extras)                                                                               \
     SAMPLE_VARIANTS(X, varied_rows)                                                                          \
     SAMPLE_VARIANTS(X, every_cut_of_every_kind)                                                              \
+    SAMPLE_VARIANTS(X, awkward_rows)                                                                         \
     SAMPLE_VARIANTS(X, real_vocabularies)                                                                    \
     SAMPLE_VARIANTS(X, the_batch_does_not_matter)
 

@@ -9,13 +9,14 @@ static void check_plan(const struct gpu_limits *card, struct forced_variants for
     struct carver measured = {0};
     struct sample_plan plan;
     sample_plan(card, &forced, &job, &measured, &plan);
-    assert_launchable(card, &plan.launch, 32, SAMPLE_MAX_THREADS);
+    assert_launchable(card, &plan.launch, 32, SAMPLE_THREADS);
     const size_t slice_bytes = plan.variant == SAMPLE_SPILLED ? 0 : plan.slice * sizeof(float);
     assert_true((size_t)plan.launch.shared_bytes >= sizeof(struct sample_shared) + slice_bytes);
     assert_in_range(plan.cluster_blocks, 1, MAX_CLUSTER);
     assert_in_range(plan.launch_rows, 1, smaller(rows, INT32_MAX / plan.cluster_blocks));
     assert_true((int64_t)plan.cluster_blocks * plan.slice >= vocabulary);
-    assert_true(plan.warp_tokens * (plan.launch.threads / 32) >= plan.slice);
+    assert_int_equal(plan.slice % (SAMPLE_WARPS * SWEPT_LINES * LINE_TOKENS), 0);
+    assert_true(plan.slice / SAMPLE_WARPS / LINE_TOKENS <= 32 << plan.mark_shift);
     assert_in_range(measured.used, 0, 136 << 20);
     // Blocks that wait for one another must all be running.
     assert_true(plan.cluster_blocks == 1 || plan.launch.cluster == plan.cluster_blocks ||

@@ -7,8 +7,9 @@
 #include "cuda/primitives.cuh"
 #include "ops/sample/sample_plan.h"
 
-constexpr size_t OUTBOX_VALUES = offsetof(sample_outbox, listed),
-                 OUTBOX_LIST = offsetof(sample_outbox, coarse_bins);
+constexpr size_t OUTBOX_SUMS = offsetof(sample_outbox, group_bests),
+                 OUTBOX_SURVEY = offsetof(sample_outbox, listed),
+                 OUTBOX_LIST = offsetof(sample_outbox, units);
 
 // The two halves of a cluster's barrier, which orders shared memory. By default it would order global memory
 // too, which takes a microsecond.
@@ -28,6 +29,27 @@ DEVICE void cluster_wait() {
 #endif
 }
 
+// Lane w gets the sum over warp w's threads. `sums` must not be written again before another barrier.
+DEVICE sample_sum sums_of_warps(sample_sum own, sample_sum *sums) {
+    own = {warp_sum(own.measure), warp_sum(own.count)};
+    if (lane_index() == 0)
+        sums[warp_index()] = own;
+    __syncthreads();
+    return lane_index() < SAMPLE_WARPS ? sums[lane_index()] : sample_sum{0, 0};
+}
+
+// Each warp's part of a sum for each lane, which any warp may finish.
+template <typename Value> struct gathered {
+    const Value *parts;
+
+    __device__ Value sum() const {
+        Value sum = parts[lane_index()];
+        for_items<SAMPLE_WARPS - 1>(SAMPLE_WARPS,
+                                    [&](int i) { sum += parts[(i + 1) * WARP_LANES + lane_index()]; });
+        return sum;
+    }
+};
+
 // Unless NATIVE, a cooperative launch emulates the cluster through global memory.
 template <bool NATIVE> struct cluster {
     sample_shared &shared;
@@ -37,8 +59,8 @@ template <bool NATIVE> struct cluster {
     unsigned exchanges = 0;
 
     // Written before an exchange.
-    __device__ uint64_t &own_value() const {
-        return shared.outbox.values[exchanges % 2];
+    __device__ sample_sum &own_sum() const {
+        return shared.outbox.sums[exchanges % 2];
     }
 
     // A barrier for the whole cluster. Afterwards the first `bytes` of every block's outbox may be read,
@@ -54,7 +76,7 @@ template <bool NATIVE> struct cluster {
         if (size == 1)
             return;
         uint64_t *copy = (uint64_t *)&posted[exchanges % 2 * size + rank];
-        for (unsigned i = threadIdx.x; i < bytes / sizeof *copy; i += blockDim.x)
+        for (unsigned i = threadIdx.x; i < bytes / sizeof *copy; i += SAMPLE_THREADS)
             copy[i] = ((const uint64_t *)&shared.outbox)[i];
         __syncthreads();
         if (threadIdx.x == 0) {
@@ -67,46 +89,51 @@ template <bool NATIVE> struct cluster {
         __syncthreads();
     }
 
-    __device__ const sample_outbox &outbox_of(int block) const {
+    // What another block shows at a place in the outbox.
+    template <typename Value> __device__ Value of_block(int block, const Value &own) const {
 #if __CUDA_ARCH__ >= 900
         if (NATIVE)
-            return *(const sample_outbox *)__cluster_map_shared_rank(&shared.outbox, block);
+            return *(const Value *)__cluster_map_shared_rank(&own, block);
 #endif
-        return size == 1 ? shared.outbox : posted[exchanges % 2 * size + block];
+        const size_t offset = (const char *)&own - (const char *)&shared.outbox;
+        return size == 1 ? own
+                         : *(const Value *)((const char *)&posted[exchanges % 2 * size + block] + offset);
     }
 
-    // Lane b gets block b's value from the last exchange, and the other lanes get 0.
-    __device__ uint64_t lane_value() const {
-        return lane_index() < size ? outbox_of(lane_index()).values[(exchanges - 1) % 2] : 0;
+    // Lane b gets block b's sum from the last exchange, and the other lanes get zeros.
+    __device__ sample_sum lane_sum() const {
+        return lane_index() < size ? of_block(lane_index(), shared.outbox.sums[(exchanges - 1) % 2])
+                                   : sample_sum{0, 0};
     }
 
-    // Gives lane w warp w's result. `reduce` works over a warp, and 0 is neutral for it.
-    template <typename Reduce> __device__ uint64_t reduce_warps(uint64_t value, Reduce reduce) const {
-        value = reduce(value);
-        if (lane_index() == 0)
-            shared.warp_values[warp_index()] = value;
+    // Joins what the blocks show at a place in the outbox, of which each warp takes its share. Zeros are
+    // neutral.
+    template <typename Value, typename Join> __device__ Value join_some(const Value &own, Join join) const {
+        const auto read = [&](int block) { return block < size ? of_block(block, own) : Value(); };
+        Value joined = join(read(warp_index()), read(warp_index() + SAMPLE_WARPS));
+#pragma unroll 1
+        for (int block = warp_index() + 2 * SAMPLE_WARPS; block < size; block += SAMPLE_WARPS)
+            joined = join(joined, of_block(block, own));
+        return joined;
+    }
+
+    // Starts a sum over all blocks, for a place that goes by the lane. `parts` has an element for each
+    // thread.
+    template <typename Value> __device__ gathered<Value> gather(const Value &own, void *parts) const {
+        const Value some = join_some(own, [](Value a, Value b) { return a + b; });
         __syncthreads();
-        return lane_index() < blockDim.x / WARP_LANES ? shared.warp_values[lane_index()] : 0;
+        ((Value *)parts)[threadIdx.x] = some;
+        __syncthreads();
+        return {(const Value *)parts};
     }
 
-    // Gives lane b block b's result.
-    template <typename Reduce> __device__ uint64_t reduce_blocks(uint64_t value, Reduce reduce) {
-        value = reduce_warps(value, reduce);
-        if (warp_index() == 0) {
-            value = reduce(value);
-            if (lane_index() == 0)
-                own_value() = value;
-        }
-        exchange(OUTBOX_VALUES);
-        return lane_value();
-    }
-
-    __device__ uint64_t sum_blocks(uint64_t value) {
-        return reduce_blocks(value, [](uint64_t part) { return warp_sum(part); });
-    }
-
-    __device__ uint64_t largest(uint64_t value) {
-        return warp_max(reduce_blocks(value, [](uint64_t part) { return warp_max(part); }));
+    // Adds up the threads' sums. Lane w gets warp w's, and afterwards lane_sum gives the blocks'.
+    __device__ sample_sum add_up(sample_sum own) {
+        own = sums_of_warps(own, shared.warp_sums);
+        if (warp_index() == 0)
+            own_sum() = {warp_sum(own.measure), warp_sum(own.count)};
+        exchange(OUTBOX_SUMS);
+        return own;
     }
 
     // A block's shared memory must last until the others have read it. Work may go on between these two.

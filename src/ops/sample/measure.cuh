@@ -26,12 +26,4 @@ struct measure {
         });
         return sum;
     }
-
-    // The same for either measure, more slowly.
-    __device__ uint64_t add_up(const slice &mine, cut kept) const {
-        uint64_t sum = 0;
-        mine.sweep(kept.floor,
-                   [&](float logit, uint32_t id) { sum += kept.keeps(logit, id) ? of(logit) : 0; });
-        return sum;
-    }
 };

@@ -61,6 +61,10 @@ struct row_inputs {
     int32_t prompt_end;                 // in the history
 };
 
+PORTABLE const tamis_sampling *row_settings(const struct sample_job *job, int64_t row) {
+    return job->draws ? &job->draws[row].settings : &job->settings[row];
+}
+
 // `extras` may be false if the job has none, which lets a kernel go without their code.
 PORTABLE struct row_inputs row_inputs_of(const struct sample_job *job, int64_t row, bool extras) {
     struct row_inputs inputs;

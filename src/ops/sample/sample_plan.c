@@ -2,7 +2,8 @@
 
 enum {
     // Three blocks with such slices share a multiprocessor of an H100, so one's loads overlap another's sums.
-    BUSY_SLICE = 16256,
+    BUSY_SLICE = 16384,
+    SLICE_GRAIN = SAMPLE_WARPS * SWEPT_LINES * LINE_TOKENS,
     // A block with less would spend its time waiting for the others.
     MIN_SLICE = 2048,
     SMALL_CLUSTER = 5, // that tests force on rows of any length
@@ -11,6 +12,7 @@ enum {
     MAX_SPILLED_TOKENS = 8 * TAMIS_MAX_VOCABULARY,
 };
 
+_Static_assert(sizeof(struct sample_shared) <= 11264, "or only two busy blocks would fit");
 _Static_assert(sizeof(struct sample_shared) % 16 == 0, "the slice is read in 16-byte words");
 
 // The cluster that fills the card, within the least that holds a row and the most that can work together.
@@ -23,7 +25,7 @@ static int size_cluster(const struct gpu_limits *gpu, const struct sample_job *j
 void sample_plan(const struct gpu_limits *gpu, const struct forced_variants *forced,
                  const struct sample_job *job, struct carver *scratch, struct sample_plan *plan) {
     const int largest_slice = (gpu->shared_bytes - (int)sizeof(struct sample_shared)) / (int)sizeof(float) /
-                              LINE_TOKENS * LINE_TOKENS;
+                              SLICE_GRAIN * SLICE_GRAIN;
     const int64_t holding = divide_up(job->vocabulary, largest_slice);
     const int most_together = (int)smaller(gpu->multiprocessors, MAX_CLUSTER),
               most_clustered = (int)smaller(gpu->cluster, MAX_CLUSTER);
@@ -37,7 +39,11 @@ void sample_plan(const struct gpu_limits *gpu, const struct forced_variants *for
                                                                                          : SAMPLE_SPILLED;
         plan->cluster_blocks = size_cluster(gpu, job, holding, most_together, forced->small_launches);
     }
-    plan->slice = (int)round_up(divide_up(job->vocabulary, plan->cluster_blocks), LINE_TOKENS);
+    plan->slice = (int)round_up(divide_up(job->vocabulary, plan->cluster_blocks), SLICE_GRAIN);
+    if (!forced->small_launches)
+        plan->cluster_blocks = (int)divide_up(job->vocabulary, plan->slice);
+    while (32 * SAMPLE_WARPS * LINE_TOKENS << plan->mark_shift < plan->slice)
+        plan->mark_shift++;
 
     const bool spilled = plan->variant == SAMPLE_SPILLED,
                emulated = plan->variant != SAMPLE_CLUSTER && plan->cluster_blocks > 1;
@@ -52,13 +58,9 @@ void sample_plan(const struct gpu_limits *gpu, const struct forced_variants *for
     if (spilled)
         plan->slices = carve(scratch, plan->launch_rows * plan->cluster_blocks * plan->slice, sizeof(float));
 
-    plan->busy = plan->launch_rows * plan->cluster_blocks > gpu->multiprocessors;
-    plan->launch = launch_of(
-        gpu, 0, plan->busy || plan->slice <= MIN_SLICE ? SAMPLE_MAX_THREADS / 2 : SAMPLE_MAX_THREADS,
-        (int)sizeof(struct sample_shared) + (spilled ? 0 : plan->slice * (int)sizeof(float)));
-    plan->warp_tokens =
-        (int)divide_up(plan->slice / LINE_TOKENS, plan->launch.threads / WARP_THREADS) * LINE_TOKENS;
-
+    plan->launch =
+        launch_of(gpu, 0, SAMPLE_THREADS,
+                  (int)sizeof(struct sample_shared) + (spilled ? 0 : plan->slice * (int)sizeof(float)));
     plan->launch.cluster = plan->variant == SAMPLE_CLUSTER ? plan->cluster_blocks : 0;
     plan->launch.cooperative = emulated;
 }

@@ -1,4 +1,4 @@
-// A small top-k. Loading has left a logit that its cut cannot be below, so a short list holds every token
+// A small top-k. The survey has left a logit that its cut cannot be below, so a short list holds every token
 // that can be drawn, and one block finishes the row from that, an entry a thread, by comparing each with all
 // the others.
 #pragma once
@@ -6,11 +6,11 @@
 #include "cuda/primitives.cuh"
 #include "ops/sample/slice.cuh"
 
-constexpr int SHORT_LIST = SAMPLE_MAX_THREADS / 2;
+static_assert(SAMPLE_LIST == SAMPLE_THREADS);
 
 DEVICE int rank_in_list(const uint64_t *keys, int count, uint64_t key) {
     int rank = 0;
-#pragma unroll 8
+#pragma unroll 4
     for (int other = 0; other < count; other++)
         rank += keys[other] < key;
     return rank;
@@ -36,9 +36,8 @@ DEVICE short_cut cut_short_list(sample_shared &shared, int listed, const row_rul
     bool kept = own < left && logit_of_key(list.keys[own]) >= min_p_floor(&rules, largest);
     if (rules.top_p < 1) {
         const uint64_t before =
-            block_sum_before<uint64_t>(own < left ? list.weights[own] : 0, shared.warp_values);
-        const uint64_t total =
-            warp_sum(lane_index() < blockDim.x / WARP_LANES ? shared.warp_values[lane_index()] : 0);
+            block_sum_before<uint64_t>(own < left ? list.weights[own] : 0, shared.run_totals);
+        const uint64_t total = warp_sum(lane_index() < SAMPLE_WARPS ? shared.run_totals[lane_index()] : 0);
         kept &= before < top_p_target(rules.top_p, total);
     }
     const int count = __syncthreads_count(kept);
@@ -46,7 +45,7 @@ DEVICE short_cut cut_short_list(sample_shared &shared, int listed, const row_rul
 }
 
 DEVICE void draw_short_list(const sample_job &job, int64_t row, sample_shared &shared, const row_rules &rules,
-                            float largest, short_cut kept, uint64_t random_bits) {
+                            float largest, short_cut kept) {
     auto &list = shared.outbox.list;
     const bool has_entry = threadIdx.x < kept.count;
     const uint64_t key = list.keys[has_entry ? threadIdx.x : 0];
@@ -58,12 +57,12 @@ DEVICE void draw_short_list(const sample_job &job, int64_t row, sample_shared &s
     if (!has_entry)
         return;
     uint64_t before = 0, total = 0;
-#pragma unroll 8
+#pragma unroll 4
     for (int other = 0; other < kept.count; other++) {
         const uint32_t theirs = list.weights[other];
         total += theirs;
         before += (uint32_t)list.keys[other] < (uint32_t)key ? theirs : 0;
     }
-    if (draw_target(random_bits, total) - before < weight)
+    if (draw_target(shared.random_bits, total) - before < weight)
         write_outcome(&job, row, TAMIS_ROW_OK, (int32_t)key, logprob_of(weights, logit_of_key(key), total));
 }
