@@ -8,7 +8,7 @@
 #include "support/huge.h"
 #include "support/samples.h"
 
-enum { MOST_RUNS = 65536, TILE = MERGE_PASS_TILE };
+enum { MOST_RUNS = 65536, TILE = MERGE_PASS_TILE(4), WIDE_TILE = MERGE_PASS_TILE(8) };
 
 struct shape {
     int runs;
@@ -206,7 +206,7 @@ static void every_type_and_kind(void **context) {
 }
 
 static void lengths_at_the_edges(void **context) {
-    static const int64_t lengths[] = {0, 1, 8, 15, 40, TILE / 2, TILE - 1, TILE, TILE + 1, 2 * TILE};
+    static const int64_t lengths[] = {0, 1, 8, 15, 40, WIDE_TILE, TILE - 1, TILE, TILE + 1, 2 * TILE};
     uint64_t state = 3;
     for (size_t first = 0; first < COUNT_OF(lengths); first++)
         for (size_t second = 0; second < COUNT_OF(lengths); second++)
@@ -214,9 +214,9 @@ static void lengths_at_the_edges(void **context) {
                         two_runs(lengths[first], lengths[second]), &state);
 }
 
-// A launch on a GPU takes 256 pairs of runs.
+// A launch on a GPU takes 32 groups of 8 runs.
 static void any_number_of_runs(void **context) {
-    static const int counts[] = {1, 2, 3, 4, 5, 8, 9, 16, 17, 100, 511, 512, 513, 1025, 1100, MOST_RUNS};
+    static const int counts[] = {1, 2, 3, 4, 5, 8, 9, 16, 17, 64, 65, 255, 256, 257, 513, 1100, MOST_RUNS};
     uint64_t state = 4;
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         for (int round = 0; round < DEALINGS + 2; round++) {
@@ -240,7 +240,7 @@ static void long_runs_on_any_threads(void **context) {
         trial.value_bytes = i < 8 ? 0 : trial.value_bytes;
         trial.dealing = i % 5 == 3 ? DEAL_IN_REVERSE : DEAL_RANDOMLY;
         trial.threads = threads[i % 4];
-        const int runs = 2 + i % 3;
+        const int runs = 2 + i % 9;
         check_merge(*context, trial, random_runs(runs, 300000 / runs, 0, &state), &state);
     }
 }
