@@ -21,7 +21,7 @@ enum { WARM_UP_SORTS = 2, TIMED_SORTS = 7, PHASES = 4, MAX_LOG2 = 30, CUB_RADIX_
 static const char usage[] = "bench_dist [cpu|cuda] [counts] [ranks=8,...] [log2=28] "
                             "[uniform|constant|few-valued|sorted|reversed|skewed...]";
 
-static const double TARGET_RATIO = 1.8;
+static const double TARGET_RATIO = 1.25;
 
 enum kind { UNIFORM, CONSTANT, FEW_VALUED, SORTED, REVERSED, SKEWED, KINDS };
 static const char *const kind_names[KINDS] = {"uniform", "constant", "few-valued",
@@ -227,7 +227,7 @@ static void print_heading(const struct bench *bench) {
     printf("2^%d u32 keys. Other bytes are all but the keys'; workspace is over a rank's part.\n",
            bench->log2);
     if (bench->cub_sort)
-        printf("The target is %.1f times CUB's time; ! marks a miss.\n", TARGET_RATIO);
+        printf("The target is %.2f times CUB's time; ! marks a miss.\n", TARGET_RATIO);
     printf("%5s %-10s", "ranks", "keys");
     if (!bench->only_counts)
         printf(" %8s %8s %8s %8s %8s", "all, ms", "sort", "split", "exchange", "merge");

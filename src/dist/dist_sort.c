@@ -1,5 +1,7 @@
 // The distributed sort: each rank sorts its part, all agree on exact splitters, one exchange moves every key
 // to its final rank, and each merges what it received.
+#include "dist/dist_sort.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,12 +19,15 @@ enum {
                  TAMIS_DIST_SECOND_DESCENDING
 };
 
+_Static_assert(MOST_SUMMING_RANKS *MOST_SUMMING_RANKS <= SPLITTERS_MIN_SAMPLES, "the totals hold the counts");
+
 struct dist_sort {
     tamis_part part; // with its capacity filled in
     tamis_dist_options options;
     struct sort_job local;
     struct sort_job again; // of what was received, where the merge cannot take it; else zeros
     struct splitters splitters;
+    void *pinned, *allocated; // one of them holds the splitters
     // In the workspace. The local sort uses all of it first.
     void *scratch, *received_keys, *received_values, *received_second_keys, *staging, *merge_scratch;
 };
@@ -156,8 +161,11 @@ static tamis_status prepare(struct ranks *ranks, const tamis_exec *exec, const t
     TRY(exec_read(context, exec, workspace_bytes(context, ranks->transport.ranks, sort), &ranks->call.stream,
                   &workspace));
     carve_workspace(context, ranks->transport.ranks, sort, &workspace);
-    return splitters_allocate(&context->error, ranks->transport.ranks, probe_words(&sort->local.second_order),
-                              &sort->splitters);
+    const int count = ranks->transport.ranks, words = probe_words(&sort->local.second_order);
+    if (!sort->pinned && !(sort->allocated = malloc(splitters_carve(NULL, count, words, &sort->splitters))))
+        return FAIL_NO_MEMORY(&context->error);
+    (void)splitters_carve(sort->pinned ? sort->pinned : sort->allocated, count, words, &sort->splitters);
+    return TAMIS_OK;
 }
 
 // Every rank comes to the same conclusion.
@@ -203,19 +211,35 @@ static void describe_runs(const struct runs *runs, const int64_t *starts, int co
     }
 }
 
+// Replaces the keys that this rank sends to each rank with those that it gets from each. A few ranks sum the
+// whole table of them, which needs no copy to or from a device.
+static tamis_status transpose_counts(struct ranks *ranks, const struct dist_sort *sort, int64_t *counts) {
+    const int64_t count = ranks->transport.ranks, own = ranks->transport.rank;
+    const int64_t bytes = count * (int64_t)sizeof *counts;
+    if (count <= MOST_SUMMING_RANKS) {
+        uint64_t *table = sort->splitters.totals;
+        memset(table, 0, (size_t)(count * bytes));
+        memcpy(table + own * count, counts, (size_t)bytes);
+        TRY(ranks_sum(ranks, table, count * count));
+        for (int rank = 0; rank < count; rank++)
+            counts[rank] = (int64_t)table[rank * count + own];
+        return TAMIS_OK;
+    }
+    int64_t *sent = sort->staging, *received = sent + count;
+    TRY(local_copy(ranks, sent, counts, bytes));
+    describe_runs(&ranks->sends, NULL, (int)count, sizeof *counts);
+    describe_runs(&ranks->receives, NULL, (int)count, sizeof *counts);
+    TRY(ranks_exchange(ranks, sent, received, &ranks->report.other_bytes));
+    TRY(local_copy(ranks, counts, received, bytes));
+    return local_finish(ranks);
+}
+
 // Tells each rank how many keys it will get from this one, and learns where each one's will start here.
 static tamis_status exchange_counts(struct ranks *ranks, const struct dist_sort *sort, int64_t *starts) {
     const int count = ranks->transport.ranks;
-    const int64_t *cuts = sort->splitters.cuts, bytes = count * (int64_t)sizeof *starts;
-    int64_t *sent = sort->staging, *received = sent + count;
     for (int rank = 0; rank < count; rank++)
-        starts[rank] = cuts[rank + 1] - cuts[rank];
-    TRY(local_copy(ranks, sent, starts, bytes));
-    describe_runs(&ranks->sends, NULL, count, sizeof *starts);
-    describe_runs(&ranks->receives, NULL, count, sizeof *starts);
-    TRY(ranks_exchange(ranks, sent, received, &ranks->report.other_bytes));
-    TRY(local_copy(ranks, starts + 1, received, bytes));
-    TRY(local_finish(ranks));
+        starts[rank + 1] = sort->splitters.cuts[rank + 1] - sort->splitters.cuts[rank];
+    TRY(transpose_counts(ranks, sort, starts + 1));
     starts[0] = 0;
     bool sane = true;
     for (int rank = 0; rank < count; rank++)
@@ -226,12 +250,19 @@ static tamis_status exchange_counts(struct ranks *ranks, const struct dist_sort 
     return TAMIS_OK;
 }
 
+// Whether the rank neither sends nor gets a key, as where the parts were already in order.
+static bool is_settled(const struct ranks *ranks, const struct dist_sort *sort, const int64_t *starts) {
+    const int64_t kept = starts[ranks->transport.rank + 1] - starts[ranks->transport.rank];
+    return kept == sort->part.count && kept == starts[ranks->transport.ranks];
+}
+
 static tamis_status exchange_array(struct ranks *ranks, const struct dist_sort *sort, const int64_t *starts,
                                    const struct rows *array, void *received) {
     if (!array->bytes)
         return TAMIS_OK;
-    describe_runs(&ranks->sends, sort->splitters.cuts, ranks->transport.ranks, array->bytes);
-    describe_runs(&ranks->receives, starts, ranks->transport.ranks, array->bytes);
+    const int bytes = is_settled(ranks, sort, starts) ? 0 : array->bytes;
+    describe_runs(&ranks->sends, sort->splitters.cuts, ranks->transport.ranks, bytes);
+    describe_runs(&ranks->receives, starts, ranks->transport.ranks, bytes);
     return ranks_exchange(ranks, array->data, received, &ranks->report.data_bytes);
 }
 
@@ -239,7 +270,7 @@ static tamis_status merge_received(struct ranks *ranks, const struct dist_sort *
     const struct merge_job job = {
         sort->local.order,   sort->part.value_bytes, ranks->transport.ranks, starts,
         sort->received_keys, sort->received_values,  sort->part.keys,        sort->part.values};
-    if (starts[job.runs] == 0)
+    if (starts[job.runs] == 0 || is_settled(ranks, sort, starts))
         return TAMIS_OK;
     if (sort->again.rows) {
         TRY(local_copy(ranks, sort->staging, &starts[job.runs], sizeof *starts));
@@ -271,7 +302,7 @@ static tamis_status run_phases(struct ranks *ranks, const struct dist_sort *sort
                                     sort->part.keys,   sort->part.second_keys,
                                     sort->part.count,  (uint64_t)ranks->firsts[rank]};
     int64_t *starts = ranks->rooms; // which have been checked, and are needed no more
-    TRY(splitters_find(ranks, &own, sort->staging, &sort->splitters));
+    TRY(splitters_find(ranks, &own, sort->pinned ? NULL : sort->staging, &sort->splitters));
     TRY(exchange_counts(ranks, sort, starts));
     report->keys_sent = own.count - (starts[rank + 1] - starts[rank]);
     report->split_seconds = lap(&since);
@@ -311,13 +342,22 @@ static tamis_status agree_and_sort(struct ranks *ranks, tamis_status status, str
                              : TAMIS_OK;
 }
 
-tamis_status tamis_dist_sort(tamis_context *context, const tamis_exec *exec, const tamis_transport *transport,
-                             tamis_part *part, const tamis_dist_options *options) {
+size_t dist_sort_pinned_bytes(int ranks) {
+    return splitters_carve(NULL, ranks, MOST_PROBE_WORDS, &(struct splitters){0});
+}
+
+tamis_status dist_sort(tamis_context *context, const tamis_exec *exec, const tamis_transport *transport,
+                       tamis_part *part, const tamis_dist_options *options, void *pinned) {
     struct ranks ranks;
-    struct dist_sort sort = {0};
+    struct dist_sort sort = {.pinned = pinned};
     tamis_status status = ranks_open(context, transport, &ranks);
     if (status == TAMIS_OK)
         status = agree_and_sort(&ranks, prepare(&ranks, exec, part, options, &sort), &sort, part);
-    free(sort.splitters.targets);
+    free(sort.allocated);
     return ranks_close(&ranks, status);
+}
+
+tamis_status tamis_dist_sort(tamis_context *context, const tamis_exec *exec, const tamis_transport *transport,
+                             tamis_part *part, const tamis_dist_options *options) {
+    return dist_sort(context, exec, transport, part, options, NULL);
 }

@@ -11,16 +11,20 @@
 #include "cpu/host.h"
 #include "cuda/device.h"
 #include "device/memory.h"
+#include "dist/dist_sort.h"
 #include "dist/group_gpu.h"
 #include "dist/ranks.h"
 #include "dist/threads.h"
 #include "dist/threads_barrier.h"
+
+enum { MOST_PINNING_RANKS = 64 }; // what they would pin in all grows with the square of their number
 
 struct member {
     tamis_group *group;
     tamis_context *context;
     const tamis_transport *transport;
     tamis_exec exec;
+    void *pinned; // or NULL
     pthread_t thread;
     tamis_part *part; // these two are of the sort that is under way
     tamis_status status;
@@ -51,7 +55,11 @@ static tamis_status open_member(tamis_group *group, int rank, int32_t device,
                                           on_cpu ? 0 : device, options->threads, options->memory_limit};
     TRY(tamis_context_create(&wanted, &member->context));
     member->transport = threads_attach(group->threads, rank, member->context);
-    return ON_GPU(member->context) ? group_stream_create(member->context, &member->exec.stream) : TAMIS_OK;
+    if (!ON_GPU(member->context))
+        return TAMIS_OK;
+    if (group->ranks <= MOST_PINNING_RANKS)
+        TRY(group_pin(member->context, dist_sort_pinned_bytes(group->ranks), &member->pinned));
+    return group_stream_create(member->context, &member->exec.stream);
 }
 
 // The first rank on a device, or NULL.
@@ -129,8 +137,10 @@ void tamis_group_destroy(tamis_group *group) {
         pthread_join(group->members[rank].thread, NULL);
     for (int rank = 0; rank < group->ranks; rank++) {
         const struct member *member = &group->members[rank];
-        if (member->context && ON_GPU(member->context))
+        if (member->context && ON_GPU(member->context)) {
             group_stream_destroy(member->context, member->exec.stream);
+            group_unpin(member->context, member->pinned);
+        }
         tamis_context_destroy(member->context);
     }
     threads_destroy(group->threads);
@@ -144,8 +154,8 @@ static bool take_part(struct member *member) {
     barrier_lock(&group->gate);
     if (barrier_arrive(&group->gate, INFINITY) != PASSED)
         return false;
-    member->status =
-        tamis_dist_sort(member->context, &member->exec, member->transport, member->part, group->options);
+    member->status = dist_sort(member->context, &member->exec, member->transport, member->part,
+                               group->options, member->pinned);
     // A rank that cannot enter its device has told nobody. After an error that all agreed on, this is
     // harmless.
     if (member->status != TAMIS_OK)

@@ -22,6 +22,23 @@ void group_stream_destroy(tamis_context *context, void *stream) {
     gpu_leave(context, previous);
 }
 
+tamis_status group_pin(tamis_context *context, size_t bytes, void **memory) {
+    void *previous;
+    TRY(gpu_enter(context, &previous));
+    const cudaError_t code = cudaMallocHost(memory, bytes);
+    gpu_leave(context, previous);
+    *memory = code == cudaSuccess ? *memory : NULL;
+    return gpu_check(context, code, "pinning memory");
+}
+
+void group_unpin(tamis_context *context, void *memory) {
+    void *previous;
+    if (!memory || gpu_enter(context, &previous) != TAMIS_OK)
+        return;
+    (void)cudaFreeHost(memory);
+    gpu_leave(context, previous);
+}
+
 void group_reach_peer(tamis_context *context, int device) {
     void *previous;
     if (gpu_enter(context, &previous) != TAMIS_OK)

@@ -7,5 +7,9 @@
 tamis_status group_stream_create(tamis_context *context, void **stream);
 void group_stream_destroy(tamis_context *context, void *stream);
 
+// Host memory that kernels can reach.
+tamis_status group_pin(tamis_context *context, size_t bytes, void **memory);
+void group_unpin(tamis_context *context, void *memory);
+
 // Lets the context's device read another's memory directly. Where it cannot, CUDA copies through the host.
 void group_reach_peer(tamis_context *context, int device);

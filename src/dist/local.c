@@ -36,22 +36,32 @@ tamis_status local_finish(struct ranks *ranks) {
     return ON_GPU(ranks->context) ? gpu_finish(ranks->context, ranks->call.stream) : TAMIS_OK;
 }
 
-tamis_status local_look_up(struct ranks *ranks, const struct lookup *lookup, void *staging) {
+static tamis_status queue_lookup(struct ranks *ranks, const struct lookup *lookup) {
     tamis_context *context = ranks->context;
-    if (ON_GPU(context) && lookup->count) {
-        const int64_t words = lookup->count * probe_words(&lookup->part.second_order);
-        struct lookup staged = *lookup;
-        staged.probes = staging;
-        staged.positions = (int64_t *)(staged.probes + words);
-        const int64_t probe_bytes = words * (int64_t)sizeof(uint64_t);
-        const int64_t position_bytes = lookup->count * (int64_t)sizeof(int64_t);
-        const struct launch launch =
-            launch_of(&context->gpu, divide_up(lookup->count, LOOKUP_THREADS), LOOKUP_THREADS, 0);
-        TRY(lookup->to_positions ? local_copy(ranks, staged.probes, lookup->probes, probe_bytes)
-                                 : local_copy(ranks, staged.positions, lookup->positions, position_bytes));
-        TRY(gpu_check(context, lookup_launch(&launch, ranks->call.stream, &staged), "looking up probes"));
-        TRY(lookup->to_positions ? local_copy(ranks, lookup->positions, staged.positions, position_bytes)
-                                 : local_copy(ranks, lookup->probes, staged.probes, probe_bytes));
+    const struct launch launch =
+        launch_of(&context->gpu, divide_up(lookup->count, LOOKUP_THREADS), LOOKUP_THREADS, 0);
+    return ON_GPU(context)
+               ? gpu_check(context, lookup_launch(&launch, ranks->call.stream, lookup), "looking up probes")
+               : TAMIS_OK;
+}
+
+static tamis_status queue_staged_lookup(struct ranks *ranks, const struct lookup *lookup, void *staging) {
+    const int64_t words = lookup->count * probe_words(&lookup->part.second_order);
+    struct lookup staged = *lookup;
+    staged.probes = staging;
+    staged.positions = (int64_t *)(staged.probes + words);
+    const int64_t probe_bytes = words * (int64_t)sizeof(uint64_t);
+    const int64_t position_bytes = lookup->count * (int64_t)sizeof(int64_t);
+    TRY(lookup->to_positions ? local_copy(ranks, staged.probes, lookup->probes, probe_bytes)
+                             : local_copy(ranks, staged.positions, lookup->positions, position_bytes));
+    TRY(queue_lookup(ranks, &staged));
+    return lookup->to_positions ? local_copy(ranks, lookup->positions, staged.positions, position_bytes)
+                                : local_copy(ranks, lookup->probes, staged.probes, probe_bytes);
+}
+
+tamis_status local_look_up(struct ranks *ranks, const struct lookup *lookup, void *staging) {
+    if (ON_GPU(ranks->context) && lookup->count) {
+        TRY(staging ? queue_staged_lookup(ranks, lookup, staging) : queue_lookup(ranks, lookup));
         return local_finish(ranks);
     }
     for (int64_t i = 0; i < lookup->count; i++)

@@ -13,7 +13,7 @@ tamis_status local_copy_rows(struct ranks *ranks, const struct rows *destination
 tamis_status local_finish(struct ranks *ranks);
 
 // The lookup's probes and positions are on the host, and it is done on return. A GPU passes them through
-// `staging`, which has room for as many of both.
+// `staging`, which has room for as many of both, or is NULL if they are pinned.
 tamis_status local_look_up(struct ranks *ranks, const struct lookup *lookup, void *staging);
 
 tamis_status local_number(struct ranks *ranks, const struct numbering *job);

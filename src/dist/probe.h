@@ -24,6 +24,8 @@ struct sorted_part {
     uint64_t first_index;
 };
 
+enum { MOST_PROBE_WORDS = 3 };
+
 // In a list, a probe is so many words, the most significant first.
 PORTABLE int probe_words(const struct key_order *second_order) {
     return second_order->bytes ? 3 : 2;

@@ -31,7 +31,7 @@ struct ranks {
 
 // The first term of an offer. A call whose collectives change takes a new number, so that ranks of different
 // releases refuse one another. The offer's own form must never change.
-enum { SORT_CALL = 1, TOPK_CALL = 2 };
+enum { TOPK_CALL = 2, SORT_CALL = 3 };
 
 // What must be the same on every rank.
 struct term {

@@ -8,15 +8,11 @@
 // bounds the rounds.
 #include "dist/splitters.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "format/philox.h"
 
 enum {
-    // A round's samples, over all ranks. With these, eight ranks split 2^28 keys in three rounds, and
-    // their traffic is a few thousandths of the keys'.
-    MIN_SAMPLES = 4096,
     SAMPLES_PER_RANK = 32,
     SMALL_SAMPLES = 2, // for tests, so that midpoints do most of the work
 };
@@ -35,7 +31,7 @@ struct search {
 };
 
 static int64_t samples_for(int ranks) {
-    return larger(MIN_SAMPLES, (int64_t)SAMPLES_PER_RANK * ranks);
+    return larger(SPLITTERS_MIN_SAMPLES, (int64_t)SAMPLES_PER_RANK * ranks);
 }
 
 // Each rank may round its samples up, and each bracket adds a midpoint.
@@ -47,8 +43,9 @@ size_t splitters_staging_bytes(int ranks, int words) {
     return (size_t)(most_probes(ranks) * (words + 1)) * sizeof(uint64_t);
 }
 
-static size_t carve_splitters(void *memory, int ranks, struct splitters *splitters) {
+size_t splitters_carve(void *memory, int ranks, int words, struct splitters *splitters) {
     struct carver carver = {.base = memory};
+    splitters->words = words;
     splitters->targets = carve(&carver, ranks + 1, sizeof(int64_t));
     splitters->cuts = carve(&carver, ranks + 1, sizeof(int64_t));
     splitters->lows = carve(&carver, ranks + 1, sizeof(struct edge));
@@ -57,13 +54,6 @@ static size_t carve_splitters(void *memory, int ranks, struct splitters *splitte
     splitters->positions = carve(&carver, most_probes(ranks), sizeof(int64_t));
     splitters->totals = carve(&carver, most_probes(ranks), sizeof(uint64_t));
     return carver.used;
-}
-
-tamis_status splitters_allocate(struct error *error, int ranks, int words, struct splitters *splitters) {
-    splitters->words = words;
-    void *memory = malloc(carve_splitters(NULL, ranks, splitters));
-    (void)carve_splitters(memory, ranks, splitters);
-    return memory ? TAMIS_OK : FAIL_NO_MEMORY(error);
 }
 
 // Whether splitter i is still to be found, and is the first with its bracket. Brackets are the same or apart.

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "dist/dist_sort.h"
+
 enum { MOST_ROUNDS = 128, MOST_ROUNDS_WITH_SECOND_KEYS = 192 }; // as tamis/dist.h states them
 
 struct dist_case_request random_dist_case(const struct sample *sample, uint64_t *state) {
@@ -232,7 +234,7 @@ static bool reports_truly(const struct dist_case *dist_case, int rank) {
     const int64_t leaving = keys_leaving(dist_case, rank), peers = dist_case->world->ranks - 1;
     const int64_t data_bytes = leaving * (type_bytes(dist_case->request.sample->recipe.type) +
                                           dist_case->request.value_bytes + second_bytes(&dist_case->request));
-    const int64_t count_bytes = peers * (int64_t)sizeof(int64_t);
+    const int64_t count_bytes = peers < MOST_SUMMING_RANKS ? 0 : peers * (int64_t)sizeof(int64_t);
     if (!agrees(dist_case, rank, "keys sent", report->keys_sent, leaving) ||
         !agrees(dist_case, rank, "data bytes", report->data_bytes, data_bytes) ||
         !agrees(dist_case, rank, "rounds", report->rounds,
