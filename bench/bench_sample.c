@@ -16,6 +16,7 @@ enum {
     DISTINCT_ROWS = 17,    // calls take turns over the rows, too many for branches to be learnt
     GPU_BYTES = 250 << 20, // that the rows are repeated to, so that none is in a cache
     MAX_ROWS = 1 << 16,
+    HISTORY = 64, // tokens that a filter with a penalty has for each row
     MIN_CALLS = 16,
     MAX_CALLS = 256,
     CPU_TARGET = 500, // microseconds
@@ -23,21 +24,23 @@ enum {
 
 static const char usage[] =
     "bench_sample [cpu|cuda] [peaked|flat|model|rounded|constant|few-valued|sorted...]\n"
-    "    [greedy|temperature|min-p|top-p|top-k|large-k|large-k-p...] [vocabulary=N,...] [batch=N,...] [bf16]";
+    "    [greedy|temperature|min-p|top-p|top-k|large-k|large-k-p|penalised...]\n"
+    "    [vocabulary=N,...] [batch=N,...] [bf16]";
 
 static const struct filter {
     const char *name;
     float temperature;
     int32_t top_k;
-    float top_p, min_p;
+    float top_p, min_p, repetition_penalty;
 } filters[] = {
-    {"greedy", 0, 0, 1, 0},
-    {"temperature", 0.8F, 0, 1, 0},
-    {"min-p", 0.8F, 0, 1, 0.05F},
-    {"top-p", 0.7F, 0, 0.8F, 0},
-    {"top-k", 0.8F, 40, 0.95F, 0},
-    {"large-k", 0.8F, 50000, 1, 0},
-    {"large-k-p", 0.8F, 50000, 0.95F, 0},
+    {"greedy", 0, 0, 1, 0, 1},
+    {"temperature", 0.8F, 0, 1, 0, 1},
+    {"min-p", 0.8F, 0, 1, 0.05F, 1},
+    {"top-p", 0.7F, 0, 0.8F, 0, 1},
+    {"top-k", 0.8F, 40, 0.95F, 0, 1},
+    {"large-k", 0.8F, 50000, 1, 0, 1},
+    {"large-k-p", 0.8F, 50000, 0.95F, 0, 1},
+    {"penalised", 0.8F, 40, 0.95F, 0, 1.1F},
 };
 
 // Microseconds on an H100.
@@ -126,6 +129,7 @@ struct sampler {
     uint8_t *logits;
     tamis_sampling *settings;
     int32_t *tokens, *statuses;
+    int32_t *history; // NULL with no penalty
     void *workspace;
     size_t workspace_bytes;
 };
@@ -146,9 +150,12 @@ static void sample(void *user, int index, void *stream) {
                                            sampler->type, sampler->batch, sampler->vocabulary);
     const tamis_array tokens = TAMIS_ARRAY(sampler->tokens + first, TAMIS_I32, 1, sampler->batch);
     const tamis_array statuses = TAMIS_ARRAY(sampler->statuses + first, TAMIS_I32, 1, sampler->batch);
+    const tamis_array history = TAMIS_ARRAY(sampler->history, TAMIS_I32, sampler->batch, HISTORY);
+    tamis_sample_options options = TAMIS_SAMPLE_OPTIONS;
+    options.history = sampler->history ? &history : NULL;
     const tamis_exec exec = TAMIS_EXEC(stream, sampler->workspace, sampler->workspace_bytes);
-    must(sampler->context,
-         tamis_sample(sampler->context, &exec, &logits, sampler->settings + first, &tokens, &statuses, NULL));
+    must(sampler->context, tamis_sample(sampler->context, &exec, &logits, sampler->settings + first, &tokens,
+                                        &statuses, &options));
 }
 
 // Sets every row to the filter, with results that are spoilt.
@@ -161,9 +168,17 @@ static void prepare(struct sampler *sampler, const struct filter *filter, int64_
         settings[row].top_k = filter->top_k;
         settings[row].top_p = filter->top_p;
         settings[row].min_p = filter->min_p;
+        settings[row].repetition_penalty = filter->repetition_penalty;
         settings[row].seed = (uint64_t)row;
         unwritten[row] = -1;
     }
+    int32_t history[HISTORY];
+    for (int i = 0; i < HISTORY; i++) // mostly early ids
+        history[i] = (int32_t)(sampler->vocabulary * i * i * i / HISTORY / HISTORY / HISTORY);
+    sampler->history =
+        filter->repetition_penalty == 1
+            ? NULL
+            : device_repeating(sampler->context, history, sizeof history, (size_t)batch * sizeof history);
     sampler->settings = repeated(sampler, settings, sizeof *settings);
     sampler->tokens = repeated(sampler, unwritten, sizeof *unwritten);
     sampler->statuses = repeated(sampler, unwritten, sizeof *unwritten);
@@ -175,7 +190,8 @@ static void prepare(struct sampler *sampler, const struct filter *filter, int64_
 }
 
 static void release_prepared(const struct sampler *sampler) {
-    void *const buffers[] = {sampler->settings, sampler->tokens, sampler->statuses, sampler->workspace};
+    void *const buffers[] = {sampler->settings, sampler->history, sampler->tokens, sampler->statuses,
+                             sampler->workspace};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         tamis_free(sampler->context, buffers[i]);
 }
