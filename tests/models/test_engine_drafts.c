@@ -255,6 +255,25 @@ static void test_long_contexts_and_large_heads(void **state) {
     }
 }
 
+// On a GPU such a row comes to shared memory in panels, whose length depends on the number of drafts. A late
+// panel of the last layer has a value beyond f16.
+static void test_wide_feed_forward_layers(void **state) {
+    const int hidden = context_on_gpu(*state) ? 41000 : 1000;
+    struct builder *builder = builder_of("llama", (struct model_sizes){TAMIS_F16, 64, hidden, 2, 1, 32, 101});
+    builder_vector(builder, "blk.1.ffn_up.bias", hidden, 0, 0.1F)[hidden - 700] = 1e6F;
+    struct subject subject = {.model = run_file(*state, builder_save(builder), 1)};
+    struct answer *expected = plain_answer(&subject, hot_request(24));
+    for (tamis_decoder decoder = TAMIS_DECODER_AUTO; decoder <= TAMIS_DECODER_STEPS * context_on_gpu(*state);
+         decoder++)
+        for (int32_t most = 1; most <= TAMIS_MAX_DRAFTS; most += 2) {
+            const tamis_engine_options options = {.max_sequences = 1, .decoder = decoder, .max_drafts = most};
+            assert_true(
+                check_with_oracle(&subject, options, hot_request(24), expected, most).accepted_tokens > 8);
+        }
+    free(expected);
+    close_subject(&subject);
+}
+
 // A token for each character. The model once ranked `choice` first after `chosen`.
 static struct guesses look_up(const char *text, char chosen, char choice) {
     struct lookup *lookup = calloc(1, sizeof *lookup);
@@ -455,6 +474,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_grammars_mask_every_draft),
         cmocka_unit_test(test_every_architecture),
         cmocka_unit_test(test_long_contexts_and_large_heads),
+        cmocka_unit_test(test_wide_feed_forward_layers),
         cmocka_unit_test(test_what_n_grams_guess),
         cmocka_unit_test(test_drafts_follow_acceptance_and_load),
         cmocka_unit_test(test_costs_are_learnt_on_a_noisy_machine),

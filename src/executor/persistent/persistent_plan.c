@@ -13,14 +13,26 @@ enum {
     EXPERT_UNITS_IN_FLIGHT = 4, // these cannot be fetched ahead, so it is they that steps wait for
     // Measured on an H200: with more, sorting the rows by expert makes the graph decoder quicker.
     MAX_ROWS_WITH_EXPERTS = 5,
-    RING_ALIGNMENT = 128, // what the copy engine writes to
+    ENOUGH_RING_BYTES = 18 << 10, // or two and a half units
+    RING_ALIGNMENT = 128,         // what the copy engine writes to
 };
 
 static const char MISALIGNED[] = "the model's rows or matrices do not start on 16-byte words";
 
-// The rings keep at least half of the shared memory.
-static int scratch_limit(const struct gpu_limits *gpu, int rows) {
-    return (int)smaller(skinny_ample_scratch(rows), (gpu->shared_bytes - PERSISTENT_HEADER_BYTES) / 2);
+// Each further panel of a product's input costs about 2 µs, and a short ring costs little. So the scratch
+// holds the widest input whole, if the rings then keep half of the shared memory or enough for their loads.
+static int scratch_limit(const struct gpu_limits *gpu, const struct step_list *list, int rows) {
+    int64_t columns = 0, ring = ENOUGH_RING_BYTES;
+    for (const struct step *step = list->steps; step < list->steps + list->count; step++) {
+        if (step->kind != STEP_LINEAR && step->kind != STEP_EXPERTS)
+            continue;
+        const struct linear *product = step->kind == STEP_LINEAR ? &step->linear : &step->experts.down;
+        columns = larger(columns, product->columns);
+        ring = larger(ring, (int64_t)TILE_ROWS * gemm_slot_bytes(product->matrices[0].type) * 5 / 2);
+    }
+    const int room = gpu->shared_bytes - PERSISTENT_HEADER_BYTES;
+    return (int)smaller(rows * skinny_whole_scratch(columns),
+                        larger(room - PERSISTENT_LOADERS * ring, room / 2));
 }
 
 static bool is_router(const struct step *step, struct router *router) {
@@ -32,7 +44,7 @@ struct job {
     const struct gpu_limits *gpu;
     const struct forced_variants *forced;
     const struct step_list *list;
-    int rows;
+    int rows, scratch_limit;
 };
 
 static struct step step_at(const struct job *job, int index) {
@@ -40,8 +52,7 @@ static struct step step_at(const struct job *job, int index) {
 }
 
 static struct skinny_blocks blocks_of(const struct job *job) {
-    return (struct skinny_blocks){job->gpu->multiprocessors, PERSISTENT_WARPS,
-                                  scratch_limit(job->gpu, job->rows)};
+    return (struct skinny_blocks){job->gpu->multiprocessors, PERSISTENT_WARPS, job->scratch_limit};
 }
 
 static bool lay_out_linear(const struct job *job, const struct linear *step, struct skinny_plan *product) {
@@ -228,7 +239,7 @@ const char *persistent_plan(const struct gpu_limits *gpu, const struct forced_va
     *plan = (struct persistent_plan){
         .rows = rows, .segments = list->steps[0].embed.segments.list, .attention_scratch = attention_scratch};
     struct needs needs = {.scratch = PERSISTENT_MIN_SCRATCH_BYTES};
-    const struct job job = {gpu, forced, list, rows};
+    const struct job job = {gpu, forced, list, rows, scratch_limit(gpu, list, rows)};
     for (int i = first_layer_step(list); i < list->count; i++) {
         if (is_absorbed(&job, i))
             continue;
@@ -338,7 +349,7 @@ static void remove_waits(const struct gpu_limits *gpu, const struct persistent_p
 void persistent_describe(const struct gpu_limits *gpu, const struct forced_variants *forced,
                          const struct step_list *list, const struct persistent_plan *plan,
                          struct persistent_step *steps) {
-    const struct job job = {gpu, forced, list, plan->rows};
+    const struct job job = {gpu, forced, list, plan->rows, scratch_limit(gpu, list, plan->rows)};
     unsigned parity = 0, arrivals = 0;
     bool mailed = false; // the last router's logits
     for (int i = first_layer_step(list), at = 0; i < list->count; i++) {

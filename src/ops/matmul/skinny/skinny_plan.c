@@ -22,7 +22,12 @@ enum {
     UPCOMING_BYTES = 36 << 10,
 };
 
-int skinny_ample_scratch(int tokens) {
+int64_t skinny_whole_scratch(int64_t columns) {
+    return larger(AMPLE_INPUT_BYTES, divide_up(columns, TILE_COLUMNS) * CHUNK_BYTES) + AMPLE_PARTS_BYTES;
+}
+
+// For a kernel of its own, whose warps need the rest.
+static int ample_scratch(int tokens) {
     return (int)(larger(AMPLE_INPUT_BYTES, (int64_t)tokens * AMPLE_PANEL_CHUNKS * CHUNK_BYTES) +
                  larger(AMPLE_PARTS_BYTES, (int64_t)tokens * AMPLE_UNITS * PART_BYTES));
 }
@@ -293,7 +298,7 @@ static struct skinny_blocks kernel_blocks(const struct gpu_limits *gpu, const st
         (forced->small_launches ? (int)smaller(gpu->shared_bytes, 48 << 10) : gpu->shared_bytes) - reserved;
     const int warps = (int)larger(smaller(room * 2 / 3 / each_warp, SKINNY_MAX_WARPS), 1);
     const int64_t scratch =
-        smaller(room - warps * each_warp, skinny_ample_scratch((int)smaller(tokens, SKINNY_MAX_TOKENS)));
+        smaller(room - warps * each_warp, ample_scratch((int)smaller(tokens, SKINNY_MAX_TOKENS)));
     return (struct skinny_blocks){forced->small_launches ? 2 : gpu->multiprocessors, warps, (int)scratch};
 }
 

@@ -133,8 +133,8 @@ struct skinny_blocks {
     int scratch_bytes; // of shared memory that it may take, beside the weights
 };
 
-// The scratch with which a step of so many tokens runs at full speed.
-int skinny_ample_scratch(int tokens);
+// The scratch, for each token, with which a step of so many columns has one panel.
+int64_t skinny_whole_scratch(int64_t columns);
 
 // False if the step does not fit the scratch, or its input cannot be read in 16-byte words. It leaves the
 // launch to the caller.
