@@ -13,6 +13,13 @@
 
 constexpr int WAYS = MERGE_PASS_WAYS;
 
+// On a multiprocessor, for 4-byte keys alone. One of sm_75 has threads for no more than four.
+#if __CUDA_ARCH__ == 750
+constexpr int MOST_BLOCKS = 4;
+#else
+constexpr int MOST_BLOCKS = 5;
+#endif
+
 DEVICE const run_group &group_of(const merge_pass &pass, int64_t tile) {
     int index = 0;
     for (int step = MERGE_PASS_GROUPS / 2; step > 0; step /= 2)
@@ -201,7 +208,7 @@ template <typename Bits, bool TRACED> struct merge_tile {
 template <typename Bits, bool TRACED>
 static __global__ void __launch_bounds__(MERGE_PASS_THREADS, TRACED              ? 3
                                                              : sizeof(Bits) == 8 ? 4
-                                                                                 : 5)
+                                                                                 : MOST_BLOCKS)
     merge_pass_kernel(const __grid_constant__ merge_pass pass) {
     __shared__ merge_tile<Bits, TRACED> tile;
     const run_group &group = group_of(pass, blockIdx.x);
