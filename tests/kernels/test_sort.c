@@ -129,12 +129,29 @@ static void long_rows(tamis_context *context) {
         check_shape(context, shapes[i].key_bytes, shapes[i].rows, shapes[i].columns);
 }
 
-// Around the totals at which the planner turns from latency to throughput, and then to larger radix tiles.
+// A radix sort then drops each digit that it has sorted by. The longer row has more tiles than a card holds.
+static void argsorts_without_keys(tamis_context *context) {
+    static const struct recipe recipes[] = {{TAMIS_F32, 1, 3000017, DATA_NAN_LADEN, true, 0},
+                                            {TAMIS_I32, 5, 70001, DATA_RANDOM_BITS, false, 4},
+                                            {TAMIS_BF16, 3, 200003, DATA_NORMAL, false, 0},
+                                            {TAMIS_I8, 1, 300007, DATA_SORTED, true, 0}};
+    for (size_t i = 0; i < COUNT_OF(recipes); i++) {
+        struct inputs inputs = inputs_create(context, sample_of(recipes[i]), LAYOUT_PADDED);
+        for (int wide = 0; wide < 2; wide++)
+            check_call(&inputs, (struct request){.operation = CALL_ARGSORT,
+                                                 .payload = wide ? TAMIS_I64 : TAMIS_I32,
+                                                 .without_keys = true});
+        inputs_destroy(&inputs);
+    }
+}
+
+// Around the totals at which the planner turns from latency to throughput, to copies of the counts, and to
+// larger radix tiles.
 static void many_keys(tamis_context *context) {
     static const struct {
         int key_bytes;
         int64_t rows, columns;
-    } shapes[] = {{4, 1, 608255},        {4, 1, 608256}, {8, 1, 524289}, {2, 96, 2049},  {4, 95, 2049},
+    } shapes[] = {{4, 1, 540671},        {4, 1, 811009}, {8, 1, 524289}, {2, 96, 2049},  {4, 95, 2049},
                   {1, 1, 9216 * 90 + 1}, {4, 64, 8192},  {8, 65, 8192},  {8, 64, 8193},  {4, 33, 16384},
                   {4, 32, 16385},        {1, 513, 1025}, {4, 2049, 256}, {4, 2049, 257}, {2, 3, 400001}};
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
@@ -196,6 +213,7 @@ static void known_answers(tamis_context *context) {
     SORT_VARIANTS(X, random_shapes)                                                                          \
     NO_VARIANT(X, long_rows)                                                                                 \
     LONG_SORT_VARIANTS(X, long_rows)                                                                         \
+    NO_VARIANT(X, argsorts_without_keys)                                                                     \
     NO_VARIANT(X, many_keys)
 
 CASES(DEFINE_CASE)

@@ -13,22 +13,25 @@
 template <typename Bits, int VALUE_BYTES> struct radix_tile {
     using Value = std::conditional_t<VALUE_BYTES == 8, uint64_t,
                                      std::conditional_t<VALUE_BYTES == 2, uint16_t, uint32_t>>;
-    static constexpr int ITEMS = RADIX_ITEMS(sizeof(Bits), VALUE_BYTES),
-                         WRITE_ITEMS = ITEMS % 8 ? ITEMS / 2 : 8;
+    static constexpr int ITEMS = RADIX_ITEMS(sizeof(Bits), VALUE_BYTES), WARP_KEYS = ITEMS * WARP_LANES;
+    static constexpr int WRITE_ITEMS = ITEMS % 8 ? ITEMS / 2 : 8;
+    static_assert(ITEMS % WRITE_ITEMS == 0 && ITEMS % 4 == 0);
 
-    static_assert(ITEMS % WRITE_ITEMS == 0);
-
-    // In shared memory.
-    Bits *staged_keys;
+    // In shared memory. A key and a value of the same size lie together, so that one access moves both.
+    static constexpr bool PAIRED = VALUE_BYTES == sizeof(Bits);
+    struct alignas(sizeof(Bits) << PAIRED) entry {
+        Bits words[1 + PAIRED];
+    };
+    entry *staged;
     Value *staged_values;
 
     // A thread's items.
     Bits keys[ITEMS];
     Value values[ITEMS];
-    uint32_t digits[(ITEMS + 3) / 4] = {};
+    uint32_t digits[ITEMS / 4];
 
     __device__ unsigned digit(int i) const {
-        return __byte_perm(digits[i / 4], 0, 0x4440 + i % 4);
+        return digit_of(digits[i / 4], i % 4);
     }
 
     __device__ void load(const sort_job &job, int64_t row, int64_t first, int left) {
@@ -48,55 +51,84 @@ template <typename Bits, int VALUE_BYTES> struct radix_tile {
         with_mapping<Bits>(pass.pass.job.order, [&](auto map) {
             for_items<ITEMS>(ITEMS, [&](int i) {
                 const Bits mapped = map(keys[i]);
-                const unsigned own = i * WARP_LANES < left ? digit_of(mapped, pass.digit) : DIGITS - 1;
-                digits[i / 4] |= own << 8 * (i % 4);
+                const unsigned own = i * WARP_LANES < left ? digit_of(mapped, pass.key_digit) : DIGITS - 1;
+                digits[i / 4] = i % 4 ? digits[i / 4] | own << 8 * (i % 4) : own;
                 keys[i] = pass.pass.keeps_mapped ? mapped : keys[i];
                 atomicAdd(&warp_counters[own], 1);
             });
         });
     }
 
-    __device__ void stage(uint32_t *warp_counters) const {
-        for_items<ITEMS>(ITEMS, [&](int i) {
-            const uint32_t place = take_place(warp_counters, digit(i));
-            staged_keys[place] = keys[i];
-            if (VALUE_BYTES)
-                staged_values[place] = values[i];
-        });
+    // As with the upper digits of small, close or sorted keys.
+    __device__ bool warp_has_one_digit() const {
+        const uint32_t first = __shfl_sync(ALL_LANES, digit(0), 0) * 0x01010101;
+        uint32_t differing = 0;
+        for_items<ITEMS / 4>(ITEMS / 4, [&](int i) { differing |= digits[i] ^ first; });
+        return !__any_sync(ALL_LANES, differing);
     }
 
-    // A few of a thread's entries of the staged tile, from `first` on.
-    __device__ void write(const radix_pass &pass, const int64_t *shifts, int64_t row, int first,
-                          int count) const {
-        const sort_job &job = pass.pass.job;
-        const key_order order = pass.pass.keeps_mapped ? mapped_order(job.order.bytes) : job.order;
-        Bits staged[WRITE_ITEMS];
-        int64_t columns[WRITE_ITEMS];
-        with_mapping<Bits>(order, [&](auto map) {
-            for_items<WRITE_ITEMS>(WRITE_ITEMS, [&](int i) {
-                staged[i] = staged_keys[first + i * WARP_LANES];
-                columns[i] = shifts[digit_of(map(staged[i]), pass.digit)];
-            });
-        });
-        const auto scatter = [&](auto *target, auto element) {
-            for_items<WRITE_ITEMS>(WRITE_ITEMS, [&](int i) {
-                if (i * WARP_LANES < count - first)
-                    (target + columns[i])[i * WARP_LANES] = element(i);
+    __device__ void stage(uint32_t *warp_counters) const {
+        const auto stage_at = [&](auto place_of) {
+            for_items<ITEMS>(ITEMS, [&](int i) {
+                const uint32_t place = place_of(i);
+                if constexpr (PAIRED)
+                    staged[place] = {keys[i], values[i]};
+                else
+                    staged[place] = {keys[i]};
+                if (VALUE_BYTES && !PAIRED)
+                    staged_values[place] = values[i];
             });
         };
+        if (warp_has_one_digit()) {
+            const uint32_t first = warp_counters[digit(0)] + lane_index();
+            stage_at([&](int i) { return first + i * WARP_LANES; });
+        } else {
+            stage_at([&](int i) { return take_place(warp_counters, digit(i)); });
+        }
+    }
+
+    // So many of a thread's entries of the staged tile, from `first` on.
+    template <int COUNT>
+    __device__ void write_from(const radix_pass &pass, const int64_t *shifts, int64_t row, int first) const {
+        const sort_job &job = pass.pass.job;
+        const key_order order = pass.pass.keeps_mapped ? mapped_order(job.order.bytes) : job.order;
+        entry held[COUNT];
+        int64_t columns[COUNT];
+        for_items<COUNT>(COUNT, [&](int i) { held[i] = staged[first + i * WARP_LANES]; });
+        with_mapping<Bits>(order, [&](auto map) {
+            for_items<COUNT>(
+                COUNT, [&](int i) { columns[i] = shifts[digit_of(map(held[i].words[0]), pass.key_digit)]; });
+        });
+        const auto scatter = [&](auto *target, auto element) {
+            asm("" : "+l"(target)); // or the compiler adds up its terms again for each entry
+            __builtin_assume(__isGlobal(target));
+            for_items<COUNT>(COUNT, [&](int i) { (target + columns[i])[i * WARP_LANES] = element(i); });
+        };
         if (job.sorted_keys.bytes)
-            with_stored_type<Bits>(job.order.bytes, [&](auto zero) {
+            with_stored_type<Bits>(job.sorted_keys.bytes, [&](auto zero) {
                 scatter((decltype(zero) *)row_start(&job.sorted_keys, row) + first,
-                        [&](int i) { return staged[i]; });
+                        [&](int i) { return held[i].words[0] >> pass.dropped_bits; });
             });
         const auto scatter_values = [&](auto zero) {
-            scatter((decltype(zero) *)row_start(&job.sorted_values, row) + first,
-                    [&](int i) { return staged_values[first + i * WARP_LANES]; });
+            scatter((decltype(zero) *)row_start(&job.sorted_values, row) + first, [&](int i) {
+                return PAIRED ? (Value)held[i].words[PAIRED] : staged_values[first + i * WARP_LANES];
+            });
         };
         if constexpr (VALUE_BYTES == 4) // columns that travel in 4 bytes may end in 8
             with_index_type(job.sorted_values.bytes, scatter_values);
         else if constexpr (VALUE_BYTES != 0)
             scatter_values(Value());
+    }
+
+    __device__ void write(const radix_pass &pass, const int64_t *shifts, int64_t row, int count) const {
+        int at = first_item(ITEMS);
+        const int end = min(count, (warp_index() + 1) * WARP_KEYS);
+#pragma unroll 1
+        for (; at - lane_index() + WRITE_ITEMS * WARP_LANES <= end; at += WRITE_ITEMS * WARP_LANES)
+            write_from<WRITE_ITEMS>(pass, shifts, row, at);
+#pragma unroll 1
+        for (; at < end; at += WARP_LANES)
+            write_from<1>(pass, shifts, row, at);
     }
 };
 
@@ -107,20 +139,37 @@ DEVICE uint64_t digit_start(const radix_pass &pass, int64_t row) {
                       : pass.tables.bins + (row * pass.digits + pass.digit) * DIGITS + threadIdx.x);
 }
 
+// For a block that will soon draw this ticket, and can do little else while it loads.
+DEVICE void prefetch_tile(const radix_pass &pass, unsigned ticket, int size) {
+    if (ticket >= gridDim.x)
+        return;
+    const sort_job &job = pass.pass.job;
+    const int64_t row = ticket / pass.row_tiles, first = (pass.first_tile + ticket % pass.row_tiles) * size;
+    const int count = (int)larger(smaller(row_length(&job.bounds, row, job.columns) - first, size), 0);
+    const auto prefetch = [&](const rows &array) {
+        prefetch_to_l2(window_start(&array, &job.bounds, row) + first * array.bytes, count * array.bytes);
+    };
+    prefetch(job.keys);
+    prefetch(job.values);
+}
+
 template <typename Bits, int VALUE_BYTES>
-static __global__ void __launch_bounds__(RADIX_MAX_THREADS, 2)
+static __global__ void __launch_bounds__(RADIX_MAX_THREADS, 1)
     radix_kernel(const __grid_constant__ radix_pass pass) {
     using Tile = radix_tile<Bits, VALUE_BYTES>;
     extern __shared__ __align__(16) uint8_t shared_bytes[];
     radix_shared &shared = *(radix_shared *)shared_bytes;
     const int warps = blockDim.x / WARP_LANES, size = blockDim.x * Tile::ITEMS;
-    uint32_t *counters = (uint32_t *)(&shared + 1), *warp_counters = counters + warp_index() * DIGITS;
+    uint8_t *staged = (uint8_t *)(&shared + 1);
+    uint32_t *counters = (uint32_t *)(staged + size * (sizeof(Bits) + VALUE_BYTES));
+    uint32_t *warp_counters = counters + warp_index() * DIGITS;
     const sort_job &job = pass.pass.job;
-    await_previous_kernel();
+    // The pass ahead has drawn all its tickets, since it too lets the next kernel start only then.
     if (threadIdx.x == 0)
         shared.ticket = atomicAdd(pass.tables.tickets, 1) - pass.first_ticket;
     clear_counters(warp_counters);
     __syncthreads();
+    await_previous_kernel();
 
     const unsigned ticket = shared.ticket, row = ticket / pass.row_tiles, earlier = ticket % pass.row_tiles;
     const int64_t first = (pass.first_tile + earlier) * size;
@@ -132,16 +181,16 @@ static __global__ void __launch_bounds__(RADIX_MAX_THREADS, 2)
         return;
     }
 
-    Bits *staged_keys = (Bits *)(counters + warps * DIGITS);
-    Tile tile = {staged_keys, (typename Tile::Value *)(staged_keys + size)};
+    if (threadIdx.x == blockDim.x - 1 && pass.lead)
+        prefetch_tile(pass, ticket + pass.lead, size);
+    Tile tile = {(typename Tile::entry *)staged, (typename Tile::Value *)(staged + size * sizeof(Bits))};
     const int mine = first_item(Tile::ITEMS);
     const auto load_and_count = [&](int left) __attribute__((always_inline)) {
         tile.load(job, row, first + mine, left);
         tile.count(pass, left, warp_counters);
     };
     if (count == size)
-        load_and_count(Tile::ITEMS *
-                       WARP_LANES); // a constant, so that the usual tile is compiled without checks
+        load_and_count(Tile::WARP_KEYS); // a constant, so that the usual tile is compiled without checks
     else
         load_and_count((int)count - mine);
     uint32_t digit_count = 0;
@@ -160,9 +209,7 @@ static __global__ void __launch_bounds__(RADIX_MAX_THREADS, 2)
             pass.tables.carries[pass.launch_number % 2 * DIGITS + threadIdx.x] = start + before + digit_count;
     }
     __syncthreads();
-#pragma unroll 1
-    for (int i = 0; i < Tile::ITEMS; i += Tile::WRITE_ITEMS)
-        tile.write(pass, shared.shifts, row, mine + i * WARP_LANES, (int)count);
+    tile.write(pass, shared.shifts, row, (int)count);
 }
 
 template <typename Bits> static auto kernel_for(int value_bytes) {

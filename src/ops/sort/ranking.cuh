@@ -9,7 +9,14 @@
 #include "cuda/primitives.cuh"
 #include "ops/sort/sort_plan.h"
 
-template <typename Bits> DEVICE unsigned digit_of(Bits key, int digit) {
+DEVICE unsigned digit_of(uint32_t key, int digit) {
+    static_assert(DIGIT_BITS == 8);
+    unsigned byte; // __byte_perm would mask the selector first
+    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(byte) : "r"(key), "r"(0x4440 + digit));
+    return byte;
+}
+
+DEVICE unsigned digit_of(uint64_t key, int digit) {
     return (unsigned)(key >> DIGIT_BITS * digit) % DIGITS;
 }
 
@@ -52,13 +59,15 @@ DEVICE uint32_t place_digits(uint32_t *counters, int warps, uint32_t *warp_total
 }
 
 // The lanes whose digit has the same value of one bit. Negating by a multiply-add spares the logic unit,
-// which is what limits ranking.
+// which is what limits ranking. The assembler must not know that the factor is -1, or it subtracts instead.
 DEVICE unsigned lanes_with_bit(unsigned digit, int bit) {
-    unsigned lanes;
+    unsigned lanes, minus_one;
+    asm("{ .reg .b32 lower; mov.b32 lower, %%lanemask_lt; mov.b32 %0, %%lanemask_ge; or.b32 %0, %0, lower; }"
+        : "=r"(minus_one));
     asm volatile("{ .reg .pred set; and.b32 %0, %1, %2; setp.ne.u32 set, %0, 0;"
-                 "vote.sync.ballot.b32 %0, set, 0xffffffff; @!set mad.lo.s32 %0, %0, -1, -1; }"
+                 "vote.sync.ballot.b32 %0, set, 0xffffffff; @!set mad.lo.s32 %0, %0, %3, %3; }"
                  : "=&r"(lanes)
-                 : "r"(digit), "r"(1U << bit));
+                 : "r"(digit), "r"(1U << bit), "r"(minus_one));
     return lanes;
 }
 
@@ -76,11 +85,17 @@ DEVICE unsigned lanes_with_digit(unsigned digit) {
     return same;
 }
 
+DEVICE unsigned later_lanes() {
+    unsigned lanes;
+    asm("mov.b32 %0, %%lanemask_gt;" : "=r"(lanes));
+    return lanes;
+}
+
 DEVICE uint32_t take_place(uint32_t *warp_counters, unsigned digit) {
     const unsigned same = lanes_with_digit(digit);
     const uint32_t place = warp_counters[digit] + __popc(same & earlier_lanes());
     __syncwarp();
-    if (same >> lane_index() == 1) // the last of them
+    if (!(same & later_lanes())) // the last of them
         warp_counters[digit] = place + 1;
     __syncwarp();
     return place;

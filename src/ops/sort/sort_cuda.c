@@ -7,6 +7,11 @@
 
 // Enough blocks to keep memory busy, and few enough that adding up their counts is cheap.
 enum { COUNT_BLOCKS_PER_MULTIPROCESSOR = 4, TAIL_BLOCKS_PER_MULTIPROCESSOR = 8 };
+// A block that counts fewer keys would spend more on clearing and adding copies of its counts than they save.
+enum { COPIED_COUNT_KEYS = 4096 };
+// A radix pass prefetches far enough for memory's latency, and little enough to stay in L2. With few tiles
+// for each multiprocessor that costs more than it saves.
+enum { LEAD_BYTES_PER_MULTIPROCESSOR = 40 << 10, LEAD_MIN_TILES_PER_MULTIPROCESSOR = 16 };
 
 struct batch {
     tamis_context *context;
@@ -73,13 +78,24 @@ static tamis_status count_digits(const struct batch *batch, int digits) {
     const struct sort_job *job = &batch->job;
     const struct radix_tables *tables = &batch->plan->tables;
     TRY(started(batch, clear_words(gpu, batch->stream, tables->bins, tables->bytes)));
+    const int count_bytes = digits * DIGITS * (int)sizeof(uint32_t);
+    const int64_t row_multiprocessors = gpu->multiprocessors / job->rows;
+    // A block with copies fills a multiprocessor, so the rows must share those out with few left over.
+    const bool copied = row_multiprocessors * job->rows * 8 > gpu->multiprocessors * 7 &&
+                        job->columns >= row_multiprocessors * COPIED_COUNT_KEYS;
+    int copies = copied ? WARP_THREADS : 1;
+    while (copies * count_bytes >= gpu->shared_bytes)
+        copies /= 2;
+    const int threads = copied ? COUNT_MAX_THREADS : COUNT_THREADS;
     const int64_t filling =
-        divide_up((int64_t)gpu->multiprocessors * COUNT_BLOCKS_PER_MULTIPROCESSOR, job->rows);
+        copied ? row_multiprocessors
+               : divide_up((int64_t)gpu->multiprocessors * COUNT_BLOCKS_PER_MULTIPROCESSOR, job->rows);
     const int64_t within_32_bits = divide_up(job->columns, INT32_MAX);
     const int64_t blocks =
-        smaller(larger(filling, within_32_bits), divide_up(job->columns, COUNT_THREADS * COUNT_ITEMS));
-    const struct launch launch = grid_of(launch_of(gpu, 0, COUNT_THREADS, 0), blocks, job->rows);
-    return started(batch, count_digits_launch(&launch, batch->stream, job, tables, digits));
+        smaller(larger(filling, within_32_bits), divide_up(job->columns, (int64_t)threads * COUNT_ITEMS));
+    const int shared_bytes = WARP_THREADS * (int)sizeof(uint64_t) + copies * count_bytes;
+    const struct launch launch = grid_of(launch_of(gpu, 0, threads, shared_bytes), blocks, job->rows);
+    return started(batch, count_digits_launch(&launch, batch->stream, job, tables, digits, copies));
 }
 
 static bool is_in_place(const struct sort_job *job) {
@@ -87,16 +103,42 @@ static bool is_in_place(const struct sort_job *job) {
            (job->values.bytes && job->values.data == job->sorted_values.data);
 }
 
+// Where nobody wants the keys, a pass drops the digit that it has sorted by, so later ones move fewer bytes.
+// Keys of 8 bytes stay whole, since their kernel takes no others.
+static void drop_sorted_digit(struct radix_pass *pass, int key_bytes) {
+    struct sort_job *job = &pass->pass.job;
+    const int digits_left = key_bytes - pass->digit;
+    job->keys.bytes = digits_left + (digits_left == 3);
+    if (pass->digit > 0)
+        job->order = mapped_order(job->keys.bytes);
+    job->sorted_keys.bytes = digits_left - 1 + (digits_left == 4);
+    pass->key_digit = 0;
+    pass->dropped_bits = DIGIT_BITS;
+}
+
+static unsigned prefetch_lead(const struct batch *batch, int64_t row_tiles) {
+    const int64_t multiprocessors = batch->context->gpu.multiprocessors;
+    const int64_t tile_bytes =
+        (int64_t)batch->plan->tile * (held_bytes(&batch->job.order) + batch->plan->value_bytes);
+    return batch->job.rows * row_tiles < multiprocessors * LEAD_MIN_TILES_PER_MULTIPROCESSOR
+               ? 0
+               : (unsigned)(multiprocessors * LEAD_BYTES_PER_MULTIPROCESSOR / tile_bytes);
+}
+
 static tamis_status sort_by_radix(const struct batch *batch) {
     const struct sort_plan *plan = batch->plan;
     const struct sort_job *job = &batch->job;
+    const int64_t row_tiles = divide_up(job->columns, plan->tile);
     struct radix_pass pass = {.tables = plan->tables,
                               .digits = is_in_place(job) ? plan->passes : job->order.bytes,
-                              .value_bytes = plan->value_bytes};
+                              .value_bytes = plan->value_bytes,
+                              .lead = prefetch_lead(batch, row_tiles)};
     TRY(count_digits(batch, pass.digits));
-    const int64_t row_tiles = divide_up(job->columns, plan->tile);
     for (pass.digit = 0; pass.digit < pass.digits; pass.digit++) {
         pass.pass = pass_of(batch, pass.digit, pass.digits);
+        pass.key_digit = pass.digit;
+        if (pass.pass.keeps_mapped && job->order.bytes < 8 && pass.digits == job->order.bytes)
+            drop_sorted_digit(&pass, job->order.bytes);
         for (pass.first_tile = 0; pass.first_tile < row_tiles; pass.first_tile += pass.row_tiles) {
             pass.row_tiles = (unsigned)smaller(plan->launch_tiles, row_tiles - pass.first_tile);
             pass.launch_number++;

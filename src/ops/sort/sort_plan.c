@@ -67,10 +67,13 @@ static void plan_network(const struct gpu_limits *gpu, const struct sort_job *jo
 static void plan_radix(const struct gpu_limits *gpu, const struct sort_job *job, struct sort_plan *plan) {
     const int key_bytes = held_bytes(&job->order);
     const int items = RADIX_ITEMS(key_bytes, plan->value_bytes);
-    // With most of the card idle, a pass takes as long as one tile does.
-    const bool few_tiles =
-        2 * job->rows * job->columns < (int64_t)gpu->multiprocessors * RADIX_MAX_THREADS * items;
-    const int threads = few_tiles ? DIGITS : RADIX_MAX_THREADS;
+    // While each tile can have a multiprocessor, a pass takes as long as one tile does.
+    const int64_t row_multiprocessors = gpu->multiprocessors / job->rows;
+    const int64_t lone_threads =
+        row_multiprocessors ? round_up(divide_up(job->columns, row_multiprocessors * items), WARP_THREADS)
+                            : INT64_MAX;
+    const bool alone = lone_threads <= RADIX_MAX_THREADS;
+    const int threads = alone ? (int)larger(lone_threads, DIGITS) : RADIX_THREADS;
     const int warp_bytes =
         WARP_THREADS * items * (key_bytes + plan->value_bytes) + DIGITS * (int)sizeof(uint32_t);
     const int warps = (int)smaller((gpu->shared_bytes - (int)sizeof(struct radix_shared)) / warp_bytes,
@@ -78,6 +81,10 @@ static void plan_radix(const struct gpu_limits *gpu, const struct sort_job *job,
     plan->tile = warps * WARP_THREADS * items;
     plan->launch =
         launch_of(gpu, 0, warps * WARP_THREADS, (int)sizeof(struct radix_shared) + warps * warp_bytes);
+    // Blocks that start before the last pass ends would otherwise crowd onto the multiprocessors that are
+    // idle.
+    if (alone && gpu->overlap)
+        plan->launch.shared_bytes = (int)larger(plan->launch.shared_bytes, gpu->shared_bytes / 2 + 1024);
     // A pass cannot write what it reads, so bytes that are sorted in place take a second, which only copies.
     plan->passes = (int)larger(job->order.bytes, 2);
 }

@@ -25,11 +25,13 @@ enum {
     MERGE_MAX_WAYS = 9, // a thread searches the other 8 at once
 
     COUNT_THREADS = 512,
+    COUNT_MAX_THREADS = 1024, // of a block whose copies of the counts fill a multiprocessor
     COUNT_ITEMS = 8,
 
     // Larger tiles write longer runs. Two such blocks fill a multiprocessor, and one alone leaves it idle at
     // barriers.
-    RADIX_MAX_THREADS = 384,
+    RADIX_THREADS = 384,
+    RADIX_MAX_THREADS = 2 * RADIX_THREADS, // where each tile has a multiprocessor to itself
 
     TAIL_THREADS = 256,
 };
@@ -52,7 +54,7 @@ struct radix_shared {
     int64_t shifts[DIGITS];
     uint32_t warp_totals[31];
     uint32_t ticket;
-    // Then uint32_t counters[warps][DIGITS], the tile's keys, and its values.
+    // Then the tile's keys and values, and uint32_t counters[warps][DIGITS].
 };
 
 struct sort_plan {
@@ -82,10 +84,13 @@ struct radix_pass {
     struct sort_pass pass;
     struct radix_tables tables;
     int digit, digits;
+    int key_digit;    // where that digit is in the keys as this pass reads them
+    int dropped_bits; // from the keys that it writes
     int value_bytes;
     int64_t first_tile; // of the row, for a launch that goes on with it
     unsigned row_tiles; // in this launch
     unsigned first_ticket;
+    unsigned lead;          // a block prefetches the tile so many tickets on; 0 for none
     unsigned launch_number; // from 1; tells this launch's states from earlier ones'
 };
 
@@ -96,6 +101,6 @@ C_LINKAGE int block_sort_launch(const struct launch *launch, void *stream, const
 C_LINKAGE int merge_launch(const struct launch *launch, void *stream, const struct sort_pass *pass, int run,
                            int ways);
 C_LINKAGE int count_digits_launch(const struct launch *launch, void *stream, const struct sort_job *job,
-                                  const struct radix_tables *tables, int digits);
+                                  const struct radix_tables *tables, int digits, int copies);
 C_LINKAGE int radix_launch(const struct launch *launch, void *stream, const struct radix_pass *pass);
 C_LINKAGE int tails_launch(const struct launch *launch, void *stream, const struct sort_job *job);
