@@ -7,6 +7,7 @@ tamis_python cub_sorts
 
 import argparse
 import ctypes
+import math
 import statistics
 from collections.abc import Callable
 from functools import partial
@@ -37,12 +38,21 @@ TOPKS = [
     ("float32", 10000, 1024, 32, 51.6, 69.0), ("float32", 1000, 16384, 256, 53.5, 101),
     ("float32", 64, 131072, 2048, 42.9, 64.9), ("float64", 100, 1 << 20, 256, 765, 802),
 ]  # fmt: skip
-# Beyond that table: a k too large for a pyramid, and half-width keys.
+# Beyond that table: a large k, half-width keys, and lengths that are not round.
 MORE_TOPKS = [
     ("float32", 1, 1 << 24, 100000, 0, 0), ("float32", 32, 1 << 20, 10000, 0, 0),
-    ("bfloat16", 256, 128256, 50, 0, 0),
+    ("float32", 100, 10**6, 10000, 0, 0), ("bfloat16", 256, 128256, 50, 0, 0),
+    ("float32", 7, 3000017, 777, 0, 0),
 ]  # fmt: skip
-UNKIND = ["sorted", "reversed", "constant", "few", "nans"]
+MORE_ARGSORTS = [(1, 3000017, math.inf), (1, 10**8, math.inf)]
+UNKIND = ["sorted", "reversed", "constant", "few", "nans", "indexer"]
+# Sparse attention keeps 2,048 of each row: the rows, and the longest.
+SPARSE = [(1, 131072), (8, 131072), (64, 131072), (256, 100003), (2048, 20011)]
+# Tokens, experts and k.
+ROUTERS = [
+    (1, 32, 4), (1, 128, 8), (64, 32, 4), (64, 256, 8),
+    (4096, 32, 4), (4096, 60, 4), (4096, 384, 8), (32768, 512, 8),
+]  # fmt: skip
 
 # The peers' figures are for 32-bit indices, which the C API offers and the package's functions do not.
 NARROW_INDICES = _frameworks.Torch(torch)
@@ -61,6 +71,12 @@ def make_keys(kind: str, type_name: str, rows: int, columns: int, device: str = 
         return keys.sort(descending=kind == "reversed").values
     if kind == "nans":
         return keys.masked_fill_(keys.abs() < 0.1, torch.nan)
+    if kind == "bf16":  # computed in that type, so with many ties
+        return keys.bfloat16().to(dtype)
+    if kind == "indexer":  # as in sparse attention: alike in stretches, long-tailed, and high at the end
+        stretches = keys[..., ::48].repeat_interleave(48, -1)[..., :columns]
+        recency = torch.arange(-columns, 0, device=device).div(700).exp()
+        return (keys + stretches).relu_().square_().add_(12 * recency.to(dtype))
     if kind == "constant":
         return keys.fill_(1)
     return keys.round_() if kind == "few" else keys
@@ -160,7 +176,7 @@ def summarise(name: str, ratios: list[float], mean_over: int) -> None:
 def bench_argsort() -> None:
     print("argsort of f32, us     tamis   to i64      CUB  PyTorch  recorded  ratio to the best")
     ratios = []
-    for rows, columns, recorded in ARGSORTS:
+    for rows, columns, recorded in [*ARGSORTS, *MORE_ARGSORTS]:
         inputs = make_keys("normal", "float32", rows, columns)
         ours, wide = time_argsort(narrow_argsort, inputs), time_argsort(tamis.argsort, inputs)
         cub = min(
@@ -171,6 +187,7 @@ def bench_argsort() -> None:
         ratios.append(min(cub, pytorch, recorded) / ours)
         times = "".join(f"{time:9.1f}" for time in (ours, wide, cub, pytorch, recorded))
         print(f"{rows:5} x {columns:<10}{times}{ratios[-1]:7.2f}")
+    print("target for one row of 2^20 keys or more: 1.3 x CUB")
     summarise("argsort", ratios, 9)
 
     for method, type_name, words in ((3, "uint32", 1), (4, "uint64", 2)):
@@ -209,21 +226,59 @@ def bench_topk(read_limit: float) -> None:
             f"{normal:7.1f}{shown[0]:>7}{others['narrow']:9.1f}{shown[1]:>7}"
             f"{in_order:9.1f}{pytorch:9.1f}{reads:12.2f}{others[worst] / normal:8.2f} {worst}"
         )
-    print("targets: 1.5 x one read above 100 MB; unkind data 3 x normal")
+    print("targets: 1.5 x one read above 100 MB, or 2 for a large k; unkind data 3 x normal")
     summarise("top-k", ratios, len(ratios))
+
+
+def bench_sparse_attention(k: int = 2048, page_size: int = 64) -> None:
+    """PyTorch has no ragged rows, and is given them already masked."""
+    print(f"top {k} of ragged rows, us    tamis  with pages  PyTorch  ratio")
+    for rows, longest in SPARSE:
+        inputs = make_keys("indexer", "float32", rows, longest)
+        lengths = torch.randint(longest // 8, longest, (rows,), dtype=torch.int32, device="cuda")
+        lengths[0] = longest
+        inputs.masked_fill_(torch.arange(longest, device="cuda") >= lengths[:, None], -torch.inf)
+        pages = torch.randint(1 << 20, (rows, longest // page_size + 1), dtype=torch.int32, device="cuda")
+        topk = partial(tamis.topk, k=k, sorted=False, lengths=lengths, out_int32=True)
+        paged = partial(topk, page_table=pages, page_size=page_size)
+        expected = expected_topk(inputs[-1], k, False)
+        expect_equal(topk(inputs[-1])[1].long(), expected, f"top {k} of {rows} ragged rows")
+        slots = pages.gather(1, expected // page_size) * page_size + expected % page_size
+        expect_equal(paged(inputs[-1])[1].long(), slots, f"the pages of {rows} ragged rows")
+        ours, with_pages = time_each(topk, inputs), time_each(paged, inputs)
+        pytorch = time_torch(partial(torch.topk, k=k, sorted=False), inputs)
+        print(f"{rows:5} x {longest:<18}{ours:9.1f}{with_pages:12.1f}{pytorch:9.1f}{pytorch / ours:7.2f}")
+    print("target: 2\n")
+
+
+def bench_routing() -> None:
+    print("routing, us             tamis  PyTorch  ratio   sorted  PyTorch  ratio")
+    for rows, columns, k in ROUTERS:
+        inputs = make_keys("bf16", "float32", rows, columns)
+        print(f"{rows:5} x {columns:<4} {k:<7}", end="")
+        for in_order in (False, True):
+            ours = time_topk(inputs, k, in_order)
+            pytorch = time_torch(partial(torch.topk, k=k, sorted=in_order), inputs)
+            print(f"{ours:9.2f}{pytorch:9.2f}{pytorch / ours:7.2f}", end="")
+        print()
+    print("target: 2\n")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--only", choices=["argsort", "topk"])
+    parser.add_argument("--only", choices=["argsort", "topk", "sparse", "routing"], action="append")
     parser.add_argument("--read-limit", type=float, default=3.15, help="TB/s, as bench_matmul prints it")
     options = parser.parse_args()
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
-    if options.only != "topk":
-        bench_argsort()
-    if options.only != "argsort":
-        bench_topk(options.read_limit * 1e12)
+    benchmarks: dict[str, Callable[[], None]] = {
+        "argsort": bench_argsort,
+        "topk": partial(bench_topk, options.read_limit * 1e12),
+        "sparse": bench_sparse_attention,
+        "routing": bench_routing,
+    }
+    for name in options.only or benchmarks:
+        benchmarks[name]()
 
 
 if __name__ == "__main__":

@@ -401,7 +401,35 @@ static void selections_replay_in_a_graph(tamis_context *context) {
         (struct request){.operation = CALL_TOPK, .payload = TAMIS_U32, .k = columns / 4, .unsorted = true});
 }
 
+// In each of these, blocks wait for others, and would like the whole card.
+static void calls_on_several_streams_share_the_card(tamis_context *context) {
+    enum { CALLS = 6 };
+    if (!context_on_gpu(context))
+        skip();
+    const struct recipe recipes[] = {{TAMIS_F32, 1, 3000017, DATA_NORMAL, true, 0},
+                                     {TAMIS_F32, 12, 70001, DATA_FEW_VALUED, true, 4}};
+    struct inputs inputs[CALLS];
+    struct call calls[CALLS];
+    struct capture captures[CALLS];
+    for (int i = 0; i < CALLS; i++) {
+        inputs[i] = inputs_create(context, sample_of(recipes[i % 2]), LAYOUT_EXACT);
+        const struct request topk = {.operation = CALL_TOPK, .payload = TAMIS_I32, .k = 5000 + i};
+        calls[i] = call_create(&inputs[i], i < 4 ? topk : full_requests[CALL_ARGSORT]);
+        captures[i] = capture_begin();
+        calls[i].arguments.exec.stream = captures[i].stream;
+        capture_end(&captures[i], context, arguments_run(&calls[i].arguments));
+    }
+    captures_replay(captures, CALLS, 20);
+    for (int i = 0; i < CALLS; i++) {
+        assert_true(call_is_right(&calls[i]));
+        capture_destroy(&captures[i]);
+        call_destroy(&calls[i]);
+        inputs_destroy(&inputs[i]);
+    }
+}
+
 #define GRAPH_CASES(X)                                                                                       \
+    NO_VARIANT(X, calls_on_several_streams_share_the_card)                                                   \
     SORT_VARIANTS(X, sorts_replay_in_a_graph)                                                                \
     SELECT_VARIANTS(X, selections_replay_in_a_graph)
 #else

@@ -56,16 +56,27 @@ static struct select_job select_job_of(int64_t rows, int64_t columns, int64_t k,
     return (struct select_job){.rows = rows, .columns = columns, .k = k, .order = mapped_order(key_bytes)};
 }
 
+// The blocks of a cooperative launch wait for one another, so each needs a multiprocessor. No card has memory
+// for a row that would need more.
+static void check_team(const struct gpu_limits *card, const struct select_plan *plan) {
+    const int64_t columns = plan->team.job.columns;
+    assert_in_range(plan->launch.blocks_x, columns / INT32_MAX + 1, TEAM_MAX_BLOCKS);
+    if (plan->launch.cooperative && columns <= card->multiprocessors * ((int64_t)1 << 30))
+        assert_true(plan->batch_rows * plan->launch.blocks_x <= card->multiprocessors);
+}
+
 static void check_select(const struct gpu_limits *card, struct select_job job) {
     struct carver measured = {0};
     struct select_plan plan;
     select_plan(card, &unforced, &job, &measured, &plan);
     assert_launchable(card, &plan.launch, 32,
-                      plan.variant == SELECT_RADIX ? WIDE_THREADS : SELECT_MAX_THREADS);
+                      plan.variant == SELECT_RADIX ? TEAM_THREADS : SELECT_MAX_THREADS);
     assert_in_range(plan.batch_rows, 1, plan.variant == SELECT_BLOCK ? INT32_MAX : 65535); // along x, or y
     const int64_t held = (int64_t)plan.launch.threads * SELECT_KEY_BYTES / held_bytes(&job.order);
     if (plan.variant == SELECT_RADIX)
-        assert_true((int64_t)plan.wide.row_chunks * plan.wide.chunk_columns >= job.columns);
+        check_team(card, &plan);
+    else if (plan.row_lanes)
+        assert_true(plan.row_lanes * LANES_ITEMS >= job.columns && job.k <= LANES_MAX_K);
     else
         assert_true(level_length(job.columns, plan.pyramid.shift, plan.pyramid.top) <= held);
     if (plan.variant == SELECT_PYRAMID)
@@ -150,7 +161,9 @@ static void each_variant_has_its_shapes_and_can_be_forced(void **state) {
         assert_int_equal(sort_variant_of((struct forced_variants){.sort = variant}, 3, 100), variant);
 
     assert_int_equal(select_variant_of(unforced, 32768, 50), SELECT_BLOCK);
-    assert_int_equal(select_variant_of(unforced, 32769, 4096), SELECT_PYRAMID);
+    assert_int_equal(select_variant_of(unforced, 32769, 50), SELECT_PYRAMID);
+    assert_int_equal(select_variant_of(unforced, 10000019, 50), SELECT_PYRAMID);
+    assert_int_equal(select_variant_of(unforced, 10000019, 2000), SELECT_RADIX);
     assert_int_equal(select_variant_of(unforced, 32769, 4097), SELECT_RADIX);
     for (enum select_variant variant = SELECT_BLOCK; variant <= SELECT_RADIX; variant++)
         assert_int_equal(select_variant_of((struct forced_variants){.select = variant}, 100, 5), variant);

@@ -1,6 +1,7 @@
 // Top-k against the reference: every type, kind of data and option, and each side of every threshold.
 #include <math.h>
 
+#include "ops/topk/sieve.h"
 #include "support/orderings.h"
 #include "support/sweeps.h"
 
@@ -94,6 +95,27 @@ static void row_thresholds(tamis_context *context) {
             }
 }
 
+// As in routing, where bf16 logits often tie.
+static void small_k_of_short_rows(tamis_context *context) {
+    static const int64_t lengths[] = {3, 16, 17, 32, 60, 128, 160, 256, 384, 512, 513};
+    static const int64_t counts[] = {1, 4, 8, 16, 17};
+    uint64_t state = 10;
+    for (size_t i = 0; i < COUNT_OF(lengths); i++) {
+        struct recipe recipe = random_recipe(1 << i % 3, 37, lengths[i], &state);
+        recipe.kind = i % 2 ? DATA_FEW_VALUED : DATA_NORMAL;
+        check_counts(context, recipe, counts, COUNT_OF(counts), &state);
+    }
+}
+
+// With more rows, fewer lanes share each.
+static void many_short_rows(tamis_context *context) {
+    static const int64_t lengths[] = {7, 16, 32, 60, 128}, counts[] = {2, 8};
+    uint64_t state = 12;
+    for (size_t i = 0; i < COUNT_OF(lengths); i++)
+        check_counts(context, random_recipe(4 >> i % 3, 700001 / lengths[i], lengths[i], &state), counts,
+                     COUNT_OF(counts), &state);
+}
+
 static void k_thresholds(tamis_context *context) {
     static const int64_t counts[] = {2, 32, 33, 1024, 1025, 2048, 2049, 4096, 4097};
     static const int64_t lengths[] = {9001, 50257, 262147};
@@ -113,6 +135,7 @@ static void long_rows(tamis_context *context) {
         {TAMIS_U8, 1, (1 << 21) - 1, DATA_RANDOM_BITS, false, 0},
         {TAMIS_I64, 1, (1 << 20) + 257, DATA_SORTED, true, 0},
         {TAMIS_F32, 3, (1 << 20) + 1, DATA_NARROW, false, 8},
+        {TAMIS_F16, 1, 2500009, DATA_FEW_VALUED, true, 0},
     };
     uint64_t state = 6;
     for (size_t i = 0; i < COUNT_OF(recipes); i++)
@@ -200,6 +223,32 @@ static void small_last_ties(tamis_context *context) {
     }
 }
 
+// On a GPU this test of a key's own bits picks a row's candidates, so one that it wrongly drops is lost.
+static void the_sieve_passes_every_key_up_to_its_bound(void **state) {
+    (void)state;
+    uint64_t random = 11;
+    for (int i = 0; i < 2 * KEY_TYPES; i++) {
+        const struct key_order order = key_order_of(key_types[i / 2], i % 2);
+        const uint64_t all = 2 * order.sign - 1,
+                       edges[] = {0, order.sign, order.infinity, order.sign + order.infinity,
+                                  order.sign - order.infinity};
+        uint64_t bits[128];
+        for (size_t at = 0; at < COUNT_OF(bits); at++)
+            bits[at] = (at < 5 * COUNT_OF(edges) ? edges[at / 5] + at % 5 - 2 : random_bits(&random)) & all;
+        for (size_t at = 0; at < 2 * COUNT_OF(bits); at++) {
+            const uint64_t bound = bits[at / 2] ^ (at % 2 ? all : 0);
+            const struct sieve sieve = sieve_up_to(&order, bound);
+            for (const uint64_t *key = bits; key < bits + COUNT_OF(bits); key++) {
+                const bool passes = *key - sieve.first <= sieve.span || *key > sieve.above;
+                const bool is_number = !order.infinity || (*key & (order.sign - 1)) < order.infinity;
+                const bool within = map_key64(&order, order.infinity != 0, *key) <= bound;
+                if (within || is_number)
+                    assert_int_equal(passes, within);
+            }
+        }
+    }
+}
+
 static void assert_padded(tamis_context *context, tamis_type type, const void *keys, bool largest,
                           const void *values) {
     const struct recipe recipe = {.type = type, .rows = 1, .columns = 4, .descending = largest};
@@ -235,6 +284,8 @@ static void padding_loses_a_later_merge(tamis_context *context) {
     SELECT_VARIANTS(X, row_thresholds)                                                                       \
     SELECT_VARIANTS(X, k_thresholds)                                                                         \
     SELECT_VARIANTS(X, random_shapes)                                                                        \
+    NO_VARIANT(X, small_k_of_short_rows)                                                                     \
+    NO_VARIANT(X, many_short_rows)                                                                           \
     NO_VARIANT(X, long_rows)                                                                                 \
     LONG_SELECT_VARIANTS(X, long_rows)                                                                       \
     NO_VARIANT(X, long_rows_of_every_kind)                                                                   \
@@ -244,6 +295,7 @@ static void padding_loses_a_later_merge(tamis_context *context) {
 CASES(DEFINE_CASE)
 
 int main(int argc, char **argv) {
-    const struct CMUnitTest tests[] = {CASES(LIST_CASE)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_sieve_passes_every_key_up_to_its_bound),
+                                       CASES(LIST_CASE)};
     return RUN_ON_BACKENDS(argc, argv, tests);
 }

@@ -15,4 +15,7 @@ void capture_end(struct capture *capture, const tamis_context *context, tamis_st
 // Runs the graph after all earlier work, and waits for it.
 void capture_replay(const struct capture *capture);
 
+// The same for several graphs at once, each so many times.
+void captures_replay(const struct capture *captures, size_t count, int times);
+
 void capture_destroy(const struct capture *capture);

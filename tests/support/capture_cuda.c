@@ -23,9 +23,16 @@ void capture_end(struct capture *capture, const tamis_context *context, tamis_st
 }
 
 void capture_replay(const struct capture *capture) {
+    captures_replay(capture, 1, 1);
+}
+
+void captures_replay(const struct capture *captures, size_t count, int times) {
     assert_cuda(cudaDeviceSynchronize());
-    assert_cuda(cudaGraphLaunch(capture->instance, capture->stream));
-    assert_cuda(cudaStreamSynchronize(capture->stream));
+    for (int time = 0; time < times; time++)
+        for (size_t i = 0; i < count; i++)
+            assert_cuda(cudaGraphLaunch(captures[i].instance, captures[i].stream));
+    for (size_t i = 0; i < count; i++)
+        assert_cuda(cudaStreamSynchronize(captures[i].stream));
 }
 
 void capture_destroy(const struct capture *capture) {

@@ -4,30 +4,13 @@
 
 #include <stddef.h>
 
+#include "cuda/cluster_barrier.cuh"
 #include "cuda/primitives.cuh"
 #include "ops/sample/sample_plan.h"
 
 constexpr size_t OUTBOX_SUMS = offsetof(sample_outbox, group_bests),
                  OUTBOX_SURVEY = offsetof(sample_outbox, listed),
                  OUTBOX_LIST = offsetof(sample_outbox, units);
-
-// The two halves of a cluster's barrier, which orders shared memory. By default it would order global memory
-// too, which takes a microsecond.
-DEVICE void cluster_arrive() {
-#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12080
-    asm volatile(
-        "fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed.aligned;" ::
-            : "memory");
-#elif __CUDA_ARCH__ >= 900
-    asm volatile("barrier.cluster.arrive.aligned;" ::: "memory");
-#endif
-}
-
-DEVICE void cluster_wait() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
-#endif
-}
 
 // Lane w gets the sum over warp w's threads. `sums` must not be written again before another barrier.
 DEVICE sample_sum sums_of_warps(sample_sum own, sample_sum *sums) {

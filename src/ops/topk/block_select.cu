@@ -175,7 +175,7 @@ template <typename Bits> struct block_selection {
     }
 };
 
-// A key's place is the number of those that come before it. `keys` is shared memory for k of them.
+// `keys` is shared memory for k of them.
 template <typename Bits>
 DEVICE void write_sorted(const select_job &job, int64_t row, int64_t start, const view &slots,
                          const uint16_t *chosen, int k, Bits *keys) {
@@ -184,14 +184,8 @@ DEVICE void write_sorted(const select_job &job, int64_t row, int64_t start, cons
             job.order, job.order.infinity != 0,
             (Bits)element_load(row_start(&job.keys, row), job.order.bytes, start + slots.column(chosen[i])));
     __syncthreads();
-    for (int i = threadIdx.x; i < k; i += blockDim.x) {
-        const Bits key = keys[i];
-        int place = 0;
-#pragma unroll 8
-        for (int other = 0; other < k; other++)
-            place += other < i ? keys[other] <= key : keys[other] < key;
-        write_chosen(job, row, place, start, slots.column(chosen[i]));
-    }
+    for (int i = threadIdx.x; i < k; i += blockDim.x)
+        write_chosen(job, row, sorted_place(keys, k, i), start, slots.column(chosen[i]));
 }
 
 template <typename Bits, bool PLAIN>

@@ -1,5 +1,4 @@
 // Queues the launches of a selection's plan, a batch of rows at a time.
-#include "cuda/clear.h"
 #include "cuda/device.h"
 #include "ops/topk/select_plan.h"
 
@@ -24,18 +23,20 @@ static tamis_status select_by_blocks(tamis_context *context, void *stream, const
     return started(context, block_select_launch(&launch, stream, &pyramid));
 }
 
-// How many rounds a row needs depends on its data, so the most are queued, and spare ones end at once.
-static tamis_status select_wide(tamis_context *context, void *stream, const struct select_plan *plan,
-                                const struct select_job *batch) {
-    struct wide_select wide = plan->wide;
-    wide.job = *batch;
-    TRY(started(context,
-                clear_words(&context->gpu, stream, wide.rows, (size_t)batch->rows * sizeof *wide.rows)));
+static tamis_status select_by_lanes(tamis_context *context, void *stream, const struct select_plan *plan,
+                                    const struct select_job *batch) {
+    struct launch launch = plan->launch;
+    launch.blocks_x = (unsigned)divide_up(batch->rows * plan->row_lanes, LANES_THREADS);
+    return started(context, lanes_select_launch(&launch, stream, batch, plan->row_lanes));
+}
+
+static tamis_status select_by_teams(tamis_context *context, void *stream, const struct select_plan *plan,
+                                    const struct select_job *batch) {
+    struct team_select team = plan->team;
+    team.job = *batch;
     struct launch launch = plan->launch;
     launch.blocks_y = (unsigned)batch->rows;
-    for (int round = 0; round < plan->wide_rounds; round++)
-        TRY(started(context, wide_select_launch(&launch, stream, &wide)));
-    return TAMIS_OK;
+    return started(context, team_select_launch(&launch, stream, &team));
 }
 
 bool select_gpu_can_sort(const tamis_context *context, const struct select_job *job) {
@@ -63,7 +64,8 @@ tamis_status select_gpu(tamis_context *context, void *stream, const struct selec
         rows_skip(&batch.indices, first);
         rows_skip(&batch.values, first);
         batch.rows = smaller(plan.batch_rows, job->rows - first);
-        TRY(plan.variant == SELECT_RADIX ? select_wide(context, stream, &plan, &batch)
+        TRY(plan.variant == SELECT_RADIX ? select_by_teams(context, stream, &plan, &batch)
+            : plan.row_lanes             ? select_by_lanes(context, stream, &plan, &batch)
                                          : select_by_blocks(context, stream, &plan, &batch));
     }
     return TAMIS_OK;

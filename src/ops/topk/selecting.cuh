@@ -1,8 +1,8 @@
-// What the one-block and the many-block radix select share.
+// What the kernels that select share.
 //
-// Both narrow a range of mapped keys that holds the k-th. A round counts the range's keys into bins, and
-// keeps the bin in which the count reaches what is still wanted. Bins divide the range, not fixed bits of the
-// key, so leading bits that are all alike cost at most one round.
+// The radix selects narrow a range of mapped keys that holds the k-th. A round counts the range's keys into
+// bins, and keeps the bin in which the count reaches what is still wanted. Bins divide the range, not fixed
+// bits of the key, so leading bits that are all alike cost at most one round.
 #pragma once
 
 #include "ops/keys.cuh"
@@ -39,12 +39,51 @@ template <bool PLAIN> DEVICE row_bounds bounds_of(const select_job &job) {
     return bounds;
 }
 
+// Which keys of the final range are chosen, in the order of their columns: so many after the first `skip`.
+struct tie_share {
+    int skip, room;
+
+    // Counts are packed: the keys within the range in the high half, and those below it in the low.
+    __device__ int chosen_among(uint32_t counts) const {
+        return (counts & 0xffff) + min(max((int)(counts >> 16) - skip, 0), room);
+    }
+
+    // A thread has neighbouring keys, with a bit for each, behind so many others. Calls take(place, i).
+    template <typename Action>
+    __device__ void list(uint32_t below, uint32_t within, uint32_t before, Action take) const {
+        int place = chosen_among(before), tie = (int)(before >> 16) - skip;
+        for (uint32_t left = below | within; left; left &= left - 1) {
+            const int i = __ffs(left) - 1;
+            if (below >> i & 1 || (unsigned)tie++ < (unsigned)room)
+                take(place++, i);
+        }
+    }
+};
+
+DEVICE uint32_t packed_counts(uint32_t below, uint32_t within) {
+    return __popc(within) << 16 | __popc(below);
+}
+
+// Where key i of a few goes in a stable sort: behind those that come before it.
+template <typename Bits> DEVICE int sorted_place(const Bits *keys, int count, int i) {
+    const Bits key = keys[i];
+    int place = 0;
+#pragma unroll 8
+    for (int other = 0; other < count; other++)
+        place += other < i ? keys[other] <= key : keys[other] < key;
+    return place;
+}
+
 // The column counts from `start`, the first of the row's window.
-DEVICE void write_chosen(const select_job &job, int64_t row, int64_t place, int64_t start, int64_t column) {
+DEVICE void write_index(const select_job &job, int64_t row, int64_t place, int64_t start, int64_t column) {
     const uint64_t index = job.input_indices.bytes ? element_load(row_start(&job.input_indices, row),
                                                                   job.indices.bytes, start + column)
                                                    : column;
     element_store(row_start(&job.indices, row), job.indices.bytes, place, index);
+}
+
+DEVICE void write_chosen(const select_job &job, int64_t row, int64_t place, int64_t start, int64_t column) {
+    write_index(job, row, place, start, column);
     if (job.values.bytes)
         element_store(row_start(&job.values, row), job.values.bytes, place,
                       element_load(row_start(&job.keys, row), job.values.bytes, start + column));
