@@ -4,6 +4,8 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "base/sizes.h"
 #include "cuda/probe.h"
@@ -124,6 +126,24 @@ static tamis_status describe_current_device(tamis_context *context) {
     return TAMIS_OK;
 }
 
+// So that a newer card can time the kernels that most Ampere and Ada cards run.
+static tamis_status limit_routes(tamis_context *context) {
+    enum { ARCHITECTURE = 86, SHARED_BYTES = 99 << 10 };
+    const char *routes = getenv("TAMIS_CUDA_ROUTES");
+    if (!routes || !routes[0])
+        return TAMIS_OK;
+    if (strcmp(routes, "sm_86") != 0)
+        return FAIL(&context->error, TAMIS_INVALID_ARGUMENT, "TAMIS_CUDA_ROUTES must be sm_86, or be unset");
+    struct gpu_limits *gpu = &context->gpu;
+    gpu->architecture = (int)smaller(gpu->architecture, ARCHITECTURE);
+    gpu->shared_bytes = (int)smaller(gpu->shared_bytes, SHARED_BYTES);
+    gpu->cluster = 0;
+    gpu->overlap = gpu->warpgroups = false;
+    const size_t length = strlen(context->kernels);
+    (void)snprintf(context->kernels + length, sizeof context->kernels - length, " with the routes of sm_86");
+    return TAMIS_OK;
+}
+
 tamis_status gpu_open(tamis_context *context) {
     TRY(find_device(context));
     TRY(find_driver(context));
@@ -131,7 +151,7 @@ tamis_status gpu_open(tamis_context *context) {
     TRY(gpu_enter(context, &previous));
     const tamis_status status = describe_current_device(context);
     gpu_leave(context, previous);
-    return status;
+    return status == TAMIS_OK ? limit_routes(context) : status;
 }
 
 tamis_status gpu_queue_copy(tamis_context *context, void *stream, const struct rows_copy *copy) {

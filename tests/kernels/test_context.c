@@ -1,4 +1,5 @@
 // Contexts: their options, their memory and its limit, and what a failed one does.
+#include <stdlib.h>
 #include <string.h>
 
 #include "cuda/device.h"
@@ -69,6 +70,22 @@ static void bad_options_are_refused(void **state) {
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_creation_fails(&cases[i].options, cases[i].status, cases[i].words);
+}
+
+static void the_routes_of_older_cards_can_be_forced(void **state) {
+    if (!context_on_gpu(*state))
+        skip();
+    assert_int_equal(setenv("TAMIS_CUDA_ROUTES", "sm_86", true), 0);
+    tamis_context *context = backend_context(1, 0);
+    assert_int_equal(setenv("TAMIS_CUDA_ROUTES", "ampere", true), 0);
+    const tamis_context_options options = {sizeof options, .backend = TAMIS_BACKEND_CUDA};
+    assert_creation_fails(&options, TAMIS_INVALID_ARGUMENT, "TAMIS_CUDA_ROUTES must be sm_86");
+    assert_int_equal(unsetenv("TAMIS_CUDA_ROUTES"), 0);
+    const struct gpu_limits *gpu = &context->gpu;
+    assert_true(gpu->shared_bytes <= 99 << 10 && gpu->architecture <= 86);
+    assert_false(gpu->warpgroups || gpu->overlap || gpu->cluster);
+    assert_contains(describe(context).kernels, "routes of sm_86");
+    tamis_context_destroy(context);
 }
 
 static void null_is_no_context(void **state) {
@@ -194,6 +211,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_context_describes_its_device),
         cmocka_unit_test(the_default_is_the_gpu_or_says_why_not),
         cmocka_unit_test(bad_options_are_refused),
+        cmocka_unit_test(the_routes_of_older_cards_can_be_forced),
         cmocka_unit_test(null_is_no_context),
         cmocka_unit_test(options_of_other_releases),
         cmocka_unit_test(device_info_of_other_releases),

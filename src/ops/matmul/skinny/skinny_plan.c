@@ -316,7 +316,7 @@ bool skinny_plan(const struct gpu_limits *gpu, const struct forced_variants *for
     if (!skinny_lay_out(step, decoding_split_tiles(gpu, forced, step), blocks, plan))
         return false;
     plan_launch(gpu, blocks, plan);
-    plan->upcoming = plan_upcoming(next, (int)plan->launch.blocks_x);
+    plan->upcoming = plan_upcoming(gpu->architecture >= 90 ? next : NULL, (int)plan->launch.blocks_x);
     return true;
 }
 
