@@ -37,7 +37,14 @@ enum select_variant { SELECT_ANY, SELECT_BLOCK, SELECT_PYRAMID, SELECT_RADIX };
 // LINEAR_MATVEC reads the weights again for each token. LINEAR_BLAS dequantizes them, unless they are floats.
 // A forced fused kernel takes its tokens in as few tiles as it can, and only small launches split its
 // columns.
-enum linear_variant { LINEAR_ANY, LINEAR_MATVEC, LINEAR_FUSED, LINEAR_BLAS, LINEAR_WARPGROUPS };
+enum linear_variant {
+    LINEAR_ANY,
+    LINEAR_MATVEC,
+    LINEAR_FUSED,
+    LINEAR_BLAS,
+    LINEAR_WARPGROUPS,
+    LINEAR_COMPACT
+};
 enum sample_variant { SAMPLE_ANY, SAMPLE_CLUSTER, SAMPLE_COOPERATIVE, SAMPLE_SPILLED };
 enum forced_draw { DRAW_RANDOM, DRAW_ZEROS, DRAW_ONES }; // in place of the random bits
 

@@ -11,12 +11,13 @@
 void blas_open(tamis_context *context);
 void blas_close(tamis_context *context);
 
-// products[t][r] = the sum over c of input[t][c] * weights[r][c], in f32. Strides count elements, and every
-// size fits 31 bits.
+// products[t][r] = the sum over c of input[t][c] * weights[r][c], with sums in f32. Strides count elements,
+// and every size fits 31 bits.
 struct blas_product {
-    tamis_type type; // of the weights and the input: F32, F16 or BF16
+    tamis_type type;          // of the weights and the input: F32, F16 or BF16
+    tamis_type products_type; // F32, or the same
     const void *weights, *input;
-    float *products;
+    void *products;
     int64_t rows, columns, tokens;
     int64_t weights_stride, input_stride, products_stride;
     void *workspace;

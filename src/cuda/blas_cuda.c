@@ -15,6 +15,7 @@ enum {
     BLAS_AS_IS = 0,
     BLAS_TRANSPOSED = 1,
     BLAS_COMPUTE_F32 = 68,
+    BLAS_NO_REDUCED_PRECISION_REDUCTION = 16,
     BLAS_ANY_ALGORITHM = -1
 };
 
@@ -24,6 +25,7 @@ struct blas_library {
     int (*destroy)(void *handle);
     int (*get_version)(void *handle, int *version);
     const char *(*status_text)(int status);
+    int (*set_math_mode)(void *handle, int mode);
     int (*set_stream)(void *handle, void *stream);
     int (*set_workspace)(void *handle, void *workspace, size_t bytes);
     int (*multiply)(void *handle, int a_operation, int b_operation, int m, int n, int k, const void *alpha,
@@ -47,6 +49,7 @@ static tamis_status find_functions(struct error *error, struct blas_library *lib
                      {"cublasDestroy_v2", (void *)&library->destroy},
                      {"cublasGetVersion_v2", (void *)&library->get_version},
                      {"cublasGetStatusString", (void *)&library->status_text},
+                     {"cublasSetMathMode", (void *)&library->set_math_mode},
                      {"cublasSetStream_v2", (void *)&library->set_stream},
                      {"cublasSetWorkspace_v2", (void *)&library->set_workspace},
                      {"cublasGemmEx", (void *)&library->multiply}};
@@ -65,6 +68,8 @@ static tamis_status start(struct blas *blas) {
     if (status != BLAS_SUCCESS)
         return FAIL(&blas->description, TAMIS_DEVICE_ERROR, "cuBLAS did not start: %s",
                     library->status_text(status));
+    // By default, the parts of a split product with 16-bit outputs are added in 16 bits.
+    (void)library->set_math_mode(library->handle, BLAS_NO_REDUCED_PRECISION_REDUCTION);
     int version = 0;
     (void)library->get_version(library->handle, &version);
     error_set(&blas->description, "cuBLAS %d.%d.%d", version / 10000, version / 100 % 100, version % 100);
@@ -101,7 +106,8 @@ tamis_status blas_multiply(tamis_context *context, void *stream, const struct bl
         status = library->multiply(library->handle, BLAS_TRANSPOSED, BLAS_AS_IS, (int)product->rows,
                                    (int)product->tokens, (int)product->columns, &one, product->weights, type,
                                    (int)product->weights_stride, product->input, type,
-                                   (int)product->input_stride, &zero, product->products, CUDA_R_32F,
+                                   (int)product->input_stride, &zero, product->products,
+                                   product->products_type == TAMIS_F32 ? CUDA_R_32F : type,
                                    (int)product->products_stride, BLAS_COMPUTE_F32, BLAS_ANY_ALGORITHM);
     if (status != BLAS_SUCCESS)
         return FAIL(&context->error, TAMIS_DEVICE_ERROR, "cuBLAS failed to multiply: %s",

@@ -169,7 +169,8 @@ static tamis_status run_pass(tamis_sequence *sequence, const struct outputs *out
     const struct pass pass = {{&segment, sequence->request.addresses, 1, rows, rows == 1},
                               (int32_t)(divide_up(span.end, PAGE_POSITIONS) * page_columns(sequence->engine)),
                               &last_row,
-                              .head_count = rows == 1 ? is_last || reports : is_last && !reports};
+                              .head_count = rows == 1 ? is_last || reports : is_last && !reports,
+                              .only_head_rows = !reports};
     TRY(annex_forward(sequence->engine, pass, &(struct request *){&sequence->request}, NULL));
     if (reports && rows == 1) {
         if (outputs->logprobs) {

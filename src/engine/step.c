@@ -64,6 +64,7 @@ static tamis_status run_forward(tamis_engine *engine, struct queued_pass *queued
     TRY(schedule(engine, &pass, queued));
     if (!queued->exists)
         return TAMIS_OK;
+    pass.only_head_rows = !engine->plan.drafts.predicts;
     struct pass with_drafts = pass;
     if (queued == &engine->current)
         TRY(speculation_extend(engine, &with_drafts));

@@ -23,6 +23,9 @@ struct pass {
     int32_t snapshot_count;
     const struct snapshot *snapshots; // ascending
     void *const *snapshot_pieces;     // [snapshots][annex_pages]: the pages that take them
+    // Nobody will read the last hidden state of any other row than those, so a device may stop at its last
+    // keys and values.
+    bool only_head_rows;
 };
 
 static inline struct pass_counts pass_counts(const struct pass *pass) {

@@ -7,12 +7,13 @@
 #include "ops/attention/attention_gpu.h"
 #include "ops/delta_net/delta_net_gpu.h"
 #include "ops/experts/experts_gpu.h"
+#include "ops/matmul/gemm/gemm_jobs.h"
 
 // With whole tiles of tokens, so that any fewer fit too.
 static int64_t linear_scratch_bytes(const tamis_context *context, struct linear step, enum sum_order order,
                                     int64_t tokens) {
     step.order = order;
-    step.tokens = round_up(tokens, order == SUMS_PROMPT ? WARPGROUP_MAX_TOKENS : DECODING_MIN_TOKENS);
+    step.tokens = round_up(tokens, order == SUMS_PROMPT ? WARPGROUP_MAX_TOKENS : MIN_TOKEN_TILE);
     return (int64_t)linear_gpu_scratch_bytes(context, &step, SIZE_MAX);
 }
 
@@ -99,11 +100,20 @@ static const struct linear *next_linear(const struct step_list *list, int index)
     return NULL;
 }
 
+// The rows that a product takes: those that decode, which come first, and a run of the prompt rows.
+struct product_rows {
+    int decoding, first_prompt, prompt;
+};
+
+static struct product_rows only_decoding(int rows) {
+    return (struct product_rows){.decoding = rows};
+}
+
 // Each kind of row has its own order of sums, and so its own product.
 static tamis_status queue_linear(struct passes *passes, int index, const struct linear *step,
-                                 int decoding_rows) {
-    struct linear decoding = linear_tokens(step, 0, decoding_rows);
-    struct linear prompt = linear_tokens(step, decoding_rows, step->tokens);
+                                 struct product_rows rows) {
+    struct linear decoding = linear_tokens(step, 0, rows.decoding);
+    struct linear prompt = linear_tokens(step, rows.first_prompt, rows.prompt);
     decoding.order = SUMS_DECODING, prompt.order = prompt_order(&passes->list->steps[index]);
     struct router router;
     if (decoding.tokens && passes->list->steps[index].role == ROLE_ROUTER && router_of(&decoding, &router))
@@ -116,16 +126,16 @@ static tamis_status queue_linear(struct passes *passes, int index, const struct 
 }
 
 static tamis_status queue_experts(struct passes *passes, int index, const struct step *step,
-                                  int decoding_rows) {
+                                  struct product_rows rows) {
     struct experts experts = step->experts;
-    if (decoding_rows == experts.down.tokens)
+    if (rows.decoding == experts.down.tokens)
         experts.segments = passes->buffers->segments;
-    const struct experts decoding = experts_rows(&experts, SUMS_DECODING, 0, decoding_rows);
-    struct experts prompt = experts_rows(&experts, SUMS_PROMPT, decoding_rows, experts.down.tokens);
+    const struct experts decoding = experts_rows(&experts, SUMS_DECODING, 0, rows.decoding);
+    struct experts prompt = experts_rows(&experts, SUMS_PROMPT, rows.first_prompt, rows.prompt);
     if (!step->staging.stack_count)
         TRY(experts_gpu(passes->context, passes->stream, &decoding, passes->scratch.linear.memory));
-    else if (decoding_rows)
-        TRY(host_experts_run(passes->host, index, decoding_rows));
+    else if (rows.decoding)
+        TRY(host_experts_run(passes->host, index, rows.decoding));
     if (step->staging.stack_count && prompt.down.tokens) {
         TRY(experts_gpu_fetch(passes->context, passes->stream, &prompt, &step->staging));
         prompt = expert_staging_step(&step->staging, &prompt);
@@ -134,31 +144,32 @@ static tamis_status queue_experts(struct passes *passes, int index, const struct
 }
 
 static tamis_status queue_head_product(struct passes *passes, const struct expert_product *product,
-                                       int decoding_rows) {
-    const struct expert_product decoding = head_product_rows(product, SUMS_DECODING, 0, decoding_rows);
+                                       struct product_rows rows) {
+    const struct expert_product decoding = head_product_rows(product, SUMS_DECODING, 0, rows.decoding);
     const struct expert_product prompt =
-        head_product_rows(product, SUMS_PROMPT, decoding_rows, product->step.tokens);
+        head_product_rows(product, SUMS_PROMPT, rows.first_prompt, rows.prompt);
     TRY(expert_product_gpu(passes->context, passes->stream, &decoding, passes->scratch.linear.memory));
     return expert_product_gpu(passes->context, passes->stream, &prompt, passes->scratch.linear.memory);
 }
 
-static tamis_status queue_step(struct passes *passes, int index, const struct step *step, int decoding_rows) {
+static tamis_status queue_step(struct passes *passes, int index, const struct step *step,
+                               struct product_rows rows) {
     tamis_context *context = passes->context;
     switch (step->kind) {
     case STEP_EMBED:
         return embed_gpu(context, passes->stream, &step->embed);
     case STEP_LINEAR:
-        return queue_linear(passes, index, &step->linear, decoding_rows);
+        return queue_linear(passes, index, &step->linear, rows);
     case STEP_ATTENTION:
         return attention_gpu(context, passes->stream, &step->attention, passes->scratch.attention);
     case STEP_DELTA_NET:
         return delta_net_gpu(context, passes->stream, &step->delta_net, passes->scratch.linear.memory);
     case STEP_HEAD_PRODUCT:
-        return queue_head_product(passes, &step->head_product, decoding_rows);
+        return queue_head_product(passes, &step->head_product, rows);
     case STEP_ROWWISE:
         return rowwise_gpu(context, passes->stream, &step->rowwise);
     case STEP_EXPERTS:
-        return queue_experts(passes, index, step, decoding_rows);
+        return queue_experts(passes, index, step, rows);
     case STEP_BRANCH_NORM:
         return branch_norm_gpu(context, passes->stream, &step->branch_norm);
     case STEP_FETCH:
@@ -181,14 +192,37 @@ static tamis_status queue_copy(void *device, void *destination, const void *sour
                      "taking a snapshot");
 }
 
+// The last step in which a row depends on other rows.
+static int last_mixer_step(const struct step_list *list) {
+    int index = head_step(list);
+    while (index > 0 && list->steps[index].kind != STEP_ATTENTION &&
+           list->steps[index].kind != STEP_DELTA_NET)
+        index--;
+    return index;
+}
+
+// Its prompt rows run from the first that reaches the head to the last.
+static struct product_rows rows_for_head(const struct pass *pass) {
+    struct product_rows rows = only_decoding(pass->segments.decoding_rows);
+    for (const int32_t *row = pass->head_rows; row < pass->head_rows + pass->head_count; row++)
+        if (*row >= rows.decoding) {
+            rows.first_prompt = rows.prompt ? rows.first_prompt : *row;
+            rows.prompt = *row + 1 - rows.first_prompt;
+        }
+    return rows;
+}
+
 tamis_status passes_queue_layers(struct passes *passes, const struct pass *pass) {
+    const int decoding = pass->segments.decoding_rows, last_mixer = last_mixer_step(passes->list);
+    const struct product_rows all = {decoding, decoding, pass->segments.rows - decoding};
+    const struct product_rows read = pass->only_head_rows ? rows_for_head(pass) : all;
     for (int i = 0; i < head_step(passes->list); i++) {
         const struct step step = step_in_pass(passes->list, i, pass_counts(pass));
         if (pass->snapshot_count && step.kind == STEP_DELTA_NET)
             TRY(snapshots_run_step(passes->buffers, pass, &step.delta_net,
                                    (struct stretch_runner){passes, queue_stretch, queue_copy}));
         else
-            TRY(queue_step(passes, i, &step, pass->segments.decoding_rows));
+            TRY(queue_step(passes, i, &step, i > last_mixer ? read : all));
     }
     return TAMIS_OK;
 }
@@ -204,7 +238,7 @@ tamis_status passes_queue_head(struct passes *passes, int rows) {
                   "gathering rows"));
     for (int i = index; i < passes->list->count; i++) {
         const struct step part = step_in_pass(passes->list, i, (struct pass_counts){.head_rows = rows});
-        TRY(queue_step(passes, i, &part, rows));
+        TRY(queue_step(passes, i, &part, only_decoding(rows)));
     }
     return TAMIS_OK;
 }
@@ -225,7 +259,7 @@ static tamis_status queue_decoding_steps(struct passes *passes, int rows, bool t
     TRY(queue_stamp(passes, timed, -1));
     for (int i = 0; i < apart; i++) {
         const struct step step = step_in_decoding_pass(passes->list, i, rows);
-        TRY(queue_step(passes, i, &step, rows));
+        TRY(queue_step(passes, i, &step, only_decoding(rows)));
         TRY(queue_stamp(passes, timed, i));
     }
     if (rows > persistent->rows)

@@ -28,20 +28,22 @@ static void check_fused(const struct survey *survey) {
     const struct gemm_plan *plan = &survey->plan;
     assert_false(has_type(&survey->step, false));
     assert_int_equal(plan->token_tile & (plan->token_tile - 1), 0);
-    int needed = 2 * plan->token_tile * TILE_COLUMNS + plan->warps * plan->warp_bytes;
+    int needed = FUSED_STAGES(plan->token_tile) * plan->token_tile * TILE_COLUMNS / 2 +
+                 plan->warps * plan->warp_bytes / 2;
     if (plan->variant == LINEAR_WARPGROUPS) {
         assert_true(survey->limits.gpu->warpgroups);
-        assert_in_range(plan->token_tile, WARPGROUP_MIN_TOKENS, WARPGROUP_MAX_TOKENS);
+        assert_in_range(plan->token_tile, MIN_TOKEN_TILE, WARPGROUP_MAX_TOKENS);
         assert_int_equal(plan->warps, FUSED_MAX_WARPS);
         assert_in_range(plan->stages, 2, WARPGROUP_MAX_STAGES);
         assert_in_range(plan->slots, 1, 2);
         needed = plan->stages * WARPGROUP_STAGE_BYTES(plan->token_tile) + WARPGROUP_SIGNAL_BYTES +
                  plan->slots * plan->warps * plan->warp_bytes;
     } else {
-        assert_in_range(plan->token_tile, FUSED_MIN_TOKENS, FUSED_MAX_TOKENS);
+        assert_in_range(plan->token_tile, MIN_TOKEN_TILE, FUSED_MAX_TOKENS);
         assert_in_range(plan->warps, FUSED_MIN_WARPS, FUSED_MAX_WARPS);
     }
     assert_in_range(plan->shared_bytes, needed, survey->limits.gpu->shared_bytes);
+    assert_true(plan->shared_bytes >= 4 * plan->token_tile * STAGED_STRIDE);
     const int64_t split_tiles = divide_up(plan->column_tiles, plan->splits);
     assert_true((plan->splits - 1) * split_tiles < plan->column_tiles); // the last split is not empty
     const int64_t groups = fused_groups(&survey->step, plan);
@@ -49,14 +51,33 @@ static void check_fused(const struct survey *survey) {
     assert_in_range(groups * divide_up(plan->chunk_tokens, plan->token_tile) * plan->splits, 1, INT32_MAX);
 }
 
+static void check_compact(const struct survey *survey) {
+    const struct gemm_plan *plan = &survey->plan;
+    const struct linear *step = &survey->step;
+    assert_true(step->matrix_count == 1 && step->finish == LINEAR_STORE && !has_type(step, false));
+    assert_int_equal(plan->scratch_bytes, 0);
+    assert_int_equal(plan->chunk_tokens, step->tokens);
+    assert_true(plan->token_tile == 8 || plan->token_tile == 16 || plan->token_tile == 32);
+    assert_in_range(divide_up(step->tokens, plan->token_tile), 1, MAX_GRID_Y);
+    assert_in_range(plan->splits, 1, plan->column_tiles);
+    assert_in_range(plan->warps * plan->splits, 1, COMPACT_WARPS);
+    assert_true(plan->warp_bytes >= TILE_ROWS * gemm_slot_bytes(step->matrices[0].type) &&
+                plan->warp_bytes >= 4 * plan->token_tile * COMPACT_SUMS_STRIDE && plan->warp_bytes % 16 == 0);
+    const int64_t input = plan->token_tile * (16 * plan->column_tiles * COMPACT_TILE_WORDS + 4);
+    assert_in_range(plan->shared_bytes, input + (int64_t)plan->warps * plan->splits * plan->warp_bytes,
+                    survey->limits.gpu->shared_bytes);
+}
+
 static void check_blas(const struct survey *survey) {
     const struct gemm_plan *plan = &survey->plan;
     assert_true(survey->limits.has_blas);
     assert_int_equal(plan->splits, 1);
     assert_int_equal(plan->slice_rows > 0, has_type(&survey->step, true));
-    assert_in_range(EXPAND_WARPS * plan->warp_bytes, 0, survey->limits.gpu->shared_bytes);
-    for (int m = 0; m < survey->step.matrix_count; m++)
+    assert_in_range(EXPAND_WARPS * EXPAND_WARP_BYTES, 0, survey->limits.gpu->shared_bytes);
+    for (int m = 0; m < survey->step.matrix_count; m++) {
         assert_true(survey->step.matrices[m].type != TAMIS_BF16 || survey->limits.gpu->bf16);
+        assert_true(!plan->input_as_is || survey->step.matrices[m].type == TAMIS_F32); // as the input is
+    }
 }
 
 // Its parts are aligned, in order, and as large as the kernels take them to be.
@@ -66,12 +87,13 @@ static void check_scratch(const struct survey *survey, const uint8_t *scratch) {
     int64_t input_bytes = 2;
     for (int m = 0; m < survey->step.matrix_count; m++)
         input_bytes = survey->step.matrices[m].type == TAMIS_F32 ? 4 : input_bytes;
+    const int64_t rounded = plan->input_as_is ? 0 : plan->chunk_tokens;
     const struct {
         const void *start;
         int64_t bytes;
     } parts[] = {
-        {plan->rounded, round_up(plan->chunk_tokens, plan->token_tile) * columns * input_bytes},
-        {plan->scales, 4 * plan->chunk_tokens},
+        {plan->rounded, round_up(rounded, plan->token_tile) * columns * input_bytes},
+        {plan->scales, 4 * rounded},
         {plan->products, plan->direct ? 0 : 4 * plan->splits * plan->chunk_tokens * plan->rows},
         {plan->halves, 2 * plan->slice_rows * columns},
         {plan->blas_workspace, (int64_t)plan->blas_bytes},
@@ -125,6 +147,10 @@ static void check_plan(struct survey *survey) {
                     survey->limits.forced->linear == LINEAR_MATVEC);
         return;
     }
+    if (survey->plan.variant == LINEAR_COMPACT) {
+        check_compact(survey);
+        return;
+    }
     check_coverage(survey);
     check_scratch(survey, scratch);
     (survey->plan.variant == LINEAR_BLAS ? check_blas : check_fused)(survey);
@@ -133,7 +159,7 @@ static void check_plan(struct survey *survey) {
 static struct linear step_of(enum linear_finish finish, int type, int64_t rows, int64_t columns,
                              int64_t tokens) {
     struct linear step = {.finish = finish, .columns = columns, .tokens = tokens};
-    step.matrix_count = finish == LINEAR_GATE ? 2 : finish == LINEAR_ADD ? 1 : 3;
+    step.matrix_count = finish == LINEAR_GATE ? 2 : finish == LINEAR_ADD || type % 2 ? 1 : 3;
     for (int m = 0; m < step.matrix_count; m++) {
         const tamis_type chosen = weight_types[(type + m / 2) % weight_type_count].type;
         step.matrices[m] =
@@ -203,10 +229,38 @@ static void the_variant_follows_the_tokens_the_type_and_cublas(void **state) {
     }
 }
 
+static void a_small_product_takes_one_launch_and_no_scratch(void **state) {
+    (void)state;
+    for (const struct gpu_limits *card = cards; card < cards + COUNT_OF(cards); card++) {
+        struct gemm_limits limits = {card, &(struct forced_variants){0}, false, SIZE_MAX};
+        struct linear step = step_of(LINEAR_ADD, (int)(type_find(TAMIS_Q4_K) - weight_types), 600, 1024, 5);
+        step.finish = LINEAR_STORE;
+        assert_int_equal(gemm_plan(&limits, &step, NULL).variant, LINEAR_COMPACT);
+        step.tokens = 5000, step.matrices[0].rows = 9000;
+        assert_int_not_equal(gemm_plan(&limits, &step, NULL).variant, LINEAR_COMPACT);
+        limits.scratch_bytes = 0;
+        assert_int_equal(gemm_plan(&limits, &step, NULL).variant, LINEAR_COMPACT);
+    }
+}
+
+static void cublas_gets_no_block_weights_with_ragged_outputs(void **state) {
+    (void)state;
+    for (const struct gpu_limits *card = cards; card < cards + COUNT_OF(cards); card++)
+        for (int64_t rows = 5000; rows <= 5001; rows++) {
+            const struct gemm_limits limits = {card, &(struct forced_variants){0}, true, SIZE_MAX};
+            struct linear step =
+                step_of(LINEAR_ADD, (int)(type_find(TAMIS_Q4_K) - weight_types), rows, 4096, 2048);
+            step.finish = LINEAR_STORE;
+            assert_int_equal(gemm_plan(&limits, &step, NULL).variant == LINEAR_BLAS, rows == 5000);
+        }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         RECORDED_TEST(every_plan_fits_its_card_and_its_scratch),
         cmocka_unit_test(the_variant_follows_the_tokens_the_type_and_cublas),
+        cmocka_unit_test(a_small_product_takes_one_launch_and_no_scratch),
+        cmocka_unit_test(cublas_gets_no_block_weights_with_ragged_outputs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -126,6 +126,19 @@ static void activations_scales_and_factors(void **state) {
         check_both_orders(*state, cases[i], true);
 }
 
+// Their products are written four rows at a time.
+static void small_steps_of_whole_fours(void **state) {
+    require_gpu(*state);
+    static const struct linear_case cases[] = {
+        {LINEAR_GATE, NORM | BIAS | SCALED, 1024, 131, {{TAMIS_Q4_K, 68}, {TAMIS_Q4_K, 68}}},
+        {LINEAR_GATE, GELU, 576, 20, {{TAMIS_Q4_0, 12}, {TAMIS_Q4_0, 12}}},
+        {LINEAR_STORE, BIAS, 1024, 37, {{TAMIS_Q4_K, 132}, {TAMIS_Q6_K, 4}}},
+        {LINEAR_ADD, BIAS, 512, 259, {{TAMIS_Q8_0, 140}}},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        check_both_orders(*state, cases[i], i > 1);
+}
+
 static void steps_the_size_of_real_models(void **state) {
     require_gpu(*state);
     static const struct linear_case cases[] = {
@@ -162,9 +175,13 @@ static void input_beyond_f16_is_scaled(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        RECORDED_TEST(small_steps_reach_every_kernel),        RECORDED_TEST(steps_of_every_format),
-        RECORDED_TEST(steps_of_mixed_formats_and_odd_shapes), RECORDED_TEST(activations_scales_and_factors),
-        RECORDED_TEST(steps_the_size_of_real_models),         RECORDED_TEST(input_beyond_f16_is_scaled),
+        RECORDED_TEST(small_steps_reach_every_kernel),
+        RECORDED_TEST(steps_of_every_format),
+        RECORDED_TEST(steps_of_mixed_formats_and_odd_shapes),
+        RECORDED_TEST(activations_scales_and_factors),
+        RECORDED_TEST(small_steps_of_whole_fours),
+        RECORDED_TEST(steps_the_size_of_real_models),
+        RECORDED_TEST(input_beyond_f16_is_scaled),
     };
     return RUN_ON_BACKENDS(argc, argv, tests);
 }

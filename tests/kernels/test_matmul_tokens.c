@@ -6,6 +6,8 @@
 #include "support/products.h"
 #include "support/weights.h"
 
+enum { OWN_ROUTES = FUSED_ROUTES | 1 << ROUTE_COMPACT }; // on the tensor cores
+
 // On each side of every size of a tile of tokens, and of the change to cuBLAS.
 static const int64_t token_counts[] = {2, 3, 7, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 256, 257, 600};
 
@@ -25,20 +27,20 @@ static void check_exact(tamis_context *context, unsigned set, tamis_type type, i
 // These two reach every kernel in few launches, since racecheck is slow for each.
 static void small_products_of_every_format(void **state) {
     FOR_EACH_TYPE(type) {
-        check_exact(*state, (info_has_blocks(type) ? FUSED_ROUTES : 0) | 1 << ROUTE_BLAS, type->type, 17, 576,
+        check_exact(*state, (info_has_blocks(type) ? OWN_ROUTES : 0) | 1 << ROUTE_BLAS, type->type, 17, 576,
                     3, LAYOUT_EXACT);
     }
 }
 
 // More tiles than a ring has places, so that each place is used again.
 static void small_count_of_rows_that_go_round_the_rings(void **state) {
-    check_exact(*state, FUSED_ROUTES, TAMIS_Q4_K, 3, 20 * 512, 2, LAYOUT_EXACT);
-    check_exact(*state, FUSED_ROUTES, TAMIS_Q5_0, 3, 20 * 512 + 32, 2, LAYOUT_EXACT);
+    check_exact(*state, OWN_ROUTES, TAMIS_Q4_K, 3, 20 * 512, 2, LAYOUT_EXACT);
+    check_exact(*state, OWN_ROUTES, TAMIS_Q5_0, 3, 20 * 512 + 32, 2, LAYOUT_EXACT);
 }
 
 static void small_products_of_every_tile(void **state) {
     for (int64_t tokens = 9; tokens <= 129; tokens = 2 * tokens - 1)
-        check_exact(*state, FUSED_ROUTES, TAMIS_Q4_K, 3, 1280, tokens, LAYOUT_EXACT);
+        check_exact(*state, OWN_ROUTES, TAMIS_Q4_K, 3, 1280, tokens, LAYOUT_EXACT);
     check_exact(*state, SPLIT_FUSED_ROUTES | 1 << ROUTE_BLAS_SPLIT, TAMIS_Q6_K, 17, 1280, 2, LAYOUT_EXACT);
 }
 
@@ -66,7 +68,7 @@ static void every_length_of_a_last_partial_step(void **state) {
     FOR_EACH_TYPE(type) {
         const int64_t unit = info_has_blocks(type) ? type->block_weights : 37;
         for (int64_t columns = unit; columns <= 512 + 2 * unit; columns += unit)
-            check_exact(*state, FUSED_ROUTES | 1 << ROUTE_BLAS, type->type, 19, columns, 5,
+            check_exact(*state, OWN_ROUTES | 1 << ROUTE_BLAS, type->type, 19, columns, 5,
                         layout_for((size_t)(columns / unit / 2)));
     }
 }

@@ -18,6 +18,8 @@ struct shape {
     bool input_for_each_choice;
     uint64_t workspace_limit;
     bool in_graph;
+    bool packed;              // and so aligned; otherwise the arrays are padded
+    tamis_type float_weights; // where the columns are no whole blocks of Q8_0
 };
 
 struct call {
@@ -50,8 +52,9 @@ static void assert_element(const struct mirror *array, int64_t row, int64_t colu
                  (int)column, value, expected);
 }
 
-static struct mirror random_array(tamis_context *context, tamis_type type, int64_t rows, int64_t columns) {
-    const struct mirror array = mirror_create(context, type, rows, columns, LAYOUT_PADDED);
+static struct mirror random_array(tamis_context *context, tamis_type type, int64_t rows, int64_t columns,
+                                  enum layout layout) {
+    const struct mirror array = mirror_create(context, type, rows, columns, layout);
     uint64_t seed = (uint64_t)(rows * 31 + columns);
     for (int64_t row = 0; row < rows; row++)
         random_weights(type, mirror_row(&array, row), columns, &seed);
@@ -73,14 +76,16 @@ static struct mirror random_ids(tamis_context *context, const struct shape *shap
 static struct call call_create(tamis_context *context, struct shape shape, tamis_type input,
                                tamis_type output, tamis_type bias) {
     const int64_t matrices = larger(shape.experts, 1), outputs = shape.tokens * (shape.experts ? CHOSEN : 1);
+    const enum layout layout = shape.packed ? LAYOUT_EXACT : LAYOUT_PADDED;
     return (struct call){
         shape,
-        random_array(context, shape.columns % 32 ? TAMIS_F32 : TAMIS_Q8_0, matrices * shape.rows,
-                     shape.columns),
+        random_array(context, shape.columns % 32 ? shape.float_weights : TAMIS_Q8_0, matrices * shape.rows,
+                     shape.columns, layout),
         random_ids(context, &shape),
-        random_array(context, input, shape.input_for_each_choice ? outputs : shape.tokens, shape.columns),
-        mirror_create(context, output, outputs, shape.rows, LAYOUT_PADDED),
-        random_array(context, bias == NO_BIAS ? TAMIS_F32 : bias, matrices, shape.rows),
+        random_array(context, input, shape.input_for_each_choice ? outputs : shape.tokens, shape.columns,
+                     layout),
+        mirror_create(context, output, outputs, shape.rows, layout),
+        random_array(context, bias == NO_BIAS ? TAMIS_F32 : bias, matrices, shape.rows, layout),
         bias != NO_BIAS};
 }
 
@@ -162,32 +167,33 @@ static float bias_of(const struct call *call, int64_t row, int64_t column) {
     return call->has_bias && id >= 0 && id < call->bias.array.rows ? element(&call->bias, id, column) : 0;
 }
 
+// For a value that is 0 or normal in every type, and has at most 8 significant bits.
+static void set_exact(const struct mirror *array, int64_t row, int64_t column, float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    const uint32_t half = value != 0 ? (bits >> 16 & 0x8000) | ((bits >> 13 & 0x3ffff) - (112 << 10)) : 0;
+    if (array->array.type == TAMIS_F32)
+        ((float *)mirror_row(array, row))[column] = value;
+    else
+        ((uint16_t *)mirror_row(array, row))[column] =
+            (uint16_t)(array->array.type == TAMIS_F16 ? half : bits >> 16);
+}
+
 // Small integers times powers of two give sums that are exact in any order, so a GPU may choose any kernels.
 static void make_exact(const struct call *call) {
     const struct mirror *weights = &call->weights, *input = &call->input;
     uint64_t seed = 9;
     for (int64_t row = 0; row < weights->array.rows; row++) {
         uint8_t *bytes = mirror_row(weights, row);
-        for (int64_t i = 0; weights->array.type == TAMIS_F32 && i < weights->array.columns; i++)
-            ((float *)bytes)[i] = (float)(random_bits(&seed) % 255) / 1024;
+        for (int64_t i = 0; weights->array.type != TAMIS_Q8_0 && i < weights->array.columns; i++)
+            set_exact(weights, row, i, (float)(random_bits(&seed) % 255) / 1024);
         for (size_t at = 0; weights->array.type == TAMIS_Q8_0 && at < weights->row_bytes; at += 34)
             memcpy(bytes + at, &(uint16_t){0x1400}, sizeof(uint16_t)); // a scale of 2^-10
     }
     // A run of 32 has 127 as its largest, so that rounding it to 8 bits changes nothing.
     for (int64_t row = 0; row < input->array.rows; row++)
-        for (int64_t i = 0; i < input->array.columns; i++) {
-            const int integer = i % 32 ? (int)(random_bits(&seed) % 63) - 31 : 127;
-            const float value = (float)integer;
-            uint32_t bits;
-            memcpy(&bits, &value, sizeof bits);
-            const uint32_t half =
-                integer ? (bits >> 16 & 0x8000) | ((bits >> 13 & 0x3ffff) - (112 << 10)) : 0;
-            if (input->array.type == TAMIS_F32)
-                ((float *)mirror_row(input, row))[i] = value;
-            else
-                ((uint16_t *)mirror_row(input, row))[i] =
-                    (uint16_t)(input->array.type == TAMIS_F16 ? half : bits >> 16);
-        }
+        for (int64_t i = 0; i < input->array.columns; i++)
+            set_exact(input, row, i, i % 32 ? (float)(random_bits(&seed) % 63) - 31 : 127);
     mirror_upload(weights);
     mirror_upload(input);
 }
@@ -226,6 +232,34 @@ static void small_products_of_every_three_types(void **state) {
 static void rows_of_several_tiles(void **state) {
     check(*state, (struct shape){.rows = 4100, .columns = 32, .tokens = 3}, TAMIS_F16, TAMIS_BF16, TAMIS_F16);
     check(*state, (struct shape){.rows = 3, .columns = 4128, .tokens = 3}, TAMIS_BF16, TAMIS_F32, TAMIS_BF16);
+}
+
+// A GPU's kernels read and write the types themselves, each in its own way.
+static void every_route_takes_every_three_types(void **state) {
+    tamis_context *context = *state;
+    if (!context_on_gpu(context))
+        skip();
+    static const struct shape shapes[] = {{132, 1088, 43, .packed = true},
+                                          {37, 1088, 19, .packed = false},
+                                          {40, 520, 9, .packed = true, .float_weights = TAMIS_F16},
+                                          {21, 77, 9, .float_weights = TAMIS_BF16}};
+    FOR_EACH_ROUTE(route, context, ALL_ROUTES & ~(1 << ROUTE_WITHOUT_BLAS)) {
+        route_enter(context, route);
+        for (size_t i = 0; i < COUNT_OF(shapes); i++)
+            for (size_t types = 0; types < 18; types++)
+                check(context, shapes[i], float_types[types % 3], float_types[types / 3 % 3],
+                      types < 9 ? float_types[(types + types / 3) % 3] : NO_BIAS);
+        route_leave(context);
+    }
+}
+
+// The matvec cuts these into panels that add up in the output, which must then be F32.
+static void rows_longer_than_one_launch_takes(void **state) {
+    tamis_context *context = *state;
+    if (!context_on_gpu(context))
+        skip();
+    check(context, (struct shape){.rows = 3, .columns = 65536 + 64, .tokens = 1}, TAMIS_BF16, TAMIS_F16,
+          TAMIS_F16);
 }
 
 static void any_size_may_be_zero(void **state) {
@@ -270,7 +304,7 @@ static void a_gpu_keeps_to_its_limit_and_can_be_captured(void **state) {
         skip();
     for (uint64_t limit = 4096; limit < 1 << 22; limit *= 7) {
         const struct shape shape = {130, 256, 301, .workspace_limit = limit};
-        assert_in_range(check(*state, shape, TAMIS_BF16, TAMIS_BF16, TAMIS_F32), 1, limit);
+        assert_in_range(check(*state, shape, TAMIS_BF16, TAMIS_BF16, TAMIS_F32), 0, limit);
     }
     for (int64_t experts = 0; experts < 8; experts += 4) {
         check(*state, (struct shape){70, 256, 1, experts, .in_graph = true}, TAMIS_F32, TAMIS_F32, TAMIS_F16);
@@ -315,7 +349,7 @@ static void check_dequantizing(struct mirror weights) {
 
 static void small_tables_dequantize_to_16_bits(void **state) {
     FOR_EACH_TYPE(type) {
-        check_dequantizing(random_array(*state, type->type, 2, 4096 + type->block_weights));
+        check_dequantizing(random_array(*state, type->type, 2, 4096 + type->block_weights, LAYOUT_PADDED));
     }
 }
 
@@ -335,6 +369,8 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(small_products_of_every_three_types),
         cmocka_unit_test(rows_of_several_tiles),
+        cmocka_unit_test(every_route_takes_every_three_types),
+        cmocka_unit_test(rows_longer_than_one_launch_takes),
         cmocka_unit_test(any_size_may_be_zero),
         cmocka_unit_test(small_chunks_of_tokens),
         cmocka_unit_test(the_workspace_is_bounded),

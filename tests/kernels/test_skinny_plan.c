@@ -26,8 +26,11 @@ static void check_many_rows(const struct gpu_limits *card, struct linear step, i
         step.order = SUMS_DECODING;
         const struct gemm_plan decoding = gemm_plan(&limits, &step, NULL);
         assert_true(decoding.variant == LINEAR_FUSED || decoding.variant == LINEAR_WARPGROUPS);
-        assert_int_equal(divide_up(decoding.column_tiles, decoding.splits), split_chunks);
-        assert_in_range(decoding.token_tile, DECODING_MIN_TOKENS, DECODING_MAX_TOKENS);
+        assert_int_equal(decoding.merged_tiles ? decoding.merged_tiles
+                                               : divide_up(decoding.column_tiles, decoding.splits),
+                         split_chunks);
+        assert_true(!decoding.merged_tiles || decoding.splits == 1);
+        assert_in_range(decoding.token_tile, MIN_TOKEN_TILE, DECODING_MAX_TOKENS);
         assert_true(decoding.shared_bytes <= card->shared_bytes);
         step.order = SUMS_PROMPT;
         const struct gemm_plan prompt = gemm_plan(&limits, &step, NULL);

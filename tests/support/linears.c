@@ -33,25 +33,8 @@ static enum data_kind kind_of(const struct linear *step) {
                                                                                             : DATA_ON_GRID;
 }
 
-// Chooses an input that the norm takes to the values times a power of two, which rounding leaves alone. Its
-// mean square is within a factor of 4 of epsilon.
-static void undo_norm(const struct linear_fixture *fixture, int64_t token) {
-    const float *norm = mirror_row(&fixture->norm, 0);
-    float *input = mirror_row(&fixture->input, token), *values = mirror_row(&fixture->values, token);
-    const int64_t columns = fixture->step.columns;
-    double mean_square = 0;
-    for (int64_t i = 0; i < columns; i++)
-        mean_square += pow((double)values[i] / norm[i], 2) / (double)columns;
-    const double power = exp2(floor(log2(0.8 / mean_square) / 2));
-    const double rms = sqrt(epsilon / (1 - power * power * mean_square));
-    for (int64_t i = 0; i < columns; i++) {
-        values[i] *= (float)power;
-        input[i] = (float)(rms * values[i] / norm[i]);
-    }
-}
-
-// SUMS_DECODING rounds the input times the norm's weights, and divides by the RMS last. So it is that product
-// which rounding must leave alone.
+// A GPU rounds the input times the norm's weights, and divides by the RMS last. So it is that product which
+// rounding must leave alone.
 static void undo_norm_weights(const struct linear_fixture *fixture, int64_t token) {
     const float *norm = mirror_row(&fixture->norm, 0);
     float *input = mirror_row(&fixture->input, token), *values = mirror_row(&fixture->values, token);
@@ -81,7 +64,7 @@ static void create_input(tamis_context *context, const struct linear_case *test,
     for (int64_t i = 0; i < test->columns; i++)
         norm[i] += copysignf(0.5F, norm[i]);
     for (int64_t token = 0; token < test->tokens; token++)
-        (order_of(test) == SUMS_DECODING ? undo_norm_weights : undo_norm)(fixture, token);
+        undo_norm_weights(fixture, token);
     mirror_upload(&fixture->norm);
     mirror_upload(&fixture->input);
     fixture->step.norm = fixture->norm.array.data;

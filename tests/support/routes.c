@@ -5,6 +5,7 @@ const struct route routes[ROUTE_COUNT] = {
     [ROUTE_MATVEC] = {.name = "matvec", .variant = LINEAR_MATVEC},
     [ROUTE_FUSED] = {.name = "fused", .variant = LINEAR_FUSED},
     [ROUTE_WARPGROUPS] = {.name = "warpgroups", .variant = LINEAR_WARPGROUPS},
+    [ROUTE_COMPACT] = {.name = "compact", .variant = LINEAR_COMPACT},
     [ROUTE_BLAS] = {.name = "cuBLAS", .variant = LINEAR_BLAS},
     [ROUTE_WITHOUT_BLAS] = {.name = "without cuBLAS", .without_blas = true},
     [ROUTE_FUSED_SPLIT] = {.name = "fused, split", .variant = LINEAR_FUSED, .small_launches = true},

@@ -16,6 +16,7 @@ enum {
     ROUTE_MATVEC,
     ROUTE_FUSED,
     ROUTE_WARPGROUPS, // the fused route again on a card without them
+    ROUTE_COMPACT,    // the same for a step that it cannot take
     ROUTE_BLAS,
     ROUTE_WITHOUT_BLAS,
     ROUTE_FUSED_SPLIT,

@@ -110,12 +110,14 @@ static __global__ void __launch_bounds__(COMBINE_THREADS)
     });
 }
 
-// A warp for each pair.
+// A lane looks at one pair, and its warp clears those that need it.
 static __global__ void clear_pairs_kernel(const __grid_constant__ clear_job job) {
     await_previous_kernel();
-    if (!job.places || job.places[blockIdx.x] < 0)
-        for (int64_t i = threadIdx.x; i < job.outputs; i += blockDim.x)
-            job.output[blockIdx.x * job.output_stride + i] = 0;
+    const int64_t own = (int64_t)blockIdx.x * blockDim.x + threadIdx.x, first = own - lane_index();
+    const bool stray = own < job.pairs && (!job.places || job.places[own] < 0);
+    for (unsigned lanes = __ballot_sync(ALL_LANES, stray); lanes; lanes &= lanes - 1)
+        for (int64_t i = lane_index(); i < job.outputs; i += WARP_LANES)
+            job.output[(first + __ffs(lanes) - 1) * job.output_stride + i] = 0;
 }
 
 int router_launch(const struct launch *launch, void *stream, const struct router *router, int block_tokens) {

@@ -128,7 +128,7 @@ static tamis_status run_product(tamis_context *context, void *stream, const stru
     const int64_t pairs = step.tokens * product->chosen;
     struct clear_job clear = {NULL, step.output,
                               step.finish == LINEAR_GATE ? step.matrices[0].rows : linear_rows(&step),
-                              step.output_stride};
+                              step.output_stride, pairs};
     if (has_weights(product)) {
         const struct experts_plan plan = expert_product_plan(context, product, true, scratch);
         TRY(group(context, stream,
@@ -142,7 +142,7 @@ static tamis_status run_product(tamis_context *context, void *stream, const stru
         TRY(multiply(context, stream, &plan, true, &step, (int)(pairs / step.tokens), product->experts));
         clear.places = plan.groups.places;
     }
-    const struct launch launch = launch_of(&context->gpu, pairs, WARP_THREADS, 0);
+    const struct launch launch = launch_of(&context->gpu, divide_up(pairs, CLEAR_THREADS), CLEAR_THREADS, 0);
     return started(context, clear_pairs_launch(&launch, stream, &clear));
 }
 

@@ -8,6 +8,7 @@
 enum {
     GROUP_THREADS = MAX_EXPERTS, // one for each
     ROUTE_THREADS = 256,
+    CLEAR_THREADS = 128,
     COMBINE_THREADS = 256,
     COMBINE_ITEMS = 2,
 };
@@ -42,7 +43,7 @@ struct combine_job {
 struct clear_job {
     const int32_t *places;
     float *output;
-    int64_t outputs, output_stride;
+    int64_t outputs, output_stride, pairs;
 };
 
 C_LINKAGE int route_launch(const struct launch *launch, void *stream, const struct group_job *job);

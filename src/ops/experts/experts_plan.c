@@ -2,7 +2,7 @@
 
 enum {
     MAX_CHUNK_TOKENS = 4096,
-    MAX_CHUNK_BYTES = 512 << 20, // roughly: a pair's rounded input and its products
+    MAX_CHUNK_BYTES = 576 << 20, // roughly: a pair's rounded input and its products
     MAX_SKINNY_MEAN = 6,         // tokens for each expert; beyond it many would be unpacked twice
     SMALL_CHUNK_TOKENS = 40,     // for tests
 };
@@ -19,7 +19,7 @@ int64_t experts_chunk_tokens(const tamis_context *context, const struct linear *
 // somewhat more than the mean, and the largest is only for experts that fill several.
 static int wanted_token_tile(int64_t pairs, int experts) {
     const int64_t mean = pairs / experts;
-    int tile = DECODING_MIN_TOKENS;
+    int tile = MIN_TOKEN_TILE;
     while (tile < FUSED_MAX_TOKENS && tile < mean * 3 / 2)
         tile *= 2;
     return 2 * mean >= 3 * (int64_t)WARPGROUP_MAX_TOKENS ? WARPGROUP_MAX_TOKENS : tile;
@@ -49,12 +49,11 @@ struct linear experts_down_by_pairs(const struct experts *step, float *products)
     return down;
 }
 
-// That kernel reads the whole 16-byte words under a stack, which only a model's orders of sums allow. It
-// rounds a token before it divides by its RMS, as only the decoding order does.
+// That kernel reads the whole 16-byte words under a stack, which only a model's orders of sums allow.
 static bool suits_skinny(const tamis_context *context, const struct linear *step, int64_t pairs,
                          int experts) {
-    bool suits = (step->order == SUMS_DECODING || (step->order == SUMS_FASTEST && !step->norm)) &&
-                 context->forced.linear == LINEAR_ANY && pairs <= (int64_t)MAX_SKINNY_MEAN * experts;
+    bool suits = step->order != SUMS_PROMPT && context->forced.linear == LINEAR_ANY &&
+                 pairs <= (int64_t)MAX_SKINNY_MEAN * experts;
     for (const struct matrix *matrix = step->matrices; matrix < step->matrices + step->matrix_count; matrix++)
         suits &= step->order == SUMS_DECODING ||
                  on_words(matrix->data,

@@ -60,7 +60,18 @@ struct linear {
     const float *norm;     // [columns]: the input is first divided by its RMS and multiplied by this; or NULL
     float norm_epsilon;
     bool weights_settled; // no queued work writes them, so a GPU may read them before that work has ended
+    // Each is F32, which is 0, unless linear_gpu_takes_types allows F16 or BF16. The pointers and strides
+    // above are then of that type.
+    uint8_t input_type, output_type, bias_type;
 };
+
+PORTABLE int float_bytes(tamis_type type) {
+    return type == TAMIS_F32 ? 4 : 2;
+}
+
+PORTABLE float *floats_after(const void *first, tamis_type type, int64_t count) {
+    return (float *)((const uint8_t *)first + count * float_bytes(type));
+}
 
 // Of all its matrices.
 static inline int64_t linear_rows(const struct linear *step) {
@@ -75,16 +86,16 @@ static inline struct linear linear_tokens(const struct linear *step, int64_t fir
     struct linear part = *step;
     part.tokens = smaller(count, step->tokens - first);
     if (first) { // empty rows may have no address
-        part.input += first * step->input_stride;
-        part.output += first * step->output_stride;
+        part.input = floats_after(step->input, step->input_type, first * step->input_stride);
+        part.output = floats_after(step->output, step->output_type, first * step->output_stride);
     }
     return part;
 }
 
 // Whether the input and the norm can be read in pairs of 16-byte words.
 static inline bool linear_input_is_aligned(const struct linear *step) {
-    return on_words(step->input, step->input_stride * (int64_t)sizeof(float)) && on_words(step->norm, 0) &&
-           step->columns % 8 == 0;
+    return on_words(step->input, step->input_stride * float_bytes(step->input_type)) &&
+           on_words(step->norm, 0) && step->columns % 8 == 0;
 }
 
 PORTABLE float linear_factor(const struct linear *step) {

@@ -19,7 +19,7 @@ static struct linear column_panel(const struct linear *step, int64_t first, int6
         panel.matrices[m].type = TAMIS_F32; // empty rows have no blocks to stage, and sum to 0 as floats
     if (first == 0)
         return panel;
-    panel.input += first;
+    panel.input = floats_after(step->input, step->input_type, first);
     panel.finish = LINEAR_ADD;
     for (int m = 0; m < panel.matrix_count; m++) {
         panel.matrices[m].data += tamis_row_bytes(panel.matrices[m].type, first);
@@ -33,7 +33,8 @@ static tamis_status launch_tokens(tamis_context *context, void *stream, struct l
         const struct linear part = linear_tokens(&step, done, MAX_GRID_Y);
         struct linear_plan plan;
         linear_plan(&context->gpu, &part, &plan);
-        TRY(gpu_check(context, linear_launch(&plan, stream), "starting a matrix product"));
+        TRY(gpu_check(context, (plan.staged ? staged_launch : linear_launch)(&plan, stream),
+                      "starting a matrix product"));
     }
     return TAMIS_OK;
 }
@@ -52,6 +53,12 @@ static tamis_status multiply_each_token(tamis_context *context, void *stream, co
         first += width;
     } while (first < step->columns);
     return TAMIS_OK;
+}
+
+// Panels add up in the output.
+bool linear_gpu_takes_types(const tamis_context *context, const struct linear *step) {
+    return step->order == SUMS_FASTEST && step->finish == LINEAR_STORE && !step->norm &&
+           step->columns <= linear_max_columns(&context->gpu, step);
 }
 
 static struct gemm_plan plan_within(const tamis_context *context, const struct linear *step,

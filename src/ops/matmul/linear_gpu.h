@@ -13,6 +13,9 @@ struct linear_scratch {
     size_t bytes;
 };
 
+// Whether the step's input, output and biases may be F16 or BF16.
+bool linear_gpu_takes_types(const tamis_context *context, const struct linear *step);
+
 // The scratch that the quickest kernels for the step need, of those that need at most `limit`. It depends
 // only on shapes and types, and also suits the same step with fewer tokens.
 size_t linear_gpu_scratch_bytes(const tamis_context *context, const struct linear *step, size_t limit);

@@ -13,6 +13,7 @@ enum { MAX_GPU_WORKSPACE_BYTES = 1 << 30 };
 struct product {
     tamis_array weights;
     struct staging staging;
+    bool staged;  // otherwise the kernels take the arrays as they are
     size_t limit; // of what it carves
     struct linear_scratch scratch;
 };
@@ -38,10 +39,10 @@ static tamis_status read_product(tamis_context *context, const tamis_array *weig
     return staging_read_bias(context, known.bias, 1, staging);
 }
 
-// For the chunk that starts at a token.
-static struct linear step_of(const struct product *product, int64_t first) {
+// It has no input and no output yet.
+static struct linear bare_step(const struct product *product) {
     const tamis_array *weights = &product->weights;
-    struct linear step = {
+    return (struct linear){
         .matrices = {{.data = weights->data,
                       .rows = weights->rows,
                       .row_stride = weights->row_stride,
@@ -50,7 +51,15 @@ static struct linear step_of(const struct product *product, int64_t first) {
         .finish = LINEAR_STORE,
         .columns = weights->columns,
     };
-    staging_bind(&product->staging, first, &step);
+}
+
+// For the chunk that starts at a token. Unless they are staged, all tokens are one chunk.
+static struct linear step_of(const struct product *product, int64_t first) {
+    struct linear step = bare_step(product);
+    if (product->staged)
+        staging_bind(&product->staging, first, &step);
+    else
+        staging_bypass(&product->staging, &step);
     return step;
 }
 
@@ -63,7 +72,10 @@ static bool has_outputs(const struct product *product) {
 static tamis_status prepare(tamis_context *context, struct product *product, size_t *bytes) {
     struct carver measured = {0};
     if (has_outputs(product)) {
-        staging_plan(context, product->limit / 2, &measured, &product->staging);
+        const struct linear bare = bare_step(product);
+        product->staged = !ON_GPU(context) || !linear_gpu_takes_types(context, &bare);
+        if (product->staged)
+            staging_plan(context, product->limit / 2, &measured, &product->staging);
         const struct linear step = step_of(product, 0);
         if (ON_GPU(context)) {
             TRY(linear_gpu_prepare(context, &step));
@@ -80,6 +92,10 @@ static tamis_status prepare(tamis_context *context, struct product *product, siz
 
 static tamis_status multiply(tamis_context *context, void *stream, const struct product *product) {
     const struct staging *staging = &product->staging;
+    if (ON_GPU(context) && !product->staged) {
+        const struct linear step = step_of(product, 0);
+        return linear_gpu(context, stream, &step, NULL, product->scratch);
+    }
     for (int64_t first = 0; first < staging->tokens; first += staging->chunk_tokens) {
         const struct linear step = step_of(product, first);
         TRY(staging_widen(context, stream, staging, first));
@@ -116,7 +132,8 @@ tamis_status tamis_matmul(tamis_context *context, const tamis_exec *exec, const 
     TRY(exec_read(context, exec, bytes, &stream, &workspace));
     if (!has_outputs(&product))
         return TAMIS_OK;
-    staging_plan(context, product.limit / 2, &workspace, &product.staging);
+    if (product.staged)
+        staging_plan(context, product.limit / 2, &workspace, &product.staging);
     product.scratch.memory = carve(&workspace, 1, product.scratch.bytes);
     if (!ON_GPU(context))
         return multiply(context, stream, &product);

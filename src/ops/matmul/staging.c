@@ -6,8 +6,7 @@
 
 enum {
     // Each chunk reads all the weights. With these, even a vocabulary of 128,000 rows has enough tokens in
-    // one
-    // for arithmetic to be the limit.
+    // one for arithmetic to be the limit.
     MAX_GPU_BYTES = 256 << 20,
     MAX_CPU_BYTES = 32 << 20,
     FORCED_CHUNK_TOKENS = 5,
@@ -74,6 +73,20 @@ void staging_bind(const struct staging *staging, int64_t first, struct linear *s
     step->input_stride = input.row_stride / (int64_t)sizeof(float);
     step->output = output.data;
     step->output_stride = output.row_stride / (int64_t)sizeof(float);
+}
+
+void staging_bypass(const struct staging *staging, struct linear *step) {
+    step->tokens = staging->tokens;
+    step->input = staging->input.data;
+    step->input_type = (uint8_t)staging->input.type;
+    step->input_stride = staging->input.row_stride / float_bytes(staging->input.type);
+    step->output = staging->output.data;
+    step->output_type = (uint8_t)staging->output.type;
+    step->output_stride = staging->output.row_stride / float_bytes(staging->output.type);
+    // A query's bias may have no data, and must get the plan that the call will.
+    static const float unknown;
+    step->matrices[0].bias = staging->bias.data || !staging->bias.rows ? staging->bias.data : &unknown;
+    step->bias_type = (uint8_t)staging->bias.type;
 }
 
 tamis_status staging_widen(tamis_context *context, void *stream, const struct staging *staging,

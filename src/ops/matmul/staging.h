@@ -1,6 +1,6 @@
-// The kernels of a product read and write F32. For the public products, an F16 or BF16 input is first widened
-// into the workspace, and a second pass adds any bias and rounds to the output's type. Tokens go in chunks,
-// so that the workspace is bounded.
+// For public products whose kernels read and write only F32: those of the CPU, of experts, and of very long
+// rows. An F16 or BF16 input is first widened into the workspace, and a second pass adds any bias and rounds
+// to the output's type. Tokens go in chunks, so that the workspace is bounded.
 #pragma once
 
 #include "base/context.h"
@@ -29,7 +29,10 @@ void staging_plan(const tamis_context *context, size_t limit, struct carver *car
 // Gives a step the tokens, the input and the output of the chunk that starts at a token.
 void staging_bind(const struct staging *staging, int64_t first, struct linear *step);
 
-// Before and after that chunk's product. A GPU must be current.
+// Gives a step with one matrix all the tokens and the bias, in their own types. It needs no plan.
+void staging_bypass(const struct staging *staging, struct linear *step);
+
+// Before and after a chunk's product. A GPU must be current.
 tamis_status staging_widen(tamis_context *context, void *stream, const struct staging *staging,
                            int64_t first);
 tamis_status staging_finish(tamis_context *context, void *stream, const struct staging *staging,

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "ops/matmul/gemm/decoding_order.cuh"
+#include "ops/matmul/gemm/gemm_jobs.h"
+#include "ops/matmul/typed_floats.cuh"
 
 constexpr int FRAGMENT_TOKENS = 8;
 
@@ -14,8 +16,10 @@ struct fused_share {
     int first_tile, end_tile; // of columns
 };
 
-// The launch has blocks for the worst routing.
+// The launch has blocks for the worst routing, or for both halves of a last tile of tokens.
 DEVICE bool is_spare_block(const fused_job &job) {
+    if (job.first_block)
+        return (int)((job.first_block + blockIdx.x) % job.token_tiles) * job.token_tile >= job.tokens;
     return job.groups.tiles && blockIdx.x >= *job.groups.tiles_used * (unsigned)job.weights.groups;
 }
 
@@ -23,9 +27,10 @@ DEVICE bool is_spare_block(const fused_job &job) {
 // tokens, so there the neighbours share the input instead. With a gate, a tile's upper half is from the first
 // matrix and its lower half the same rows of the second, so one block holds both products.
 DEVICE fused_share share_of(const fused_job &job, int warp) {
-    const unsigned groups = (unsigned)job.weights.groups, rest = blockIdx.x / job.token_tiles;
-    const unsigned group = job.groups.tiles ? blockIdx.x % groups : rest / job.splits;
-    const int token_tile = job.groups.tiles ? blockIdx.x / groups : blockIdx.x % job.token_tiles;
+    const unsigned block = job.first_block + blockIdx.x;
+    const unsigned groups = (unsigned)job.weights.groups, rest = block / job.token_tiles;
+    const unsigned group = job.groups.tiles ? block % groups : rest / job.splits;
+    const int token_tile = job.groups.tiles ? block / groups : block % job.token_tiles;
     const int split = rest % job.splits, first_tile = split * job.split_tiles;
     const expert_tile tokens =
         job.groups.tiles ? job.groups.tiles[token_tile]
@@ -68,6 +73,22 @@ template <int TOKENS> struct split_totals {
             totals[i / 4][i % 4] += sums[i / 4][i % 4], sums[i / 4][i % 4] = 0;
     }
 
+    // Adds the totals of earlier splits, which the thread keeps in shared memory.
+    __device__ __forceinline__ void add_earlier(const float4 *kept) {
+        for_items<TOKENS / FRAGMENT_TOKENS>(TOKENS / FRAGMENT_TOKENS, [&](int f) {
+            const float4 four = kept[f * FUSED_MAX_WARPS * WARP_LANES];
+            totals[f][0] += four.x, totals[f][1] += four.y, totals[f][2] += four.z, totals[f][3] += four.w;
+        });
+    }
+
+    // Leaves the totals at zero.
+    __device__ __forceinline__ void keep(float4 *kept) {
+        for_items<TOKENS / FRAGMENT_TOKENS>(TOKENS / FRAGMENT_TOKENS, [&](int f) {
+            kept[f * FUSED_MAX_WARPS * WARP_LANES] = {totals[f][0], totals[f][1], totals[f][2], totals[f][3]};
+            for_items<4>(4, [&](int i) { totals[f][i] = 0; });
+        });
+    }
+
     __device__ __forceinline__ void move_to(token_sums<TOKENS> &sums) const {
         UNROLL
         for (int i = 0; i < TOKENS / FRAGMENT_TOKENS * 4; i++)
@@ -79,17 +100,22 @@ DEVICE void await_multiplying_warps(const fused_job &job) {
     asm volatile("bar.sync 1, %0;" ::"r"(job.warps * WARP_LANES) : "memory");
 }
 
-// What a row's products are multiplied by, beside their token's scale, and what is added.
-struct row_terms {
-    float scale, bias;
+// What the products of so many neighbouring rows are multiplied by, beside their token's scale, and what is
+// added.
+template <int ROWS> struct row_terms {
+    float scale, biases[ROWS];
 
     __device__ __forceinline__ row_terms(const fused_job &job, const tiled_matrix &matrix, int expert,
                                          int64_t row)
-        : scale(job.scales && matrix.scale ? matrix.scale[expert] : 1),
-          bias(job.scales && matrix.bias ? matrix.bias[expert * matrix.expert_rows + row] : 0) {}
+        : scale(job.scales && matrix.scale ? matrix.scale[expert] : 1), biases{} {
+        if (job.scales && matrix.bias)
+            for_items<ROWS>(ROWS, [&](int r) {
+                biases[r] = load_typed(matrix.bias, job.bias_type, expert * matrix.expert_rows + row + r);
+            });
+    }
 
-    __device__ __forceinline__ float apply(float product, float token_scale) const {
-        return fmaf(product, token_scale * scale, bias);
+    __device__ __forceinline__ float apply(int r, float product, float token_scale) const {
+        return fmaf(product, token_scale * scale, biases[r]);
     }
 };
 
@@ -98,50 +124,104 @@ struct alignas(8) staged_token {
     int output_row;
 };
 
-// A thread keeps to one row, and takes every second token; with a gate, every fourth.
-template <linear_finish FINISH, int TOKENS>
-DEVICE void write_row(const fused_job &job, const fused_share &mine, const float *staged,
-                      enum activation activation) {
+// Of one row, or of four neighbouring ones.
+template <int ROWS> struct row_values {
+    using vector = std::conditional_t<ROWS == 1, float, float4>;
+    float of[ROWS];
+
+    __device__ __forceinline__ void take(vector values) {
+        memcpy(of, &values, sizeof of);
+    }
+
+    // Behind a branch, each token's arithmetic would wait for the last one's.
+    __device__ __forceinline__ void store_if(bool wanted, float *target, tamis_type) const {
+        if constexpr (ROWS > 1)
+            asm volatile(
+                "{ .reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.v4.f32 [%0], {%1, %2, %3, %4}; }" ::"l"(
+                    target),
+                "f"(of[0]), "f"(of[1]), "f"(of[2]), "f"(of[3]), "r"((unsigned)wanted));
+        else if (wanted)
+            *target = of[0];
+    }
+
+    __device__ __forceinline__ void store_if(bool wanted, uint16_t *target, tamis_type type) const {
+        if constexpr (ROWS > 1)
+            asm volatile(
+                "{ .reg .pred p; setp.ne.u32 p, %3, 0; @p st.global.v2.b32 [%0], {%1, %2}; }" ::"l"(target),
+                "r"(round_pair(type, of[0], of[1])), "r"(round_pair(type, of[2], of[3])),
+                "r"((unsigned)wanted));
+        else if (wanted)
+            *target = (uint16_t)round_pair(type, of[0], of[0]);
+    }
+};
+
+// A thread keeps to ROWS neighbouring rows, 1 or 4, and takes every STEP-th token.
+template <linear_finish FINISH, int TOKENS, int ROWS, typename Element = float>
+DEVICE void write_rows(const fused_job &job, const fused_share &mine, const float *staged,
+                       enum activation activation) {
+    using vector = typename row_values<ROWS>::vector;
     constexpr int WARP_ROWS = FINISH == LINEAR_GATE ? HALF_TILE_ROWS : TILE_ROWS,
-                  STEP = WARP_LANES / WARP_ROWS;
-    constexpr int MOST = FINISH == LINEAR_ADD ? 32 : 8; // whose loads go before any store
+                  STEP = WARP_LANES * ROWS / WARP_ROWS;
+    constexpr int MOST = FINISH == LINEAR_ADD    ? 16
+                         : FINISH == LINEAR_GATE ? 2
+                                                 : 4; // whose loads go before any store
     constexpr int BATCH = TOKENS / STEP < MOST ? TOKENS / STEP : MOST;
-    const unsigned rows = job.warps * WARP_ROWS, place = threadIdx.x % rows;
+    const int rows = job.warps * WARP_ROWS, first_token = small_quotient(threadIdx.x * ROWS, rows);
+    const int place = threadIdx.x * ROWS - first_token * rows;
     const tiled_matrix &matrix = *mine.rows.matrices[0];
     const int64_t row =
         mine.rows.first[0] - mine.tokens.expert * matrix.expert_rows - warp_index() * HALF_TILE_ROWS + place;
     if (row >= matrix.own_rows)
         return;
-    const row_terms terms(job, matrix, mine.tokens.expert, row);
-    const row_terms second =
-        FINISH == LINEAR_GATE ? row_terms(job, *mine.rows.matrices[1], mine.tokens.expert, row) : terms;
+    const row_terms<ROWS> terms(job, matrix, mine.tokens.expert, row);
+    const row_terms<ROWS> second =
+        FINISH == LINEAR_GATE ? row_terms<ROWS>(job, *mine.rows.matrices[1], mine.tokens.expert, row) : terms;
     const int tokens = mine.tokens.tokens;
-    float *products = job.products + matrix.first_output + row;
+    Element *products = (Element *)job.products + matrix.first_output + row;
 #pragma unroll 1
-    for (int first = threadIdx.x / rows; first < tokens; first += BATCH * STEP) {
+    for (int first = first_token; first < tokens; first += BATCH * STEP) {
         const auto sums = [&](int i) { return staged + (first + i * STEP) * STAGED_STRIDE; };
         const auto token = [&](int i) { return *(const staged_token *)(sums(i) + STAGED_SCALE); };
-        const auto target = [&](int i) { // tokens that are added lie in order
-            return FINISH == LINEAR_ADD
-                       ? products + token(0).output_row * job.products_stride + i * STEP * job.products_stride
-                       : products + token(i).output_row * job.products_stride;
-        };
-        float values[BATCH], *targets[BATCH];
-        for_items<BATCH>(BATCH, [&](int i) {
-            targets[i] = target(i);
-            values[i] = terms.apply(sums(i)[place], token(i).scale);
-            if (FINISH == LINEAR_GATE)
-                values[i] =
-                    apply_gate(activation, values[i], second.apply(sums(i)[rows + place], token(i).scale));
-            values[i] *= job.factor;
-            if (FINISH == LINEAR_ADD && i * STEP < tokens - first)
-                values[i] = add_residual(values[i], __ldcg(targets[i]));
+        const auto is_real = [&](int i) { return i * STEP < tokens - first; };
+        Element *targets[BATCH];
+        row_values<ROWS> residuals[BATCH], results[BATCH];
+        for_items<BATCH>(BATCH, [&](int i) { // tokens that are added lie in order
+            const int output_row =
+                FINISH == LINEAR_ADD ? token(0).output_row + i * STEP : token(i).output_row;
+            targets[i] = products + output_row * job.products_stride;
+            if (FINISH == LINEAR_ADD)
+                residuals[i].take(__ldcg((const vector *)(is_real(i) ? targets[i] : targets[0])));
         });
         for_items<BATCH>(BATCH, [&](int i) {
-            if (i * STEP < tokens - first)
-                *targets[i] = values[i];
+            row_values<ROWS> own, other;
+            own.take(*(const vector *)(sums(i) + place));
+            other.take(FINISH == LINEAR_GATE ? *(const vector *)(sums(i) + rows + place) : vector{});
+            for_items<ROWS>(ROWS, [&](int r) {
+                float value = terms.apply(r, own.of[r], token(i).scale);
+                if (FINISH == LINEAR_GATE)
+                    value = apply_gate(activation, value, second.apply(r, other.of[r], token(i).scale));
+                value *= job.factor;
+                results[i].of[r] = FINISH == LINEAR_ADD ? add_residual(value, residuals[i].of[r]) : value;
+            });
         });
+        for_items<BATCH>(BATCH,
+                         [&](int i) { results[i].store_if(is_real(i), targets[i], job.products_type); });
     }
+}
+
+template <int TOKENS, int ROWS>
+DEVICE void write_staged(const fused_job &job, const fused_share &mine, const float *staged) {
+    if (ROWS > 1 && job.finish == LINEAR_GATE &&
+        job.activation == ACTIVATION_SILU) // the commonest has a loop of its own
+        write_rows<LINEAR_GATE, TOKENS, ROWS>(job, mine, staged, ACTIVATION_SILU);
+    else if (job.finish == LINEAR_GATE)
+        write_rows<LINEAR_GATE, TOKENS, ROWS>(job, mine, staged, job.activation);
+    else if (job.finish == LINEAR_ADD)
+        write_rows<LINEAR_ADD, TOKENS, ROWS>(job, mine, staged, job.activation);
+    else if (job.products_type == TAMIS_F32)
+        write_rows<LINEAR_STORE, TOKENS, ROWS>(job, mine, staged, job.activation);
+    else
+        write_rows<LINEAR_STORE, TOKENS, ROWS, uint16_t>(job, mine, staged, job.activation);
 }
 
 // Through shared memory, so that a short loop writes them in whole lines. Code that named every register
@@ -164,12 +244,8 @@ DEVICE void write_products(const fused_job &job, const fused_share &mine, const 
     if (threadIdx.x < TOKENS)
         *(staged_token *)(staged + threadIdx.x * STAGED_STRIDE + STAGED_SCALE) = token;
     await_multiplying_warps(job);
-    if (job.finish == LINEAR_GATE && job.activation == ACTIVATION_SILU) // the commonest has a loop of its own
-        write_row<LINEAR_GATE, TOKENS>(job, mine, staged, ACTIVATION_SILU);
-    else if (job.finish == LINEAR_GATE)
-        write_row<LINEAR_GATE, TOKENS>(job, mine, staged, job.activation);
-    else if (job.finish == LINEAR_ADD)
-        write_row<LINEAR_ADD, TOKENS>(job, mine, staged, job.activation);
+    if (job.by_fours)
+        write_staged<TOKENS, 4>(job, mine, staged);
     else
-        write_row<LINEAR_STORE, TOKENS>(job, mine, staged, job.activation);
+        write_staged<TOKENS, 1>(job, mine, staged);
 }

@@ -15,7 +15,8 @@ struct row_chunk {
     void *stream;
     const struct gemm_plan *plan;
     struct linear step; // with this chunk's tokens
-    float *products;
+    void *products;
+    tamis_type products_type;
     int64_t products_stride;
     bool halves_kept; // the last chunk left all the weights there
     // For experts: see gemm_groups_gpu. Dense weights have no groups, and one of each of the others.
@@ -35,7 +36,7 @@ static bool is_block(const struct matrix *matrix) {
 static tamis_status round_input(const struct row_chunk *chunk, const struct matrix *matrix) {
     const struct linear *step = &chunk->step;
     const struct gemm_plan *plan = chunk->plan;
-    const bool as_is = !is_block(matrix) && plan->variant == LINEAR_BLAS;
+    const bool as_is = plan->variant == LINEAR_BLAS;
     const bool for_floats = !is_block(matrix) && !as_is;
     const struct round_job job = {.input = step->input,
                                   .input_stride = step->input_stride,
@@ -43,7 +44,8 @@ static tamis_status round_input(const struct row_chunk *chunk, const struct matr
                                   .norm_epsilon = step->norm_epsilon,
                                   .columns = step->columns,
                                   .column_tiles = plan->column_tiles,
-                                  .type = as_is ? matrix->type : TAMIS_F16,
+                                  .input_type = step->input_type,
+                                  .type = as_is ? blas_type(&chunk->context->gpu, step, matrix) : TAMIS_F16,
                                   .order = as_is                                ? ORDER_AS_IS
                                            : for_floats                         ? ORDER_CROSSED
                                            : plan->variant == LINEAR_WARPGROUPS ? ORDER_BY_PAIRS
@@ -55,9 +57,8 @@ static tamis_status round_input(const struct row_chunk *chunk, const struct matr
                                   .rounded = for_floats ? plan->rounded_for_floats : plan->rounded,
                                   .scales = plan->scales,
                                   .exponents = plan->exponents};
-    const int64_t tile_threads = plan->exponents ? WARP_THREADS : TILE_COLUMNS / 8;
     const struct launch launch = launch_of(
-        &chunk->context->gpu, step->tokens, (int)smaller(plan->column_tiles * tile_threads, ROUND_THREADS),
+        &chunk->context->gpu, step->tokens, (int)smaller(plan->column_tiles * WARP_THREADS, ROUND_THREADS),
         plan->exponents ? (int)plan->column_tiles * (int)sizeof(float) : 0);
     return started(chunk, round_launch(&launch, chunk->stream, &job));
 }
@@ -82,7 +83,7 @@ static struct tiled_matrices tile_rows(const struct row_chunk *chunk, int64_t fi
         tiled.matrices[tiled.count++] = (struct tiled_matrix){
             .data = data,
             .end = data + extent,
-            .bias = matrix->bias ? matrix->bias + (from - start) : NULL,
+            .bias = matrix->bias ? floats_after(matrix->bias, step->bias_type, from - start) : NULL,
             .scale = matrix->scale,
             .rows = stack_rows,
             .own_rows = rows,
@@ -101,13 +102,6 @@ static struct tiled_matrices tile_rows(const struct row_chunk *chunk, int64_t fi
     return tiled;
 }
 
-static bool is_biased(const struct linear *step) {
-    bool biased = false;
-    for (int m = 0; m < step->matrix_count; m++)
-        biased |= step->matrices[m].bias || step->matrices[m].scale;
-    return biased;
-}
-
 // Experts have one split, and their scales and biases go by the tile.
 static bool scaled_by_fused(const struct row_chunk *chunk) {
     return chunk->plan->variant != LINEAR_BLAS && (chunk->plan->direct || chunk->groups.tiles);
@@ -117,21 +111,31 @@ static tamis_status finish(const struct row_chunk *chunk) {
     const struct gpu_limits *gpu = &chunk->context->gpu;
     const struct linear *step = &chunk->step;
     const int64_t tokens = step->tokens * chunk->copies;
-    const bool biased = is_biased(step) && !scaled_by_fused(chunk);
-    const struct finish_job job = {.step = *step,
-                                   .products = chunk->products,
-                                   .products_stride = chunk->products_stride,
-                                   .scales = scaled_by_fused(chunk) ? NULL : chunk->plan->scales,
-                                   .outputs = step->finish == LINEAR_GATE ? step->matrices[0].rows
-                                                                          : chunk->plan->rows,
-                                   .splits = chunk->plan->splits,
-                                   .biased = biased,
-                                   .only_scales = chunk->plan->direct && !biased && linear_factor(step) == 1};
+    const bool biased = linear_is_biased(step) && !scaled_by_fused(chunk);
+    const struct finish_job job = {
+        .step = *step,
+        .products = chunk->products,
+        .products_stride = chunk->products_stride,
+        .scales = scaled_by_fused(chunk) || chunk->plan->input_as_is ? NULL : chunk->plan->scales,
+        .outputs = step->finish == LINEAR_GATE ? step->matrices[0].rows : chunk->plan->rows,
+        .splits = chunk->plan->splits,
+        .biased = biased,
+        .only_scales = chunk->plan->direct && !biased && linear_factor(step) == 1};
+    if (job.only_scales && !job.scales)
+        return TAMIS_OK;
     struct launch launch = launch_of(gpu, tokens, FINISH_THREADS, 0);
     launch.blocks_y =
         (unsigned)smaller(divide_up((int64_t)gpu->multiprocessors * FINISH_BLOCKS_PER_MULTIPROCESSOR, tokens),
                           divide_up(job.outputs, (int64_t)FINISH_THREADS * FINISH_ITEMS));
     return started(chunk, finish_launch(&launch, chunk->stream, &job));
+}
+
+static bool products_are_fours(const struct row_chunk *chunk) {
+    bool fours = (uintptr_t)chunk->products % (uintptr_t)(4 * float_bytes(chunk->products_type)) == 0 &&
+                 chunk->products_stride % 4 == 0;
+    for (int m = 0; m < chunk->step.matrix_count; m++)
+        fours &= chunk->step.matrices[m].rows % 4 == 0;
+    return fours;
 }
 
 static bool map_weights(const tamis_context *context, struct fused_job *job) {
@@ -143,6 +147,29 @@ static bool map_weights(const tamis_context *context, struct fused_job *job) {
             return false;
     }
     return true;
+}
+
+static tamis_status start_warpgroups(const struct row_chunk *chunk, int64_t blocks, struct fused_job *job) {
+    const struct gemm_plan *plan = chunk->plan;
+    const struct gpu_limits *gpu = &chunk->context->gpu;
+    job->stages = plan->stages;
+    job->slots = plan->slots;
+    job->signals_offset = plan->shared_bytes - WARPGROUP_SIGNAL_BYTES;
+    job->merged_tiles = plan->merged_tiles;
+    job->merged_offset = job->signals_offset - merged_bytes(plan);
+    job->stagger = plan->token_tile == WARPGROUP_MAX_TOKENS ? STAGGER_NANOSECONDS : 0;
+    job->by_tma = map_weights(chunk->context, job);
+    const int64_t tail = chunk->groups.tiles ? 0 : tail_blocks(gpu, &chunk->context->forced, plan, blocks);
+    struct launch launch =
+        launch_of(gpu, blocks - tail, plan->warps * WARP_THREADS + COPYING_THREADS, plan->shared_bytes);
+    TRY(started(chunk, (job->exponents ? warpgroups_decoding_launch
+                                       : warpgroups_launch)(&launch, chunk->stream, job)));
+    if (!tail)
+        return TAMIS_OK;
+    job->first_block = 2 * (int)(blocks - tail);
+    job->token_tile /= 2, job->token_tiles *= 2, job->stagger = 0;
+    launch.blocks_x = 2 * (unsigned)tail;
+    return started(chunk, warpgroups_launch(&launch, chunk->stream, job));
 }
 
 static tamis_status multiply_fused(const struct row_chunk *chunk) {
@@ -165,6 +192,9 @@ static tamis_status multiply_fused(const struct row_chunk *chunk) {
                             .groups = chunk->groups,
                             .products = chunk->products,
                             .products_stride = chunk->products_stride,
+                            .products_type = chunk->products_type,
+                            .bias_type = chunk->step.bias_type,
+                            .by_fours = products_are_fours(chunk),
                             .tokens = (int)chunk->step.tokens,
                             .token_tile = plan->token_tile,
                             .token_tiles = chunk->groups.tiles
@@ -172,60 +202,79 @@ static tamis_status multiply_fused(const struct row_chunk *chunk) {
                                                : (int)divide_up(chunk->step.tokens, plan->token_tile),
                             .splits = plan->splits,
                             .split_tiles = (int)divide_up(plan->column_tiles, plan->splits),
-                            .warps = plan->warps,
-                            .stages = plan->stages,
-                            .slots = plan->slots,
-                            .stagger = plan->token_tile == WARPGROUP_MAX_TOKENS ? STAGGER_NANOSECONDS : 0,
-                            .signals_offset = plan->shared_bytes - WARPGROUP_SIGNAL_BYTES};
+                            .warps = plan->warps};
     job.weights.groups = fused_groups(&chunk->step, plan);
-    job.by_tma = plan->variant == LINEAR_WARPGROUPS && map_weights(chunk->context, &job);
+    const int64_t blocks = job.weights.groups * job.token_tiles * job.splits;
     const struct launch launch =
-        launch_of(&chunk->context->gpu, job.weights.groups * job.token_tiles * job.splits,
-                  plan->warps * WARP_THREADS + (plan->variant == LINEAR_FUSED ? 0 : COPYING_THREADS),
-                  plan->shared_bytes);
-    int (*const launchers[2][2])(const struct launch *, void *, const struct fused_job *) = {
-        {fused_launch, fused_decoding_launch}, {warpgroups_launch, warpgroups_decoding_launch}};
-    TRY(started(chunk, launchers[plan->variant == LINEAR_WARPGROUPS][chunk->step.order == SUMS_DECODING](
-                           &launch, chunk->stream, &job)));
+        launch_of(&chunk->context->gpu, blocks, plan->warps * WARP_THREADS, plan->shared_bytes);
+    TRY(plan->variant == LINEAR_WARPGROUPS ? start_warpgroups(chunk, blocks, &job)
+                                           : started(chunk, fused_launch(&launch, chunk->stream, &job)));
     return plan->direct ? TAMIS_OK : finish(chunk);
 }
 
+static tamis_status multiply_compact(const struct row_chunk *chunk) {
+    const struct gemm_plan *plan = chunk->plan;
+    const struct linear *step = &chunk->step;
+    const struct compact_job job = {.weights = tile_rows(chunk, 0, plan->rows, plan->warps * TILE_ROWS),
+                                    .input = step->input,
+                                    .output = step->output,
+                                    .input_stride = step->input_stride,
+                                    .output_stride = step->output_stride,
+                                    .input_type = step->input_type,
+                                    .output_type = step->output_type,
+                                    .bias_type = step->bias_type,
+                                    .aligned = linear_input_is_aligned(step),
+                                    .tokens = (int)step->tokens,
+                                    .token_tile = plan->token_tile,
+                                    .row_tiles = plan->warps,
+                                    .splits = plan->splits};
+    struct launch launch =
+        launch_of(&chunk->context->gpu, job.weights.groups, COMPACT_WARPS * WARP_THREADS, plan->shared_bytes);
+    launch.blocks_y = (unsigned)divide_up(step->tokens, plan->token_tile);
+    return started(chunk, compact_launch(&launch, chunk->stream, &job));
+}
+
 // For floats, whose products start at `first_output`.
-static tamis_status call_blas(const struct row_chunk *chunk, const struct matrix *matrix, int64_t columns,
+static tamis_status call_blas(const struct row_chunk *chunk, const struct matrix *matrix,
                               int64_t first_output) {
-    const struct blas_product product = {.type = matrix->type,
-                                         .weights = matrix->data,
-                                         .input = chunk->plan->rounded,
-                                         .products = chunk->products + first_output,
-                                         .rows = matrix->rows,
-                                         .columns = columns,
-                                         .tokens = chunk->step.tokens,
-                                         .weights_stride =
-                                             matrix->row_stride / tamis_row_bytes(matrix->type, 1),
-                                         .input_stride = chunk->plan->column_tiles * TILE_COLUMNS,
-                                         .products_stride = chunk->products_stride,
-                                         .workspace = chunk->plan->blas_workspace,
-                                         .workspace_bytes = chunk->plan->blas_bytes};
+    const bool as_is = chunk->plan->input_as_is;
+    const struct blas_product product = {
+        .type = matrix->type,
+        .products_type = chunk->products_type,
+        .weights = matrix->data,
+        .input = as_is ? chunk->step.input : chunk->plan->rounded,
+        .products = floats_after(chunk->products, chunk->products_type, first_output),
+        .rows = matrix->rows,
+        .columns = chunk->step.columns,
+        .tokens = chunk->step.tokens,
+        .weights_stride = matrix->row_stride / tamis_row_bytes(matrix->type, 1),
+        .input_stride = as_is ? chunk->step.input_stride : chunk->plan->column_tiles * TILE_COLUMNS,
+        .products_stride = chunk->products_stride,
+        .workspace = chunk->plan->blas_workspace,
+        .workspace_bytes = chunk->plan->blas_bytes};
     return blas_multiply(chunk->context, chunk->stream, &product);
 }
 
-static tamis_status multiply_slices(const struct row_chunk *chunk, int64_t first, int64_t end) {
+static tamis_status expand(const struct row_chunk *chunk, const struct matrix *slice, int64_t first) {
+    const struct expand_job job = {tile_rows(chunk, first, first + slice->rows, TILE_ROWS / 2), slice->type,
+                                   chunk->plan->halves};
+    const struct launch launch = launch_of(
+        &chunk->context->gpu, divide_up(job.weights.groups * job.weights.column_tiles, EXPAND_WARPS),
+        EXPAND_WARPS * WARP_THREADS, EXPAND_WARPS * EXPAND_WARP_BYTES);
+    return started(chunk, expand_launch(&launch, chunk->stream, &job));
+}
+
+static tamis_status multiply_slices(const struct row_chunk *chunk, tamis_type type, int64_t first,
+                                    int64_t end) {
     const struct gemm_plan *plan = chunk->plan;
-    const int64_t columns = plan->column_tiles * TILE_COLUMNS;
     for (; first < end; first += plan->slice_rows) {
         const struct matrix slice = {.data = plan->halves,
                                      .rows = smaller(plan->slice_rows, end - first),
-                                     .row_stride = tamis_row_bytes(TAMIS_F16, columns),
-                                     .type = TAMIS_F16};
-        if (!chunk->halves_kept || slice.rows < plan->rows) {
-            const struct expand_job job = {tile_rows(chunk, first, first + slice.rows, TILE_ROWS),
-                                           plan->halves};
-            const struct launch launch = launch_of(
-                &chunk->context->gpu, divide_up(job.weights.groups * plan->column_tiles, EXPAND_WARPS),
-                EXPAND_WARPS * WARP_THREADS, EXPAND_WARPS * plan->warp_bytes);
-            TRY(started(chunk, expand_launch(&launch, chunk->stream, &job)));
-        }
-        TRY(call_blas(chunk, &slice, columns, first));
+                                     .row_stride = tamis_row_bytes(type, plan->column_tiles * TILE_COLUMNS),
+                                     .type = type};
+        if (!chunk->halves_kept || slice.rows < plan->rows)
+            TRY(expand(chunk, &slice, first));
+        TRY(call_blas(chunk, &slice, first));
     }
     return TAMIS_OK;
 }
@@ -236,13 +285,14 @@ static tamis_status multiply_with_blas(const struct row_chunk *chunk) {
     int64_t first = 0, end = 0;
     for (int m = 0; m < step->matrix_count; m++) {
         const struct matrix *matrix = &step->matrices[m];
-        if (m == 0 || (matrix->type != matrix[-1].type && !(is_block(matrix) && is_block(matrix - 1))))
+        const tamis_type type = blas_type(&chunk->context->gpu, step, matrix);
+        if (!chunk->plan->input_as_is &&
+            (m == 0 || type != blas_type(&chunk->context->gpu, step, matrix - 1)))
             TRY(round_input(chunk, matrix));
         end += matrix->rows;
         if (is_block(matrix) && m + 1 < step->matrix_count && is_block(matrix + 1))
             continue;
-        TRY(is_block(matrix) ? multiply_slices(chunk, first, end)
-                             : call_blas(chunk, matrix, step->columns, first));
+        TRY(is_block(matrix) ? multiply_slices(chunk, type, first, end) : call_blas(chunk, matrix, first));
         first = end;
     }
     return finish(chunk);
@@ -251,8 +301,11 @@ static tamis_status multiply_with_blas(const struct row_chunk *chunk) {
 static tamis_status multiply(struct row_chunk chunk) {
     const struct gemm_plan *plan = chunk.plan;
     chunk.products = plan->direct ? chunk.step.output : plan->products;
+    chunk.products_type = plan->direct ? chunk.step.output_type : TAMIS_F32;
     chunk.products_stride = plan->direct ? chunk.step.output_stride : plan->rows;
-    return plan->variant == LINEAR_BLAS ? multiply_with_blas(&chunk) : multiply_fused(&chunk);
+    return plan->variant == LINEAR_BLAS      ? multiply_with_blas(&chunk)
+           : plan->variant == LINEAR_COMPACT ? multiply_compact(&chunk)
+                                             : multiply_fused(&chunk);
 }
 
 tamis_status gemm_gpu(tamis_context *context, void *stream, const struct linear *step,

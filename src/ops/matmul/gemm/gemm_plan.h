@@ -2,7 +2,8 @@
 #pragma once
 
 #include "base/context.h"
-#include "ops/matmul/gemm/gemm_kernels.h"
+#include "ops/matmul/gemm/compact.h"
+#include "ops/matmul/gemm/gemm_jobs.h"
 
 struct gemm_plan {
     enum linear_variant variant; // for LINEAR_MATVEC nothing else is set
@@ -13,11 +14,12 @@ struct gemm_plan {
     int splits;     // of the columns, none of them empty
     bool direct;    // products go straight to the output; a fused kernel then finishes them too
 
-    // For LINEAR_FUSED and LINEAR_WARPGROUPS.
+    // For LINEAR_FUSED, LINEAR_WARPGROUPS and LINEAR_COMPACT, whose `warps` counts those of one split.
     int token_tile, warps, shared_bytes;
-    int stages, slots; // see fused_job
+    int stages, slots, merged_tiles; // see fused_job
 
     // For LINEAR_BLAS.
+    bool input_as_is;   // cuBLAS reads it where it lies
     int64_t slice_rows; // dequantized at a time
     size_t blas_bytes;
 
@@ -50,6 +52,9 @@ struct gemm_plan gemm_plan_groups(const struct gpu_limits *gpu, const struct for
 // The groups of rows that a fused kernel's blocks own.
 int64_t fused_groups(const struct linear *step, const struct gemm_plan *plan);
 
+// The type in which cuBLAS gets a matrix, and the input that meets it.
+tamis_type blas_type(const struct gpu_limits *gpu, const struct linear *step, const struct matrix *matrix);
+
 // The tiles of columns in each split of SUMS_DECODING. It depends on the matrices and the card, and never on
 // the number of tokens.
 int decoding_split_tiles(const struct gpu_limits *gpu, const struct forced_variants *forced,
@@ -57,6 +62,23 @@ int decoding_split_tiles(const struct gpu_limits *gpu, const struct forced_varia
 
 // Shared memory for a row of a tile; 0 for a float format.
 int gemm_slot_bytes(tamis_type type);
+
+// Of a launch of so many blocks for dense weights, those at the end that are each replaced by two with half
+// the tokens, in a launch of their own.
+int64_t tail_blocks(const struct gpu_limits *gpu, const struct forced_variants *forced,
+                    const struct gemm_plan *plan, int64_t blocks);
+
+static inline int merged_bytes(const struct gemm_plan *plan) {
+    return plan->merged_tiles ? plan->token_tile * plan->warps * TILE_ROWS * (int)sizeof(float) : 0;
+}
+
+// Or a matrix has a scale.
+static inline bool linear_is_biased(const struct linear *step) {
+    bool biased = false;
+    for (int m = 0; m < step->matrix_count; m++)
+        biased |= step->matrices[m].bias || step->matrices[m].scale;
+    return biased;
+}
 
 static inline bool gemm_float_rows_aligned(const struct matrix *matrix, int64_t columns) {
     return on_words(matrix->data, matrix->row_stride) && columns % 8 == 0;

@@ -1,36 +1,43 @@
 // Prepares tokens for the tensor cores, a block each.
-#include <cuda_bf16.h>
-
 #include "cuda/launch.cuh"
 #include "ops/matmul/gemm/decoding_order.cuh"
+#include "ops/matmul/gemm/gemm_jobs.h"
+#include "ops/matmul/typed_floats.cuh"
 
-constexpr int TILE_WORDS = TILE_COLUMNS / 8;
+constexpr int TILE_WORDS = TILE_COLUMNS / 8, LOWEST_TOKEN_EXPONENT = -4;
 
 struct eight_floats {
     alignas(16) float values[8];
 };
 
-DEVICE eight_floats load_eight(const round_job &job, const float *row, int64_t column) {
-    eight_floats loaded = {{0, 0, 0, 0, 0, 0, 0, 0}};
-    if (job.aligned && column < job.columns) {
-        loaded = *(const eight_floats *)(row + column);
-    } else {
-        UNROLL
-        for (int i = 0; i < 8; i++)
-            if (column + i < job.columns)
-                loaded.values[i] = row[column + i];
-    }
+// An aligned eight of 16-bit elements is left as its bits, in the first four floats. Nothing waits for it, so
+// that the next load can start.
+template <bool ALIGNED>
+DEVICE eight_floats load_eight(const round_job &job, const void *row, tamis_type type, int64_t column,
+                               bool wanted) {
+    eight_floats loaded = {};
+    const float4 *source = (const float4 *)floats_after(row, type, column);
+    if (ALIGNED)
+        for_items<2>(2, [&](int i) {
+            const float4 four =
+                wanted && column < job.columns && (i == 0 || type == TAMIS_F32) ? source[i] : float4{};
+            loaded.values[4 * i] = four.x, loaded.values[4 * i + 1] = four.y,
+                              loaded.values[4 * i + 2] = four.z, loaded.values[4 * i + 3] = four.w;
+        });
+    else
+        for_items<8>(8, [&](int i) {
+            loaded.values[i] = wanted && column + i < job.columns ? load_typed(row, type, column + i) : 0;
+        });
     return loaded;
 }
 
-DEVICE eight_floats apply_norm(const round_job &job, eight_floats input, int64_t column) {
-    if (job.norm) {
-        const eight_floats norm = load_eight(job, job.norm, column);
-        UNROLL
-        for (int i = 0; i < 8; i++)
-            input.values[i] *= norm.values[i];
-    }
-    return input;
+DEVICE eight_floats widen_eight(tamis_type type, const eight_floats &bits) {
+    eight_floats widened;
+    for_items<4>(4, [&](int i) {
+        const float2 pair = widen_pair(type, __float_as_uint(bits.values[i]));
+        widened.values[2 * i] = pair.x, widened.values[2 * i + 1] = pair.y;
+    });
+    return widened;
 }
 
 // The first of the eight columns that a word of the rounded token holds.
@@ -39,43 +46,6 @@ DEVICE int64_t column_of(const round_job &job, int word) {
     return job.order > ORDER_CROSSED ? 8 * (int64_t)(word - within) +
                                            within % TILE_SPANS * TILE_SPAN_COLUMNS + within / TILE_SPANS * 8
                                      : 8 * (int64_t)word;
-}
-
-struct measures {
-    float largest, inverse_rms;
-};
-
-DEVICE measures measure_token(const round_job &job, const float *input, int words) {
-    __shared__ uint32_t warp_largest[ROUND_THREADS / WARP_LANES];
-    __shared__ float warp_squares[ROUND_THREADS / WARP_LANES];
-    uint32_t largest = 0;
-    float squares = 0;
-#pragma unroll 2
-    for (int word = threadIdx.x; word < words; word += blockDim.x) {
-        const int64_t column = 8 * (int64_t)word;
-        const eight_floats raw = load_eight(job, input, column), normed = apply_norm(job, raw, column);
-        UNROLL
-        for (int i = 0; i < 8; i++) {
-            squares = fmaf(raw.values[i], raw.values[i], squares);
-            largest = max(largest, magnitude_bits(normed.values[i]));
-        }
-    }
-    largest = warp_max(largest), squares = lanes_sum(squares);
-    if (lane_index() == 0)
-        warp_largest[warp_index()] = largest, warp_squares[warp_index()] = squares;
-    __syncthreads();
-    const bool has_warp = lane_index() < blockDim.x / WARP_LANES;
-    largest = warp_max(has_warp ? warp_largest[lane_index()] : 0U);
-    squares = lanes_sum(has_warp ? warp_squares[lane_index()] : 0);
-    return {float_from_bits(largest),
-            job.norm ? 1 / sqrtf(squares / (float)job.columns + job.norm_epsilon) : 1};
-}
-
-DEVICE uint32_t round_pair(tamis_type type, float first, float second) {
-    if (type == TAMIS_F16)
-        return bits_of(__floats2half2_rn(first, second));
-    const __nv_bfloat162 pair = __floats2bfloat162_rn(first, second);
-    return reinterpret_cast<const uint32_t &>(pair);
 }
 
 // Among each four lanes, lane i's word j changes places with lane j's word i.
@@ -108,33 +78,85 @@ template <typename Action> DEVICE void for_places(const round_job &job, Action a
             action((unsigned)place);
 }
 
-// One pass measures the token, and a second rounds it.
-static __global__ void __launch_bounds__(ROUND_THREADS) round_kernel(const __grid_constant__ round_job job) {
-    await_previous_kernel();
-    const float *input = job.input + blockIdx.x * job.input_stride;
-    const int words = (int)job.column_tiles * TILE_WORDS;
-    const measures measured = measure_token(job, input, words);
-    const int exponent = exponent_for(measured.largest * measured.inverse_rms, -4);
-    if (threadIdx.x == 0)
-        for_places(job, [&](unsigned place) { job.scales[place] = power_of_two(-exponent); });
+DEVICE void store_eight(const round_job &job, int word, const eight_floats &eight) {
+    if (job.type == TAMIS_F32) {
+        ((eight_floats *)job.rounded)[word_at(job, blockIdx.x, word)] = eight;
+        return;
+    }
+    const auto pair = [&](int i) { return round_pair(job.type, eight.values[i], eight.values[i + 1]); };
+    const uint4 pairs =
+        job.order == ORDER_AS_IS ? uint4{pair(0), pair(2), pair(4), pair(6)} : crossed_eight(eight.values);
+    const uint4 ordered = job.order == ORDER_BY_PAIRS ? transpose_words(pairs) : pairs;
+    for_places(job, [&](unsigned place) { ((uint4 *)job.rounded)[word_at(job, place, word)] = ordered; });
+}
 
-#pragma unroll 2
-    for (int word = threadIdx.x; word < words; word += blockDim.x) {
-        const int64_t column = column_of(job, word);
-        eight_floats eight = apply_norm(job, load_eight(job, input, column), column);
-        float(&values)[8] = eight.values;
-        UNROLL
-        for (int i = 0; i < 8; i++)
-            values[i] = values[i] * measured.inverse_rms * power_of_two(exponent);
-        if (job.type == TAMIS_F32) {
-            ((eight_floats *)job.rounded)[word_at(job, blockIdx.x, word)] = eight;
-            continue;
+struct measures {
+    uint32_t largest; // magnitude, after the norm's weights
+    float squares;    // before them
+};
+
+// Rounds the block's token times 2^exponent, and measures the thread's part of it.
+template <bool ALIGNED> DEVICE measures round_token(const round_job &job, int exponent) {
+    constexpr int BATCH = ALIGNED ? 2 : 1;
+    const void *input = floats_after(job.input, job.input_type, blockIdx.x * job.input_stride);
+    const int words = (int)job.column_tiles * TILE_WORDS;
+    measures measured = {0, 0};
+#pragma unroll 1
+    for (int first = threadIdx.x; first < words; first += BATCH * blockDim.x) {
+        eight_floats eights[BATCH], norms[BATCH];
+        for_items<BATCH>(BATCH, [&](int b) {
+            const int64_t column = column_of(job, first + b * blockDim.x);
+            eights[b] = load_eight<ALIGNED>(job, input, job.input_type, column, true);
+            norms[b] = load_eight<ALIGNED>(job, job.norm, TAMIS_F32, column, job.norm);
+        });
+        for_items<BATCH>(BATCH, [&](int b) {
+            eight_floats eight =
+                ALIGNED && job.input_type != TAMIS_F32 ? widen_eight(job.input_type, eights[b]) : eights[b];
+            for_items<8>(8, [&](int i) {
+                float &value = eight.values[i];
+                measured.squares = fmaf(value, value, measured.squares);
+                value *= job.norm ? norms[b].values[i] : 1;
+                measured.largest = max(measured.largest, magnitude_bits(value));
+                value *= power_of_two(exponent);
+            });
+            if (const int word = first + b * blockDim.x; word < words)
+                store_eight(job, word, eight);
+        });
+    }
+    return measured;
+}
+
+DEVICE measures measures_of_block(measures own) {
+    __shared__ measures of_warps[ROUND_THREADS / WARP_LANES];
+    own = {warp_max(own.largest), lanes_sum(own.squares)};
+    if (lane_index() == 0)
+        of_warps[warp_index()] = own;
+    __syncthreads();
+    own = lane_index() < blockDim.x / WARP_LANES ? of_warps[lane_index()] : measures{0, 0};
+    return {warp_max(own.largest), lanes_sum(own.squares)};
+}
+
+// Most tokens need no scaling, so a token is rounded as it is while it is measured, and again only if it must
+// be.
+static __global__ void __launch_bounds__(ROUND_THREADS, 2)
+    round_kernel(const __grid_constant__ round_job job) {
+    await_previous_kernel();
+#pragma unroll 1
+    for (int exponent = 0;;) {
+        const measures own =
+            job.aligned ? round_token<true>(job, exponent) : round_token<false>(job, exponent);
+        if (exponent)
+            return;
+        const measures all = measures_of_block(own);
+        exponent = exponent_for(float_from_bits(all.largest), LOWEST_TOKEN_EXPONENT);
+        if (threadIdx.x == 0) {
+            const float inverse_rms =
+                job.norm ? inverse_rms_of(&all.squares, 1, job.columns, job.norm_epsilon) : 1;
+            for_places(job,
+                       [&](unsigned place) { job.scales[place] = inverse_rms * power_of_two(-exponent); });
         }
-        const auto pair = [&](int i) { return round_pair(job.type, values[i], values[i + 1]); };
-        const uint4 pairs =
-            job.order == ORDER_AS_IS ? uint4{pair(0), pair(2), pair(4), pair(6)} : crossed_eight(values);
-        const uint4 ordered = job.order == ORDER_BY_PAIRS ? transpose_words(pairs) : pairs;
-        for_places(job, [&](unsigned place) { ((uint4 *)job.rounded)[word_at(job, place, word)] = ordered; });
+        if (!exponent)
+            return;
     }
 }
 
@@ -162,7 +184,7 @@ static __global__ void __launch_bounds__(ROUND_THREADS)
     const int columns = (int)job.columns, chunks = (int)job.column_tiles;
     for (int chunk = warp_index(); chunk < chunks; chunk += blockDim.x / WARP_LANES) {
         input_chunk input, norm;
-        input.load(job.input + blockIdx.x * job.input_stride, chunk, columns, job.aligned);
+        input.load((const float *)job.input + blockIdx.x * job.input_stride, chunk, columns, job.aligned);
         if (job.norm)
             norm.load(job.norm, chunk, columns, job.aligned);
         const rounded_chunk rounded = round_chunk(input, norm, job.norm);

@@ -18,6 +18,15 @@ template <int TOKENS> constexpr int COPYING_REGISTERS = 3 * 168 - 2 * MULTIPLYIN
 using ring = buffer_ring<WARPGROUP_MAX_STAGES>;
 static_assert(2 * sizeof(ring::mbarriers) <= WARPGROUP_SIGNAL_BYTES, "the plan leaves room for them");
 
+// Whether the launch finishes the work of one with twice the tile. That one has waited for the input, and
+// this one need not wait for it until the end.
+template <int TOKENS, bool DECODING> DEVICE bool is_tail(const fused_job &job) {
+    return !DECODING && 2 * TOKENS == WARPGROUP_MAX_TOKENS && job.first_block;
+}
+
+constexpr int HALF_SLABS =
+    WARPGROUP_STAGE_BYTES(WARPGROUP_MAX_TOKENS) / (WARPGROUP_MAX_TOKENS / 2 * SLAB_WORDS * 16); // in a stage
+
 // The whole words under a tile of one row, unless they reach outside the matrix.
 DEVICE void copy_row(const tiled_matrix &matrix, int64_t row, int tile, uint8_t *slot, mbarrier &filled) {
     const uint8_t *start =
@@ -32,9 +41,17 @@ DEVICE void copy_row(const tiled_matrix &matrix, int64_t row, int tile, uint8_t 
     filled.arrive();
 }
 
+// A tile of tokens that is half of one in memory takes half of each of that one's slabs.
+template <int TOKENS> DEVICE void copy_half_slabs(uint8_t *stage, const uint8_t *source, mbarrier &filled) {
+    constexpr int SLAB_BYTES = TOKENS * SLAB_WORDS * 16;
+    for_items<HALF_SLABS>(HALF_SLABS, [&](int slab) {
+        filled.arrive_with_copy(stage + slab * SLAB_BYTES, source + 2 * slab * SLAB_BYTES, SLAB_BYTES);
+    });
+}
+
 // A thread copies one row, or the first of each half the box of them all. The first of all copies the input
 // too.
-template <int TOKENS> DEVICE void copy_operands(const fused_job &job, ring input, ring weights) {
+template <int TOKENS> DEVICE void copy_operands(const fused_job &job, bool tail, ring input, ring weights) {
     const int index = threadIdx.x - FUSED_MAX_WARPS * WARP_LANES;
     if (job.by_tma && index % TMA_ROWS)
         return;
@@ -52,16 +69,20 @@ template <int TOKENS> DEVICE void copy_operands(const fused_job &job, ring input
         weights.advance();
     };
     constexpr int TILE_BYTES = TOKENS * TILE_COLUMNS * sizeof(__half);
+    const int half = tail ? mine.token_tile % 2 : 0, spread = tail ? 2 : 1;
     const uint8_t *source =
-        (const uint8_t *)job.rounded +
-        ((int64_t)mine.token_tile * job.weights.column_tiles + mine.first_tile) * TILE_BYTES;
-    const uint8_t *end = source + (int64_t)(mine.end_tile - mine.first_tile) * TILE_BYTES;
+        (const uint8_t *)job.rounded + half * TOKENS * SLAB_WORDS * 16 +
+        ((int64_t)(mine.token_tile - half) * job.weights.column_tiles + mine.first_tile) * TILE_BYTES;
+    const uint8_t *end = source + (int64_t)(mine.end_tile - mine.first_tile) * spread * TILE_BYTES;
     const auto copy_input = [&](int stages) {
 #pragma unroll 1
         for (; index == 0 && stages > 0 && source < end;
-             stages--, source += input.place_bytes, input.advance())
-            input.signals.filled[input.place].arrive_with_copy(input.await_freed(), source,
-                                                               input.place_bytes);
+             stages--, source += spread * input.place_bytes, input.advance()) {
+            mbarrier &filled = input.signals.filled[input.place];
+            uint8_t *stage = input.await_freed();
+            tail ? copy_half_slabs<TOKENS>(stage, source, filled)
+                 : filled.arrive_with_copy(stage, source, input.place_bytes);
+        }
     };
 
     // The kernel that rounds the input has waited for whatever wrote the weights. After the rings are full,
@@ -70,7 +91,7 @@ template <int TOKENS> DEVICE void copy_operands(const fused_job &job, ring input
 #pragma unroll 1
     for (int tile = mine.first_tile; tile < mine.end_tile; tile++) {
         copy_weights(tile);
-        if (tile + 1 == primed)
+        if (tile + 1 == primed && !tail)
             await_previous_kernel();
         if (tile + 1 >= primed)
             copy_input(tile + 1 == mine.end_tile ? INT32_MAX
@@ -113,8 +134,10 @@ DEVICE void multiply_tile(const unpacked_span<Format> &upper, const unpacked_spa
 template <typename Format, int TOKENS, bool DECODING>
 DEVICE void multiply_rows(const fused_job &job, const fused_share &mine, ring input, ring weights,
                           token_sums<TOKENS> &sums) {
-    const weight_tile<Format> rows(mine.rows);
+    const weight_tile<Format, !DECODING || TOKENS == MIN_TOKEN_TILE> rows(mine.rows);
     split_totals<TOKENS> split;
+    float4 *kept = (float4 *)(input.start + job.merged_offset) + threadIdx.x;
+    int next_split = job.merged_tiles ? job.merged_tiles : -1;
     pin(sums);
 #pragma unroll 1
     for (int tile = mine.first_tile; tile < mine.end_tile; tile++) {
@@ -133,14 +156,24 @@ DEVICE void multiply_rows(const fused_job &job, const fused_share &mine, ring in
             pin(sums);
             split.end_chain(sums);
             pin(sums);
+            if (tile == next_split) {
+                if (tile > job.merged_tiles)
+                    split.add_earlier(kept);
+                split.keep(kept);
+                next_split += job.merged_tiles;
+            }
             split.start_chain(job, mine, tile);
         }
         multiply_tile<Format, TOKENS>(spans.upper, spans.lower, tile == mine.first_tile, input, sums);
     }
     await_products<0>();
     pin(sums);
-    if (DECODING)
-        split.end_chain(sums), split.move_to(sums);
+    if (DECODING) {
+        split.end_chain(sums);
+        if (job.merged_tiles)
+            split.add_earlier(kept);
+        split.move_to(sums);
+    }
 }
 
 #endif
@@ -159,22 +192,26 @@ static __global__ void __launch_bounds__(FUSED_MAX_WARPS *WARP_LANES + COPYING_T
                           job.slots,  FUSED_MAX_WARPS * job.weights.warp_bytes,
                           0,          0};
     // Only the tensor cores read the input, for a whole warp at once.
-    input.open(1, FUSED_MAX_WARPS);
+    const bool tail = is_tail<TOKENS, DECODING>(job);
+    input.open(tail ? HALF_SLABS : 1, FUSED_MAX_WARPS);
     weights.open(job.by_tma ? COPYING_THREADS / TMA_ROWS : COPYING_THREADS, FUSED_MAX_WARPS * WARP_LANES);
     __syncthreads();
 
     if (warp_index() >= FUSED_MAX_WARPS) {
         lower_registers<COPYING_REGISTERS<TOKENS>>();
-        copy_operands<TOKENS>(job, input, weights);
+        copy_operands<TOKENS>(job, tail, input, weights);
     } else {
         raise_registers<MULTIPLYING_REGISTERS<TOKENS>>();
         token_sums<TOKENS> sums = {};
         const fused_share mine = share_of(job, warp_index());
-        await_previous_kernel();
+        if (!tail)
+            await_previous_kernel();
         with_tile_format(mine.rows.matrices[0]->type, [&](auto format) {
             multiply_rows<decltype(format), TOKENS, DECODING>(job, mine, input, weights, sums);
         });
         write_products<TOKENS>(job, mine, sums, (float *)shared_bytes);
+        if (tail)
+            await_previous_kernel();
     }
 #endif
 }
@@ -186,6 +223,5 @@ static int launch_warpgroups(const struct launch *launch, void *stream, const st
     void (*const kernels[])(fused_job) = {warpgroups_kernel<16, DECODING>, warpgroups_kernel<32, DECODING>,
                                           warpgroups_kernel<64, DECODING>, warpgroups_kernel<128, DECODING>,
                                           warpgroups_kernel<MOST, DECODING>};
-    return launch_kernel(kernels[__builtin_ctz(job->token_tile / WARPGROUP_MIN_TOKENS)], launch, stream,
-                         *job);
+    return launch_kernel(kernels[__builtin_ctz(job->token_tile / MIN_TOKEN_TILE)], launch, stream, *job);
 }

@@ -23,11 +23,16 @@ struct tile_rows {
     }
 };
 
-// Tile number `index` of a group that is so many high. The upper halves of them all come before the lower.
-DEVICE tile_rows rows_of_group(const tiled_matrices &weights, int64_t group, int tiles, int index) {
+DEVICE const tiled_matrix *matrix_of_group(const tiled_matrices &weights, int64_t group) {
     const tiled_matrix *matrix = weights.matrices;
     for (int m = 1; m < weights.count && group >= matrix[1].first_group; m++)
         matrix++;
+    return matrix;
+}
+
+// Tile number `index` of a group that is so many high. The upper halves of them all come before the lower.
+DEVICE tile_rows rows_of_group(const tiled_matrices &weights, int64_t group, int tiles, int index) {
+    const tiled_matrix *matrix = matrix_of_group(weights, group);
     const int64_t first = (group - matrix->first_group) * tiles * TILE_ROWS + index * HALF_TILE_ROWS;
     return {{matrix, matrix}, {first, first + tiles * HALF_TILE_ROWS}};
 }
@@ -39,6 +44,32 @@ template <typename Format>
 constexpr int TILE_BYTES_OF = TILE_COLUMNS / Format::WEIGHTS * sizeof(typename Format::block);
 template <typename Format>
 constexpr int SLOT_BYTES_OF = TILE_SLOT_BYTES(TILE_BYTES_OF<Format>, sizeof(typename Format::block));
+
+// Copies WORDS words from shared memory at any even address, and reads up to eight bytes on each side. Rows
+// lie whole 16-byte words apart, so loads of four bytes would meet in a quarter of the banks.
+template <int WORDS> DEVICE void load_by_pairs(void *target, const void *source) {
+    const uint32_t skew = shared_address(source) % 8;
+    uint32_t loaded[WORDS + 2], shifted[WORDS + 1];
+    for_items<WORDS / 2 + 1>(WORDS / 2 + 1, [&](int i) {
+        const uint2 pair = ((const uint2 *)((const uint8_t *)source - skew))[i];
+        loaded[2 * i] = pair.x, loaded[2 * i + 1] = pair.y;
+    });
+    for_items<WORDS + 1>(WORDS + 1, [&](int i) { shifted[i] = skew & 4 ? loaded[i + 1] : loaded[i]; });
+    for_items<WORDS>(WORDS, [&](int i) {
+        ((uint32_t *)target)[i] = __funnelshift_r(shifted[i], shifted[i + 1], 8 * skew);
+    });
+}
+
+// Through a block in registers, whose first part is the span's.
+DEVICE unpacked_span<q6_k_format> unpack_q6_k_by_pairs(const uint8_t *blocks, unsigned span, int columns) {
+    const q6_k_block &source = ((const q6_k_block *)blocks)[span / 2];
+    alignas(16) q6_k_block own;
+    load_by_pairs<16>(own.nibbles[0], source.nibbles[span % 2]);
+    load_by_pairs<8>(own.top_bits[0], source.top_bits[span % 2]);
+    load_by_pairs<2>(own.scales[0], source.scales[span % 2]);
+    own.scale_unit = source.scale_unit;
+    return {&own, 0, columns};
+}
 
 // The lane's span in a half of a tile, whose rows have the slots from `first` on. skew_of(format) is where
 // the lane's row starts in its slot; it gets the type's own format, never shared_format.
@@ -79,7 +110,8 @@ template <> constexpr int SLOT_BYTES_OF<shared_format> = sizeof(any_shared_slot)
 template <typename Format> constexpr bool ON_WORDS = sizeof(typename Format::block) % 16 == 0;
 template <> constexpr bool ON_WORDS<shared_format> = false;
 
-template <typename Format> struct weight_tile {
+// SPARE_REGISTERS buys Q6_K fewer loads from shared memory.
+template <typename Format, bool SPARE_REGISTERS = true> struct weight_tile {
     static constexpr bool SHARED = std::is_same_v<Format, shared_format>;
     static constexpr int LANE_WORDS = (SLOT_BYTES_OF<Format> / 16 + TILE_SPANS - 1) / TILE_SPANS;
 
@@ -144,50 +176,72 @@ template <typename Format> struct weight_tile {
         }
     }
 
-    __device__ __forceinline__ void copy_edge(int tile, uint8_t *slots) const {
-        UNROLL
-        for (int half = 0; half < LANE_ROWS; half++) {
-            uint8_t *start = (uint8_t *)slot_of(half, slots) + skew_of(half, tile);
+    __device__ __forceinline__ void copy_edge(int tile, int half, uint4 *slot) const {
+        uint8_t *start = (uint8_t *)slot + skew_of(half, tile);
 #pragma unroll 1
-            for (int i = lane_span(); i < bytes_of(tile); i += TILE_SPANS)
-                start[i] = rows[half][tile * tile_bytes() + i];
-        }
+        for (int i = lane_span(); i < bytes_of(tile); i += TILE_SPANS)
+            start[i] = rows[half][tile * tile_bytes() + i];
     }
 
     // One way to shared memory: asynchronous copies.
-    __device__ __forceinline__ void start_copy(int tile, uint8_t *slots) const {
+    __device__ __forceinline__ void start_copy(int tile, uint8_t *slots, int halves = LANE_ROWS) const {
         for_words(tile, [&](int half, int i, const uint4 *source) {
-            copy_word(slot_of(half, slots) + i * TILE_SPANS + lane_span(), source);
+            if (half < halves)
+                copy_word(slot_of(half, slots) + i * TILE_SPANS + lane_span(), source);
         });
         if (at_edge)
-            copy_edge(tile, slots);
+            for_items<LANE_ROWS, 1>(halves, [&](int half) { copy_edge(tile, half, slot_of(half, slots)); });
     }
 
-    // The other, in two stages, goes through registers.
+    // The other goes through registers. The halves then take turns in one set of slots.
     __device__ __forceinline__ void fetch(int tile, in_flight &words) const {
         for_words(tile, [&](int half, int i, const uint4 *source) { words[half][i] = __ldcs(source); });
     }
 
-    __device__ __forceinline__ void store(int tile, const in_flight &words, uint8_t *slots) const {
-        if (at_edge)
-            return copy_edge(tile, slots);
-        UNROLL
-        for (int i = 0; i < LANE_ROWS * LANE_WORDS; i++)
-            if (const int word = i / LANE_ROWS * TILE_SPANS + lane_span(); word < slot_words())
-                slot_of(i % LANE_ROWS, slots)[word] = words[i % LANE_ROWS][i / LANE_ROWS];
+    __device__ __forceinline__ span_pair<Format> unpack_fetched(int tile, const in_flight &words,
+                                                                uint8_t *slots, int columns) const {
+        uint4 *slot = slot_of(0, slots);
+        const auto store = [&](int half) {
+            if (at_edge)
+                return copy_edge(tile, half, slot);
+            for_items<LANE_WORDS>(LANE_WORDS, [&](int i) {
+                if (const int word = i * TILE_SPANS + lane_span(); word < slot_words())
+                    slot[word] = words[half][i];
+            });
+        };
+        return unpack_halves(tile, slots, columns, [&](int half) {
+            __syncwarp();
+            half ? store(1) : store(0);
+            __syncwarp();
+            return 0;
+        });
     }
 
     // The upper half's rows start at slot `first`, and the lower half's so many slots later.
     __device__ __forceinline__ span_pair<Format> unpack(int tile, const uint8_t *slots, int columns,
                                                         int first = 0, int apart = HALF_TILE_ROWS) const {
+        return unpack_halves(tile, slots, columns, [&](int half) { return first + half * apart; });
+    }
+
+    // first_slot(half) is called once for each half, just before that is read.
+    template <typename FirstSlot>
+    __device__ __forceinline__ span_pair<Format> unpack_halves(int tile, const uint8_t *slots, int columns,
+                                                               FirstSlot first_slot) const {
         const auto span = [&](int half) {
-            return unpack_span<Format>(layout.type, slots, first + half * apart, columns, [&](auto format) {
+            const auto skew = [&](auto format) {
                 const int offset = tile * TILE_BYTES_OF<decltype(format)>;
                 return half ? skew_at(1, offset) : skew_at(0, offset);
-            });
+            };
+            const int first = first_slot(half);
+            if constexpr (SPARE_REGISTERS && std::is_same_v<Format, q6_k_format>)
+                return unpack_q6_k_by_pairs(
+                    slots + (first + lane_index() / TILE_SPANS) * SLOT_BYTES_OF<Format> + skew(Format()),
+                    lane_span(), columns);
+            else
+                return unpack_span<Format>(layout.type, slots, first, columns, skew);
         };
         if constexpr (SHARED) {
-            span_pair<Format> pair;
+            span_pair<Format> pair = {}; // or its registers would be taken throughout the caller's loops
 #pragma unroll 1
             for (int half = 0;; half++) { // so that each format's code is there once
                 pair.lower = span(half);

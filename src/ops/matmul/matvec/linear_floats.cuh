@@ -3,6 +3,7 @@
 
 #include "cuda/formats.cuh"
 #include "ops/matmul/matvec/linear_share.cuh"
+#include "ops/matmul/typed_floats.cuh"
 
 // A lane's part of a segment of the input, for rows that it loads WIDTH weights at a time.
 template <typename Format, int WIDTH> struct float_segment {
@@ -18,11 +19,16 @@ template <typename Format, int WIDTH> struct float_segment {
         const int first = segment * SEGMENT_COLUMNS + lane_index() * WIDTH;
         const float *norm = step.norm;
         columns = (int)step.columns - first;
-        UNROLL
-        for (int i = 0; i < PIECES * WIDTH; i++) {
-            const int column = i / WIDTH * WARP_LANES * WIDTH + i % WIDTH;
-            values[i] = column < columns ? input[first + column] * (norm ? norm[first + column] : 1) : 0;
-        }
+        const auto column = [](int i) { return i / WIDTH * WARP_LANES * WIDTH + i % WIDTH; };
+        const auto for_values = [&](auto value_at) {
+            for_items<PIECES * WIDTH>(PIECES * WIDTH, [&](int i) {
+                values[i] = column(i) < columns ? value_at(first + column(i)) : 0;
+            });
+        };
+        if (step.input_type == TAMIS_F32)
+            for_values([&](int at) { return input[at] * (norm ? norm[at] : 1); });
+        else
+            for_values([&](int at) { return widen_pair(step.input_type, ((const uint16_t *)input)[at]).x; });
     }
 
     // With the same segment of a row, over the whole warp.

@@ -5,6 +5,7 @@
 #include "format/activations.h"
 #include "format/block.h"
 #include "ops/matmul/matvec/linear_plan.h"
+#include "ops/matmul/typed_floats.cuh"
 
 constexpr int SPAN_RUNS = SPAN_COLUMNS / ACTIVATION_RUN;
 
@@ -28,6 +29,13 @@ DEVICE void load_four_if(float (&four)[4], const float *source, bool wanted) {
                  : "l"(source), "r"((unsigned)wanted));
 }
 
+// The same for 16-bit elements, whose bits it leaves in the first two floats.
+DEVICE void load_four_if(float (&four)[4], const uint16_t *source, bool wanted) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; @p ld.global.cg.v2.f32 {%0, %1}, [%2]; }"
+                 : "+f"(four[0]), "+f"(four[1])
+                 : "l"(source), "r"((unsigned)wanted));
+}
+
 // A lane's part of COUNT chunks, `stride` columns apart: four neighbouring columns in each half of a chunk,
 // so that a warp's loads leave no gaps. Columns past the row's end are zeros.
 template <int COUNT> struct chunks {
@@ -39,15 +47,29 @@ template <int COUNT> struct chunks {
             2 * COUNT, [&](int i) { action(fours[i], first + i / 2 * stride + i % 2 * CHUNK_COLUMNS / 2); });
     }
 
-    __device__ __forceinline__ void load(const float *row, int first, int stride, int columns, bool aligned) {
-        if (aligned)
-            return for_fours(first, stride, [&](float(&four)[4], int at) {
+    // Only after `widen` do they hold floats.
+    __device__ __forceinline__ void load(const void *row, tamis_type type, int first, int stride, int columns,
+                                         bool aligned) {
+        const auto load_aligned = [&](const auto *elements) {
+            for_fours(first, stride, [&](float(&four)[4], int at) {
                 four[0] = four[1] = four[2] = four[3] = 0;
-                load_four_if(four, row + at, at < columns);
+                load_four_if(four, elements + at, at < columns);
             });
+        };
+        if (aligned)
+            return type == TAMIS_F32 ? load_aligned((const float *)row) : load_aligned((const uint16_t *)row);
         for_fours(first, stride, [&](float(&four)[4], int at) {
-            for_items<4>(4, [&](int i) { four[i] = at + i < columns ? __ldcg(row + at + i) : 0; });
+            for_items<4>(4, [&](int i) { four[i] = at + i < columns ? load_typed(row, type, at + i) : 0; });
         });
+    }
+
+    __device__ __forceinline__ void widen(tamis_type type, bool aligned) {
+        if (aligned && type != TAMIS_F32)
+            for_fours(0, 0, [&](float(&four)[4], int) {
+                const float2 low = widen_pair(type, __float_as_uint(four[0])),
+                             high = widen_pair(type, __float_as_uint(four[1]));
+                four[0] = low.x, four[1] = low.y, four[2] = high.x, four[3] = high.y;
+            });
     }
 };
 
@@ -123,11 +145,12 @@ DEVICE void prepare_chunks(const struct linear_plan &plan, const float *row, int
     const int columns = (int)plan.step.columns, padded = plan.segments * SEGMENT_COLUMNS;
     const bool has_norm = plan.step.norm;
     chunks<COUNT> input, weights = {};
-    input.load(row, first, stride, columns, plan.input_aligned);
+    input.load(row, plan.step.input_type, first, stride, columns, plan.input_aligned);
     if (has_norm)
-        weights.load(plan.step.norm, first, stride, columns, plan.input_aligned);
+        weights.load(plan.step.norm, TAMIS_F32, first, stride, columns, plan.input_aligned);
     if (first < stride)
         meanwhile();
+    input.widen(plan.step.input_type, plan.input_aligned);
     if (has_norm)
         weigh_chunks(input, weights, first, stride, padded, squares);
     if (plan.has_blocks)

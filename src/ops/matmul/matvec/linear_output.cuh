@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/matmul/matvec/linear_share.cuh"
+#include "ops/matmul/typed_floats.cuh"
 
 // What an output needs from memory. A thread loads its first one's early.
 struct row_extras {
@@ -23,9 +24,9 @@ DEVICE row_extras extras_of(const struct linear_plan &plan, const share &mine, i
     const place where = place_of(plan, mine, item);
     extras.output = plan.matrices[where.matrix].first_output + where.row;
     if (const float *bias = plan.step.matrices[where.matrix].bias)
-        extras.bias = bias[where.row];
+        extras.bias = load_typed(bias, plan.step.bias_type, where.row);
     if (plan.step.finish == LINEAR_GATE && plan.step.matrices[1].bias)
-        extras.second_bias = plan.step.matrices[1].bias[where.row];
+        extras.second_bias = load_typed(plan.step.matrices[1].bias, plan.step.bias_type, where.row);
     if (const float *scale = plan.step.matrices[where.matrix].scale)
         extras.scale = *scale;
     if (plan.step.finish == LINEAR_GATE && plan.step.matrices[1].scale)
@@ -59,6 +60,7 @@ DEVICE void finish_rows(const struct linear_plan &plan, const share &mine, int f
                 plan.step.activation, value, second * (scale * extras.second_scale) + extras.second_bias);
             value = terms.gate / (1 + expf(-terms.slope)) * terms.value;
         }
-        output[extras.output] = value * linear_factor(&plan.step) + extras.residual;
+        store_typed(output, plan.step.output_type, extras.output,
+                    value * linear_factor(&plan.step) + extras.residual);
     }
 }

@@ -12,6 +12,10 @@ enum {
     // leaves memory idle between kernels, and more delays the input behind a queue of weights.
     PREFETCHED_BYTES = 64 << 10,
     MIN_PREFETCH_BYTES = 512, // bounds the number of requests when rows are short
+    STAGED_PREFETCHED_BYTES = 36 << 10,
+    // Measured on an H100: with longer rows, half the threads take too long over the input.
+    STAGED_MAX_SEGMENTS = 4,
+    STAGED_RESERVED_BYTES = 1024, // of a second block's shared memory, by the card
 };
 
 static int segment_bytes(tamis_type type) {
@@ -92,18 +96,41 @@ static struct linear_plan start_plan(const struct linear *step) {
                                 .input_aligned = linear_input_is_aligned(step)};
 }
 
-static void lay_out_shared(struct linear_plan *plan, int slots) {
-    plan->rounded_offset = slots * plan->slot_bytes;
+static void lay_out_shared(struct linear_plan *plan, int weights_bytes) {
+    plan->rounded_offset = weights_bytes;
     plan->squares_offset =
         plan->rounded_offset + (plan->slot_bytes ? plan->segments * ROUNDED_SEGMENT_BYTES : 0);
     plan->sums_offset = plan->squares_offset + plan->segments * SEGMENT_SQUARES_BYTES;
 }
 
+// For one token, and one block matrix of whole words without gaps, if two blocks fit a multiprocessor.
+static bool plan_staged(const struct gpu_limits *gpu, const struct linear *step, struct linear_plan *plan) {
+    *plan = start_plan(step);
+    const struct matrix *matrix = step->matrices;
+    const int64_t row_bytes = tamis_row_bytes(matrix->type, step->columns);
+    const int64_t blocks = smaller(gpu->multiprocessors, matrix->rows),
+                  rows = rows_per_block(step, larger(blocks, 1));
+    plan->rows_per_pass = STAGED_THREADS / OCTET_LANES / plan->segments;
+    if (gpu->architecture < 90 || step->tokens > 1 || step->matrix_count > 1 || !plan->slot_bytes ||
+        plan->segments > STAGED_MAX_SEGMENTS || matrix->row_stride != row_bytes ||
+        !on_words(matrix->data, row_bytes) || rows > (int64_t)STAGED_MAX_PASSES * plan->rows_per_pass)
+        return false;
+    plan->staged = true;
+    lay_out_shared(plan, STAGED_SIGNAL_BYTES + (int)(rows * row_bytes));
+    plan_matrices(plan, blocks);
+    plan->prefetched_rows = STAGED_PREFETCHED_BYTES / (int)row_bytes;
+    plan->launch = launch_of(gpu, blocks, STAGED_THREADS,
+                             plan->sums_offset + (int)rows * plan->segments * (int)sizeof(float));
+    return 2 * plan->launch.shared_bytes + STAGED_RESERVED_BYTES <= gpu->shared_bytes;
+}
+
 void linear_plan(const struct gpu_limits *gpu, const struct linear *step, struct linear_plan *plan) {
+    if (plan_staged(gpu, step, plan))
+        return;
     *plan = start_plan(step);
     const int octets = count_octets(gpu, plan->slot_bytes, plan->segments);
     plan->rows_per_pass = octets / plan->segments;
-    lay_out_shared(plan, octets);
+    lay_out_shared(plan, octets * plan->slot_bytes);
 
     const int64_t row_sums_bytes = plan->segments * (int64_t)sizeof(float);
     const int64_t sums_room = smaller(gpu->shared_bytes - plan->sums_offset, MAX_SUMS_BYTES);

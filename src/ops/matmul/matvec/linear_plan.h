@@ -16,6 +16,9 @@ enum {
     SEGMENT_CHUNKS = SEGMENT_COLUMNS / CHUNK_COLUMNS,
     ROUNDED_SPAN_BYTES = 144, // a span's integers and four scales; this stride has no bank conflicts
     LINEAR_MAX_THREADS = 512, // leaves each thread 128 registers
+    STAGED_THREADS = LINEAR_MAX_THREADS / 2,
+    STAGED_MAX_PASSES = 4,     // with more, the other kernel is as quick
+    STAGED_SIGNAL_BYTES = 128, // a barrier for each pass, before the rows
 };
 
 // A block's rows of a matrix are a run of `rows_each`, and one more for the first `longer_shares` blocks.
@@ -39,6 +42,7 @@ struct linear_plan {
     int slot_bytes;                                  // an octet's shared memory
     int rounded_offset, sums_offset, squares_offset; // in shared memory, after the slots
     int prefetched_rows; // of each block, asked for before the previous kernel has ended
+    bool staged;         // for staged.cu, which has a block's rows in place of the slots
     bool has_blocks, has_floats;
     bool input_aligned; // the input and the norm can be read in whole 16-byte words
 };
@@ -50,3 +54,4 @@ int64_t linear_max_columns(const struct gpu_limits *gpu, const struct linear *st
 void linear_plan(const struct gpu_limits *gpu, const struct linear *step, struct linear_plan *plan);
 
 C_LINKAGE int linear_launch(const struct linear_plan *plan, void *stream);
+C_LINKAGE int staged_launch(const struct linear_plan *plan, void *stream);

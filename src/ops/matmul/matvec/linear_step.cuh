@@ -33,7 +33,7 @@ DEVICE void linear_step(const struct linear_plan &plan, int block, int64_t token
                         Await await_input) {
     rounded_span *spans = (rounded_span *)(shared + plan.rounded_offset);
     float *squares = (float *)(shared + plan.squares_offset), *sums = (float *)(shared + plan.sums_offset);
-    const float *input = plan.step.input + token * plan.step.input_stride;
+    const float *input = floats_after(plan.step.input, plan.step.input_type, token * plan.step.input_stride);
     const share mine = share_of(plan, block);
     octet_stream stream = open_stream(plan, mine);
 
@@ -57,7 +57,7 @@ DEVICE void linear_step(const struct linear_plan &plan, int block, int64_t token
     }
     if (plan.has_floats)
         multiply_float_rows(plan, mine, input, sums);
-    float *output = plan.step.output + token * plan.step.output_stride;
+    float *output = floats_after(plan.step.output, plan.step.output_type, token * plan.step.output_stride);
     const row_extras extras = extras_of(plan, mine, threadIdx.x, output);
     const float scale = inverse_rms(plan, squares);
     __syncthreads();
