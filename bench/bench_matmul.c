@@ -1,11 +1,15 @@
 // tamis_matmul, the rounding of its input included, against the limits of memory and arithmetic.
 //
-// Without tokens=, it times one token, and more where there are targets.
+// Without tokens=, it times one token, and more where there are targets. beside-cublas also times a bare call
+// of cuBLAS on the same shape, with weights, input and output in the activations' type, or in F16 if that is
+// F32.
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "cuda/blas.h"
+#include "cuda/device.h"
 #include "format/types.h"
 #include "ops/cast/cast.h"
 #include "support/arguments.h"
@@ -13,8 +17,9 @@
 
 static const char usage[] =
     "bench_matmul [cpu|portable|avx2|vnni|cuda] [TYPE...] [shape=ROWSxCOLUMNS,...] [tokens=N,...] "
-    "[variant=any|matvec|fused|blas|warpgroups]... [activations=f16|bf16] [workspace=MIB] [no-cublas] "
-    "[no-warpgroups]";
+    "[variant=any|matvec|fused|blas|warpgroups|compact]... [activations=f16|bf16] [workspace=MIB] "
+    "[no-cublas] "
+    "[beside-cublas]";
 
 enum {
     ROTATED_BYTES = 400 << 20, // calls take turns over copies of the weights, so that none is in a cache
@@ -24,6 +29,7 @@ enum {
     TARGET_ROWS = 14336,
     TARGET_COLUMNS = 4096,
     MAX_DEFAULT_CPU_TOKENS = 128,
+    CUBLAS_WORKSPACE_BYTES = 32 << 20, // as NVIDIA advises for Hopper
 };
 
 // Microseconds on an H100. A compute_75 build aims at llama.cpp's.
@@ -41,8 +47,8 @@ static const struct target {
     {TAMIS_Q4_K, 16, 22, 39.9},
     {TAMIS_Q4_K, 32, 30, 50.2},
     {TAMIS_Q4_K, 128, 75, 114},
-    {TAMIS_Q4_K, 512, 150, 364},
-    {TAMIS_Q4_K, 4096, 760, 2605},
+    {TAMIS_Q4_K, 512, 98, 364},
+    {TAMIS_Q4_K, 4096, 700, 2605},
     // 1.8 TB/s, with no figure of llama.cpp's.
     {TAMIS_Q2_K, 1, 10.7, 0},
     {TAMIS_Q3_K, 1, 14, 0},
@@ -50,11 +56,9 @@ static const struct target {
     {TAMIS_IQ4_XS, 1, 17.3, 0},
 };
 
-static const char *const variant_names[] = {[LINEAR_ANY] = "any",
-                                            [LINEAR_MATVEC] = "matvec",
-                                            [LINEAR_FUSED] = "fused",
-                                            [LINEAR_BLAS] = "blas",
-                                            [LINEAR_WARPGROUPS] = "warpgroups"};
+static const char *const variant_names[] = {
+    [LINEAR_ANY] = "any",   [LINEAR_MATVEC] = "matvec",         [LINEAR_FUSED] = "fused",
+    [LINEAR_BLAS] = "blas", [LINEAR_WARPGROUPS] = "warpgroups", [LINEAR_COMPACT] = "compact"};
 
 struct bench {
     tamis_context *context;
@@ -64,7 +68,7 @@ struct bench {
     double read_limit;
     tamis_type activations; // of the input and the output
     void *inputs;           // [POOL_INPUTS] of those
-    bool wrong;
+    bool beside_cublas, wrong;
 };
 
 struct product {
@@ -141,6 +145,62 @@ static const struct target *target_of(const tamis_array *weights, int64_t tokens
     return NULL;
 }
 
+struct cublas_call {
+    tamis_context *context;
+    struct blas_product product;
+    int copies;
+};
+
+static void call_cublas(void *user, int index, void *stream) {
+    const struct cublas_call *call = user;
+    struct blas_product product = call->product;
+    product.weights =
+        (const uint16_t *)product.weights + index % call->copies * product.rows * product.columns;
+    if (ON_GPU(call->context))
+        must(call->context, blas_multiply(call->context, stream, &product));
+}
+
+static void *random_inputs(tamis_type type) {
+    float *floats = random_floats(POOL_INPUTS);
+    void *inputs = random_floats(POOL_INPUTS); // for its room
+    for (int i = 0; i < POOL_INPUTS; i++)
+        float_store(inputs, type, i, floats[i]);
+    free(floats);
+    return inputs;
+}
+
+// Seconds for the product's shape. It overwrites the output.
+static double time_cublas(const struct product *ours) {
+    tamis_context *context = ours->bench->context;
+    const tamis_type type = ours->input.type == TAMIS_F32 ? TAMIS_F16 : ours->input.type;
+    const int64_t rows = ours->weights.rows, columns = ours->weights.columns, tokens = ours->input.rows;
+    const int copies = (int)smaller(divide_up(ROTATED_BYTES, 2 * rows * columns), MAX_COPIES);
+    void *pool = random_inputs(type), *workspace;
+    void *weights =
+        device_repeating(context, pool, 2 * (size_t)POOL_INPUTS, 2 * (size_t)(copies * rows * columns));
+    void *input = device_repeating(context, pool, 2 * (size_t)POOL_INPUTS, 2 * (size_t)(tokens * columns));
+    must(context, tamis_allocate(context, CUBLAS_WORKSPACE_BYTES, &workspace));
+    struct cublas_call call = {context,
+                               {type, type, weights, input, ours->output.data, rows, columns, tokens, columns,
+                                columns, rows, workspace, CUBLAS_WORKSPACE_BYTES},
+                               copies};
+    const double seconds = time_calls_briefly(context, call_cublas, &call, 4 * copies);
+    tamis_free(context, workspace);
+    tamis_free(context, input);
+    tamis_free(context, weights);
+    free(pool);
+    return seconds;
+}
+
+static void open_cublas(tamis_context *context) {
+    if (ON_GPU(context) && context->blas.state == BLAS_UNTRIED)
+        blas_open(context);
+    if (context->blas.state != BLAS_OPEN) {
+        (void)fprintf(stderr, "beside-cublas needs a GPU and cuBLAS\n");
+        exit(EXIT_FAILURE);
+    }
+}
+
 static void report(struct bench *bench, const struct product *product, double seconds) {
     const tamis_array *weights = &product->weights;
     const int64_t tokens = product->input.rows;
@@ -155,6 +215,8 @@ static void report(struct bench *bench, const struct product *product, double se
            product->type->name, weights->rows, weights->columns, tokens,
            variant_names[bench->context->forced.linear], seconds * 1e6, bytes * 1e-9, operations * 1e-12,
            100 * share, (double)product->workspace_bytes * 1e-6, error, right ? "" : " WRONG");
+    if (bench->beside_cublas)
+        printf(" %9.2f", time_cublas(product) * 1e6);
     const struct target *target = target_of(weights, tokens);
     if (target && context_on_gpu(bench->context))
         printf(target->llama_cpp > 0 ? "   %g (%g)" : "   %g", target->ours, target->llama_cpp);
@@ -222,10 +284,9 @@ static void read_arguments(struct arguments arguments, struct bench *bench) {
     bench->activations = take_word(&arguments, "activations=f16")    ? TAMIS_F16
                          : take_word(&arguments, "activations=bf16") ? TAMIS_BF16
                                                                      : TAMIS_F32;
-    if (take_word(&arguments, "no-warpgroups"))
-        bench->context->gpu.warpgroups = false;
     if (take_word(&arguments, "no-cublas"))
         bench->context->blas.state = BLAS_ABSENT;
+    bench->beside_cublas = take_word(&arguments, "beside-cublas");
     for (int i = 0; i < weight_type_count; i++)
         bench->types |= (unsigned)take_word(&arguments, weight_types[i].name) << i;
     for (unsigned i = 0; i < COUNT_OF(variant_names); i++) {
@@ -238,26 +299,23 @@ static void read_arguments(struct arguments arguments, struct bench *bench) {
     bench->variants = bench->variants ? bench->variants : 1 << LINEAR_ANY;
 }
 
-static void *random_inputs(tamis_type type) {
-    float *floats = random_floats(POOL_INPUTS);
-    void *inputs = random_floats(POOL_INPUTS); // for its room
-    for (int i = 0; i < POOL_INPUTS; i++)
-        float_store(inputs, type, i, floats[i]);
-    free(floats);
-    return inputs;
-}
-
 int main(int argc, char **argv) {
     struct bench bench = {
         .context = bench_context(&argc, &argv),
-        .shapes = {{4096, 4096, 14336, 4096, 4096, 14336, 4096, 11008, 128256, 4096}, 10},
+        // The last three are not round: the heads of GPT-2 and Phi-3, and one that no tile divides.
+        .shapes = {{4096, 4096, 14336, 4096, 4096, 14336, 4096, 11008, 128256, 4096, 1536, 2048, 50257, 768,
+                    32064, 3072, 5003, 4352},
+                   18},
         .options = TAMIS_MATMUL_OPTIONS,
     };
     read_arguments((struct arguments){argv + 1, argc - 1}, &bench);
+    if (bench.beside_cublas)
+        open_cublas(bench.context);
     bench.inputs = random_inputs(bench.activations);
     bench.read_limit = measure_read_limit(bench.context);
-    printf("type      rows x columns tokens variant        us   GB/s  TFLOP/s  limit  work MB    error   "
-           "H100 target (llama.cpp)\n");
+    printf("type      rows x columns tokens variant        us   GB/s  TFLOP/s  limit  work MB    error%s   "
+           "H100 target (llama.cpp)\n",
+           bench.beside_cublas ? " cuBLAS us" : "");
     for (int t = 0; t < weight_type_count; t++) {
         if (!(bench.types >> t & 1))
             continue;

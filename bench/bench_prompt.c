@@ -43,10 +43,10 @@ static const struct {
     enum placement placement;
     int tokens, ours, llama_cpp;
 } targets[] = {
-    {"llama-8b:q4_k_m", RESIDENT, 512, 20000, 9285}, {"llama-8b:q4_k_m", RESIDENT, 4096, 27000, 9606},
-    {"llama-8b:q4_k_m", STREAMED, 512, 2500, 775},   {"llama-8b:q4_k_m", STREAMED, 4096, 12000, 3179},
-    {"llama-7b:q4_0", RESIDENT, 512, 22000, 11139},  {"llama-13b:q4_0", RESIDENT, 512, 12000, 5973},
-    {"glm4-9b:q4_k_m", RESIDENT, 512, 17000, 8812},
+    {"llama-8b:q4_k_m", RESIDENT, 512, 38000, 9285},   {"llama-8b:q4_k_m", RESIDENT, 4096, 40000, 9606},
+    {"llama-8b:q4_k_m", RESIDENT, 32000, 24000, 8107}, {"llama-8b:q4_k_m", STREAMED, 512, 2500, 775},
+    {"llama-8b:q4_k_m", STREAMED, 4096, 12000, 3179},  {"llama-7b:q4_0", RESIDENT, 512, 22000, 11139},
+    {"llama-13b:q4_0", RESIDENT, 512, 12000, 5973},    {"glm4-9b:q4_k_m", RESIDENT, 512, 17000, 8812},
 };
 
 struct bench {

@@ -9,7 +9,7 @@ device=${1:-}
 shared="decode parallel profile prompt matvec matmul experts attention delta_net sample generate drafts dist python scaling soak"
 case $device in
 cpu) parallel=1,4,16 names="$shared numpy grammar template shared_cores" model=llama-1b:q4_k_m ;;
-cuda) parallel=1,4,8,32,128,256 names="$shared models depths graph routes largest torch sample_torch" model=llama-8b:q4_k_m ;;
+cuda) parallel=1,4,8,32,128,256 names="$shared models depths graph cublas routes largest torch sample_torch" model=llama-8b:q4_k_m ;;
 *) echo "usage: $0 cpu|cuda [NAME...]" >&2 && exit 2 ;;
 esac
 shift
@@ -48,7 +48,16 @@ measure() {
             program matmul Q4_K Q4_0 Q6_K Q8_0 F16 shape=14336x4096 tokens=$tokens || return
         done
         ;;
-    routes) program matmul Q4_K shape=14336x4096 tokens=8,32,128,512,4096 no-warpgroups ;;
+    cublas)
+        program matmul Q4_K shape=1536x2048 tokens=2,16,32,64,128,256,512,1024,2048,4096,8192 activations=bf16 beside-cublas &&
+            program matmul F16 Q4_K shape=14336x4096 tokens=8,32,128,512,4096 activations=f16 beside-cublas
+        ;;
+    routes)
+        (
+            export TAMIS_CUDA_ROUTES=sm_86
+            program matmul Q4_K shape=14336x4096 tokens=8,32,128,512,4096 && synthetic $model -p 512,4096 -n 128 -r 3
+        )
+        ;;
     largest) program prompt llama-65b:q4_0 ;;
     models)
         for each in $model llama-8b:q5_k_s llama-7b:q4_0 llama-13b:q4_0 glm4-9b:q4_k_m llama-1b:q4_k_m; do
