@@ -2,7 +2,9 @@
 // Only the operations on the causal half of the scores count, and each cached byte once. Every call reads the
 // same input, which in a model has just been written. Decoding calls take turns among several layers' caches,
 // so that none finds its own in the processor's. A lone key head of 576 is a latent of 512 with its rotary
-// part. `bits` chooses a cache of f16, q8_0 or q4_0.
+// part. `bits` chooses a cache of f16, q8_0 or q4_0. For a prompt on a GPU, `alone` is the TFLOP/s without
+// rotation and the update, as other libraries time attention. `warps` forces the kernels of cards
+// without warpgroups.
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,7 +18,7 @@
 
 static const char usage[] =
     "bench_attention [cpu|cuda] [shape=HEADS/KV_HEADS/HEAD_SIZE,...] [tokens=N,...] [depth=N,...]\n"
-    "                [sequences=N,...] [window=N] [bits=16|8|4,...] [mixed]";
+    "                [sequences=N,...] [window=N] [bits=16|8|4,...] [mixed] [warps]";
 
 enum {
     POOL_FLOATS = 100003, // a prime, so that heads and tokens differ
@@ -70,6 +72,15 @@ static void attend(void *user, int index, void *stream) {
         must(job->context, attention_gpu(job->context, stream, &step, job->scratch));
     else
         attention_cpu(&job->context->cpu, &step);
+}
+
+static void attend_alone(void *user, int index, void *stream) {
+    (void)index;
+    const struct job *job = user;
+    const struct append_plan append =
+        append_plan(&job->context->gpu, &job->step, &(struct carver){.base = job->scratch});
+    if (ON_GPU(job->context))
+        must(job->context, attention_gpu_appended(job->context, stream, &append));
 }
 
 // A head of a token's input, rotated unless it holds values.
@@ -140,13 +151,20 @@ static double head_error(const struct job *job, int row, int head) {
     double query[ATTENTION_MAX_KEY_SIZE] = {0}, key[ATTENTION_MAX_KEY_SIZE] = {0};
     double value[ATTENTION_MAX_KEY_SIZE] = {0}, sums[ATTENTION_MAX_KEY_SIZE] = {0}, total = 0;
     new_head(job, segment, last, head, query);
-    for (int position = attention_window_start(step->window, last); position <= last; position++) {
+    // The cache repeats, so one period of it stands for all.
+    enum { PERIOD = SAMPLE_PAGES * PAGE_POSITIONS };
+    const int first = attention_window_start(step->window, last);
+    for (int position = first; position <= last; position++) {
+        if (position == first + PERIOD)
+            position = (int)larger(position, segment->position);
+        const int repeats =
+            position < segment->position ? (segment->position - 1 - position) / PERIOD + 1 : 1;
         cached_head(job, segment, position, head * step->kv_heads / step->heads, false, key);
         cached_head(job, segment, position, head * step->kv_heads / step->heads, true, value);
         double score = 0;
         for (int i = 0; i < size; i++)
             score += query[i] * key[i];
-        const double weight = exp(score / sqrt(size));
+        const double weight = repeats * exp(score / sqrt(size));
         total += weight;
         for (int i = 0; i < size; i++)
             sums[i] += weight * value[i];
@@ -263,6 +281,9 @@ static bool run_case(tamis_context *context, const float *pool, double read_limi
     }
     upload(&job, test);
     const double seconds = time_calls_briefly(context, attend, &job, MAX_CALLS);
+    const double alone = test.tokens > 1 && context_on_gpu(context)
+                             ? time_calls_briefly(context, attend_alone, &job, MAX_CALLS)
+                             : 0;
     attend(&job, 0, NULL);
     double scores = 0, positions = 0, error = 0;
     for (int i = 0; i < test.sequences; i++) {
@@ -283,6 +304,8 @@ static bool run_case(tamis_context *context, const float *pool, double read_limi
     const double limit = test.tokens == 1 ? read_limit : known_arithmetic_limit(context);
     if (limit)
         printf(" %5.0f%%", 100 * (test.tokens == 1 ? read_rate : rate) / limit);
+    if (alone)
+        printf(" %*.2f", limit ? 8 : 15, rate * seconds / alone * 1e-12);
     printf("%s\n", right ? "" : " WRONG");
     (void)fflush(stdout);
 
@@ -325,12 +348,14 @@ int main(int argc, char **argv) {
     take_numbers(&arguments, "window", 1, 0, &window);
     take_numbers(&arguments, "bits", 1, 4, &bits);
     const bool mixed = take_word(&arguments, "mixed");
+    context->forced.attention_by_warps = take_word(&arguments, "warps");
     refuse_the_rest(&arguments, usage);
 
     float *pool = random_floats(POOL_FLOATS);
     const double read_limit = measure_read_limit(context);
 
-    printf("heads    size bits sequences  tokens   depth         us  TFLOP/s    GB/s    error  limit\n");
+    printf("heads    size bits sequences  tokens   depth         us  TFLOP/s    GB/s    error  limit    "
+           "alone\n");
     bool right = argc > 1 || run_default_cases(context, pool, read_limit);
     for (const int64_t *shape = shapes.values; argc > 1 && shape < shapes.values + shapes.count; shape += 3)
         for (int d = 0; d < depths.count * bits.count; d++)

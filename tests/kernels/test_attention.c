@@ -397,6 +397,23 @@ static void the_layers_of_gemma_4_and_glm_4_7(void **state) {
     check_pass(*state, (struct head_shape){2, 1, 40, 8}, LATENT, (struct chunk[]){{0, 20000, 1}}, 1, 1);
 }
 
+// A GPU merges the splits of the first two in groups. The others have so many heads that their splits are
+// long, and outlast the pages that a warp looks up at once.
+static void deep_decoding_rows(void **state) {
+    static const struct {
+        struct head_shape shape;
+        unsigned features;
+        int position;
+    } cases[] = {{{8, 1, 512, 128}, GATED | SINKS, 1600},
+                 {{11, 1, 256, 64}, Q8_KEYS | Q8_VALUES, 6200},
+                 {{268, 1, 8, 8}, 0, 6500},
+                 {{132, 1, 128, 128}, Q4_KEYS | Q4_VALUES, 2500},
+                 {{1000, 1, 40, 8}, LATENT, 3400},
+                 {{300, 1, 64, 32}, LATENT | Q4_KEYS | WINDOW(1500), 2000}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        check_pass(*state, cases[i].shape, cases[i].features, &(struct chunk){0, cases[i].position, 1}, 1, 1);
+}
+
 static void small_quantized_caches(void **state) {
     check_turns(*state, (struct head_shape){5, 1, 32, 32}, Q8_KEYS | Q8_VALUES, 0);
     check_turns(*state, (struct head_shape){4, 2, 64, 32}, Q4_KEYS | Q4_VALUES | SINKS | WINDOW(50), 100);
@@ -451,6 +468,7 @@ int main(int argc, char **argv) {
         RECORDED_TEST(small_gates_value_norms_and_shared_caches),
         RECORDED_TEST(small_wide_heads_and_latents),
         RECORDED_TEST(the_layers_of_gemma_4_and_glm_4_7),
+        RECORDED_TEST(deep_decoding_rows),
         RECORDED_TEST(small_quantized_caches),
         RECORDED_TEST(a_quantized_cache_keeps_nan_and_zeros),
     };

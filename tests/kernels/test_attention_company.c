@@ -148,6 +148,9 @@ static void decoding_rows_have_the_same_bits_in_any_company(void **state) {
                                           {{8, 1, 64, 64}, WINDOW(128) | SINKS | SCALES, 1021, 1025},
                                           {{4, 1, 128, 128}, WINDOW(600) | SINKS, 1000, 1003},
                                           {{4, 1, 64, 64}, Q8_KEYS | Q4_VALUES, 510, 513},
+                                          {{4, 1, 256, 256}, Q8_KEYS | Q8_VALUES, 382, 385},
+                                          {{9, 1, 264, 64}, HEAD_NORMS, 1250, 1252},
+                                          {{20, 1, 40, 8}, LATENT, 158, 162},
                                           {{5, 1, 40, 8}, LATENT, 510, 513}};
     static const struct schedule schedules[] = {{DECODING, 0, 0, 0},
                                                 {DECODING, 0, 0, 1},

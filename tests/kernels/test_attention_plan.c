@@ -14,15 +14,15 @@ static void check_decoding_rows(const struct gpu_limits *card, struct attention 
     assert_true(plan.launch.threads == STEP_THREADS || ATTENTION_TEAM(plan.items.padded_size) == 1);
     assert_true(plan.launch.shared_bytes >=
                 ATTENTION_SHARED_BYTES(plan.items.padded_size) + ATTENTION_ITEMS_BYTES + 4 * rows);
-    assert_true(plan.items.group_blocks * BLOCK_HEADS * step.kv_heads >= step.heads);
+    assert_true(plan.items.group_blocks * plan.items.block_heads * step.kv_heads >= step.heads);
     assert_int_equal(plan.items.head_blocks, plan.items.group_blocks * step.kv_heads);
     assert_true(plan.launch.blocks_x > 0);
     assert_int_equal(plan.items.max_splits, alone.items.max_splits); // a row's sums depend on it
-    const int64_t counters = plan.items.max_splits > 1 ? plan.items.head_blocks : 0;
+    const int64_t counters = (int64_t)plan.items.head_blocks * (plan.items.max_splits / 2);
     assert_true(counters <= card->multiprocessors / 2);
     assert_true((int64_t)measured.used >=
                 4 * (int64_t)rows *
-                    (counters + (int64_t)step.heads * plan.items.max_splits * (plan.items.padded_size + 2)));
+                    (counters + (int64_t)step.heads * plan.items.max_splits * (plan.items.padded_size + 4)));
 }
 
 static void check_several_tokens(const struct gpu_limits *card, const struct attention *step, bool large) {
@@ -37,7 +37,7 @@ static void check_several_tokens(const struct gpu_limits *card, const struct att
     assert_launchable(card, &append.launch, APPEND_THREADS, APPEND_THREADS);
     assert_launchable(card, &plan.launch, threads, threads);
     assert_in_range(size, step->head_size, FLASH_MAX_HEAD_SIZE);
-    assert_true(plan.by_warpgroups ? plan.block_queries == FLASH_WARPGROUPS_QUERIES
+    assert_true(plan.by_warpgroups ? plan.block_queries == FLASH_WARPGROUPS_QUERIES(size)
                                    : plan.block_queries == 64 || (plan.block_queries == 128 && size <= 128));
     const int cached_rows =
         plan.by_warpgroups ? FLASH_PLACES(size) * FLASH_WARPGROUPS_KEYS(size) : 2 * FLASH_KEYS(size);
@@ -87,19 +87,19 @@ static void check_wide(const struct gpu_limits *card, struct attention step) {
     assert_int_equal(flash.by_warpgroups, card->warpgroups);
     if (flash.by_warpgroups) {
         assert_launchable(card, &flash.launch, FLASH_WARPGROUPS_THREADS, FLASH_WARPGROUPS_THREADS);
-        assert_true(flash.launch.shared_bytes >
-                    3 * WIDE_WARPGROUPS_ROWS * 2 * (step.latent.size ? 576 : 512));
-        assert_true(flash.items * WIDE_WARPGROUPS_ROWS >= 960U * (unsigned)step.heads);
+        assert_true(flash.launch.shared_bytes > 3 * 64 * 2 * (step.latent.size ? 576 : 512));
+        assert_true(flash.items * (unsigned)flash.block_queries >= 960U * (unsigned)step.heads);
     }
     const int rows[] = {LATENT_ROWS, 40 - LATENT_ROWS};
     for (int i = 0; i < 2 && step.latent.size; i++) {
         const struct latent_plan plan = latent_plan(card, &step, i * LATENT_ROWS, &measured);
         assert_launchable(card, &plan.launch, STEP_THREADS, STEP_THREADS);
-        assert_launchable(card, &plan.merge_launch, STEP_THREADS, STEP_THREADS);
-        assert_int_equal(plan.rows, rows[i]);
-        assert_true(plan.head_blocks * LATENT_HEADS >= step.heads);
+        assert_launchable(card, &plan.merge_launch, LATENT_MERGE_THREADS, LATENT_MERGE_THREADS);
+        assert_int_equal(plan.items.rows, rows[i]);
+        assert_true(plan.items.head_blocks * LATENT_HEADS >= step.heads);
         // A row's sums depend on it.
-        assert_int_equal(plan.max_splits, latent_plan(card, &step, 39, &(struct carver){0}).max_splits);
+        assert_int_equal(plan.items.max_splits,
+                         latent_plan(card, &step, 39, &(struct carver){0}).items.max_splits);
     }
 }
 

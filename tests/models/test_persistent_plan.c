@@ -239,7 +239,7 @@ static void check_waits(struct subject *subject, int rows, const char *letters) 
         const bool linear = steps[i].kind == PERSISTENT_LINEAR, waits = !steps[i].independent;
         assert_int_equal(steps[i].arrivals, i ? steps[i - 1].arrivals + waits * h100.multiprocessors : 0);
         assert_int_equal(i > 0 && steps[i - 1].unawaited, !waits);
-        const int letter = !linear                                ? "-ARNWDTM"[steps[i].kind]
+        const int letter = !linear                                ? "-ARNWDT"[steps[i].kind]
                            : steps[i].linear.heads.tiles          ? 'H'
                            : steps[i].linear.form == SKINNY_DENSE ? 'L'
                                                                   : 'E';
@@ -257,7 +257,7 @@ static void check_waits(struct subject *subject, int rows, const char *letters) 
     free(steps);
 }
 
-// Linear, Attention, Router, Experts, branch Norm, row-Wise, DeltaNet, Head product, laTent and its Merge.
+// Linear, Attention, Router, Experts, branch Norm, row-Wise, DeltaNet, Head product and laTent.
 // A lone row's experts take in the step after them, which the cases mark with a +.
 static void recent_architectures_wait_only_where_they_must(void **state) {
     (void)state;
@@ -267,7 +267,7 @@ static void recent_architectures_wait_only_where_they_must(void **state) {
                  {"qwen35moe", "LlDLRleE+l LALRleE+l L"},
                  {"gemma4-moe", "LALNRleE+lW LALNRleE+lW LW"},
                  {"gemma4-e", "LW LALNLLNLWLW LALNLLNLWLW LALNLLNLWLW LALNLLNLWLW LW"},
-                 {"deepseek2", "LLHTMHLLL LLHTMHLRleE+l L"}};
+                 {"deepseek2", "LLHTHLLL LLHTHLRleE+l L"}};
     tamis_context *context = cpu_context();
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct run run =

@@ -17,8 +17,8 @@
 #include "cuda/ring.cuh"
 #include "cuda/warpgroup.cuh"
 #include "executor/persistent/persistent_plan.h"
-#include "ops/attention/attention_drafts.cuh"
-#include "ops/attention/latent_step.cuh"
+#include "ops/attention/attention_step.cuh"
+#include "ops/attention/latent_merge.cuh"
 #include "ops/delta_net/delta_net_drafts.cuh"
 #include "ops/experts/router_step.cuh"
 #include "ops/matmul/skinny/skinny_step.cuh"
@@ -41,6 +41,7 @@ struct warp_progress {
     int step;
     int unit;       // its first of the next linear step
     unsigned entry; // where that lies in its ring
+    int item;       // of attention, among the block's
 };
 
 // What the block keeps throughout.
@@ -55,8 +56,9 @@ struct persistent_header {
     // Attention's items are the same in every layer of a kind.
     struct segment segments[PERSISTENT_MAX_ROWS];
     int split_ends[PERSISTENT_ITEM_KINDS][PERSISTENT_MAX_ROWS];
+    int own_items[PERSISTENT_ITEM_KINDS];
     attention_item first_items[PERSISTENT_ITEM_KINDS], later_item;
-    bool has_drafts;
+    bool has_splits[PERSISTENT_ITEM_KINDS];
 };
 static_assert(sizeof(persistent_header) <= PERSISTENT_GATES_OFFSET);
 static_assert(sizeof(struct persistent_plan) / sizeof(int) <= STEP_THREADS, "a thread copies a word");
@@ -71,8 +73,10 @@ DEVICE warp_progress &progress() {
     return header().progress[warp_index_anew()];
 }
 
+// By a whole warp. If a call lay under a branch that might split the warp, the function would get no uniform
+// registers, and a fifth more instructions.
 DEVICE const persistent_step &current_step() {
-    return header().steps[progress().step % 2];
+    return header().steps[warp_uniform(progress().step) % 2U];
 }
 
 template <typename Scratch> DEVICE Scratch &scratch() {
@@ -89,7 +93,7 @@ DEVICE void set_up_block(const struct persistent_plan &plan) {
     for (int map = threadIdx.x; map < plan.map_count; map += blockDim.x)
         acquire_descriptor(plan.maps[map]);
     if (threadIdx.x < PERSISTENT_WARPS)
-        mine.progress[threadIdx.x] = {0, (int)threadIdx.x, threadIdx.x / PERSISTENT_LOADERS};
+        mine.progress[threadIdx.x] = {0, (int)threadIdx.x, threadIdx.x / PERSISTENT_LOADERS, 0};
     if (threadIdx.x < sizeof plan / sizeof(int))
         ((int *)&mine.plan)[threadIdx.x] = ((const int *)&plan)[threadIdx.x];
     if (threadIdx.x == 0)
@@ -101,12 +105,15 @@ DEVICE void set_up_block(const struct persistent_plan &plan) {
         return;
     if (lane_index() < plan.rows)
         mine.segments[lane_index()] = plan.segments[lane_index()];
-    mine.has_drafts = __any_sync(ALL_LANES, lane_index() < plan.rows && mine.segments[lane_index()].draft);
 #pragma unroll 1
     for (int kind = 0; kind < plan.item_kinds; kind++) {
         count_splits(plan.items[kind], mine.segments, mine.split_ends[kind]);
+        mine.has_splits[kind] =
+            __any_sync(ALL_LANES, lane_index() < plan.rows &&
+                                      splits_of(plan.items[kind], mine.segments[lane_index()].position) > 1);
         __syncwarp();
-        if (lane_index() == 0 && first_item() < item_count(plan.items[kind], mine.split_ends[kind]))
+        const int own = (item_count(plan.items[kind], mine.split_ends[kind]) + blockIdx.x) / gridDim.x;
+        if (lane_index() == 0 && (mine.own_items[kind] = own))
             mine.first_items[kind] =
                 item_at(plan.items[kind], mine.segments, mine.split_ends[kind], first_item());
     }
@@ -320,63 +327,93 @@ DEVICE void run_linear(const persistent_step &step) {
         progress().unit = unit, progress().entry = source.entry;
 }
 
-template <int SIZE, bool QUANTIZED = false> DEVICE void run_attention(const persistent_step &step) {
-    const struct attention_plan &plan = step.attention;
-    persistent_header &mine = header();
-    if (first_item() >= item_count(plan.items, mine.split_ends[step.item_kind]))
-        return await_earlier_steps();
-#pragma unroll 1
-    for (unsigned item = first_item();;) {
-        const bool first = item < gridDim.x;
-        attend_item<SIZE, STEP_THREADS, QUANTIZED>(plan,
-                                                   first ? mine.first_items[step.item_kind] : mine.later_item,
-                                                   scratch<attention_shared<SIZE>>(), [&] {
-                                                       if (first)
-                                                           await_earlier_steps();
-                                                   });
-        if ((item += gridDim.x) >= item_count(plan.items, mine.split_ends[step.item_kind]))
-            return;
-        sync_first(STEP_THREADS);
-        if (threadIdx.x == 0)
-            mine.later_item = item_at(plan.items, mine.segments, mine.split_ends[step.item_kind], item);
-        sync_first(STEP_THREADS);
-    }
+DEVICE const attention_item &current_item() {
+    return warp_uniform(progress().item) == 0 ? header().first_items[current_step().item_kind]
+                                              : header().later_item;
 }
 
-template <int SIZE, bool QUANTIZED> static __device__ __noinline__ void run_other_attention() {
-    run_attention<SIZE, QUANTIZED>(current_step());
-}
-
-// For all of the block's items at once, while nothing else holds registers.
-static __device__ __noinline__ void append_for_drafts() {
-    const persistent_step &step = current_step();
-    const struct attention_plan &plan = step.attention;
-    const int *ends = header().split_ends[step.item_kind];
-#pragma unroll 1
-    for (unsigned index = first_item(); index < item_count(plan.items, ends); index += gridDim.x) {
-        const attention_item item = item_at(plan.items, header().segments, ends, index);
-        if (!reads_earlier_rows(plan.step, item))
-            continue;
+DEVICE void await_attention_input() {
+    if (warp_uniform(progress().item) == 0)
         await_earlier_steps();
-        plan.items.padded_size <= 128 ? append_earlier_rows<128, STEP_THREADS>(plan.step, item)
-                                      : append_earlier_rows<512, STEP_THREADS>(plan.step, item);
-    }
 }
 
-DEVICE void choose_attention(const persistent_step &step) {
-    if (header().has_drafts)
-        append_for_drafts();
+template <int SIZE, bool QUANTIZED = false> DEVICE void run_attention_item() {
+    attend_item<SIZE, STEP_THREADS, QUANTIZED>(current_step().attention, current_item(),
+                                               scratch<attention_shared<SIZE>>(),
+                                               [] { await_attention_input(); });
+}
+
+template <int SIZE, bool QUANTIZED> static __device__ __noinline__ void run_other_attention_item() {
+    run_attention_item<SIZE, QUANTIZED>();
+}
+
+template <bool QUANTIZED, bool FEW> static __device__ __noinline__ void run_latent_item() {
+    attend_latent_item<QUANTIZED, FEW>(current_step().latent, current_item(), scratch<latent_shared>(),
+                                       [] { await_attention_input(); });
+}
+
+DEVICE void choose_other_attention(const persistent_step &step) {
+    if (step.kind == PERSISTENT_LATENT) {
+        const bool few = has_few_heads(current_item());
+        if (attention_is_quantized(&step.latent.step))
+            return few ? run_latent_item<true, true>() : run_latent_item<true, false>();
+        return few ? run_latent_item<false, true>() : run_latent_item<false, false>();
+    }
     const int size = step.attention.items.padded_size;
     if (attention_is_quantized(&step.attention.step))
-        size == 128   ? run_other_attention<128, true>()
-        : size == 64  ? run_other_attention<64, true>()
-        : size == 256 ? run_other_attention<256, true>()
-                      : run_other_attention<512, true>();
+        size == 128   ? run_other_attention_item<128, true>()
+        : size == 256 ? run_other_attention_item<256, true>()
+                      : run_other_attention_item<512, true>();
     else
-        size == 128   ? run_attention<128>(step)
-        : size == 64  ? run_attention<64>(step)
-        : size == 256 ? run_other_attention<256, false>()
-                      : run_other_attention<512, false>();
+        size == 256 ? run_other_attention_item<256, false>() : run_other_attention_item<512, false>();
+}
+
+static __device__ __noinline__ void find_later_item() {
+    persistent_header &mine = header();
+    const int kind = current_step().item_kind, item = progress().item + 1;
+    __syncwarp();
+    if (lane_index() == 0)
+        progress().item = item;
+    if (thread_index_anew() == 0)
+        mine.later_item = item_at(mine.plan.items[kind], mine.segments, mine.split_ends[kind],
+                                  first_item() + item * gridDim.x);
+}
+
+static __device__ __noinline__ void run_latent_merge() {
+    latent_merge_in_place(current_step().latent, header().segments);
+}
+
+// The barriers are here and not in the functions, since they also show the compiler that warps are whole.
+template <typename Attend> DEVICE void run_attention_items(Attend attend) {
+    const auto items_left = [] {
+        return header().own_items[current_step().item_kind] - warp_uniform(progress().item);
+    };
+    if (items_left() == 0)
+        await_earlier_steps();
+    else
+#pragma unroll 1
+        for (;; sync_first(STEP_THREADS)) {
+            attend();
+            if (items_left() == 1)
+                break;
+            sync_first(STEP_THREADS);
+            find_later_item();
+        }
+}
+
+DEVICE void run_attention(const persistent_step &step) {
+    if (step.kind == PERSISTENT_ATTENTION && step.attention.items.padded_size <= 128 &&
+        !attention_is_quantized(&step.attention.step))
+        return run_attention_items([] {
+            current_step().attention.items.padded_size == 128 ? run_attention_item<128>()
+                                                              : run_attention_item<64>();
+        });
+    run_attention_items([] { choose_other_attention(current_step()); });
+    if (const persistent_step &own = current_step();
+        own.kind == PERSISTENT_LATENT && header().has_splits[own.item_kind]) {
+        sync_first(STEP_THREADS);
+        run_latent_merge();
+    }
 }
 
 // After the block's first, this is only a barrier, which frees the scratch.
@@ -399,16 +436,6 @@ static __device__ __noinline__ void run_delta_net_item(int item) {
     const int heads = step.delta_net.shape.heads, row = small_quotient(item, heads);
     delta_net_item(step.delta_net, header().segments[row], item - row * heads, scratch<delta_net_shared>(),
                    step.delta_net_halves, [&] { await_item(item); });
-}
-
-static __device__ __noinline__ void run_latent() {
-    latent_step(current_step().latent, header().segments, first_item(), scratch<latent_shared>(),
-                [] { await_earlier_steps(); });
-}
-
-static __device__ __noinline__ void run_latent_merge() {
-    await_earlier_steps();
-    latent_merge_step(current_step().latent, header().segments);
 }
 
 static __device__ __noinline__ void run_rowwise() {
@@ -439,25 +466,23 @@ DEVICE int run_step(int index) {
         run_linear(step);
     } else if (step.kind == PERSISTENT_ROUTER) {
         run_router();
-    } else if (step.kind == PERSISTENT_ATTENTION) {
-        choose_attention(step);
+    } else if (step.kind == PERSISTENT_ATTENTION || step.kind == PERSISTENT_LATENT) {
+        run_attention(step);
     } else if (step.kind == PERSISTENT_BRANCH_NORM) {
         run_branch_norm();
     } else if (step.kind == PERSISTENT_DELTA_NET) {
         run_items(header().plan.rows * step.delta_net.shape.heads,
                   [](int item, auto) { run_delta_net_item(item); });
-    } else if (step.kind == PERSISTENT_ROWWISE) {
-        run_rowwise();
     } else {
-        step.kind == PERSISTENT_LATENT ? run_latent() : run_latent_merge();
+        run_rowwise();
     }
 
-    const int warp = warp_index_anew(), next = header().progress[warp].step + 1;
+    const int warp = warp_uniform(warp_index_anew()), next = header().progress[warp].step + 1;
     warp == SIGNALLING_WARP ? signal_end() : await_block();
     if (lane_index() == 0)
-        header().progress[warp].step = next;
+        header().progress[warp].step = next, header().progress[warp].item = 0;
     __syncwarp();
-    return next;
+    return warp_uniform(next);
 }
 
 DEVICE void run_steps(const struct persistent_plan &plan) {
@@ -479,8 +504,7 @@ static __global__ void __launch_bounds__(PERSISTENT_THREADS, 1)
     await_previous_kernel();
     set_up_block(plan);
     __syncthreads();
-    // The shuffle shows the compiler that warps stay whole.
-    const int warp = __shfl_sync(ALL_LANES, warp_index_anew(), 0);
+    const int warp = warp_uniform(warp_index_anew());
     if (warp < PERSISTENT_WARPS)
         run_steps(plan);
     else

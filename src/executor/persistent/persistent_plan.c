@@ -174,20 +174,18 @@ static const char *add_step(const struct gpu_limits *gpu, const struct step *ste
         return own * plan->rows > STEP_THREADS ? "the GPU has too few multiprocessors for so many experts"
                                                : NULL;
     }
-    if (has_latent(step)) {
-        needs->scratch = larger(needs->scratch, LATENT_SHARED_BYTES);
-        plan->step_count++;
-        return NULL;
-    }
     switch (step->kind) {
     case STEP_ATTENTION: {
-        const struct attention_items items = lay_out_attention(gpu, plan, &step->attention).items;
+        const struct attention_items items =
+            has_latent(step) ? latent_plan(gpu, &step->attention, 0, &(struct carver){0}).items
+                             : lay_out_attention(gpu, plan, &step->attention).items;
         const int kind = item_kind(plan, &items);
         if (kind == PERSISTENT_ITEM_KINDS)
             return "the model has more than two kinds of attention";
         plan->item_kinds += kind == plan->item_kinds;
         plan->items[kind] = items;
-        needs->scratch = larger(needs->scratch, ATTENTION_SHARED_BYTES(items.padded_size));
+        needs->scratch = larger(needs->scratch, has_latent(step) ? LATENT_SHARED_BYTES
+                                                                 : ATTENTION_SHARED_BYTES(items.padded_size));
         return NULL;
     }
     case STEP_DELTA_NET:
@@ -271,11 +269,10 @@ static int describe_step(const struct job *job, int index, const struct persiste
         router.logits = plan->mail;
         steps[0] = (struct persistent_step){PERSISTENT_ROUTER, .router = router};
     } else if (has_latent(step)) {
-        steps[0] = steps[1] = (struct persistent_step){
+        steps[0] = (struct persistent_step){
             PERSISTENT_LATENT, .latent = latent_plan(gpu, &step->attention, 0,
                                                      &(struct carver){.base = plan->attention_scratch})};
-        steps[1].kind = PERSISTENT_LATENT_MERGE;
-        return 2;
+        steps[0].item_kind = item_kind(plan, &steps[0].latent.items);
     } else if (step->kind == STEP_DELTA_NET) {
         steps[0] = (struct persistent_step){PERSISTENT_DELTA_NET, .delta_net = step->delta_net};
     } else if (step->kind == STEP_ROWWISE) {

@@ -30,15 +30,13 @@ enum persistent_kind {
     PERSISTENT_ROWWISE,
     PERSISTENT_DELTA_NET,
     PERSISTENT_LATENT,
-    PERSISTENT_LATENT_MERGE,
 };
 
 // It is copied to shared memory in 16-byte words.
 struct __attribute__((aligned(16))) persistent_step {
     enum persistent_kind kind;
-    int next_linear; // the index of that step, or the number of steps
-    int stamp;       // which of the plan's it raises: experts are two steps with one, and so is a latent's
-                     // attention
+    int next_linear;                   // the index of that step, or the number of steps
+    int stamp;                         // which of the plan's it raises: experts are two steps with one
     unsigned routes_parity;            // of the layers with experts before it
     int in_flight;                     // of each loader's units
     unsigned arrivals;                 // of blocks at the ends of the steps before it
@@ -48,8 +46,11 @@ struct __attribute__((aligned(16))) persistent_step {
     union {
         struct skinny_plan linear;
         struct {
-            struct attention_plan attention;
             int item_kind;
+            union {
+                struct attention_plan attention;
+                struct latent_plan latent;
+            };
         };
         struct {
             struct router router;
@@ -62,7 +63,6 @@ struct __attribute__((aligned(16))) persistent_step {
             struct delta_net delta_net;
             uint16_t *delta_net_halves; // NULL, or where the output also goes as crossed halves
         };
-        struct latent_plan latent;
         struct branch_norm branch_norm;
         struct rowwise rowwise;
     };

@@ -47,8 +47,108 @@ DEVICE rotation weighted(rotation turn, const float *weights, int head_size) {
     return turn;
 }
 
-// Warps take heads in turn. Each asks for all of its heads first, so that memory stays busy.
-template <int MAX_SIZE, bool QUANTIZED>
+DEVICE int appended_heads(const struct attention &step) {
+    return step.heads + (step.shares_cache ? 0 : 2 * step.kv_heads);
+}
+
+DEVICE bool is_normed(const struct attention &step, const appended_head &head) {
+    return head.kind == head.VALUE ? step.value_norm
+                                   : (head.kind == head.QUERY ? step.query_norm : step.key_norm) != NULL;
+}
+
+DEVICE f16_element *query_halves(const struct append_plan &plan, int row, unsigned head, unsigned group) {
+    return plan.queries + (appended_queries(&plan.step, head / group, row, group) + head % group) *
+                              attention_cached_size(plan.step.head_size);
+}
+
+// For the usual layer, whose cache is f16 and whose heads and their rotary halves are whole 16-byte words of
+// floats. A team of lanes takes a head, a lane takes words of it, and several heads are loaded at once.
+template <int MAX_SIZE>
+static __global__ void __launch_bounds__(APPEND_THREADS, 3)
+    append_words_kernel(const __grid_constant__ struct append_plan plan) {
+    constexpr int LANES = MAX_SIZE < 128 ? MAX_SIZE / 4 : WARP_LANES, TEAMS = APPEND_THREADS / LANES;
+    constexpr int WORDS = MAX_SIZE / 4 / LANES, HEADS = MAX_SIZE == 128 ? 6 : MAX_SIZE == 512 ? 1 : 3;
+    __shared__ __align__(16) float cosines[appended_head::KINDS][MAX_SIZE],
+        sines[appended_head::KINDS][MAX_SIZE];
+    const struct attention &step = plan.step;
+    const int row = plan.first_row + blockIdx.x, size = step.head_size, all_heads = appended_heads(step);
+    const auto element_of = [&](int word) { return 4 * (word * LANES + (int)(threadIdx.x % LANES)); };
+    float4 own[HEADS][WORDS], partners[HEADS][WORDS];
+    const auto load = [&](int first) {
+        for_items<HEADS>(HEADS, [&](int i) {
+            const int number = first + i * TEAMS + threadIdx.x / LANES;
+            const appended_head head(step, number);
+            const float *input = head.input(step, row);
+            for_items<WORDS>(WORDS, [&](int j) {
+                const int element = element_of(j);
+                const bool real = number < all_heads && element < size;
+                own[i][j] = real ? *(const float4 *)(input + element) : float4{};
+                partners[i][j] = real && step.rotary_halves && head.kind != head.VALUE
+                                     ? *(const float4 *)(input + partner_of(step, element))
+                                     : float4{};
+            });
+        });
+    };
+    // Most blocks start long after the kernel before has ended, so their input is the first thing to ask for.
+    await_previous_kernel();
+    load(0);
+    const appended_row mine = find_row(plan);
+    if (!mine.page)
+        return;
+    for (int element = threadIdx.x; element < MAX_SIZE; element += APPEND_THREADS) {
+        const rotation turn = rotation_of(step, element, mine.position),
+                       turns[] = {weighted(turn, step.query_norm, size),
+                                  weighted(turn, step.key_norm, size),
+                                  {0, 0, 1, 0}};
+        for_items<appended_head::KINDS>(appended_head::KINDS, [&](int kind) {
+            cosines[kind][element] = turns[kind].cosine, sines[kind][element] = turns[kind].sine;
+        });
+    }
+    const float growth = attention_query_growth(&step, mine.position);
+    const unsigned group = step.heads / step.kv_heads;
+    f16_element *const first_key = mine.page + mine.position % PAGE_POSITIONS * size;
+    __syncthreads();
+
+#pragma unroll 1
+    for (int first = 0;; load(first)) {
+        for_items<HEADS, 1>((all_heads - first + TEAMS - 1) / TEAMS, [&](int i) {
+            const int number = first + i * TEAMS + threadIdx.x / LANES;
+            const appended_head head(step, number);
+            float factor = head.kind == head.QUERY ? growth : 1;
+            if (step.query_norm || step.key_norm || step.value_norm) {
+                float squares = 0;
+                for_items<WORDS>(WORDS, [&](int j) {
+                    const float4 x = own[i][j];
+                    squares = fmaf(x.x, x.x, fmaf(x.y, x.y, fmaf(x.z, x.z, fmaf(x.w, x.w, squares))));
+                });
+                squares = lanes_sum(squares, LANES);
+                factor *=
+                    is_normed(step, head) ? rsqrtf(__fdividef(squares, (float)size) + step.norm_epsilon) : 1;
+            }
+            f16_element *halves = head.kind == head.QUERY
+                                      ? query_halves(plan, row, number, group)
+                                      : first_key + (number - step.heads) * PAGE_POSITIONS * size;
+            for_items<WORDS>(WORDS, [&](int j) {
+                const int element = element_of(j);
+                const float4 x = own[i][j],
+                             y = step.rotary_halves ? partners[i][j] : float4{x.y, x.x, x.w, x.z};
+                const float4 cosine = *(const float4 *)&cosines[head.kind][element],
+                             sine = *(const float4 *)&sines[head.kind][element];
+                const __half2 low = __floats2half2_rn(fmaf(x.x, cosine.x, y.x * sine.x) * factor,
+                                                      fmaf(x.y, cosine.y, y.y * sine.y) * factor),
+                              high = __floats2half2_rn(fmaf(x.z, cosine.z, y.z * sine.z) * factor,
+                                                       fmaf(x.w, cosine.w, y.w * sine.w) * factor);
+                if (number < all_heads && element < size)
+                    *(uint2 *)(halves + element) = {bits_of(low), bits_of(high)};
+            });
+        });
+        if ((first += HEADS * TEAMS) >= all_heads)
+            return;
+    }
+}
+
+// For any other. Warps take heads in turn. Each asks for all of its heads first, so that memory stays busy.
+template <int MAX_SIZE>
 static __global__ void __launch_bounds__(APPEND_THREADS)
     append_kernel(const __grid_constant__ struct append_plan plan) {
     constexpr int ITEMS = MAX_SIZE / WARP_LANES, WARPS = APPEND_THREADS / WARP_LANES;
@@ -65,12 +165,13 @@ static __global__ void __launch_bounds__(APPEND_THREADS)
     if (!mine.page)
         return;
     const int cached_size = attention_cached_size(step.head_size), lane = lane_index();
-    const int all_heads = step.heads + (step.shares_cache ? 0 : 2 * step.kv_heads);
+    const int all_heads = appended_heads(step);
 #pragma unroll 1
     for (int number = warp_index(); number < all_heads && lane * WARP_LANES < step.head_size; number += WARPS)
         asm volatile("prefetch.global.L1 [%0];" ::"l"(appended_head(step, number).input(step, mine.row) +
                                                       lane * WARP_LANES));
     const float growth = attention_query_growth(&step, mine.position);
+    const int group = step.heads / step.kv_heads;
     __syncthreads();
 
 #pragma unroll 1
@@ -78,7 +179,6 @@ static __global__ void __launch_bounds__(APPEND_THREADS)
         const appended_head head(step, number);
         const bool is_query = head.kind == head.QUERY, is_value = head.kind == head.VALUE;
         const float *input = head.input(step, mine.row);
-        const bool normed = is_value ? step.value_norm : (is_query ? step.query_norm : step.key_norm) != NULL;
         float values[ITEMS], squares = 0;
         for_items<ITEMS>(ITEMS, [&](int i) {
             const int element = i * WARP_LANES + lane;
@@ -89,22 +189,18 @@ static __global__ void __launch_bounds__(APPEND_THREADS)
         });
         const float factor =
             (is_query ? growth : 1) *
-            (normed ? rsqrtf(lanes_sum(squares) / (float)step.head_size + step.norm_epsilon) : 1);
+            (is_normed(step, head) ? rsqrtf(lanes_sum(squares) / (float)step.head_size + step.norm_epsilon)
+                                   : 1);
         const cached_heads cached =
-            attention_cached(&step, mine.page, head.part(), head.index, mine.position);
-        f16_element *halves =
-            is_query ? plan.queries + ((int64_t)mine.row * step.heads + number) * cached_size : cached.rows;
+            is_query ? cached_heads{query_halves(plan, mine.row, number, group), NULL, CACHE_F16}
+                     : attention_cached(&step, mine.page, head.part(), head.index, mine.position);
         for_items<ITEMS>(ITEMS, [&](int i) {
             const int element = i * WARP_LANES + lane;
             if (element >= cached_size)
                 return;
-            const float value = QUANTIZED && !is_value && attention_spreads_keys(&step)
-                                    ? hadamard(values[i] * factor)
-                                    : values[i] * factor;
-            if (QUANTIZED && !is_query)
-                store_element(cached, element, value, true);
-            else
-                halves[element] = f16_from_float(value);
+            const float value = !is_value && attention_spreads_keys(&step) ? hadamard(values[i] * factor)
+                                                                           : values[i] * factor;
+            store_element(cached, element, value, true);
         });
     }
 }
@@ -153,12 +249,14 @@ static __global__ void __launch_bounds__(ATTENTION_MAX_KEY_SIZE)
 
 int append_launch(const struct append_plan *plan, void *stream) {
     const struct attention *step = &plan->step;
-    void (*const plain[])(struct append_plan) = {append_kernel<64, false>, append_kernel<128, false>,
-                                                 append_kernel<256, false>, append_kernel<512, false>};
-    void (*const kernel)(struct append_plan) =
-        step->latent.size               ? append_latent_kernel
-        : !attention_is_quantized(step) ? plain[__builtin_ctz(plan->padded_size / 64)]
-        : plan->padded_size <= 128      ? append_kernel<128, true>
-                                        : append_kernel<ATTENTION_MAX_HEAD_SIZE, true>;
+    void (*const by_words[])(struct append_plan) = {append_words_kernel<64>, append_words_kernel<128>,
+                                                    append_words_kernel<256>, append_words_kernel<512>};
+    const bool in_words = !attention_is_quantized(step) && step->head_size % 8 == 0 &&
+                          on_words(step->qkv, 0) && (!step->rotary_halves || step->rotary_size % 8 == 0);
+    void (*const kernel)(struct append_plan) = step->latent.size ? append_latent_kernel
+                                               : in_words ? by_words[__builtin_ctz(plan->padded_size / 64)]
+                                               : plan->padded_size <= 128
+                                                   ? append_kernel<128>
+                                                   : append_kernel<ATTENTION_MAX_HEAD_SIZE>;
     return launch_kernel(kernel, &plan->launch, stream, *plan);
 }

@@ -1,7 +1,7 @@
 // Attention for decoding rows as a kernel of its own. Rows may differ much in length, so a block takes a
 // ticket for each item after its first.
 #include "cuda/launch.cuh"
-#include "ops/attention/attention_drafts.cuh"
+#include "ops/attention/attention_step.cuh"
 
 // In shared memory, since the tiles need the registers.
 struct item_queue {
@@ -9,14 +9,6 @@ struct item_queue {
     bool has_item[2];
 };
 static_assert(sizeof(item_queue) <= ATTENTION_ITEMS_BYTES);
-
-// It is not inlined, so that it costs a pass without drafts no registers.
-template <int SIZE, int THREADS>
-static __device__ __noinline__ void append_for_draft(const struct attention &step,
-                                                     const attention_item &item) {
-    await_previous_kernel();
-    append_earlier_rows<SIZE, THREADS>(step, item);
-}
 
 template <int SIZE, int THREADS, bool QUANTIZED = false>
 static __global__ void __launch_bounds__(THREADS, THREADS == NARROW_THREADS ? NARROW_BLOCKS : 1)
@@ -37,10 +29,8 @@ static __global__ void __launch_bounds__(THREADS, THREADS == NARROW_THREADS ? NA
     }
     __syncthreads();
 #pragma unroll 1
-    for (int turn = 0; queue.has_item[turn]; turn ^= 1) {
+    for (int turn = 0; __any_sync(ALL_LANES, queue.has_item[turn]); turn ^= 1) {
         unsigned ticket = 0;
-        if (reads_earlier_rows(plan.step, queue.items[turn]))
-            append_for_draft<SIZE, THREADS>(plan.step, queue.items[turn]);
         attend_item<SIZE, THREADS, QUANTIZED>(plan, queue.items[turn], *(attention_shared<SIZE> *)shared,
                                               [&] {
                                                   await_previous_kernel();
@@ -62,9 +52,9 @@ int attention_launch(const struct attention_plan *plan, void *stream) {
         attention_kernel<256, STEP_THREADS>, attention_kernel<512, STEP_THREADS>};
     void (*const narrow[])(struct attention_plan) = {attention_kernel<64, NARROW_THREADS>,
                                                      attention_kernel<128, NARROW_THREADS>};
-    void (*const quantized[])(struct attention_plan) = {
-        attention_kernel<64, STEP_THREADS, true>, attention_kernel<128, STEP_THREADS, true>,
-        attention_kernel<256, STEP_THREADS, true>, attention_kernel<512, STEP_THREADS, true>};
+    void (*const quantized[])(struct attention_plan) = {NULL, attention_kernel<128, STEP_THREADS, true>,
+                                                        attention_kernel<256, STEP_THREADS, true>,
+                                                        attention_kernel<512, STEP_THREADS, true>};
     const auto kernels = attention_is_quantized(&plan->step)      ? quantized
                          : plan->launch.threads == NARROW_THREADS ? narrow
                                                                   : whole;

@@ -140,16 +140,13 @@ PORTABLE f16_element *attention_page(const struct attention *step, int first_pag
 
 PORTABLE struct cached_heads attention_cached(const struct attention *step, f16_element *page,
                                               enum cached_part part, int kv_head, int position) {
-    const int size = attention_cached_size(step->head_size), row = (int)((unsigned)position % PAGE_POSITIONS);
+    const int size = attention_cached_size(step->head_size);
     const bool apart = part == CACHED_VALUES && !step->latent.size;
     const enum cache_type type = apart ? step->value_type : step->key_type;
-    const int64_t halves = cache_row_halves(type, size), scales = cache_row_scales(type, size);
     f16_element *plane = page +
                          (int64_t)(apart ? step->kv_heads : 0) * cache_plane_halves(step->key_type, size) +
                          (int64_t)kv_head * cache_plane_halves(type, size);
-    const struct cached_heads heads = {plane + row * halves, plane + PAGE_POSITIONS * halves + row * scales,
-                                       type};
-    return heads;
+    return plane_rows(plane, type, size, position);
 }
 
 // These two are short ways for keys and values that are both f16. The next positions' keys follow, up to the

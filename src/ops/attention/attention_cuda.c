@@ -1,5 +1,7 @@
 #include "ops/attention/attention_gpu.h"
 
+#include <cudaTypedefs.h>
+
 #include "cuda/device.h"
 #include "ops/attention/attention_plan.h"
 
@@ -32,23 +34,47 @@ static tamis_status queue_decoding_rows(tamis_context *context, void *stream, co
     return TAMIS_OK;
 }
 
+// Pages lie anywhere, so this describes a box of heads at every 16-byte word of the address space: its last
+// two coordinates are an address, counted from real memory and modulo 2^64. A copy that starts outside its
+// rows has zeros at one end.
+static tamis_status describe_heads(tamis_context *context, struct flash_plan *plan) {
+    const PFN_cuTensorMapEncodeTiled_v12000 encode =
+        (PFN_cuTensorMapEncodeTiled_v12000)context->driver.encode_map;
+    const cuuint64_t word = 16, span = 1ULL << FLASH_TMA_SPAN_BITS;
+    const cuuint64_t size = (cuuint64_t)attention_cached_size(plan->step.head_size);
+    const cuuint64_t sizes[] = {size, FLASH_TMA_ROWS, span / word, 1ULL << (64 - FLASH_TMA_SPAN_BITS)},
+                     strides[] = {size * sizeof(f16_element), word, span};
+    const cuuint32_t box[] = {FLASH_TMA_ELEMENTS, FLASH_TMA_ROWS, 1, 1}, steps[] = {1, 1, 1, 1};
+    if (!encode || encode((CUtensorMap *)&plan->heads_map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, COUNT_OF(sizes),
+                          (void *)plan->map_origin, sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                          CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                          CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS)
+        return FAIL(&context->error, TAMIS_DEVICE_ERROR,
+                    "the CUDA driver cannot describe the cache to the copy engine; update the driver");
+    return TAMIS_OK;
+}
+
+tamis_status attention_gpu_appended(tamis_context *context, void *stream, const struct append_plan *append) {
+    struct flash_plan flash = flash_plan(&context->gpu, &context->forced, append);
+    if (flash.by_warpgroups) {
+        TRY(describe_heads(context, &flash));
+        return gpu_check(context, flash_warpgroups_launch(&flash, stream), doing);
+    }
+    if (attention_is_wide(&append->step)) {
+        const struct wide_plan wide =
+            wide_plan(&context->gpu, append, context->forced.large_attention_blocks);
+        return gpu_check(context, wide_launch(&wide, stream), doing);
+    }
+    return gpu_check(context, flash_launch(&flash, stream), doing);
+}
+
 tamis_status attention_gpu(tamis_context *context, void *stream, const struct attention *step,
                            void *scratch) {
     if (step->segments.decoding_rows > 0)
         TRY(queue_decoding_rows(context, stream, step, scratch));
     if (step->segments.rows == step->segments.decoding_rows)
         return TAMIS_OK;
-    struct carver carver = {.base = scratch};
-    const struct append_plan append = append_plan(&context->gpu, step, &carver);
+    const struct append_plan append = append_plan(&context->gpu, step, &(struct carver){.base = scratch});
     TRY(gpu_check(context, append_launch(&append, stream), doing));
-    const struct flash_plan flash = flash_plan(&context->gpu, &context->forced, &append);
-    if (attention_is_wide(step) && flash.by_warpgroups)
-        return gpu_check(context, wide_warpgroups_launch(&flash, stream), doing);
-    if (attention_is_wide(step)) {
-        const struct wide_plan wide =
-            wide_plan(&context->gpu, &append, context->forced.large_attention_blocks);
-        return gpu_check(context, wide_launch(&wide, stream), doing);
-    }
-    return gpu_check(context, (flash.by_warpgroups ? flash_warpgroups_launch : flash_launch)(&flash, stream),
-                     doing);
+    return attention_gpu_appended(context, stream, &append);
 }

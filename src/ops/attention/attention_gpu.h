@@ -13,3 +13,7 @@ size_t attention_gpu_scratch_bytes(const struct gpu_limits *gpu, const struct at
 // its first use. The segments and the cache are read early, so the kernel just ahead in the stream must not
 // write them. A decoding segment of no rows only pads the pass, and its output is left alone.
 tamis_status attention_gpu(tamis_context *context, void *stream, const struct attention *step, void *scratch);
+
+// Only its last kernel, in which prompt rows that have been appended attend.
+struct append_plan;
+tamis_status attention_gpu_appended(tamis_context *context, void *stream, const struct append_plan *append);

@@ -12,28 +12,50 @@ static int padded_size(const struct attention *step) {
     return step->head_size <= 64 ? 64 : step->head_size <= 128 ? 128 : step->head_size <= 256 ? 256 : 512;
 }
 
-static int head_blocks(const struct attention *step) {
-    return step->kv_heads * (int)divide_up(step->heads / step->kv_heads, BLOCK_HEADS);
+static struct attention_items decoding_items(const struct gpu_limits *gpu, const struct attention *step) {
+    // A quantized cache's loads need slices of 128.
+    const int size = (int)larger(padded_size(step), attention_is_quantized(step) ? 128 : 0);
+    struct attention_items items = {.rows = step->segments.decoding_rows,
+                                    .tile_shift = __builtin_ctz(TILE_POSITIONS),
+                                    .first_split = ATTENTION_FIRST_SPLIT,
+                                    .split_positions = ATTENTION_CHAINS(size) * TILE_POSITIONS,
+                                    .group = step->heads / step->kv_heads,
+                                    .padded_size = size,
+                                    .reach = attention_reach(step)};
+    items.block_heads = (int)smaller(items.group, ATTENTION_HEADS(size));
+    items.group_blocks = (int)divide_up(items.group, items.block_heads);
+    items.head_blocks = items.group_blocks * step->kv_heads;
+    // As many as let a lone row fill the card. The sums depend on these two, so they ignore the number of
+    // rows.
+    items.max_splits = (int)larger(gpu->multiprocessors / items.head_blocks, 1);
+    items.most_merged = ATTENTION_TEAM(size) == 1
+                            ? items.max_splits
+                            : ATTENTION_MERGE_BYTES / (items.block_heads * size * (int)sizeof(float));
+    items.room = items.max_splits / (int)larger(items.rows, 1);
+    // An item gains nothing from fewer heads than it prepares at once, beside its key and its value.
+    items.most_cuts = (int)divide_up(items.block_heads, ATTENTION_CHAINS(size) - 2);
+    return items;
 }
 
 // They come first in the scratch, at the same place for any rows and any layer, since they must stay zeros
-// between steps. Only rows that are split count arrivals, and their heads take at most half of the card.
+// between steps. Only rows that are split count arrivals, and a counter serves at least two of the card's
+// blocks.
 static unsigned *carve_counters(const struct gpu_limits *gpu, struct carver *scratch) {
     return carve(scratch, 1 + (int64_t)MAX_DECODING_ROWS * (gpu->multiprocessors / 2), sizeof(unsigned));
 }
 
 struct attention_plan attention_plan(const struct gpu_limits *gpu, const struct attention *step,
                                      struct carver *scratch) {
-    struct attention_plan plan = {.step = *step,
-                                  .items = {.rows = step->segments.decoding_rows,
-                                            .group = step->heads / step->kv_heads,
-                                            .head_blocks = head_blocks(step),
-                                            .padded_size = padded_size(step),
-                                            .reach = attention_reach(step)},
-                                  .score_scale = score_scale(step)};
-    plan.items.group_blocks = plan.items.head_blocks / step->kv_heads;
-    // As many as let a lone row fill the card. The sums depend on it, so it ignores the number of rows.
-    plan.items.max_splits = (int)larger(gpu->multiprocessors / plan.items.head_blocks, 1);
+    struct attention_plan plan = {
+        .step = *step, .items = decoding_items(gpu, step), .score_scale = score_scale(step)};
+    const int size = attention_cached_size(step->head_size);
+    plan.plane_halves[CACHED_KEYS] = cache_plane_halves(step->key_type, size);
+    plan.plane_halves[CACHED_VALUES] = cache_plane_halves(step->value_type, size);
+    plan.first_planes[CACHED_VALUES] = step->kv_heads * plan.plane_halves[CACHED_KEYS];
+    plan.input_floats = (int)attention_input_floats(step);
+    for (enum cached_part part = CACHED_KEYS; part <= CACHED_VALUES; part++)
+        plan.cache_inputs[part] = attention_cache_input(step, part, 0) * step->head_size;
+    plan.outputs_words = on_words(step->output, step->head_size * (int64_t)sizeof(float));
     const int64_t rows = step->segments.decoding_rows, least_items = rows * plan.items.head_blocks;
     const bool narrow = plan.items.padded_size <= NARROW_THREADS && !attention_is_quantized(step) &&
                         least_items > gpu->multiprocessors / 2;
@@ -45,8 +67,12 @@ struct attention_plan attention_plan(const struct gpu_limits *gpu, const struct 
                                 (int)(rows * (int64_t)sizeof(int)));
     plan.tickets = carve_counters(gpu, scratch);
     plan.arrivals = plan.tickets ? plan.tickets + 1 : NULL;
-    plan.parts = carve(scratch, rows * step->heads * plan.items.max_splits,
-                       (size_t)(plan.items.padded_size + 2) * sizeof(float));
+    plan.head_parts =
+        plan.items.max_splits + (plan.items.max_splits > plan.items.most_merged
+                                     ? (int)divide_up(plan.items.max_splits, ATTENTION_MERGE_GROUP)
+                                     : 0);
+    plan.parts = carve(scratch, rows * step->heads * plan.head_parts,
+                       (size_t)(plan.items.padded_size + 4) * sizeof(float));
     return plan;
 }
 
@@ -55,10 +81,13 @@ struct append_plan append_plan(const struct gpu_limits *gpu, const struct attent
     const int rows = step->segments.rows, first_row = step->segments.decoding_rows;
     const int size = attention_cached_size(step->head_size);
     const int threads = step->latent.size ? (int)round_up(size, WARP_THREADS) : APPEND_THREADS;
-    (void)carve_counters(gpu, scratch);
+    const void *start = carve_counters(gpu, scratch);
     return (struct append_plan){
-        launch_of(gpu, rows - first_row, threads, 0), *step,
-        carve(scratch, (int64_t)rows * step->heads, (size_t)size * sizeof(f16_element)), first_row,
+        launch_of(gpu, rows - first_row, threads, 0),
+        *step,
+        start,
+        carve(scratch, (int64_t)rows * step->heads, (size_t)size * sizeof(f16_element)),
+        first_row,
         padded_size(step)};
 }
 
@@ -81,11 +110,11 @@ static int wide_size(const struct attention *step) {
 struct flash_plan flash_plan(const struct gpu_limits *gpu, const struct forced_variants *forced,
                              const struct append_plan *append) {
     const struct attention *step = &append->step;
-    const bool wide = attention_is_wide(step);
-    const int size = padded_size(step),
-              row_bytes = (wide ? wide_size(step) : size) * (int)sizeof(f16_element);
+    const int size = attention_is_wide(step) ? wide_size(step) : padded_size(step);
+    const int row_bytes = size * (int)sizeof(f16_element);
     struct flash_plan plan = {.step = *step,
                               .queries = append->queries,
+                              .map_origin = append->scratch,
                               .padded_size = size,
                               .by_warpgroups = gpu->warpgroups && !forced->attention_by_warps &&
                                                !attention_is_quantized(step),
@@ -95,17 +124,13 @@ struct flash_plan flash_plan(const struct gpu_limits *gpu, const struct forced_v
     const bool many = prompt_queries(step) >= (int64_t)MIN_QUERIES_FOR_LARGE_BLOCKS * gpu->multiprocessors;
     const bool large =
         size <= 128 && !attention_is_quantized(step) && (many || forced->large_attention_blocks);
-    plan.block_queries = wide                 ? WIDE_WARPGROUPS_ROWS
-                         : plan.by_warpgroups ? FLASH_WARPGROUPS_QUERIES
-                         : large              ? 128
-                                              : 64;
+    plan.block_queries = plan.by_warpgroups ? FLASH_WARPGROUPS_QUERIES(size) : large ? 128 : 64;
     plan.items = (unsigned)prompt_blocks(step, plan.block_queries);
-    const int ring_rows = wide ? WIDE_WARPGROUPS_PLACES * WIDE_WARPGROUPS_ROWS
-                               : FLASH_PLACES(size) * FLASH_WARPGROUPS_KEYS(size);
+    const int ring_rows =
+        FLASH_QUERY_PLACES(size) * plan.block_queries + FLASH_PLACES(size) * FLASH_WARPGROUPS_KEYS(size);
     if (plan.by_warpgroups)
         plan.launch = launch_of(gpu, smaller(plan.items, forced->small_launches ? 3 : gpu->multiprocessors),
-                                FLASH_WARPGROUPS_THREADS,
-                                (plan.block_queries + ring_rows) * row_bytes + FLASH_SIGNAL_BYTES);
+                                FLASH_WARPGROUPS_THREADS, ring_rows * row_bytes + FLASH_SIGNAL_BYTES);
     else
         plan.launch = launch_of(gpu, plan.items, FLASH_WARPS * WARP_THREADS,
                                 (plan.block_queries + 2 * FLASH_KEYS(size)) * row_bytes);
@@ -118,8 +143,8 @@ static int wide_shared_bytes(const struct attention *step, int buffers) {
 
 bool attention_fits(const struct gpu_limits *gpu, const struct attention *step) {
     return !attention_is_wide(step) ||
-           larger(wide_shared_bytes(step, 2), step->latent.size ? LATENT_SHARED_BYTES : 0) <=
-               gpu->shared_bytes;
+           larger(wide_shared_bytes(step, 2),
+                  step->latent.size ? LATENT_SHARED_BYTES + LATENT_ITEM_BYTES : 0) <= gpu->shared_bytes;
 }
 
 struct wide_plan wide_plan(const struct gpu_limits *gpu, const struct append_plan *append,
@@ -138,23 +163,42 @@ struct wide_plan wide_plan(const struct gpu_limits *gpu, const struct append_pla
                               .score_scale = score_scale(step)};
 }
 
+static struct attention_items latent_items(const struct gpu_limits *gpu, const struct attention *step,
+                                           int rows) {
+    const int head_blocks = (int)divide_up(step->heads, LATENT_HEADS);
+    const int room = (int)larger(gpu->multiprocessors / head_blocks, 1);
+    return (struct attention_items){.rows = rows,
+                                    .tile_shift = __builtin_ctz(LATENT_KEYS),
+                                    .first_split = LATENT_FIRST_SPLIT,
+                                    .split_positions = LATENT_SPLIT,
+                                    .max_splits = (int)smaller(room, LATENT_MAX_SPLITS),
+                                    .most_merged = LATENT_MAX_SPLITS,
+                                    .group = step->heads,
+                                    .group_blocks = head_blocks,
+                                    .block_heads = (int)smaller(step->heads, LATENT_HEADS),
+                                    .head_blocks = head_blocks,
+                                    .room = room / (int)larger(rows, 1),
+                                    // A warp weighs two heads at once.
+                                    .most_cuts = (int)divide_up(smaller(step->heads, LATENT_HEADS), 2),
+                                    .padded_size = ATTENTION_MAX_KEY_SIZE,
+                                    .reach = attention_reach(step)};
+}
+
 struct latent_plan latent_plan(const struct gpu_limits *gpu, const struct attention *step, int first_row,
                                struct carver *scratch) {
+    const int rows = (int)smaller(step->segments.decoding_rows - first_row, LATENT_ROWS);
     struct latent_plan plan = {.step = *step,
                                .first_row = first_row,
-                               .rows = (int)smaller(step->segments.decoding_rows - first_row, LATENT_ROWS),
-                               .head_blocks = (int)divide_up(step->heads, LATENT_HEADS),
-                               .reach = attention_reach(step),
+                               .items = latent_items(gpu, step, rows),
                                .score_scale = score_scale(step)};
-    plan.max_splits = (int)larger(gpu->multiprocessors / plan.head_blocks, 1);
-    const int64_t heads = (int64_t)plan.rows * step->heads,
-                  most_items = (int64_t)plan.rows * plan.head_blocks * plan.max_splits;
-    plan.launch =
-        launch_of(gpu, smaller(most_items, gpu->multiprocessors), STEP_THREADS, LATENT_SHARED_BYTES);
-    plan.merge_launch =
-        launch_of(gpu, smaller(heads * divide_up(step->latent.size, WARP_THREADS), gpu->multiprocessors),
-                  STEP_THREADS, 0);
-    (void)carve_counters(gpu, scratch);
-    plan.parts = carve(scratch, heads * plan.max_splits, sizeof *plan.parts);
+    const int64_t heads = (int64_t)rows * step->heads,
+                  pieces = heads * divide_up(step->latent.size, LATENT_MERGED_ELEMENTS);
+    plan.launch = launch_of(gpu, gpu->multiprocessors, STEP_THREADS, LATENT_SHARED_BYTES + LATENT_ITEM_BYTES);
+    plan.merge_launch = launch_of(
+        gpu, smaller(divide_up(pieces, LATENT_MERGE_THREADS / WARP_THREADS), 8LL * gpu->multiprocessors),
+        LATENT_MERGE_THREADS, 0);
+    plan.arrivals = carve_counters(gpu, scratch);
+    plan.by_engine = attention_cached_size(step->head_size) == ATTENTION_MAX_KEY_SIZE;
+    plan.parts = carve(scratch, heads * plan.items.max_splits, sizeof *plan.parts);
     return plan;
 }

@@ -43,14 +43,52 @@ DEVICE __half store_element(cached_heads head, int element, float value, bool wr
 }
 
 // Calls action(type) with a constant.
-template <typename Action> DEVICE void with_cache_type(enum cache_type type, Action action) {
-    type == CACHE_Q8_0 ? action(CACHE_Q8_0) : type == CACHE_Q4_0 ? action(CACHE_Q4_0) : action(CACHE_F16);
+template <typename Action> DEVICE void with_quantized_type(enum cache_type type, Action action) {
+    type == CACHE_Q8_0 ? action(CACHE_Q8_0) : action(CACHE_Q4_0);
 }
 
-// Asks L2 for so many heads.
-DEVICE void prefetch_heads(cached_heads heads, int count, int size) {
-    prefetch_to_l2(heads.rows, count * cache_row_halves(heads.type, size) * (int)sizeof(f16_element));
-    prefetch_to_l2(heads.scales, count * cache_row_scales(heads.type, size) * (int)sizeof(f16_element));
+// Asks L2 for so many rows of a plane, from `top` on.
+DEVICE void prefetch_rows(const f16_element *plane, enum cache_type type, int size, int top, int count) {
+#if __CUDA_ARCH__ >= 900
+    const auto prefetch = [&](const f16_element *rows, int halves) {
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(rows + top * halves),
+                     "r"(count * halves * (int)sizeof *rows));
+    };
+    prefetch(plane, cache_row_halves(type, size));
+    if (type != CACHE_F16)
+        prefetch(plane + PAGE_POSITIONS * cache_row_halves(type, size), cache_row_scales(type, size));
+#endif
+}
+
+// The compiler would branch around these loads, and a branch costs more than all of a tile's.
+DEVICE void load_word_if(bool wanted, const void *address, uint4 &word) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.cg.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+                 : "+r"(word.x), "+r"(word.y), "+r"(word.z), "+r"(word.w)
+                 : "l"(address), "r"((unsigned)wanted)
+                 : "memory");
+}
+
+// Or else 0.
+DEVICE float load_float_if(bool wanted, const float *address) {
+    float value = 0;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.f32 %0, [%1]; }"
+                 : "+f"(value)
+                 : "l"(address), "r"((unsigned)wanted)
+                 : "memory");
+    return value;
+}
+
+DEVICE void store_float_if(bool wanted, float *address, float value) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p st.global.cg.f32 [%0], %1; }" ::"l"(address),
+                 "f"(value), "r"((unsigned)wanted)
+                 : "memory");
+}
+
+DEVICE void store_floats_if(bool wanted, float *address, float first, float second) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %3, 0; @p st.global.cg.v2.f32 [%0], {%1, %2}; }" ::"l"(address),
+        "f"(first), "f"(second), "r"((unsigned)wanted)
+        : "memory");
 }
 
 // Eight elements as they are stored, from so many elements after the first head's start. Quantized ones are
@@ -65,19 +103,42 @@ DEVICE uint4 load_stored(cached_heads heads, int at) {
     return {bytes.x, bytes.y, scale, 0};
 }
 
-// Turns those into halves; zeros stay zeros. An integer n is first set into the mantissa of the half 1024 +
-// n.
-DEVICE uint4 expand_stored(enum cache_type type, uint4 stored) {
-    constexpr uint32_t BASES = 0x64006400;
-    if (type == CACHE_F16)
-        return stored;
-    const __half2 scale = halves_of(stored.z * 0x10001),
-                  zero = __float2half2_rn(type == CACHE_Q8_0 ? 1024 + 128 : 1024 + 8);
+// A run is 16 integers. Those of Q4_0 fill only x and y.
+DEVICE void load_run(enum cache_type type, const f16_element *integers, uint4 &run) {
+    if (type == CACHE_Q8_0) {
+        run = __ldcg((const uint4 *)integers);
+        return;
+    }
+    const uint2 nibbles = __ldcg((const uint2 *)integers);
+    run.x = nibbles.x, run.y = nibbles.y;
+}
+
+// Eight integers, of which Q4_0's are all in `first`, as halves. Each is first set into the mantissa of a
+// half in which it counts whole units: 1024, or for a byte's high nibble 64.
+DEVICE uint4 expand_integers(enum cache_type type, uint32_t first, uint32_t second, __half2 scale) {
     const auto pair = [&](int i) {
-        const uint32_t raised = type == CACHE_Q8_0 ? __byte_perm((i < 2 ? stored.x : stored.y) ^ 0x80808080,
-                                                                 BASES, i % 2 ? 0x5352 : 0x5150)
-                                                   : (stored.x >> 4 * i & 0x000f000f) | BASES;
+        const bool high = type == CACHE_Q4_0 && i % 2;
+        const uint32_t bases = high ? 0x54005400 : 0x64006400;
+        uint32_t raised;
+        if (type == CACHE_Q8_0)
+            raised = __byte_perm((i < 2 ? first : second) ^ 0x80808080, bases, i % 2 ? 0x5352 : 0x5150);
+        else // the compiler would take two instructions for a & b | c
+            asm("lop3.b32 %0, %1, %2, %3, 0xea;"
+                : "=r"(raised)
+                : "r"(first >> i / 2 * 8), "r"(high ? 0x00f000f0 : 0x000f000f), "r"(bases));
+        const __half2 zero = halves_of(bases + (type == CACHE_Q8_0 || high ? 0x00800080 : 0x00080008));
         return bits_of(__hmul2(__hsub2(halves_of(raised), zero), scale));
     };
     return {pair(0), pair(1), pair(2), pair(3)};
+}
+
+DEVICE void expand_run(enum cache_type type, uint4 run, __half2 scale, uint4 &first, uint4 &second) {
+    first = expand_integers(type, run.x, run.y, scale);
+    second = expand_integers(type, type == CACHE_Q8_0 ? run.z : run.y, run.w, scale);
+}
+
+// Of what load_stored gives. Zeros stay zeros.
+DEVICE uint4 expand_stored(enum cache_type type, uint4 stored) {
+    return type == CACHE_F16 ? stored
+                             : expand_integers(type, stored.x, stored.y, halves_of(stored.z * 0x10001));
 }

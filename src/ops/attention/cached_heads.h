@@ -34,6 +34,15 @@ PORTABLE int cache_plane_halves(enum cache_type type, int size) {
     return PAGE_POSITIONS * (cache_row_halves(type, size) + cache_row_scales(type, size));
 }
 
+PORTABLE struct cached_heads plane_rows(f16_element *plane, enum cache_type type, int size, int position) {
+    const int row = (int)((unsigned)position % PAGE_POSITIONS);
+    const int halves = row * cache_row_halves(type, size),
+              scales = PAGE_POSITIONS * cache_row_halves(type, size) + row * cache_row_scales(type, size);
+    f16_element *const first_row = plane + halves;
+    const struct cached_heads heads = {first_row, plane + scales, type};
+    return heads;
+}
+
 // Where in its word element i of eight lies.
 PORTABLE int cache_nibble_shift(int i) {
     return i % 2 * 16 + i / 2 * 4;

@@ -82,9 +82,8 @@ static __global__ void __launch_bounds__(FLASH_THREADS, 2)
     const int start = seen.start() / warp::KEYS * warp::KEYS;
     const f16_element *cached_keys = keys_at(start);
     await_previous_kernel();
-    queries.fetch(plan.queries, size, 0, QUERIES, [&](int row) {
-        return item.head_of(step, min(item.first_query + row, item.end_query - 1)) * size;
-    });
+    queries.fetch(item.queries(plan), size, 0, item.end_query - item.first_query,
+                  [&](int row) { return row * size; });
     fetch(keys, CACHED_KEYS, cached_keys, start);
 
     typename warp::rows mine;
@@ -97,13 +96,11 @@ static __global__ void __launch_bounds__(FLASH_THREADS, 2)
         await_copies<0>();
         if (first + warp::KEYS < seen.end)
             fetch(keys, CACHED_KEYS, cached_keys, first + warp::KEYS);
-        float decays[warp::rows::ROWS];
         mine.mask(scores, item, seen, first);
-        mine.weigh(scores, plan.score_scale, decays);
-        mine.decay(decays);
+        mine.weigh(scores, plan.score_scale);
         warp::add_values(scores, values, mine);
     }
-    mine.write(plan, item);
+    mine.write(plan, item, mine.running);
 }
 
 int flash_launch(const struct flash_plan *plan, void *stream) {

@@ -34,6 +34,13 @@ struct flash_item {
         return segment.position + (int)(query / group);
     }
 
+    // They follow one another.
+    __device__ __forceinline__ const f16_element *queries(const struct flash_plan &plan) const {
+        return plan.queries +
+               (appended_queries(&plan.step, kv_head, segment.first_row, group) + first_query) *
+                   attention_cached_size(plan.step.head_size);
+    }
+
     // Among the heads of all rows.
     __device__ __forceinline__ int64_t head_of(const struct attention &step, unsigned query) const {
         return (int64_t)(segment.first_row + query / group) * step.heads + kv_head * group + query % group;
@@ -45,6 +52,8 @@ struct flash_item {
 struct flash_keys {
     int first_end, end; // of what its first query sees, and its last
     int reach;
+
+    flash_keys() = default;
 
     __device__ __forceinline__ flash_keys(const struct flash_plan &plan, const flash_item &item)
         : first_end(item.position_of(item.first_query) + 1), end(item.position_of(item.end_query - 1) + 1),
@@ -65,12 +74,24 @@ template <int SIZE, int KEYS, int FRAGMENTS, bool HALVED = false> struct flash_r
     static constexpr int ROWS = 2 * FRAGMENTS;
     using scores = float[FRAGMENTS][KEYS / 8][4];
 
-    float sums[FRAGMENTS][SIZE / 8][4];
-    float largest[ROWS], totals[ROWS];
+    // A row's weights are relative to a score that is at most this far below its largest, in powers of two.
+    // So after the first tiles, its sums seldom need rescaling.
+    static constexpr float SLACK = 11;
 
-    __device__ __forceinline__ flash_rows() : sums{} {
-        for_items<ROWS>(ROWS, [&](int row) { largest[row] = -FLT_MAX, totals[row] = 0; });
-    }
+    struct softmax {
+        float references[ROWS], totals[ROWS]; // the totals are of the lane's own keys
+
+        __device__ __forceinline__ softmax() {
+            for_items<ROWS>(ROWS, [&](int row) { references[row] = -FLT_MAX, totals[row] = 0; });
+        }
+    } running;
+
+    struct rescaling {
+        bool needed; // by any row of the warp; the others' decay is 1
+        float decays[ROWS];
+    };
+
+    float sums[FRAGMENTS][SIZE / 8][4] = {};
 
     // Within the block.
     DEVICE int query_of(int row) {
@@ -99,24 +120,79 @@ template <int SIZE, int KEYS, int FRAGMENTS, bool HALVED = false> struct flash_r
         });
     }
 
-    // Turns scores into weights, relative to the largest so far. The sums have yet to decay.
-    __device__ __forceinline__ void weigh(scores &all, float scale, float (&decays)[ROWS]) {
-        UNROLL
-        for (int row = 0; row < ROWS; row++) {
-            float top = largest[row];
-            for_row(all, row, [&](float value, int) { top = fmaxf(top, value); });
-            top = lanes_max(top, ROW_LANES);
-            decays[row] = power_of_two((largest[row] - top) * scale);
-            largest[row] = top;
-            totals[row] *= decays[row];
-            for_row(all, row,
-                    [&](float &value, int) { totals[row] += value = power_of_two((value - top) * scale); });
-        }
+    // The sums have yet to be rescaled.
+    __device__ __forceinline__ rescaling raise_references(scores &all, float scale) {
+        float tops[ROWS];
+        bool rises = false;
+        for_items<ROWS>(ROWS, [&](int row) {
+            tops[row] = -INFINITY;
+            for_row(all, row, [&](float value, int) { tops[row] = fmaxf(tops[row], value); });
+            tops[row] *= scale;
+            rises |= tops[row] > running.references[row] + SLACK;
+        });
+        rescaling change = {(bool)__any_sync(ALL_LANES, rises)};
+        if (change.needed)
+            for_items<ROWS>(ROWS, [&](int row) {
+                const float top = lanes_max(tops[row], ROW_LANES), old = running.references[row];
+                running.references[row] = top > old + SLACK ? top : old;
+                change.decays[row] = power_of_two(old - running.references[row]);
+                running.totals[row] *= change.decays[row];
+            });
+        return change;
     }
 
-    __device__ __forceinline__ void decay(const float (&decays)[ROWS]) {
-        for_items<ROWS>(ROWS,
-                        [&](int row) { for_row(sums, row, [&](float &sum, int) { sum *= decays[row]; }); });
+    __device__ __forceinline__ float weight_of(float score, float scale, int row) const {
+        return power_of_two(fmaf(score, scale, -running.references[row]));
+    }
+
+    // Turns scores into weights.
+    __device__ __forceinline__ void weigh(scores &all, float scale) {
+        rescale(raise_references(all, scale));
+        for_items<ROWS>(ROWS, [&](int row) {
+            for_row(all, row,
+                    [&](float &value, int) { running.totals[row] += value = weight_of(value, scale, row); });
+        });
+    }
+
+    // The same where the weights have registers of their own, as the next product takes them. No reference
+    // rises unless some weights are large, so only then does this look for the largest scores, and try again.
+    // With an item's FIRST tile it leaves the sums alone.
+    template <bool FIRST>
+    __device__ __forceinline__ void weigh_into(uint4 (&weights)[KEYS / 16], scores &all, float scale) {
+        static_assert(FRAGMENTS == 1);
+        constexpr float LARGE = 0.99F * (1 << (int)SLACK);
+        float added[ROWS] = {};
+        const auto try_weights = [&] {
+            for_items<KEYS / 16>(KEYS / 16, [&](int i) {
+                const auto pair = [&](int at, int row) {
+                    const float first = weight_of(all[0][at][2 * row], scale, row),
+                                second = weight_of(all[0][at][2 * row + 1], scale, row);
+                    added[row] = at ? added[row] + (first + second) : first + second;
+                    return bits_of(__floats2half2_rn(first, second));
+                };
+                weights[i] = {pair(2 * i, 0), pair(2 * i, 1), pair(2 * i + 1, 0), pair(2 * i + 1, 1)};
+            });
+        };
+        if (FIRST)
+            raise_references(all, scale);
+        try_weights();
+        if (!FIRST &&
+            __builtin_expect(__any_sync(ALL_LANES, !(added[0] < LARGE && added[1] < LARGE)), false)) {
+            rescale(raise_references(all, scale));
+            try_weights();
+        }
+        for_items<ROWS>(ROWS, [&](int row) { running.totals[row] += added[row]; });
+    }
+
+    __device__ __forceinline__ void rescale(const rescaling &change) {
+        if (change.needed)
+            for_items<ROWS>(ROWS, [&](int row) {
+                for_row(sums, row, [&](float &sum, int) { sum *= change.decays[row]; });
+            });
+    }
+
+    __device__ __forceinline__ void clear_sums() {
+        for_items<ROWS>(ROWS, [&](int row) { for_row(sums, row, [&](float &sum, int) { sum = 0; }); });
     }
 
     // Two fragments of sums hold just what one fragment of the next product's first operand needs.
@@ -129,16 +205,14 @@ template <int SIZE, int KEYS, int FRAGMENTS, bool HALVED = false> struct flash_r
     }
 
     __device__ __forceinline__ void write_row(const struct flash_plan &plan, const flash_item &item,
-                                              int row) {
+                                              const softmax &ended, int row) {
         const struct attention &step = plan.step;
         const unsigned query = item.first_query + query_of(row);
         const int head = item.kv_head * item.group + query % item.group;
-        float total = lanes_sum(totals[row], ROW_LANES);
+        const float total = lanes_sum(ended.totals[row], ROW_LANES);
         if (query >= item.end_query)
             return;
-        if (step.sinks)
-            total += exp2f(step.sinks[head] * (float)M_LOG2E - largest[row] * plan.score_scale);
-        const float inverse = 1 / total;
+        const float inverse = 1 / total_with_sink(step, head, {ended.references[row], total});
         for_row(sums, row, [&](float &sum, int) { sum *= inverse; });
         const int first = HALVED ? warp_index() / 4 * SIZE : 0, size = attention_value_size(&step);
         if (step.gated) {
@@ -160,7 +234,8 @@ template <int SIZE, int KEYS, int FRAGMENTS, bool HALVED = false> struct flash_r
         });
     }
 
-    __device__ __forceinline__ void write(const struct flash_plan &plan, const flash_item &item) {
-        for_items<ROWS>(ROWS, [&](int row) { write_row(plan, item, row); });
+    __device__ __forceinline__ void write(const struct flash_plan &plan, const flash_item &item,
+                                          const softmax &ended) {
+        for_items<ROWS>(ROWS, [&](int row) { write_row(plan, item, ended, row); });
     }
 };

@@ -11,12 +11,7 @@ constexpr int FLASH_THREADS = FLASH_WARPS * WARP_LANES, FRAGMENT_ROWS = 16, ROW_
 // Heads in shared memory. A row's 16-byte words are permuted, so that eight rows' same word share no bank.
 template <int SIZE, int ROWS> struct head_tile {
     static constexpr int WORDS = SIZE / 8;
-    static constexpr int FETCHING_LANES = 8; // that share a row in fetch_any
     uint4 *words;
-
-    __device__ __forceinline__ __half &at(int row, unsigned element) const {
-        return ((__half *)words)[row * SIZE + (element ^ row % 8 * 8)];
-    }
 
     // The rows from `skipped` to below `count` are heads of `size` halves, offset_of(row) from `heads`. The
     // others become zeros.
@@ -38,7 +33,7 @@ template <int SIZE, int ROWS> struct head_tile {
     // The same from a cache of any type, by a block of THREADS. Only f16 comes without a wait.
     template <int THREADS>
     __device__ __forceinline__ void fetch_any(cached_heads heads, int size, int skipped, int count) const {
-        constexpr int LANES = FETCHING_LANES, ROW_ITEMS = WORDS / LANES;
+        constexpr int LANES = 8, ROW_ITEMS = WORDS / LANES; // the lanes that share a row
 #pragma unroll 1
         for (int row = thread_index_anew() / LANES; row < ROWS; row += THREADS / LANES) {
             const int first = thread_index_anew() % LANES,
@@ -63,14 +58,6 @@ template <int SIZE, int ROWS> struct head_tile {
         end_copy_group();
     }
 
-    // After fetch_any, in a block that takes all rows at once. The threads that fetched the row write it, so
-    // they need only have awaited their own copies.
-    __device__ __forceinline__ void replace_row(int row, const uint4 *head) const {
-        if (thread_index_anew() / FETCHING_LANES == row)
-            for (int word = thread_index_anew() % FETCHING_LANES; word < WORDS; word += FETCHING_LANES)
-                words[row * WORDS + (word ^ row % 8)] = head[word];
-    }
-
     // 16 rows by 16 elements: the upper and the lower rows of the first eight elements, then of the second.
     template <bool TRANSPOSED>
     __device__ __forceinline__ uint4 fragments(int first_row, int first_element) const {
@@ -82,13 +69,17 @@ template <int SIZE, int ROWS> struct head_tile {
     }
 };
 
-// Of an output, from the query's largest score, in powers of two, and its total.
+// `softmax` is the score that a query's weights are relative to, in powers of two, and their total.
+DEVICE float total_with_sink(const struct attention &step, int head, float2 softmax) {
+    return softmax.y + (step.sinks ? exp2f(step.sinks[head] * (float)M_LOG2E - softmax.x) : 0);
+}
+
 DEVICE void deliver_element(const struct attention &step, int row, int head, int element, float sum,
                             float2 softmax) {
     const int size = attention_value_size(&step);
     if (element >= size)
         return;
-    float value = sum / (softmax.y + (step.sinks ? exp2f(step.sinks[head] * (float)M_LOG2E - softmax.x) : 0));
+    float value = sum / total_with_sink(step, head, softmax);
     if (step.gated)
         value /= 1 + expf(-attention_gates(step, row, head)[element]);
     step.output[((int64_t)row * step.heads + head) * size + element] = value;

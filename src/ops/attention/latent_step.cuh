@@ -1,407 +1,293 @@
 // Latent attention for decoding rows, by a block's first STEP_THREADS. All heads share one key, which is
-// their value too, so an *item* is up to 24 heads of a row over one split of its positions, and reads those
-// once. Its queries stay in registers. Tiles of 32 positions pass through two buffers, and for each:
+// their value too, so an item of attention_items.cuh has up to 24 heads, and reads its split once. Its
+// queries stay in registers. Tiles of 32 positions pass through two buffers, and for each:
 //
-//   1. score   a warp has a sixth of the queries' elements, and multiplies half of the keys
-//   2. weigh   a warp adds the sixths for two heads, and keeps their running softmax
-//   3. add     a warp has 48 elements of every head's sums
+//   1. score   a warp has a sixth of the queries' elements, and multiplies half of the keys. It also takes
+//              its values into registers.
+//   2. weigh   barrier: the buffer is free for the tile after the next. A warp adds the sixths for two heads,
+//              and keeps their running softmax.
+//   3. add     barrier: the weights are there. A warp has 48 elements of every
+//              head's sums.
 //
-// A barrier precedes each stage. An item leaves a part for each head. Those are too large for one block to
-// merge, so that is a step of its own. The splits follow from the row's position alone.
+// A short row has one split, whose items write the output. Other items leave a part for each head, which
+// latent_merge.cuh merges.
 #pragma once
 
 #include <float.h>
 
 #include "ops/attention/head_tile.cuh"
+#include "ops/attention/latent_token.cuh"
 
-constexpr int LATENT_WARPS = STEP_THREADS / WARP_LANES, HEAD_COLUMNS = LATENT_HEADS / 8;
-constexpr int KEY_STEPS = ATTENTION_MAX_KEY_SIZE / 16, SCORE_SLICES = LATENT_WARPS / 2;
+constexpr int KEY_STEPS = ATTENTION_MAX_KEY_SIZE / 16;
 constexpr int SCORE_STEPS = KEY_STEPS / SCORE_SLICES, VALUE_STEPS = KEY_STEPS / LATENT_WARPS;
 static_assert(LATENT_HEADS == 2 * LATENT_WARPS && LATENT_KEYS == WARP_LANES && KEY_STEPS % LATENT_WARPS == 0);
 
-struct latent_item {
-    int row, position, first_page; // no item has row -1
-    int first_head, split;
-    int first_tile, end_tile;
-    unsigned index;
-};
-
-// The rows of scores and of weights are padded, to spread them over the banks.
-struct latent_shared {
-    uint4 tiles[2][LATENT_KEYS * ATTENTION_MAX_KEY_SIZE / 8]; // the second starts with the queries
-    union {
-        float2 scores[SCORE_SLICES][LATENT_HEADS / 2][LATENT_KEYS + 4];
-        float new_key[ATTENTION_MAX_KEY_SIZE]; // not yet divided by its RMS
-    };
-    alignas(16) __half weights[LATENT_HEADS][LATENT_KEYS + 8];
-    alignas(16) __half stored_key[ATTENTION_MAX_KEY_SIZE];
-    float2 decays[LATENT_HEADS / 2];
-    float squares[LATENT_WARPS];
-    // These are here to spare registers. Every thread finds and writes the same.
-    latent_item item;
-    cached_heads appended;
-};
-static_assert(sizeof(latent_shared) <= LATENT_SHARED_BYTES);
-
-DEVICE int latent_splits(const struct latent_plan &plan, const struct segment &segment) {
-    return segment.rows ? min(min(segment.position, plan.reach - 1) / LATENT_SPLIT + 1, plan.max_splits) : 0;
+// NaNs are left out, as by fmaxf.
+DEVICE float warp_max(float value) {
+    const auto flip_negative = [](uint32_t bits) { return bits ^ ((int)bits >> 31 & 0x7fffffff); };
+    const uint32_t ordered = flip_negative(__float_as_uint(fmaxf(value, -INFINITY))) ^ 0x80000000;
+    return __uint_as_float(flip_negative(warp_max(ordered) ^ 0x80000000));
 }
 
+// The row counts from the plan's first.
 DEVICE latent_part *latent_parts(const struct latent_plan &plan, int row, int head) {
-    return plan.parts + ((row - plan.first_row) * plan.step.heads + head) * plan.max_splits;
+    return plan.parts + (row * plan.step.heads + head) * plan.items.max_splits;
 }
 
-// By a whole warp. Items are numbered by row, then by split, then by heads.
-DEVICE latent_item latent_item_at(const struct latent_plan &plan, const struct segment *segments,
-                                  unsigned index) {
-    const int own =
-        lane_index_anew() < plan.rows ? latent_splits(plan, segments[plan.first_row + lane_index_anew()]) : 0;
-    const int end = warp_running_sum(own), place = index / plan.head_blocks;
-    const int lane = __popc(__ballot_sync(ALL_LANES, end <= place));
-    if (lane == WARP_LANES)
-        return {-1};
-    const unsigned splits = __shfl_sync(ALL_LANES, own, lane),
-                   split = place - __shfl_sync(ALL_LANES, end - own, lane);
-    const struct segment &segment = segments[plan.first_row + lane];
-    const unsigned skipped = attention_window_start(plan.reach, segment.position) / LATENT_KEYS,
-                   tiles = segment.position / LATENT_KEYS + 1 - skipped;
-    return {plan.first_row + lane,
-            segment.position,
-            segment.first_page,
-            ((int)index - place * plan.head_blocks) * LATENT_HEADS,
-            (int)split,
-            (int)(skipped + tiles * split / splits),
-            (int)(skipped + tiles * (split + 1) / splits),
-            index};
-}
+// Where a thread reads and writes. A short row's time is all in instructions, so with few heads these are
+// found before the wait for its input.
+struct latent_places {
+    // The thread's row of the fragments of a tile's keys, or of the first half of its values.
+    struct fragment_row {
+        unsigned key, column; // the latter in bytes
+        unsigned in_tile;
 
-// A thread's two elements of the new key and of every query: two that rotate together, or else neighbours.
-struct element_pair {
-    int at[2]; // those past the head's end are zeros
-    float cosine = 1, sine = 0;
+        DEVICE fragment_row at(unsigned row, unsigned element) {
+            const unsigned key = latent_tile::key_of_row(row);
+            return {key, element * HALF_BYTES, latent_tile::offset_of(key) + element * HALF_BYTES};
+        }
+    } keys, values;
+    unsigned queries, weights; // the bytes to its rows of their fragments
+    unsigned scores, sixths;   // the first that it writes, and the first that it weighs
+    unsigned weighed_key;
+    unsigned first_head;        // of its sums, among the item's
+    float *output;              // for those, or their part
+    unsigned head_stride, left; // from there to the next head's, and to the end of the latent
 
-    __device__ __forceinline__ element_pair(const struct attention &step, int position) {
-        const int size = step.latent.size, pair = (int)thread_index_anew() - (size + 1) / 2;
-        at[0] = pair < 0 ? 2 * thread_index_anew() : size + 2 * pair;
-        at[1] = at[0] + 1 == size ? ATTENTION_MAX_KEY_SIZE : at[0] + 1;
-        if (pair < 0 || 2 * pair >= step.rotary_size)
-            return;
-        const rotation turn = rotation_of(step, step.rotary_halves ? pair : 2 * pair, position);
-        at[0] = size + turn.element, at[1] = size + turn.partner;
-        cosine = turn.cosine, sine = turn.sine;
+    __device__ __forceinline__ latent_places(const struct latent_plan &plan, const attention_item &item,
+                                             unsigned warp, unsigned lane) {
+        const unsigned slice = warp % SCORE_SLICES, first_row = warp / SCORE_SLICES * FRAGMENT_ROWS;
+        const unsigned size = plan.step.latent.size, first = warp * VALUE_STEPS * 16,
+                       group = lane / ROW_LANES;
+        keys = fragment_row::at(first_row + lane % FRAGMENT_ROWS,
+                                slice * SCORE_STEPS * 16 + lane / FRAGMENT_ROWS * 8);
+        values = fragment_row::at(lane / 16 * 8 + lane % 8, first + lane / 8 % 2 * 8);
+        queries =
+            lane % 8 * (unsigned)sizeof(latent_row) + (slice * SCORE_STEPS * 16 + lane / 8 * 8) * HALF_BYTES;
+        weights = lane % 8 * (unsigned)sizeof(latent_shared::weights[0]) + lane / 8 * 8 * HALF_BYTES;
+        scores = lane % ROW_LANES * PAIR_SCORES + slice * LATENT_KEYS + first_row + group;
+        sixths = warp * PAIR_SCORES + lane;
+        weighed_key = latent_tile::key_of_row(lane);
+        first_head = lane % ROW_LANES * 2;
+        const int head = item.first_head + first_head;
+        if (item.splits > 1) {
+            output = latent_parts(plan, item.row, head)[item.split].sums + first + 2 * group;
+            head_stride = plan.items.max_splits * sizeof(latent_part) / sizeof(float),
+            left = size - min(first, size);
+        } else {
+            output = plan.step.output +
+                     (int64_t)((plan.first_row + item.row) * plan.step.heads + head) * size + first + group;
+            head_stride = size, left = size - min(first + group, size);
+        }
     }
 
-    // `first` is where the first lies.
-    __device__ __forceinline__ float2 load(const float *first, int size) const {
-        return {at[0] < size ? __ldcg(first) : 0, at[1] < size ? __ldcg(first + (at[1] - at[0])) : 0};
-    }
-
-    // Calls action(element, value) for each.
-    template <typename Action> __device__ __forceinline__ void rotate(float2 values, Action action) const {
-        if (at[0] < ATTENTION_MAX_KEY_SIZE)
-            action(at[0], fmaf(values.x, cosine, values.y * sine));
-        if (at[1] < ATTENTION_MAX_KEY_SIZE)
-            action(at[1], fmaf(values.y, cosine, values.x * -sine));
+    __device__ __forceinline__ void settle_all() {
+        [](auto &...all) { (settle(all), ...); }(keys.key, keys.column, keys.in_tile, values.key,
+                                                 values.column, values.in_tile, queries, weights, scores,
+                                                 sixths, weighed_key, first_head, output, head_stride, left);
     }
 };
 
-struct latent_block {
-    using tile = head_tile<ATTENTION_MAX_KEY_SIZE, LATENT_KEYS>;
-    static constexpr int TILES_AHEAD = 2; // on their way to L2, since one buffer's copies leave memory idle
-
+// For an item of up to eight heads for each of COLUMNS. The columns past its heads hold garbage, which no
+// other column sees.
+template <int COLUMNS> struct latent_sums {
     const struct latent_plan &plan;
-    const latent_item &item;
+    const attention_item &item;
     latent_shared &shared;
+    unsigned warp = warp_uniform(warp_index_anew()), lane = lane_index_anew();
+    latent_places places = {plan, item, warp, lane};
 
-    uint2 queries[SCORE_STEPS][HEAD_COLUMNS];
-    float sums[VALUE_STEPS][HEAD_COLUMNS][4];
-    float largest[2], totals[2]; // of the warp's two heads; the latter of the lane's own keys
+    // Of the warp's two heads, and the lane's keys.
+    float references[2] = {-FLT_MAX, -FLT_MAX}, totals[2] = {};
+    float sums[VALUE_STEPS][COLUMNS][4] = {};
+    uint4 queries[SCORE_STEPS / 2][COLUMNS];
+    uint4 values[2][VALUE_STEPS];
 
-    __device__ __forceinline__ cached_heads keys_at(int position) const {
-        return attention_cached(&plan.step, attention_page(&plan.step, item.first_page, position),
-                                CACHED_KEYS, 0, position);
+    __device__ __forceinline__ void take_queries(const latent_row *staged) {
+        const uint32_t own = shared_address(staged) + places.queries;
+        for_items<COLUMNS * SCORE_STEPS / 2>(COLUMNS * SCORE_STEPS, [&](int i) {
+            const int column = i % COLUMNS, steps = i / COLUMNS;
+            queries[steps][column] =
+                load_fragments<false>(own + 8 * column * sizeof(latent_row) + steps * 32 * HALF_BYTES);
+        });
     }
 
-    __device__ __forceinline__ tile buffer(int index) const {
-        return {shared.tiles[(index - item.first_tile) & 1]};
-    }
-
-    // Outside what the row sees lies garbage, and even a weight of 0 would make a NaN of some.
-    __device__ __forceinline__ void start_load(int index, cached_heads keys) const {
-        const int earlier = item.position - index * LATENT_KEYS;
-        buffer(index).fetch_any<STEP_THREADS>(keys, attention_cached_size(plan.step.head_size),
-                                              earlier + 1 - plan.reach, earlier);
-    }
-
-    // By a thread that has no part in loading.
-    __device__ __forceinline__ void prefetch(int index) const {
-        if (thread_index_anew() != LATENT_KEYS * tile::FETCHING_LANES || index >= item.end_tile)
-            return;
-        prefetch_heads(keys_at(index * LATENT_KEYS), LATENT_KEYS, attention_cached_size(plan.step.head_size));
-    }
-
-    template <bool QUERIES = true, typename Await>
-    __device__ __forceinline__ void gather(Await await_input) const {
-        const struct attention &step = plan.step;
-        const struct latent &latent = step.latent;
-        const element_pair pair(step, item.position);
-        const bool plain = pair.at[0] < latent.size;
-        const int stride = plain ? latent.size : latent.query_stride;
-        const float *query = (plain ? step.qkv : latent.rotary_queries - latent.size) + pair.at[0] +
-                             (int64_t)(item.row * step.heads + item.first_head) * stride;
-        const float2 weights =
-            plain && step.key_norm ? pair.load(step.key_norm + pair.at[0], latent.size) : float2{1, 1};
-        const float growth = attention_query_growth(&step, item.position);
-        await_input();
-
-        const int size = step.head_size, heads = QUERIES ? step.heads - item.first_head : 0;
-        const float2 key = pair.load(latent.keys + (int64_t)item.row * latent.key_stride + pair.at[0], size);
-        float2 loaded[LATENT_HEADS];
-        for_items<LATENT_HEADS>(
-            LATENT_HEADS, [&](int i) { loaded[i] = pair.load(query + i * stride, i < heads ? size : 0); });
-        pair.rotate({key.x * weights.x, key.y * weights.y},
-                    [&](int element, float value) { shared.new_key[element] = value; });
-        shared.squares[warp_index_anew()] = lanes_sum(plain ? fmaf(key.x, key.x, key.y * key.y) : 0);
-        if (!QUERIES)
-            return;
-        for_items<LATENT_HEADS>(LATENT_HEADS, [&](int i) {
-            pair.rotate(loaded[i], [&](int element, float value) {
-                tile{shared.tiles[1]}.at(i, element) = __float2half_rn(value * growth);
+    // The tile starts `earlier` positions before the row. Its own key stands in for all that are not earlier
+    // or lie before its window: there is garbage, and even a weight of 0 would make a NaN of some.
+    __device__ __forceinline__ void score(latent_tile &tile, int earlier) {
+        const auto address_of = [&, reach = plan.items.reach](latent_places::fragment_row row,
+                                                              unsigned further) {
+            const bool seen = earlier - 1 - further - row.key < reach - 1U;
+            return seen ? shared_address(&tile) + latent_tile::offset_of(further) + row.in_tile
+                        : shared_address(&shared.stored_key) + row.column;
+        };
+        const uint32_t keys = address_of(places.keys, 0);
+        float scores[COLUMNS][4] = {};
+        for_items<SCORE_STEPS>(SCORE_STEPS, [&](int i) {
+            const uint4 key = load_fragments<false>(keys + i * 16 * HALF_BYTES);
+            for_items<COLUMNS>(COLUMNS, [&](int column) {
+                const uint4 query = queries[i / 2][column];
+                multiply_fragments(scores[column], key, i % 2 ? query.z : query.x, i % 2 ? query.w : query.y);
             });
         });
-    }
-
-    __device__ __forceinline__ void take_queries() {
-        const tile staged = {shared.tiles[1]};
-        for_items<SCORE_STEPS>(SCORE_STEPS, [&](int i) {
-            const int element = (warp_index_anew() % SCORE_SLICES * SCORE_STEPS + i) * 16;
-            const uint4 first = staged.fragments<false>(0, element),
-                        last = staged.fragments<false>(FRAGMENT_ROWS, element);
-            queries[i][0] = {first.x, first.z}, queries[i][1] = {first.y, first.w};
-            queries[i][2] = {last.x, last.z};
-        });
-    }
-
-    // A warp has a block of a quantized key at a time.
-    __device__ __forceinline__ void append_key() const {
-        const struct attention &step = plan.step;
-        float squares = 0;
-        for_items<LATENT_WARPS>(LATENT_WARPS, [&](int warp) { squares += shared.squares[warp]; });
-        const float factor =
-            step.key_norm ? rsqrtf(__fdividef(squares, (float)step.latent.size) + step.norm_epsilon) : 1;
-        for (int element = thread_index_anew(); element < ATTENTION_MAX_KEY_SIZE; element += STEP_THREADS)
-            shared.stored_key[element] = store_element(
-                shared.appended, element, shared.new_key[element] * (element < step.latent.size ? factor : 1),
-                item.first_head == 0 && element < attention_cached_size(step.head_size));
-    }
-
-    __device__ __forceinline__ void score(tile keys) const {
-        const int slice = warp_index_anew() % SCORE_SLICES,
-                  first_key = warp_index_anew() / SCORE_SLICES * FRAGMENT_ROWS;
-        float scores[HEAD_COLUMNS][4] = {};
-        for_items<SCORE_STEPS>(SCORE_STEPS, [&](int i) {
-            const uint4 key = keys.fragments<false>(first_key, (slice * SCORE_STEPS + i) * 16);
-            for_items<HEAD_COLUMNS>(HEAD_COLUMNS, [&](int column) {
-                multiply_fragments(scores[column], key, queries[i][column].x, queries[i][column].y);
+        for_items<2>(2, [&](int half) {
+            const uint32_t own = address_of(places.values, latent_tile::key_of_row(half * FRAGMENT_ROWS));
+            for_items<VALUE_STEPS>(VALUE_STEPS, [&](int i) {
+                values[half][i] = load_fragments<true>(own + i * 16 * HALF_BYTES);
             });
         });
-        for_items<2 * HEAD_COLUMNS>(2 * HEAD_COLUMNS, [&](int i) {
+        for_items<2 * COLUMNS>(2 * COLUMNS, [&](int i) {
             const float *pair = &scores[i / 2][i % 2 * 2];
-            shared.scores[slice][i / 2 * ROW_LANES + lane_index_anew() % ROW_LANES]
-                         [first_key + i % 2 * 8 + lane_index_anew() / ROW_LANES] = {pair[0], pair[1]};
+            (shared.scores + places.scores)[i / 2 * ROW_LANES * PAIR_SCORES + i % 2 * 8] = {pair[0], pair[1]};
         });
     }
 
-    // The tile starts `earlier` positions before the row, and a lane has one key.
+    // A lane has one key. Weights are relative to a score that is at most SLACK below the largest, so most
+    // tiles need no maximum.
     __device__ __forceinline__ void weigh(int earlier) {
-        float scores[2] = {}, decays[2];
+        constexpr float SLACK = 8;
+        float scores[2] = {}, decays[2] = {1, 1};
         for_items<SCORE_SLICES>(SCORE_SLICES, [&](int slice) {
-            const float2 part = shared.scores[slice][warp_index_anew()][lane_index_anew()];
-            scores[0] += part.x, scores[1] += part.y;
+            const float2 part = (shared.scores + places.sixths)[slice * LATENT_KEYS];
+            scores[0] = slice ? scores[0] + part.x : part.x, scores[1] = slice ? scores[1] + part.y : part.y;
         });
-        const bool seen = (unsigned)(earlier - lane_index_anew()) < (unsigned)plan.reach;
+        const bool seen = earlier - places.weighed_key < (unsigned)plan.items.reach;
+        for_items<2>(2, [&](int i) { scores[i] = seen ? scores[i] * plan.score_scale : -INFINITY; });
+        if (__builtin_expect(__any_sync(ALL_LANES, (scores[0] > references[0] + SLACK) |
+                                                       (scores[1] > references[1] + SLACK)),
+                             false))
+            for_items<2>(2, [&](int i) {
+                const float top = warp_max(scores[i]), old = references[i];
+                references[i] = top > old + SLACK ? top : old;
+                decays[i] = power_of_two(old - references[i]);
+            });
         for_items<2>(2, [&](int i) {
-            const float score = seen ? scores[i] * plan.score_scale : -INFINITY;
-            const float top = fmaxf(largest[i], lanes_max(score)), weight = power_of_two(score - top);
-            decays[i] = power_of_two(largest[i] - top);
-            largest[i] = top, totals[i] = fmaf(totals[i], decays[i], weight);
-            shared.weights[2 * warp_index_anew() + i][lane_index_anew()] = __float2half_rn(weight);
+            const float weight = power_of_two(scores[i] - references[i]);
+            totals[i] = fmaf(totals[i], decays[i], weight);
+            shared.weights[2 * warp + i][lane] = __float2half_rn(weight);
         });
-        shared.decays[warp_index_anew()] = {decays[0], decays[1]};
+        shared.decays[warp] = {decays[0], decays[1]};
     }
 
     // The sums have an element in each row, and a head in each column.
-    __device__ __forceinline__ void add(tile values) {
-        uint4 weights[HEAD_COLUMNS];
-        for_items<HEAD_COLUMNS>(HEAD_COLUMNS, [&](int column) {
-            weights[column] = load_fragments<false>(shared_address(
-                &shared.weights[8 * column + lane_index_anew() % 8][lane_index_anew() / 8 * 8]));
-            const float2 decays = shared.decays[column * ROW_LANES + lane_index_anew() % ROW_LANES];
+    __device__ __forceinline__ void add() {
+        for_items<COLUMNS>(COLUMNS, [&](int column) {
+            const uint4 weights =
+                load_fragments<false>(shared_address(&shared.weights[8 * column]) + places.weights);
+            const float2 decays = shared.decays[column * ROW_LANES + places.first_head / 2];
             for_items<4 * VALUE_STEPS>(
                 4 * VALUE_STEPS, [&](int i) { sums[i / 4][column][i % 4] *= i % 2 ? decays.y : decays.x; });
-        });
-        for_items<2 * VALUE_STEPS>(2 * VALUE_STEPS, [&](int i) {
-            const int half = i / VALUE_STEPS, step = i % VALUE_STEPS;
-            const uint4 value =
-                values.fragments<true>(half * FRAGMENT_ROWS, (warp_index_anew() * VALUE_STEPS + step) * 16);
-            for_items<HEAD_COLUMNS>(HEAD_COLUMNS, [&](int column) {
-                const uint4 four = weights[column];
-                multiply_fragments(sums[step][column], {value.x, value.z, value.y, value.w},
-                                   half ? four.z : four.x, half ? four.w : four.y);
+            for_items<2 * VALUE_STEPS>(2 * VALUE_STEPS, [&](int i) {
+                const int half = i / VALUE_STEPS, step = i % VALUE_STEPS;
+                multiply_fragments(sums[step][column], values[half][step], half ? weights.z : weights.x,
+                                   half ? weights.w : weights.y);
             });
         });
     }
 
-    __device__ __forceinline__ void store_parts() const {
-        latent_part *parts = latent_parts(plan, item.row, item.first_head) + item.split;
-        const int heads = plan.step.heads - item.first_head;
-        const int first = warp_index_anew() * VALUE_STEPS * 16 + lane_index_anew() / ROW_LANES,
-                  elements = plan.step.latent.size - first;
-        for_items<2 * HEAD_COLUMNS>(2 * HEAD_COLUMNS, [&](int i) {
-            const int head = i / 2 * 8 + lane_index_anew() % ROW_LANES * 2 + i % 2;
-            float *own = parts[head * plan.max_splits].sums + first;
-            for_items<2 * VALUE_STEPS>(2 * VALUE_STEPS, [&](int j) {
-                if (head < heads && 8 * j < elements)
-                    __stcg(own + 8 * j, sums[j / 2][i / 2][j % 2 * 2 + i % 2]);
+    // A barrier must follow.
+    __device__ __forceinline__ void end_softmaxes() const {
+        const float both[] = {lanes_sum(totals[0]), lanes_sum(totals[1])};
+        const int head = 2 * warp + lane;
+        if (lane >= 2 || head >= item.heads)
+            return;
+        const float2 softmax = {lane ? references[1] : references[0], lane ? both[1] : both[0]};
+        shared.factors[head] =
+            item.splits > 1 ? 1 : __fdividef(1, total_with_sink(plan.step, item.first_head + head, softmax));
+        if (item.splits > 1)
+            __stcg((float2 *)&latent_parts(plan, item.row, item.first_head + head)[item.split].reference,
+                   softmax);
+    }
+
+    __device__ __forceinline__ void store() const {
+        // Many heads leave no registers to keep them in.
+        const latent_places places =
+            COLUMNS == 1 ? this->places : latent_places(plan, item, warp_index_anew(), lane_index_anew());
+        const auto for_heads = [&, heads = item.heads](auto store_sums) {
+            for_items<2 * COLUMNS>(2 * COLUMNS, [&](int i) {
+                const int further = i / 2 * 8 + i % 2;
+                store_sums(i / 2, i % 2, places.output + further * places.head_stride,
+                           (int)places.first_head + further < heads ? places.left : 0);
             });
-        });
-        for_items<2>(2, [&](int i) {
-            const int head = 2 * warp_index_anew() + i;
-            const float total = lanes_sum(totals[i]);
-            if (head < heads && lane_index_anew() == 0)
-                __stcg((float2 *)&parts[head * plan.max_splits].largest, {largest[i], total});
+        };
+        if (item.splits > 1)
+            return for_heads([&](int column, int odd, float *part, unsigned left) {
+                for_items<VALUE_STEPS>(VALUE_STEPS, [&](int i) {
+                    store_floats_if(16 * i < left, part + 16 * i, sums[i][column][odd],
+                                    sums[i][column][2 + odd]);
+                });
+            });
+        for_heads([&](int column, int odd, float *output, unsigned left) {
+            const float factor = (shared.factors + places.first_head)[8 * column + odd];
+            for_items<2 * VALUE_STEPS>(2 * VALUE_STEPS, [&](int i) {
+                store_float_if(8 * i < left, output + 8 * i, sums[i / 2][column][i % 2 * 2 + odd] * factor);
+            });
         });
     }
 
-    template <typename Await> __device__ __forceinline__ void run(Await await_input) {
-        shared.appended = keys_at(item.position);
-        start_load(item.first_tile, keys_at(item.first_tile * LATENT_KEYS));
-        for (int ahead = 1; ahead <= TILES_AHEAD; ahead++)
-            prefetch(item.first_tile + ahead);
-        gather(await_input);
-        sync_first(STEP_THREADS);
-        take_queries();
-        if (item.position / LATENT_KEYS < item.end_tile) {
-            append_key();
-            sync_first(STEP_THREADS);
-        }
-        for_items<4 * VALUE_STEPS * HEAD_COLUMNS>(4 * VALUE_STEPS * HEAD_COLUMNS, [&](int i) {
-            sums[i / 4 / HEAD_COLUMNS][i / 4 % HEAD_COLUMNS][i % 4] = 0;
-        });
-        largest[0] = largest[1] = -FLT_MAX, totals[0] = totals[1] = 0;
+    // Once the queries are taken, the first tile is finished and the second is started.
+    template <bool QUANTIZED> __device__ __forceinline__ void run(latent_loader<QUANTIZED> &loader) {
+        const int turns = item.end_tile - item.first_tile;
+        int earlier = item.position - item.first_tile * LATENT_KEYS;
+        const bool weighs = 2 * warp < item.heads;
 #pragma unroll 1
-        for (int index = item.first_tile; index < item.end_tile; index++) {
-            // Pages are looked up before the next copies start, or they would wait behind those.
-            const cached_heads next = keys_at(min(index + 1, item.end_tile - 1) * LATENT_KEYS);
-            prefetch(index + 1 + TILES_AHEAD);
-            await_own_copies<0>();
-            if (index == item.position / LATENT_KEYS)
-                buffer(index).replace_row(item.position % LATENT_KEYS, (const uint4 *)shared.stored_key);
+        for (int turn = 0; turn < turns; turn++, earlier -= LATENT_KEYS) {
+            score(loader.take(turn), earlier);
             sync_first(STEP_THREADS);
-            if (index + 1 < item.end_tile)
-                start_load(index + 1, next);
-            score(buffer(index));
+            if (QUANTIZED && turn + 1 < turns)
+                loader.finish(turn + 1);
+            loader.start(turn + 2);
+            if (weighs) {
+                weigh(earlier);
+                if (turn + 1 == turns)
+                    end_softmaxes();
+            }
+            if (!QUANTIZED)
+                loader.finish(turn + 1);
             sync_first(STEP_THREADS);
-            weigh(item.position - index * LATENT_KEYS);
-            sync_first(STEP_THREADS);
-            add(buffer(index));
+            add();
         }
-        store_parts();
+        store();
+        loader.close();
     }
 };
 
-// For an item of a draft, as in attention_drafts.cuh.
-static __device__ __noinline__ void
-append_earlier_latents(const struct latent_plan &plan, latent_item earlier, int rows, latent_shared &shared) {
-    earlier.first_head = 0;
-#pragma unroll 1
-    for (; rows > 0; rows--) {
-        earlier.row--, earlier.position--;
-        const latent_block block = {plan, earlier, shared};
-        shared.appended = block.keys_at(earlier.position);
-        block.gather<false>([] {});
-        sync_first(STEP_THREADS);
-        block.append_key();
-        sync_first(STEP_THREADS);
-    }
+DEVICE bool has_few_heads(const attention_item &item) {
+    return item.heads <= FEW_HEADS;
 }
 
-// The block takes item `first`, and every gridDim.x-th after it. `await_input` is called by all: once, or
-// more with drafts.
-template <typename Await>
-DEVICE void latent_step(const struct latent_plan &plan, const struct segment *segments, unsigned first,
-                        latent_shared &shared, Await await_input) {
-#pragma unroll 1
-    for (unsigned index = first;; index = shared.item.index + gridDim.x) {
-        const latent_item item = latent_item_at(plan, segments, index);
-        if (item.row < 0 && index < gridDim.x)
-            await_input();
-        if (item.row < 0)
-            return;
-        if (index >= gridDim.x)
-            sync_first(STEP_THREADS);
-        if (const int draft = segments[item.row].draft;
-            draft && item.end_tile * LATENT_KEYS > item.position - draft) {
-            await_input();
-            append_earlier_latents(plan, item, draft, shared);
-        }
-        shared.item = item;
-        latent_block{plan, shared.item, shared}.run([&] {
-            if (shared.item.index < gridDim.x)
-                await_input();
-        });
-    }
-}
-
-// By a warp: 32 elements of one head. Four groups of lanes take the splits in turn.
-DEVICE void merge_latent_parts(const struct latent_plan &plan, int row, int splits, int head,
-                               int first_element) {
-    constexpr int GROUPS = 4, GROUP_LANES = WARP_LANES / GROUPS, BATCH = 12, GRAIN = 2;
-    const int group = lane_index_anew() / GROUP_LANES,
-              element = first_element + lane_index_anew() % GROUP_LANES * 4;
-    const latent_part *parts = latent_parts(plan, row, head) + group;
-    float largest = -FLT_MAX, sums[5] = {}; // the last is the total
-    const auto rescale = [&](float top) {
-        for_items<5>(5, [&, decay = power_of_two(largest - top)](int j) { sums[j] *= decay; });
-        largest = top;
+// FEW is has_few_heads. `await_input` returns once the row's queries and key may be read. A barrier must come
+// before the block's next item.
+template <bool QUANTIZED, bool FEW, typename Await>
+DEVICE void attend_latent_item(const struct latent_plan &plan, const attention_item &item,
+                               latent_shared &shared, Await await_input) {
+    constexpr int HEADS = FEW ? FEW_HEADS : LATENT_HEADS, STARTED = FEW && !QUANTIZED ? 2 : 1;
+    if (__builtin_expect(item.earlier_rows, false))
+        append_earlier_latents<QUANTIZED>(plan.step, plan.first_row + item.row, item, shared, await_input);
+    latent_loader<QUANTIZED> loader = {plan, item, shared};
+    latent_token<QUANTIZED> token = {plan.step, shared};
+    loader.open(STARTED);
+    const auto gather = [&] {
+        token.template gather<HEADS>(plan.first_row + item.row, item.position, item.first_page, item.appends,
+                                     item.first_head, item.heads, shared.queries<FEW>(), [&] {
+                                         if (!item.earlier_rows)
+                                             await_input();
+                                     });
+        sync_first(STEP_THREADS);
     };
-#pragma unroll 1
-    for (int left = splits; left > 0; left -= BATCH * GROUPS, parts += BATCH * GROUPS) {
-        const int count = (left + GROUPS - 1) / GROUPS;
-        float4 values[BATCH] = {};
-        float2 softmaxes[BATCH] = {};
-        for_items<BATCH, GRAIN>(count, [&](int i) {
-            const bool real = i * GROUPS + group < left;
-            softmaxes[i] = real ? __ldcg((const float2 *)&parts[i * GROUPS].largest) : float2{-FLT_MAX, 0};
-            values[i] = real ? __ldcg((const float4 *)&parts[i * GROUPS].sums[element]) : float4{};
-        });
-        float top = largest;
-        for_items<BATCH, GRAIN>(count, [&](int i) { top = fmaxf(top, softmaxes[i].x); });
-        rescale(top);
-        for_items<BATCH, GRAIN>(count, [&](int i) {
-            const float terms[] = {values[i].x, values[i].y, values[i].z, values[i].w, softmaxes[i].y};
-            const float share = power_of_two(softmaxes[i].x - top);
-            for_items<5>(5, [&](int j) { sums[j] = fmaf(share, terms[j], sums[j]); });
-        });
-    }
-    float top = largest;
-    for (int distance = GROUP_LANES; distance < WARP_LANES; distance *= 2)
-        top = fmaxf(top, __shfl_xor_sync(ALL_LANES, top, distance));
-    rescale(top);
-    for (int distance = GROUP_LANES; distance < WARP_LANES; distance *= 2)
-        for_items<5>(5, [&](int j) { sums[j] += __shfl_xor_sync(ALL_LANES, sums[j], distance); });
-    const float sum = group == 0 ? sums[0] : group == 1 ? sums[1] : group == 2 ? sums[2] : sums[3];
-    deliver_element(plan.step, row, head, element + group, sum, {top, sums[4]});
-}
-
-// Once every item has ended. Its pieces go to the blocks first, and then to their warps.
-DEVICE void latent_merge_step(const struct latent_plan &plan, const struct segment *segments) {
-    const unsigned pieces = (plan.step.latent.size + WARP_LANES - 1) / WARP_LANES, heads = plan.step.heads;
-#pragma unroll 1
-    for (unsigned index = warp_index_anew() * gridDim.x + blockIdx.x; index < plan.rows * heads * pieces;
-         index += LATENT_WARPS * gridDim.x) {
-        const int row = plan.first_row + index / pieces / heads, splits = latent_splits(plan, segments[row]);
-        if (splits)
-            merge_latent_parts(plan, row, splits, index / pieces % heads, index % pieces * WARP_LANES);
-    }
+    if (!FEW)
+        gather();
+    latent_sums<HEADS / FEW_HEADS> sums = {plan, item, shared};
+    if (FEW)
+        sums.places.settle_all(), gather();
+    sums.take_queries(shared.queries<FEW>());
+    token.append();
+    if (QUANTIZED)
+        loader.finish(0);
+    else
+        await_own_copies<STARTED - 1>();
+    sync_first(STEP_THREADS);
+    if (STARTED == 1)
+        loader.start(1);
+    sums.run(loader);
 }

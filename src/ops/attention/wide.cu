@@ -113,7 +113,9 @@ template <int SIZE, int BUFFERS> struct wide_block {
         for (int f = 0; f < FRAGMENTS; f++) {
             const auto query = [&](int row) {
                 const unsigned at = min(item.first_query + query_of(row), item.last_query);
-                return plan.queries + ((int64_t)row_of(at) * plan.step.heads + head_of(at)) * size;
+                return plan.queries +
+                       (appended_queries(&plan.step, item.kv_head, item.segment.first_row, plan.group) + at) *
+                           size;
             };
             const f16_element *upper = query(2 * f), *lower = query(2 * f + 1);
             const auto pair = [&](const f16_element *head, int at) {
