@@ -58,6 +58,24 @@ static void run_step(struct cpu_executor *executor, int index, struct pass_count
     }
 }
 
+// For a step after the last mixer. Only products are worth cutting down, to the span of the head's rows.
+static void run_for_head_rows(struct cpu_executor *executor, int index, const struct pass *pass) {
+    if (pass->head_count == 0)
+        return;
+    const struct cpu_settings *cpu = &executor->context->cpu;
+    const struct step step = step_in_pass(&executor->base.list, index, pass_counts(pass));
+    const int32_t first = pass->head_rows[0], count = pass->head_rows[pass->head_count - 1] + 1 - first;
+    if (step.kind == STEP_LINEAR) {
+        const struct linear part = linear_tokens(&step.linear, first, count);
+        linear_cpu(cpu, &part, executor->scratch);
+    } else if (step.kind == STEP_EXPERTS) {
+        const struct experts part = experts_tokens(&step.experts, first, count);
+        experts_cpu(cpu, &part, executor->scratch);
+    } else {
+        run_step(executor, index, pass_counts(pass));
+    }
+}
+
 static tamis_status head(struct executor *self, const int32_t *head_rows, int32_t head_count) {
     const int64_t width = self->list.steps[head_step(&self->list)].linear.columns;
     for (int64_t i = 0; i < head_count; i++)
@@ -89,6 +107,7 @@ static tamis_status forward(struct executor *self, const struct pass *pass, doub
     memcpy(self->buffers.pages, pass->segments.pages, (size_t)pass->page_count * sizeof(f16_element *));
     if (pass->snapshot_count)
         (void)snapshots_cut_segments(pass, self->buffers.cut_segments);
+    const int last_mixer = last_mixer_step(&self->list);
     double start = seconds ? clock_seconds() : 0;
     for (int i = 0; i <= head_step(&self->list); i++) {
         if (i == head_step(&self->list))
@@ -96,6 +115,8 @@ static tamis_status forward(struct executor *self, const struct pass *pass, doub
         else if (pass->snapshot_count && self->list.steps[i].kind == STEP_DELTA_NET)
             TRY(snapshots_run_step(&self->buffers, pass, &self->list.steps[i].delta_net,
                                    (struct stretch_runner){self, run_stretch, copy_bytes}));
+        else if (pass->only_head_rows && i > last_mixer)
+            run_for_head_rows(cpu_executor(self), i, pass);
         else
             run_step(cpu_executor(self), i, pass_counts(pass));
         if (seconds) {

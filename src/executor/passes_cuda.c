@@ -192,15 +192,6 @@ static tamis_status queue_copy(void *device, void *destination, const void *sour
                      "taking a snapshot");
 }
 
-// The last step in which a row depends on other rows.
-static int last_mixer_step(const struct step_list *list) {
-    int index = head_step(list);
-    while (index > 0 && list->steps[index].kind != STEP_ATTENTION &&
-           list->steps[index].kind != STEP_DELTA_NET)
-        index--;
-    return index;
-}
-
 // Its prompt rows run from the first that reaches the head to the last.
 static struct product_rows rows_for_head(const struct pass *pass) {
     struct product_rows rows = only_decoding(pass->segments.decoding_rows);

@@ -103,3 +103,12 @@ static inline int first_layer_step(const struct step_list *list) {
 static inline int head_step(const struct step_list *list) {
     return list->count - (list->steps[list->count - 1].kind == STEP_LINEAR ? 1 : 2);
 }
+
+// The last step in which a row depends on other rows.
+static inline int last_mixer_step(const struct step_list *list) {
+    int index = head_step(list);
+    while (index > 0 && list->steps[index].kind != STEP_ATTENTION &&
+           list->steps[index].kind != STEP_DELTA_NET)
+        index--;
+    return index;
+}
