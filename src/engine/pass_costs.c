@@ -7,7 +7,12 @@
 static float dense_row_cost(enum pass_bound bound, int32_t row) {
     if (bound == BOUND_BY_CPU)
         return row == 2 ? 0.35F : 0.12F;
-    return row == 2 ? 0.2F : row <= 4 ? 0.1F : row <= 8 ? 0.05F : row == 9 ? 0.4F : row == 17 ? 0.25F : 0.01F;
+    return row == 2    ? 0.15F
+           : row <= 4  ? 0.05F
+           : row <= 8  ? 0.03F
+           : row == 9  ? 0.5F
+           : row == 17 ? 0.25F
+                       : 0.01F;
 }
 
 // A row also reads those of its experts that no earlier row has chosen, unless all cross the bus anyway. A
