@@ -176,10 +176,38 @@ static void fewer_rows_may_need_more_workspace(void **state) {
     assert_int_equal(check_sort(&cards[H100], sort_job_of(8, 4096, 4, 0, false)), 8 * 4096 * 4);
 }
 
+static struct select_plan smallest_teams(const struct gpu_limits *card, int64_t rows, int64_t columns) {
+    const struct select_job job = select_job_of(rows, columns, 10000, 4);
+    struct select_plan plan;
+    select_plan(card, &unforced, &job, &(struct carver){0}, &plan);
+    assert_int_equal(plan.variant, SELECT_RADIX);
+    for (unsigned before = plan.launch.blocks_x; select_halve_teams(&plan); before = plan.launch.blocks_x) {
+        assert_in_range(plan.launch.blocks_x, columns / INT32_MAX + 1, before - 1);
+        assert_int_equal(plan.launch.cooperative, plan.team.cooperative);
+        assert_int_equal(plan.launch.cluster,
+                         plan.team.cooperative || plan.launch.blocks_x == 1 ? 0 : plan.launch.blocks_x);
+    }
+    return plan;
+}
+
+static void refused_teams_shrink_to_blocks_that_wait_for_no_other(void **state) {
+    (void)state;
+    for (const struct gpu_limits *card = cards; card < cards + COUNT_OF(cards); card++) {
+        for (int64_t rows = 1; rows <= 256; rows *= 4)
+            for (int64_t columns = 50000; columns <= 500000000; columns *= 10) {
+                const struct launch launch = smallest_teams(card, rows, columns).launch;
+                assert_true(launch.blocks_x == 1 && !launch.cooperative && !launch.cluster);
+            }
+        assert_int_equal(smallest_teams(card, 1, 5000000000).launch.blocks_x, 3);
+    }
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_plan_fits_its_card_and_its_promise),
-                                       cmocka_unit_test(segments_take_scratch_by_their_total),
-                                       cmocka_unit_test(each_variant_has_its_shapes_and_can_be_forced),
-                                       cmocka_unit_test(fewer_rows_may_need_more_workspace)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_plan_fits_its_card_and_its_promise),
+        cmocka_unit_test(segments_take_scratch_by_their_total),
+        cmocka_unit_test(each_variant_has_its_shapes_and_can_be_forced),
+        cmocka_unit_test(refused_teams_shrink_to_blocks_that_wait_for_no_other),
+        cmocka_unit_test(fewer_rows_may_need_more_workspace)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,6 @@
 // Top-k against the reference: every type, kind of data and option, and each side of every threshold.
 #include <math.h>
+#include <stdlib.h>
 
 #include "ops/topk/sieve.h"
 #include "support/orderings.h"
@@ -154,6 +155,36 @@ static void long_rows_of_every_kind(tamis_context *context) {
         }
 }
 
+// Every block's part takes several steps. This destroys the context.
+static void check_long_teams(tamis_context *context) {
+    static const int64_t counts[] = {5000, 100000};
+    static const struct recipe recipes[] = {{TAMIS_F32, 4, (1 << 21) + 5, DATA_NORMAL, true, 0},
+                                            {TAMIS_I64, 1, (1 << 20) + 257, DATA_SORTED, true, 0},
+                                            {TAMIS_F16, 1, 2500009, DATA_FEW_VALUED, true, 0}};
+    uint64_t state = 13;
+    for (size_t i = 0; i < COUNT_OF(recipes); i++)
+        check_counts(context, recipes[i], counts, COUNT_OF(counts), &state);
+    tamis_context_destroy(context);
+}
+
+static void teams_on_the_routes_of_an_older_card(tamis_context *context) {
+    if (!context_on_gpu(context))
+        skip();
+    assert_int_equal(setenv("TAMIS_CUDA_ROUTES", "sm_86", true), 0);
+    tamis_context *older = backend_context(0, 0);
+    assert_int_equal(unsetenv("TAMIS_CUDA_ROUTES"), 0);
+    check_long_teams(older);
+}
+
+// As on a stream that is confined to a quarter of the card.
+static void teams_planned_for_more_than_there_is(tamis_context *context) {
+    if (!context_on_gpu(context))
+        skip();
+    tamis_context *confined = backend_context(0, 0);
+    confined->gpu.multiprocessors *= 4;
+    check_long_teams(confined);
+}
+
 static void random_shapes(tamis_context *context) {
     for (int i = 0; i < 60; i++) {
         uint64_t state = 100 + (uint64_t)i;
@@ -290,6 +321,8 @@ static void padding_loses_a_later_merge(tamis_context *context) {
     LONG_SELECT_VARIANTS(X, long_rows)                                                                       \
     NO_VARIANT(X, long_rows_of_every_kind)                                                                   \
     LONG_SELECT_VARIANTS(X, long_rows_of_every_kind)                                                         \
+    NO_VARIANT(X, teams_on_the_routes_of_an_older_card)                                                      \
+    NO_VARIANT(X, teams_planned_for_more_than_there_is)                                                      \
     SORT_VARIANTS(X, sorting_the_chosen)
 
 CASES(DEFINE_CASE)

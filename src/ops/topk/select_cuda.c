@@ -1,4 +1,6 @@
 // Queues the launches of a selection's plan, a batch of rows at a time.
+#include <cuda_runtime_api.h>
+
 #include "cuda/device.h"
 #include "ops/topk/select_plan.h"
 
@@ -30,13 +32,28 @@ static tamis_status select_by_lanes(tamis_context *context, void *stream, const 
     return started(context, lanes_select_launch(&launch, stream, batch, plan->row_lanes));
 }
 
-static tamis_status select_by_teams(tamis_context *context, void *stream, const struct select_plan *plan,
-                                    const struct select_job *batch) {
+static int launch_teams(void *stream, const struct select_plan *plan, const struct select_job *batch) {
     struct team_select team = plan->team;
     team.job = *batch;
     struct launch launch = plan->launch;
     launch.blocks_y = (unsigned)batch->rows;
-    return started(context, team_select_launch(&launch, stream, &team));
+    return team_select_launch(&launch, stream, &team);
+}
+
+static bool lacks_room(int code) {
+    return code == cudaErrorCooperativeLaunchTooLarge || code == cudaErrorInvalidClusterSize ||
+           code == cudaErrorLaunchOutOfResources;
+}
+
+// Later batches keep the teams that the stream has room for.
+static tamis_status select_by_teams(tamis_context *context, void *stream, struct select_plan *plan,
+                                    const struct select_job *batch) {
+    int code = launch_teams(stream, plan, batch);
+    while (lacks_room(code) && select_halve_teams(plan)) {
+        (void)cudaGetLastError(); // so that the caller does not find it
+        code = launch_teams(stream, plan, batch);
+    }
+    return started(context, code);
 }
 
 bool select_gpu_can_sort(const tamis_context *context, const struct select_job *job) {

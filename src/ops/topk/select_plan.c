@@ -190,6 +190,17 @@ static void plan_team(const struct gpu_limits *gpu, bool small_launches, struct 
     plan->launch.cluster = !team->cooperative && blocks > 1 ? (int)blocks : 0;
 }
 
+bool select_halve_teams(struct select_plan *plan) {
+    struct launch *launch = &plan->launch;
+    const int64_t blocks = larger(launch->blocks_x / 2, divide_up(plan->team.job.columns, TEAM_MAX_PART));
+    if (launch->blocks_x == 1 ? !launch->cooperative : blocks >= launch->blocks_x)
+        return false;
+    launch->blocks_x = (unsigned)larger(blocks, 1);
+    launch->cooperative = plan->team.cooperative = plan->team.cooperative && blocks > 1;
+    launch->cluster = launch->cluster && blocks > 1 ? (int)blocks : 0;
+    return true;
+}
+
 static enum select_variant choose(const struct gpu_limits *gpu, const struct forced_variants *forced,
                                   struct pyramid *pyramid) {
     const struct select_job *job = &pyramid->job;

@@ -6,9 +6,8 @@
 //                   block can hold them. The k best keys lie in the k best groups, so a block then
 //                   selects on each level among only the groups that it chose on the level above. No
 //                   data makes that slow or wrong.
-//   SELECT_RADIX    for a larger k: a team of blocks reads a row once, keeps the keys that pass a bound from
-//   a
-//                   sample, and narrows in among those
+//   SELECT_RADIX    for a larger k: a team of blocks reads a row once, keeps the keys that pass a bound
+//                   from a sample, and narrows in among those
 #pragma once
 
 #include <math.h>
@@ -134,6 +133,10 @@ struct select_plan {
 // Carves the levels or the buffers, alike whether or not the job has data.
 void select_plan(const struct gpu_limits *gpu, const struct forced_variants *forced,
                  const struct select_job *job, struct carver *scratch, struct select_plan *plan);
+
+// For a stream that has only part of the card, and refuses a team. The plan keeps its buffers, and a team of
+// one block waits for no other. False if the teams cannot be smaller.
+bool select_halve_teams(struct select_plan *plan);
 
 PORTABLE int64_t level_length(int64_t length, int shift, int level) {
     return ((length - 1) >> shift * level) + 1;

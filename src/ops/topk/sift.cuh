@@ -1,8 +1,8 @@
 // A block's one read of its part of a row, which keeps the keys that pass a sieve, in order.
 //
-// The part comes through a ring of stages in shared memory, by bulk copies from sm_90 on. In a step each
-// thread tests neighbouring keys of a stage, so one sum over the threads, with the step's only barrier,
-// places them.
+// The part comes through a ring of stages in shared memory, by bulk copies from sm_90 on. A ring of one
+// stage cannot fetch ahead, so the threads fill it, on any card. In a step each thread tests neighbouring
+// keys of a stage, so one sum over the threads places them.
 #pragma once
 
 #include "cuda/mbarrier.cuh"
@@ -66,7 +66,7 @@ struct part_ring {
     __device__ void fetch(int stage) {
 #if __CUDA_ARCH__ >= 900
         mbarrier &landed = ((mbarrier *)shared.landed)[stage];
-        if (threadIdx.x == 0)
+        if (threadIdx.x == 0 && stages > 1)
             copy_step(fetched, stage, [&](void *to, const void *from, int bytes) {
                 bytes > 0 ? landed.arrive_with_copy(to, from, bytes) : landed.arrive();
             });
@@ -82,9 +82,12 @@ struct part_ring {
 
     __device__ void await(int step, int stage) {
 #if __CUDA_ARCH__ >= 900
-        ((mbarrier *)shared.landed)[stage].await(phases >> stage & 1);
-        phases ^= 1U << stage;
-#else
+        if (stages > 1) {
+            ((mbarrier *)shared.landed)[stage].await(phases >> stage & 1);
+            phases ^= 1U << stage;
+            return;
+        }
+#endif
         __syncthreads();
         copy_step(step, stage, [](void *to, const void *from, int bytes) {
             uint4 words[TEAM_PIECES];
@@ -98,7 +101,6 @@ struct part_ring {
             for_words([&](uint4 &word, int at) { ((uint4 *)to)[at] = word; });
         });
         __syncthreads();
-#endif
     }
 
     __device__ int after(int stage) const {

@@ -2,9 +2,8 @@
 //
 //   1. sample  every block takes the same 1,024 keys, and from them a bound that a few times k keys pass
 //   2. sift    the one read: keys that pass become the block's candidates, in order
-//   3. narrow  rounds of a radix select among the candidates, with one barrier of the team each; a
-//   cooperative
-//              launch ends them with a list of the last few keys
+//   3. narrow  rounds of a radix select among the candidates, with one barrier of the team each.
+//              A cooperative launch ends them with a list of the last few keys
 //   4. write   the last round's counts tell each block which keys it writes, and where
 //
 // The sample decides only the speed. If too few keys pass, the rounds go on among those behind the bound. A
