@@ -18,8 +18,8 @@ typedef struct tamis_matmul_options {
     uint32_t struct_size;
     uint32_t reserved; /* 0 */
     /* On a GPU, the most workspace that the query may ask for; 0 for no limit, which is at most 1 GiB. Any
-     * limit works, but a small one is slower, and an input or output of F16 or BF16 always takes room for one
-     * token as F32. The CPU needs little, and ignores it. */
+     * limit works, but a small one is slower. Only for rows too long for one launch does a 16-bit input or
+     * output take room for one token as F32, whatever the limit. The CPU needs little, and ignores it. */
     uint64_t workspace_limit;
     const tamis_array *bias; /* 1 x rows of F32, F16 or BF16, on the device; or NULL */
 } tamis_matmul_options;
@@ -37,11 +37,13 @@ typedef struct tamis_matmul_options {
  * - with block weights, the input to 8 bits, in runs of 32 that share an f32 scale;
  * - or, on a GPU with several tokens, the input to f16 (to bf16 for BF16 weights; not at all for F32 ones),
  *   after scaling each token into range. Block weights are then computed in f16 from their scale and
- *   offset, rounded to f16, so one beyond 65,504 gives outputs that are not finite. With a BF16 input they
- * may then be rounded to bf16, and the input left as it is. A NaN or an infinity in a token's input makes
- * none of that token's outputs finite. The same call gives the same bits every time; the last bits may differ
- * between devices and releases and, on a GPU, between workspace limits and numbers of tokens. On the CPU a
- * token's outputs do not depend on the other tokens. */
+ *   offset, rounded to f16, so one beyond 65,504 gives outputs that are not finite. With a BF16 input
+ *   they may then be rounded to bf16, and the input left as it is.
+ *
+ * A NaN or an infinity in a token's input makes none of that token's outputs finite. The same call gives the
+ * same bits every time; the last bits may differ between devices and releases and, on a GPU, between
+ * workspace limits, strides and numbers of tokens. On the CPU a token's outputs do not depend on the other
+ * tokens. */
 TAMIS_API tamis_status tamis_matmul(tamis_context *context, const tamis_exec *exec,
                                     const tamis_array *weights, const tamis_array *input,
                                     const tamis_array *output, const tamis_matmul_options *options);

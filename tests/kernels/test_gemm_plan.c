@@ -255,12 +255,44 @@ static void cublas_gets_no_block_weights_with_ragged_outputs(void **state) {
         }
 }
 
+static void check_strides(const struct gpu_limits *card, struct linear step) {
+    const struct gemm_limits limits = {card, &(struct forced_variants){0}, true, SIZE_MAX};
+    const struct gemm_plan packed = gemm_plan(&limits, &step, NULL);
+    for (int padding = 0; padding < 8 * 8; padding++) {
+        step.input_stride = step.columns + padding / 8;
+        step.output_stride = linear_rows(&step) + padding % 8;
+        const struct gemm_plan measured = gemm_plan_for_shapes(&limits, &step);
+        assert_int_equal(measured.scratch_bytes, packed.scratch_bytes);
+        assert_int_equal(measured.variant, packed.variant);
+        struct gemm_limits given = limits;
+        given.scratch_bytes = measured.scratch_bytes;
+        const struct gemm_plan run = gemm_plan(&given, &step, NULL);
+        assert_int_not_equal(run.variant, LINEAR_MATVEC);
+        assert_true(run.scratch_bytes <= measured.scratch_bytes);
+        assert_true(run.variant != LINEAR_BLAS || measured.variant == LINEAR_BLAS);
+    }
+}
+
+static void one_measure_of_scratch_serves_any_strides(void **state) {
+    (void)state;
+    static const int64_t rows[] = {4096, 5001, 50257};
+    for (const struct gpu_limits *card = cards; card < cards + COUNT_OF(cards); card++)
+        for (size_t i = 0; i < COUNT_OF(rows); i++)
+            for (int64_t tokens = 8; tokens <= 2048; tokens *= 4) {
+                struct linear step =
+                    step_of(LINEAR_ADD, (int)(type_find(TAMIS_Q4_K) - weight_types), rows[i], 768, tokens);
+                step.finish = LINEAR_STORE;
+                check_strides(card, step);
+            }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         RECORDED_TEST(every_plan_fits_its_card_and_its_scratch),
         cmocka_unit_test(the_variant_follows_the_tokens_the_type_and_cublas),
         cmocka_unit_test(a_small_product_takes_one_launch_and_no_scratch),
         cmocka_unit_test(cublas_gets_no_block_weights_with_ragged_outputs),
+        cmocka_unit_test(one_measure_of_scratch_serves_any_strides),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

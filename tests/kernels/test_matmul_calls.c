@@ -167,6 +167,22 @@ static void the_workspace_is_exactly_what_the_query_says(void **state) {
     check_workspace(*state, TAMIS_Q4_K, 1 << 18, 2);
 }
 
+static void the_workspace_does_not_depend_on_strides(void **state) {
+    for (int64_t rows = 50256; rows <= 50257; rows++) {
+        const tamis_array weights = TAMIS_ARRAY(NULL, TAMIS_Q4_K, rows, 768);
+        tamis_array input = TAMIS_ARRAY(NULL, TAMIS_F32, 2048, 768);
+        tamis_array output = TAMIS_ARRAY(NULL, TAMIS_F32, 2048, rows);
+        size_t packed, padded;
+        assert_ok(*state, tamis_matmul_workspace(*state, &weights, &input, &output, NULL, &packed));
+        for (int padding = 0; padding < 16; padding++) {
+            input.row_stride = (input.columns + padding / 8) * (int64_t)sizeof(float);
+            output.row_stride = (rows + padding % 8) * (int64_t)sizeof(float);
+            assert_ok(*state, tamis_matmul_workspace(*state, &weights, &input, &output, NULL, &padded));
+            assert_int_equal(padded, packed);
+        }
+    }
+}
+
 // Limits rise from one byte to one less than is wanted, and end with that.
 static size_t next_limit(size_t limit, size_t wanted) {
     const size_t grown = limit * (limit < 4096 ? 64 : 3) + 1;
@@ -293,6 +309,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(older_structs_get_defaults),
         cmocka_unit_test(newer_structs_work_until_a_new_field_is_set),
         cmocka_unit_test(the_workspace_is_exactly_what_the_query_says),
+        cmocka_unit_test(the_workspace_does_not_depend_on_strides),
         RECORDED_TEST(any_workspace_limit_works),
         cmocka_unit_test(the_device_info_says_whether_cublas_is_used),
     };

@@ -61,20 +61,24 @@ bool linear_gpu_takes_types(const tamis_context *context, const struct linear *s
            step->columns <= linear_max_columns(&context->gpu, step);
 }
 
-static struct gemm_plan plan_within(const tamis_context *context, const struct linear *step,
-                                    struct linear_scratch scratch) {
-    const struct gemm_limits limits = {&context->gpu, &context->forced, context->blas.state != BLAS_ABSENT,
-                                       scratch.bytes};
-    return gemm_plan(&limits, step, scratch.memory);
+static struct gemm_limits limits_of(const tamis_context *context, size_t scratch_bytes) {
+    return (struct gemm_limits){&context->gpu, &context->forced, context->blas.state != BLAS_ABSENT,
+                                scratch_bytes};
+}
+
+static struct gemm_plan plan_for_shapes(const tamis_context *context, const struct linear *step,
+                                        size_t limit) {
+    const struct gemm_limits limits = limits_of(context, limit);
+    return gemm_plan_for_shapes(&limits, step);
 }
 
 size_t linear_gpu_scratch_bytes(const tamis_context *context, const struct linear *step, size_t limit) {
-    return plan_within(context, step, (struct linear_scratch){NULL, limit}).scratch_bytes;
+    return plan_for_shapes(context, step, limit).scratch_bytes;
 }
 
 tamis_status linear_gpu_prepare(tamis_context *context, const struct linear *step) {
     if (context->blas.state != BLAS_UNTRIED || step->order != SUMS_FASTEST ||
-        plan_within(context, step, (struct linear_scratch){NULL, SIZE_MAX}).variant != LINEAR_BLAS)
+        plan_for_shapes(context, step, SIZE_MAX).variant != LINEAR_BLAS)
         return TAMIS_OK;
     void *previous;
     TRY(gpu_enter(context, &previous));
@@ -90,7 +94,9 @@ tamis_status linear_gpu(tamis_context *context, void *stream, const struct linea
         skinny_plan(&context->gpu, &context->forced, step, next, &skinny))
         return gpu_check(context, skinny_launch(&skinny, stream), "starting a matrix product");
     TRY(linear_gpu_prepare(context, step));
-    const struct gemm_plan plan = plan_within(context, step, scratch);
+    struct gemm_limits limits = limits_of(context, scratch.bytes);
+    limits.has_blas = context->blas.state == BLAS_OPEN; // little scratch may favour it where plenty did not
+    const struct gemm_plan plan = gemm_plan(&limits, step, scratch.memory);
     if (plan.variant != LINEAR_MATVEC)
         return gemm_gpu(context, stream, step, &plan);
     if (step->order != SUMS_FASTEST)

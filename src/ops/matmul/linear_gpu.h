@@ -17,7 +17,7 @@ struct linear_scratch {
 bool linear_gpu_takes_types(const tamis_context *context, const struct linear *step);
 
 // The scratch that the quickest kernels for the step need, of those that need at most `limit`. It depends
-// only on shapes and types, and also suits the same step with fewer tokens.
+// only on shapes and types, and also suits the same step with any strides, or with fewer tokens.
 size_t linear_gpu_scratch_bytes(const tamis_context *context, const struct linear *step, size_t limit);
 
 // Opens cuBLAS if the step would use it, which is slow and cannot be captured. It is no failure if that is

@@ -472,8 +472,9 @@ static double plan_own(const struct gemm_limits *limits, const struct linear *st
 static bool prefers_blas(const struct gemm_limits *limits, const struct linear *step, double own_cost) {
     if (limits->forced->linear != LINEAR_ANY)
         return limits->forced->linear == LINEAR_BLAS;
-    // Unless rows are whole 16-byte words apart, cuBLAS takes several times as long.
-    if (step->output_stride % 8 || step->input_stride % 8)
+    // Unless rows are whole 16-byte words apart, cuBLAS takes several times as long. Padding does not help
+    // a ragged shape, whose scratch is measured for packed rows.
+    if (linear_rows(step) % 8 || step->output_stride % 8 || step->input_stride % 8)
         return false;
     if (!limits->gpu->warpgroups)
         return step->tokens > MAX_FUSED_TOKENS;
@@ -505,4 +506,13 @@ struct gemm_plan gemm_plan(const struct gemm_limits *limits, const struct linear
             : step->tokens > 1 && step->columns > 0 && linear_rows(step) > 0 &&
                   limits->forced->linear != LINEAR_MATVEC && plan_fastest(limits, step, scratch, &plan);
     return planned ? plan : (struct gemm_plan){.variant = LINEAR_MATVEC};
+}
+
+struct gemm_plan gemm_plan_for_shapes(const struct gemm_limits *limits, const struct linear *step) {
+    struct linear packed = *step;
+    packed.input_stride = step->columns;
+    packed.output_stride = linear_rows(step);
+    for (int m = 0; m < step->matrix_count; m++)
+        packed.matrices[m].row_stride = tamis_row_bytes(step->matrices[m].type, step->columns);
+    return gemm_plan(limits, &packed, NULL);
 }

@@ -40,6 +40,10 @@ struct gemm_limits {
 // `scratch` may be NULL. Planning again with the plan's own scratch_bytes as the limit gives the same plan.
 struct gemm_plan gemm_plan(const struct gemm_limits *limits, const struct linear *step, void *scratch);
 
+// The plan for packed rows, whatever the step's strides. Its scratch serves any strides as their limit, and
+// they use cuBLAS only if it does.
+struct gemm_plan gemm_plan_for_shapes(const struct gemm_limits *limits, const struct linear *step);
+
 // The most tokens in a tile, up to `wanted`, with which the kernels of the step's order fit the card.
 int gemm_fitting_token_tile(const struct gpu_limits *gpu, const struct forced_variants *forced,
                             const struct linear *step, int wanted);
