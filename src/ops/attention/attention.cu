@@ -44,6 +44,7 @@ static __global__ void __launch_bounds__(THREADS, THREADS == NARROW_THREADS ? NA
             choose(turn ^ 1, gridDim.x + ticket);
         __syncthreads();
     }
+    await_previous_kernel(); // if all rows only pad the pass, no item has
 }
 
 int attention_launch(const struct attention_plan *plan, void *stream) {

@@ -34,6 +34,7 @@ static __global__ void ATTENDING_BOUNDS latent_kernel(const __grid_constant__ st
             ? attend_latent_item<QUANTIZED, true>(plan, item, *(latent_shared *)shared, await_input)
             : attend_latent_item<QUANTIZED, false>(plan, item, *(latent_shared *)shared, await_input);
     }
+    await_previous_kernel(); // if all rows only pad the pass, no item has
 }
 
 static __global__ void __launch_bounds__(LATENT_MERGE_THREADS,
