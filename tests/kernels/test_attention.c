@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cuda/device.h"
+#include "ops/attention/attention_gpu.h"
 #include "support/attending.h"
 
 static struct attending one_sequence(tamis_context *context, struct head_shape shape, int capacity) {
@@ -397,6 +399,30 @@ static void the_layers_of_gemma_4_and_glm_4_7(void **state) {
     check_pass(*state, (struct head_shape){2, 1, 40, 8}, LATENT, (struct chunk[]){{0, 20000, 1}}, 1, 1);
 }
 
+// A GPU takes 64 or 128 of them at a time. Each launch has a row that is split, and so reuses the scratch.
+static void many_decoding_rows_with_long_heads(void **state) {
+    struct chunk chunks[140];
+    for (int i = 0; i < 140; i++)
+        chunks[i] = (struct chunk){i, i % 64 == 1 ? 400 + i : i % 20, i < 139 ? 1 : 5};
+    check_pass(*state, (struct head_shape){2, 1, 512, 128}, VALUES_ARE_KEYS, chunks, 140, 139);
+    check_pass(*state, (struct head_shape){3, 1, 136, 64}, GATED, chunks, 140, 139);
+}
+
+static void the_scratch_for_long_heads_is_bounded(void **state) {
+    (void)state;
+#if TAMIS_CUDA
+    for (int size = 256; size <= 512; size *= 2) {
+        const struct attention step = {
+            .segments = {.count = 256, .rows = 256}, .heads = 16, .kv_heads = 2, .head_size = size};
+        assert_in_range(attention_gpu_scratch_bytes(&(struct gpu_limits){.multiprocessors = 132}, &step), 1,
+                        160 << 20);
+    }
+#else
+    print_message("skipped: this build has no GPU code\n");
+    skip();
+#endif
+}
+
 // A GPU merges the splits of the first two in groups. The others have so many heads that their splits are
 // long, and outlast the pages that a warp looks up at once.
 static void deep_decoding_rows(void **state) {
@@ -468,6 +494,8 @@ int main(int argc, char **argv) {
         RECORDED_TEST(small_gates_value_norms_and_shared_caches),
         RECORDED_TEST(small_wide_heads_and_latents),
         RECORDED_TEST(the_layers_of_gemma_4_and_glm_4_7),
+        RECORDED_TEST(many_decoding_rows_with_long_heads),
+        RECORDED_TEST(the_scratch_for_long_heads_is_bounded),
         RECORDED_TEST(deep_decoding_rows),
         RECORDED_TEST(small_quantized_caches),
         RECORDED_TEST(a_quantized_cache_keeps_nan_and_zeros),

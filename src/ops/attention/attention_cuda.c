@@ -7,6 +7,26 @@
 
 static const char doing[] = "starting attention";
 
+// Long heads leave large parts, so a launch takes only so many decoding rows, and the next reuses its
+// scratch.
+static int rows_in_a_launch(const struct attention *step) {
+    return step->head_size > 256 ? 64 : step->head_size > 128 ? 128 : MAX_DECODING_ROWS;
+}
+
+// For as many decoding rows as a launch takes, from `first_row` on.
+static struct attention_plan plan_of_run(const struct gpu_limits *gpu, const struct attention *step,
+                                         int first_row, struct carver *scratch) {
+    struct attention run = *step;
+    run.segments.count = run.segments.rows = run.segments.decoding_rows =
+        (int32_t)smaller(step->segments.decoding_rows - first_row, rows_in_a_launch(step));
+    if (first_row > 0) { // a step that is only measured has no arrays
+        run.segments.list += first_row;
+        run.qkv += first_row * attention_input_floats(step);
+        run.output += (int64_t)first_row * step->heads * step->head_size;
+    }
+    return attention_plan(gpu, &run, scratch);
+}
+
 size_t attention_gpu_scratch_bytes(const struct gpu_limits *gpu, const struct attention *step) {
     struct attention all_decoding = *step;
     all_decoding.segments.decoding_rows = (int32_t)smaller(step->segments.count, MAX_DECODING_ROWS);
@@ -15,16 +35,19 @@ size_t attention_gpu_scratch_bytes(const struct gpu_limits *gpu, const struct at
     if (step->latent.size)
         (void)latent_plan(gpu, &all_decoding, 0, &decoding);
     else
-        (void)attention_plan(gpu, &all_decoding, &decoding);
+        (void)plan_of_run(gpu, &all_decoding, 0, &decoding);
     return decoding.used > appended.used ? decoding.used : appended.used;
 }
 
 static tamis_status queue_decoding_rows(tamis_context *context, void *stream, const struct attention *step,
                                         void *scratch) {
     if (!step->latent.size) {
-        const struct attention_plan plan =
-            attention_plan(&context->gpu, step, &(struct carver){.base = scratch});
-        return gpu_check(context, attention_launch(&plan, stream), doing);
+        for (int row = 0; row < step->segments.decoding_rows; row += rows_in_a_launch(step)) {
+            const struct attention_plan plan =
+                plan_of_run(&context->gpu, step, row, &(struct carver){.base = scratch});
+            TRY(gpu_check(context, attention_launch(&plan, stream), doing));
+        }
+        return TAMIS_OK;
     }
     for (int row = 0; row < step->segments.decoding_rows; row += LATENT_ROWS) {
         const struct latent_plan plan =
