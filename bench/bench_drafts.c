@@ -140,13 +140,14 @@ static void time_passes(const struct bench *bench, struct script *script) {
     }
 }
 
-// The layer guesses wrongly, so this is what its guesses and their rows cost.
+// The layer guesses wrongly, so this is what its guesses and their rows cost. Without any, it is only fed.
 static void time_prediction(struct bench bench, tamis_engine *predicting, struct script *script) {
     bench.drafting = predicting;
     predicting->speculation.look_up = NULL;
-    predicting->speculation.model_cost = predicting->speculation.usual_model_cost = 0;
-    for (int32_t drafts = 1; drafts <= 3; drafts++) {
-        predicting->plan.drafts.most = drafts;
+    for (int32_t drafts = 0; drafts <= 3; drafts++) {
+        predicting->plan.drafts.most = (int32_t)larger(drafts, 1);
+        predicting->speculation.model_cost = predicting->speculation.usual_model_cost =
+            drafts ? 0 : TAMIS_MAX_DRAFTS;
         struct result result = {0};
         const double ratio = compare(&bench, script, &result);
         printf("%6d %7d %12.2f %10.3f %13.3f   with the prediction layer\n", script->prompt_tokens, drafts,

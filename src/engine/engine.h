@@ -19,7 +19,8 @@ struct head_row {
 // A pass that has been given to the executor, and not yet committed.
 struct queued_pass {
     bool exists;
-    bool only_decodes; // and every row reaches the head
+    bool only_decodes;    // and every row reaches the head
+    bool feeds_predictor; // and so keeps every row's last hidden state
     int32_t segment_count, head_count;
     int32_t drafts;         // among those
     struct head_row *heads; // [decoding rows]

@@ -308,7 +308,7 @@ tamis_status speculation_observe(tamis_engine *engine, const struct sample_job *
     const bool has_room = sequences < engine->plan.size.draft_rows;
     pass_costs_learn(&speculation->costs, sequences, pass->only_decodes && has_room ? pass->head_count : 0,
                      seconds);
-    if (predictor_is_fed(engine) && !engine->next.exists) {
+    if ((pass->feeds_predictor || pass->only_decodes) && predictor_is_fed(engine) && !engine->next.exists) {
         const double start = clock_seconds();
         TRY(after_model(engine, start, predictor_feed(speculation->model)));
     }

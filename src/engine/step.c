@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "engine/annex.h"
 #include "engine/draws.h"
+#include "engine/predictor.h"
 #include "engine/scheduler.h"
 #include "engine/swap.h"
 #include "io/gguf.h"
@@ -64,7 +65,8 @@ static tamis_status run_forward(tamis_engine *engine, struct queued_pass *queued
     TRY(schedule(engine, &pass, queued));
     if (!queued->exists)
         return TAMIS_OK;
-    pass.only_head_rows = !engine->plan.drafts.predicts;
+    queued->feeds_predictor = predictor_is_fed(engine);
+    pass.only_head_rows = !queued->feeds_predictor;
     struct pass with_drafts = pass;
     if (queued == &engine->current)
         TRY(speculation_extend(engine, &with_drafts));
@@ -136,11 +138,11 @@ static tamis_status commit(tamis_engine *engine, const struct sample_job *job, d
 
 static tamis_status run_step(tamis_engine *engine) {
     struct executor *executor = engine->executor;
-    const bool is_timed = engine->times && !engine->current.exists;
+    struct pass_times *times = engine->current.exists ? NULL : engine->times;
     TRY(gguf_check_unchanged(&engine->context->error, engine->file, TAMIS_OK));
     if (!engine->current.exists)
         TRY(run_forward(engine, &engine->current));
-    const double start = is_timed ? clock_seconds() : 0;
+    const double start = times ? clock_seconds() : 0;
     struct sample_job job;
     TRY(draws_prepare(engine, &job));
     if (job.rows)
@@ -150,8 +152,8 @@ static tamis_status run_step(tamis_engine *engine) {
         TRY(run_forward(engine, &engine->next));
     if (job.rows)
         ON_DEVICE(engine, executor->await_draw(executor));
-    if (is_timed)
-        engine->times->draw_seconds += clock_seconds() - start;
+    if (times)
+        times->draw_seconds += clock_seconds() - start;
     TRY(gguf_check_unchanged(&engine->context->error, engine->file, TAMIS_OK));
     const double now = clock_seconds();
     TRY(commit(engine, &job, now));
