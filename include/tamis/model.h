@@ -20,7 +20,7 @@ typedef int32_t tamis_decoder;
 enum {
     TAMIS_DECODER_AUTO = 0,      /* the persistent one if it can be had */
     TAMIS_DECODER_STEPS = 1,     /* step by step: on a GPU a kernel for each, in a CUDA graph */
-    TAMIS_DECODER_PERSISTENT = 2 /* one kernel for all layers, from sm_90 on */
+    TAMIS_DECODER_PERSISTENT = 2 /* one kernel for all layers, from sm_80 on */
 };
 
 /* Zeros ask for the defaults. */

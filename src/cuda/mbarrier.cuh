@@ -1,4 +1,4 @@
-// From sm_90 on: bulk copies to shared memory, and the barriers that count their bytes.
+// From sm_80 on, barriers in shared memory that wait for copies. From sm_90 on, bulk copies there.
 #pragma once
 
 #include "cuda/tensor_cores.cuh"
@@ -32,22 +32,33 @@ DEVICE void prefetch_descriptor(const tma_descriptor &map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
+#endif
+#if __CUDA_ARCH__ >= 800
+
 // A barrier in shared memory. A phase ends when so many threads have arrived, and their copies have landed.
 // Each thread that has read a buffer arrives for itself: racecheck does not let one lane vouch for its warp.
 struct mbarrier {
     uint64_t state;
 
     __device__ __forceinline__ void open(int threads) {
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.proxy.async.shared::cta;" ::"r"(
-                         shared_address(this)),
-                     "r"(threads)
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(threads)
                      : "memory");
+#if __CUDA_ARCH__ >= 900
+        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
     }
 
     __device__ __forceinline__ void arrive() {
         asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
     }
 
+    // The thread arrives once all that it has asked of copy_word has landed.
+    __device__ __forceinline__ void arrive_after_words() {
+        asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(this))
+                     : "memory");
+    }
+
+#if __CUDA_ARCH__ >= 900
     __device__ __forceinline__ void arrive_with_copy(void *destination, const void *source, int bytes) {
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;"
                      "cp.async.bulk" TO_SHARED " [%0], [%1], %2, [%3];" ::"r"(shared_address(destination)),
@@ -77,12 +88,29 @@ struct mbarrier {
             : "memory");
     }
 
+#endif
+
     // `parity` is 0 for the first phase, 1 for the second, and so on in turn. A new barrier lets 1 through.
+    __device__ __forceinline__ bool has_ended(unsigned parity) {
+        unsigned ended;
+        asm volatile(
+            "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+            : "=r"(ended)
+            : "r"(shared_address(this)), "r"(parity)
+            : "memory");
+        return ended;
+    }
+
     __device__ __forceinline__ void await(unsigned parity) {
+#if __CUDA_ARCH__ < 900
+        while (!has_ended(parity))
+            __nanosleep(20); // a warp that spins takes issue slots from the others
+#else
         asm volatile("{ .reg .pred ended; again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;"
                      "@!ended bra again; }" ::"r"(shared_address(this)),
                      "r"(parity)
                      : "memory");
+#endif
     }
 };
 

@@ -1,4 +1,4 @@
-// A ring of shared memory that one warp fills with asynchronous copies while others read it, from sm_90 on.
+// A ring of shared memory that one warp fills with asynchronous copies while others read it, from sm_80 on.
 //
 // Its entries are numbered in the order in which they are written. Each has a size of its own, lies in one
 // piece, and is read by one warp.
@@ -6,7 +6,7 @@
 
 #include "cuda/mbarrier.cuh"
 
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 800
 
 constexpr unsigned RING_ENTRIES = 32; // the most that it holds at once
 
@@ -15,10 +15,10 @@ template <typename Note> struct ring_state {
     mbarrier filled[RING_ENTRIES], drained[RING_ENTRIES];
     Note notes[RING_ENTRIES];
 
-    // By one warp. A barrier for the block must follow.
-    __device__ __forceinline__ void open() {
+    // By one warp. An entry is filled after so many arrivals. A barrier for the block must follow.
+    __device__ __forceinline__ void open(int arrivals) {
         static_assert(RING_ENTRIES == WARP_LANES);
-        filled[lane_index()].open(1);
+        filled[lane_index()].open(arrivals);
         drained[lane_index()].open(WARP_LANES);
     }
 
@@ -27,13 +27,7 @@ template <typename Note> struct ring_state {
     }
 
     __device__ __forceinline__ bool is_drained(unsigned entry) {
-        unsigned ended;
-        asm volatile(
-            "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-            : "=r"(ended)
-            : "r"(shared_address(&drained[entry % RING_ENTRIES])), "r"(entry / RING_ENTRIES % 2)
-            : "memory");
-        return ended;
+        return drained[entry % RING_ENTRIES].has_ended(entry / RING_ENTRIES % 2);
     }
 
     __device__ __forceinline__ Note take(unsigned entry) {
@@ -59,9 +53,9 @@ template <typename Note> struct ring_writer {
     unsigned written;      // bytes so far, with those that were skipped at the ring's end
     unsigned lane_start;   // `written` when the lane's entry began
 
-    // Waits for room and for its turn. Then lane `writer` calls fill(barrier, note, offset), which writes the
-    // note and then arrives at the barrier.
-    template <typename Fill> __device__ __forceinline__ void write(unsigned bytes, int writer, Fill fill) {
+    // Waits for room and for its turn. Then the warp calls fill(barrier, note, offset), which writes the
+    // note and arrives at the barrier.
+    template <typename Fill> __device__ __forceinline__ void write(unsigned bytes, Fill fill) {
         if (offset + bytes > size)
             written += size - offset, offset = 0;
         const unsigned in_the_way = __ballot_sync(ALL_LANES, written + bytes - lane_start > size);
@@ -72,8 +66,7 @@ template <typename Note> struct ring_writer {
         if (next >= in_flight)
             state.await_filled(next - in_flight);
         const unsigned place = next % RING_ENTRIES;
-        if (lane_index() == writer)
-            fill(state.filled[place], state.notes[place], start + offset);
+        fill(state.filled[place], state.notes[place], start + offset);
         if (lane_index() == place)
             lane_start = written;
         next++, offset += bytes, written += bytes;

@@ -25,9 +25,23 @@ static tamis_context *need_both(void **state) {
     return *state;
 }
 
-// The caller frees the result: the logits after each appended token, or NULL if the decoders differ.
+// Cards with 99 KB have no room for a latent, nor for long heads beside the widest formats.
+static bool is_too_small(const struct run *model) {
+    if (model->context->gpu.shared_bytes > 99 << 10)
+        return false;
+    tamis_decoder_info info = TAMIS_DECODER_INFO;
+    assert_ok(model->context, tamis_model_decoder(model->context, model->model, NULL, &info));
+    return info.why_not_persistent && strstr(info.why_not_persistent, "shared memory");
+}
+
+// The caller frees the result: the logits after each appended token, or NULL if the decoders differ or the
+// card is too small for one.
 static float *compare_decoders(const char *subject, const struct run *model, tamis_context *context,
                                const struct script *script) {
+    if (context == model->context && is_too_small(model)) {
+        print_message("skipped %s: this card has too little shared memory\n", subject);
+        return NULL;
+    }
     note_call(subject);
     struct trace steps = trace_of(model, context, decoders[0], script);
     struct trace persistent = trace_of(model, context, decoders[1], script);
@@ -357,16 +371,18 @@ static void check_on_lesser_cards(tamis_context *context, const char *architectu
                                   int64_t count) {
     static const struct {
         const char *name;
-        int multiprocessors, shared_bytes;
-    } cards[] = {{"7 multiprocessors", 7, INT32_MAX},
-                 {"30 multiprocessors", 30, INT32_MAX},
-                 {"99 KB", INT32_MAX, 99 << 10}};
+        int multiprocessors, shared_bytes, architecture;
+    } cards[] = {{"7 multiprocessors", 7, INT32_MAX, INT32_MAX},
+                 {"30 multiprocessors", 30, INT32_MAX, INT32_MAX},
+                 {"99 KB", INT32_MAX, 99 << 10, INT32_MAX},
+                 {"the limits of sm_86", 28, 99 << 10, 86}};
     struct run model = load_built(context, builder_of(architecture, shape), NULL);
     int32_t *tokens = random_tokens(&model, count, 2);
     for (size_t i = 0; i < COUNT_OF(cards); i++) {
         tamis_context *lesser = backend_context(1, 0);
         lesser->gpu.multiprocessors = (int)smaller(lesser->gpu.multiprocessors, cards[i].multiprocessors);
         lesser->gpu.shared_bytes = (int)smaller(lesser->gpu.shared_bytes, cards[i].shared_bytes);
+        lesser->gpu.architecture = (int)smaller(lesser->gpu.architecture, cards[i].architecture);
         static char subject[64];
         (void)snprintf(subject, sizeof subject, "%s with %s", architecture, cards[i].name);
         free(compare_decoders(subject, &model, lesser, &(struct script){tokens, count, SHALLOW, SHALLOW}));

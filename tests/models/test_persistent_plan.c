@@ -139,7 +139,7 @@ static void check_plan(const struct gpu_limits *gpu, struct subject *subject, in
         if (step.kind == STEP_LINEAR) {
             assert_int_equal(steps[i].kind, PERSISTENT_LINEAR);
             assert_int_equal(i, next_linear); // the loaders follow this chain
-            assert_ptr_equal(steps[i].maps, plan.maps + maps);
+            assert_ptr_equal(steps[i].maps, gpu->architecture >= 90 ? plan.maps + maps : NULL);
             next_linear = steps[i].next_linear, maps += step.linear.matrix_count;
             check_linear(gpu, &plan, &step.linear, &steps[i].linear);
         } else if (step.kind == STEP_ATTENTION) {
@@ -152,7 +152,7 @@ static void check_plan(const struct gpu_limits *gpu, struct subject *subject, in
         }
     }
     assert_int_equal(next_linear, plan.step_count);
-    assert_int_equal(maps, plan.map_count);
+    assert_int_equal(gpu->architecture >= 90 ? maps : 0, plan.map_count);
     assert_ptr_equal(steps[plan.step_count - 1].linear.input, subject->buffers.residual);
     assert_ptr_equal(steps[plan.step_count - 1].linear.output, subject->buffers.logits);
     free(steps);
@@ -184,8 +184,8 @@ static void usual_and_odd_models_fit_every_new_card(void **state) {
     for (size_t c = 0; c < COUNT_OF(cards); c++)
         for (size_t m = 0; m < COUNT_OF(models); m++) {
             const char *obstacle = check_model(&cards[c], &models[m]);
-            if (cards[c].architecture < 90)
-                assert_contains(obstacle, "sm_90");
+            if (cards[c].architecture < 80)
+                assert_contains(obstacle, "sm_80");
             else
                 assert_string_equal(obstacle, "");
         }

@@ -21,11 +21,12 @@
 #include "ops/attention/latent_merge.cuh"
 #include "ops/delta_net/delta_net_drafts.cuh"
 #include "ops/experts/router_step.cuh"
+#include "ops/matmul/skinny/skinny_copy.cuh"
 #include "ops/matmul/skinny/skinny_step.cuh"
 #include "ops/norm/norm_step.cuh"
 #include "ops/rowwise/rowwise_step.cuh"
 
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 800
 
 static_assert(PERSISTENT_WARPS % PERSISTENT_LOADERS == 0);
 
@@ -90,8 +91,10 @@ DEVICE unsigned first_item() {
 
 DEVICE void set_up_block(const struct persistent_plan &plan) {
     persistent_header &mine = header();
+#if __CUDA_ARCH__ >= 900
     for (int map = threadIdx.x; map < plan.map_count; map += blockDim.x)
         acquire_descriptor(plan.maps[map]);
+#endif
     if (threadIdx.x < PERSISTENT_WARPS)
         mine.progress[threadIdx.x] = {0, (int)threadIdx.x, threadIdx.x / PERSISTENT_LOADERS, 0};
     if (threadIdx.x < sizeof plan / sizeof(int))
@@ -100,7 +103,7 @@ DEVICE void set_up_block(const struct persistent_plan &plan) {
         mine.logits_due.open(1), mine.ids_found.open(1),
             mine.routes_found.open(PERSISTENT_LOADERS * WARP_LANES);
     if (warp_index_anew() >= PERSISTENT_WARPS)
-        mine.rings[warp_index_anew() - PERSISTENT_WARPS].open();
+        mine.rings[warp_index_anew() - PERSISTENT_WARPS].open(plan.map_count ? 1 : 1 + WARP_LANES);
     if (warp_index_anew() != FETCHING_WARP)
         return;
     if (lane_index() < plan.rows)
@@ -147,15 +150,15 @@ DEVICE void route(const persistent_step &step, int loader) {
         mine.routes_found.await(step.routes_parity);
 }
 
-// Up to 32 of the loader's units, from `first` on: a lane finds each. A unit of floats has an empty entry,
-// since its warp reads it from memory.
-DEVICE void load_units(const persistent_step &step, const skinny_share &share, int first, int count,
+DEVICE staged_unit placed(staged_unit staged, unsigned offset) {
+    return {offset + staged.offset, staged.chunk, staged.type, staged.columns};
+}
+
+// These two take a unit from each of the first lanes. One of floats has an empty entry, since its warp reads
+// it from memory.
+DEVICE void load_boxes(const persistent_step &step, const skinny_unit &unit, int count,
                        ring_writer<staged_unit> &writer) {
-    const skinny_unit unit =
-        unit_at(step.linear, share, first + min(lane_index(), count - 1) * PERSISTENT_LOADERS, [&] {
-            if (step.linear.tokens == 1)
-                header().ids_found.await(step.routes_parity);
-        });
+#if __CUDA_ARCH__ >= 900
     const skinny_matrix &matrix = step.linear.matrices[unit.tile.matrix];
     const int interleave = step.linear.interleave, phase = unit.tile.index & ((1 << interleave) - 1);
     const unsigned start = phase * matrix.row_stride + unit.chunk * matrix.chunk_bytes;
@@ -165,14 +168,48 @@ DEVICE void load_units(const persistent_step &step, const skinny_share &share, i
     const staged_unit staged = unit.staged(step.linear, start % 16);
 #pragma unroll 1
     for (int lane = 0; lane < count; lane++)
-        writer.write(__shfl_sync(ALL_LANES, bytes, lane), lane,
+        writer.write(__shfl_sync(ALL_LANES, bytes, lane),
                      [&](mbarrier &filled, staged_unit &note, unsigned offset) {
-                         note = {offset + staged.offset, staged.chunk, staged.type, staged.columns};
+                         if (lane_index() != lane)
+                             return;
+                         note = placed(staged, offset);
                          if (bytes)
                              filled.arrive_with_last_box(shared + offset, map, start / 16 * 4, row, bytes);
                          else
                              filled.arrive();
                      });
+#endif
+}
+
+// Without a copy engine. The copies end no group, or the wait for the loader's next step would be for them
+// too.
+DEVICE void load_words(const persistent_step &step, const skinny_unit &unit, int count,
+                       ring_writer<staged_unit> &writer) {
+    const unit_copy own = copy_of(step.linear, unit);
+#pragma unroll 1
+    for (int lane = 0; lane < count; lane++) {
+        const unit_copy copy = own.of_lane(lane);
+        writer.write(TILE_ROWS * copy.slot_bytes, [&](mbarrier &filled, staged_unit &note, unsigned offset) {
+            copy.copy_words(shared + offset);
+            filled.arrive_after_words();
+            if (lane_index() == lane)
+                note = placed(own.staged, offset), filled.arrive();
+        });
+    }
+}
+
+// Up to 32 of the loader's units, from `first` on: a lane finds each.
+DEVICE void load_units(const persistent_step &step, const skinny_share &share, int first, int count,
+                       ring_writer<staged_unit> &writer) {
+    const skinny_unit unit =
+        unit_at(step.linear, share, first + min(lane_index(), count - 1) * PERSISTENT_LOADERS, [&] {
+            if (step.linear.tokens == 1)
+                header().ids_found.await(step.routes_parity);
+        });
+    if (__builtin_expect(__CUDA_ARCH__ >= 900 && step.maps, true))
+        load_boxes(step, unit, count, writer);
+    else
+        load_words(step, unit, count, writer);
 }
 
 // The first step is a linear one.
@@ -194,9 +231,11 @@ DEVICE void stream_weights(const struct persistent_plan &plan, int loader) {
         const persistent_step &step = steps[turn];
         index = step.next_linear;
         fetch_step(plan, index, steps[turn ^ 1]);
+#if __CUDA_ARCH__ >= 900
         if (const tma_descriptor *next = step.maps + step.linear.matrix_count + loader;
-            loader < LINEAR_MAX_MATRICES && next < plan.maps + plan.map_count && is_elected())
+            step.maps && loader < LINEAR_MAX_MATRICES && next < plan.maps + plan.map_count && is_elected())
             prefetch_descriptor(*next);
+#endif
         if (step.linear.form == SKINNY_TALL_EXPERTS)
             route(step, loader);
         writer.in_flight = step.in_flight;
@@ -210,6 +249,8 @@ DEVICE void stream_weights(const struct persistent_plan &plan, int loader) {
         }
         unit -= units;
     }
+    end_copy_group(); // a thread must outlive its copies
+    await_own_copies<0>();
 }
 
 // Every block has read it by the time that the experts' second step starts. The last has the least to do.
@@ -500,7 +541,7 @@ DEVICE void run_steps(const struct persistent_plan &plan) {
 
 static __global__ void __launch_bounds__(PERSISTENT_THREADS, 1)
     persistent_kernel(const __grid_constant__ struct persistent_plan plan) {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 800
     await_previous_kernel();
     set_up_block(plan);
     __syncthreads();

@@ -49,7 +49,7 @@ static tamis_status upload_plan(tamis_context *context, void *stream, const stru
                                 const struct persistent_plan *plan, struct persistent_step *steps) {
     persistent_describe(&context->gpu, &context->forced, list, plan, steps);
     for (int i = 0; i < plan->step_count && plan->rows == 1; i++)
-        if (steps[i].kind == PERSISTENT_LINEAR)
+        if (steps[i].maps)
             TRY(upload_maps(context, stream, &steps[i]));
     return upload(context, stream, plan->steps, steps, (size_t)plan->step_count * sizeof *steps);
 }

@@ -20,19 +20,22 @@ enum {
 static const char MISALIGNED[] = "the model's rows or matrices do not start on 16-byte words";
 
 // Each further panel of a product's input costs about 2 µs, and a short ring costs little. So the scratch
-// holds the widest input whole, if the rings then keep half of the shared memory or enough for their loads.
+// holds the widest input whole, if the rings then keep enough for their loads. On a small card they keep half
+// of the shared memory, or two thirds for a lone row.
 static int scratch_limit(const struct gpu_limits *gpu, const struct step_list *list, int rows) {
-    int64_t columns = 0, ring = ENOUGH_RING_BYTES;
+    const int room = gpu->shared_bytes - PERSISTENT_HEADER_BYTES;
+    int64_t columns = 0, ring = ENOUGH_RING_BYTES, least = room / (rows == 1 ? 3 : 2);
     for (const struct step *step = list->steps; step < list->steps + list->count; step++) {
+        if (step->kind == STEP_ATTENTION) // which takes so much anyway
+            least = larger(least, ATTENTION_SHARED_BYTES(step->attention.head_size));
         if (step->kind != STEP_LINEAR && step->kind != STEP_EXPERTS)
             continue;
         const struct linear *product = step->kind == STEP_LINEAR ? &step->linear : &step->experts.down;
         columns = larger(columns, product->columns);
         ring = larger(ring, (int64_t)TILE_ROWS * gemm_slot_bytes(product->matrices[0].type) * 5 / 2);
     }
-    const int room = gpu->shared_bytes - PERSISTENT_HEADER_BYTES;
     return (int)smaller(rows * skinny_whole_scratch(columns),
-                        larger(room - PERSISTENT_LOADERS * ring, room / 2));
+                        larger(room - PERSISTENT_LOADERS * ring, least));
 }
 
 static bool is_router(const struct step *step, struct router *router) {
@@ -221,7 +224,7 @@ static const char *add_products(const struct job *job, int index, struct persist
         plan->routes_bytes = linear->form == SKINNY_DENSE ? plan->routes_bytes : SKINNY_ROUTES_BYTES;
         if (takes_halves(linear))
             plan->half_count = larger(plan->half_count, (int64_t)plan->rows * linear->input_stride);
-        plan->map_count += linear->matrix_count;
+        plan->map_count += job->gpu->architecture >= 90 ? linear->matrix_count : 0;
     }
     plan->step_count += (int)larger(count, 1);
     return NULL;
@@ -230,8 +233,8 @@ static const char *add_products(const struct job *job, int index, struct persist
 const char *persistent_plan(const struct gpu_limits *gpu, const struct forced_variants *forced,
                             const struct step_list *list, int rows, void *attention_scratch,
                             struct persistent_plan *plan) {
-    if (gpu->architecture < 90)
-        return "it needs sm_90 or later, and kernels built for that";
+    if (gpu->architecture < 80)
+        return "it needs sm_80 or later, and kernels built for that";
     if (list->slot_bytes)
         return "some layers are streamed";
     *plan = (struct persistent_plan){
@@ -377,7 +380,7 @@ void persistent_describe(const struct gpu_limits *gpu, const struct forced_varia
         if (steps[i].kind != PERSISTENT_LINEAR)
             continue;
         maps -= steps[i].linear.matrix_count;
-        steps[i].maps = plan->maps ? plan->maps + maps : NULL;
+        steps[i].maps = plan->maps && plan->map_count ? plan->maps + maps : NULL;
         next_linear = i;
     }
 }

@@ -42,7 +42,7 @@ struct __attribute__((aligned(16))) persistent_step {
     unsigned arrivals;                 // of blocks at the ends of the steps before it
     bool independent;                  // of the step before, so it waits for nothing
     bool unawaited;                    // the next step does not wait for it, so no block arrives at its end
-    const struct tma_descriptor *maps; // of a linear step's matrices; the next one's follow
+    const struct tma_descriptor *maps; // of a linear step's matrices, or NULL; the next one's follow
     union {
         struct skinny_plan linear;
         struct {
@@ -71,7 +71,8 @@ struct __attribute__((aligned(16))) persistent_step {
 // For one number of rows.
 struct persistent_plan {
     struct launch launch;
-    int rows, step_count, map_count;
+    int rows, step_count;
+    int map_count;                 // 0 before sm_90, which has no copy engine
     int scratch_bytes, ring_bytes; // a loader has a ring of its own
     int routes_bytes;              // at the end of the scratch
     int64_t half_count;            // the most that one step hands to the next

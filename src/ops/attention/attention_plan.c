@@ -198,7 +198,8 @@ struct latent_plan latent_plan(const struct gpu_limits *gpu, const struct attent
         gpu, smaller(divide_up(pieces, LATENT_MERGE_THREADS / WARP_THREADS), 8LL * gpu->multiprocessors),
         LATENT_MERGE_THREADS, 0);
     plan.arrivals = carve_counters(gpu, scratch);
-    plan.by_engine = attention_cached_size(step->head_size) == ATTENTION_MAX_KEY_SIZE;
+    plan.by_engine =
+        gpu->architecture >= 90 && attention_cached_size(step->head_size) == ATTENTION_MAX_KEY_SIZE;
     plan.parts = carve(scratch, heads * plan.items.max_splits, sizeof *plan.parts);
     return plan;
 }

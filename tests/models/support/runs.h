@@ -36,7 +36,7 @@ static inline void need_gpu(const tamis_context *context) {
 
 // By the card alone, so that a test fails, and does not skip, if a model is wrongly refused.
 static inline bool has_persistent_decoder(const tamis_context *context) {
-    return context_on_gpu(context) && context->gpu.architecture >= 90;
+    return context_on_gpu(context) && context->gpu.architecture >= 80;
 }
 
 void run_append(const struct run *run, const int32_t *tokens, int64_t count);

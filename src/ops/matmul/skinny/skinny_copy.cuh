@@ -13,7 +13,7 @@ struct alignas(16) unit_copy {
 
     // The four lanes of a row copy the whole 16-byte words under its chunk. The copies carry no hint for L2,
     // since ptxas 13.0 can turn one into an illegal instruction.
-    __device__ __forceinline__ void start(uint8_t *slots) const {
+    __device__ __forceinline__ void copy_words(uint8_t *slots) const {
         constexpr int STRIDE = 16 * TILE_SPANS, ROUND = 5;
         const int row = lane_index() / TILE_SPANS, skipped = 16 * lane_span();
         const uint8_t *source = first_word + (row * row_stride + skipped);
@@ -27,7 +27,22 @@ struct alignas(16) unit_copy {
                     copy_word((uint4 *)(slot + half * HALF_TILE_ROWS * slot_bytes + first + at),
                               source + (half * HALF_TILE_ROWS * row_stride + first) + at);
             });
+    }
+
+    __device__ __forceinline__ void start(uint8_t *slots) const {
+        copy_words(slots);
         end_copy_group();
+    }
+
+    // That of another lane, without `staged`.
+    __device__ __forceinline__ unit_copy of_lane(int lane) const {
+        const auto its = [&](auto value) { return __shfl_sync(ALL_LANES, value, lane); };
+        return {(const uint8_t *)its((uintptr_t)first_word),
+                its(row_stride),
+                its(rows),
+                its(bytes),
+                its(slot_bytes),
+                {}};
     }
 };
 
