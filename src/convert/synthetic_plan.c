@@ -125,6 +125,14 @@ static void add_outer_tensors(struct synthetic_plan *plan) {
         add(plan, NO_LAYER, tensor_of_role(architecture, TENSOR_OUTPUT), false);
 }
 
+// llama.cpp loads no Gemma 4 without them.
+static void add_rope_factors(struct synthetic_plan *plan) {
+    struct synthetic_tensor *tensor = &plan->tensors[plan->tensor_count++];
+    *tensor = (struct synthetic_tensor){
+        .dimension_count = 1, .dimensions = {plan->shape.shape.rotary_size / 2, 1, 1}, .mean = 1};
+    (void)tensor_full_name(NO_LAYER, ROPE_FACTORS, "weight", tensor->name);
+}
+
 // A layer's tensors come in this order, which decides the random weights that each gets.
 enum group { NORMS, BIASES, BRANCH_ENDS, BRANCH_STARTS, GROUPS };
 
@@ -201,6 +209,8 @@ tamis_status synthetic_plan_make(struct error *error, const char *name, int laye
     for (enum tensor_role role = TENSOR_DRAFT_PROJECTION;
          shape->draft_layers && role <= TENSOR_DRAFT_OUTPUT_NORM; role++)
         add(plan, shape->layers, tensor_of_role(shape->architecture, role), false);
+    if (shape->architecture->mixer == MIXER_TWO_KINDS)
+        add_rope_factors(plan);
     choose_types(plan);
     return TAMIS_OK;
 }

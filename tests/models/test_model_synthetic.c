@@ -129,6 +129,17 @@ static void test_the_seed_decides_the_weights(void **state) {
         tamis_gguf_close(files[i]);
 }
 
+static void test_gemma_4_has_the_rope_factors_that_llama_cpp_needs(void **state) {
+    (void)state;
+    tamis_gguf *file = synthesize((struct synthetic_request){.name = "tiny-gemma4:q4_k_m", .layers = 1});
+    const struct gguf_tensor *factors = gguf_find_tensor(file, "rope_freqs.weight");
+    assert_non_null(factors);
+    assert_int_equal(factors->type, TAMIS_F32);
+    for (int64_t i = 0; i < factors->dimensions[0]; i++)
+        assert_true(((const float *)factors->data)[i] == 1);
+    tamis_gguf_close(file);
+}
+
 static void test_an_unknown_name_lists_the_known(void **state) {
     (void)state;
     const char *const names[] = {"", ":", "tiny", "tiny:", ":f16", "tin:f16", "tiny:q4", "tiny:f16:f16"};
@@ -174,6 +185,7 @@ int main(void) {
         cmocka_unit_test(test_a_pool_is_reused_at_whole_blocks),
         cmocka_unit_test(test_mixes_choose_types_by_role_layer_and_row_length),
         cmocka_unit_test(test_the_seed_decides_the_weights),
+        cmocka_unit_test(test_gemma_4_has_the_rope_factors_that_llama_cpp_needs),
         cmocka_unit_test(test_an_unknown_name_lists_the_known),
         cmocka_unit_test(test_a_failed_write_is_reported),
     };
