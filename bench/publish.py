@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Write the README's chart and headline figures, and the tables of docs/performance.md, from results.toml.
+"""Write the README's chart and headline figures, and the tables of figures in docs/, from results.toml.
 
 It needs Python 3.11, and matplotlib if the chart's figures have changed.
 """
@@ -12,7 +12,6 @@ from xml.etree import ElementTree
 
 from results import Cell, FigureSet, Results, Row, Series, load
 
-PAGES = ["README.md", "docs/performance.md"]
 CHART = "docs/speed.svg"
 REGION = re.compile(r"(<!-- results: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -35,20 +34,23 @@ def table(headings: list[str], rows: list[list[str]]) -> str:
 
 
 def set_text(figures: FigureSet) -> str:
-    """Its method, its table with each ratio after the peers that it is to, and what it ran on."""
+    """Its method, what it ran on, and its table with each ratio after the peers that it is to."""
+    shown = figures.shown_rows()
     after = {comparison.peers[-1]: comparison for comparison in figures.comparisons}
     headings: list[str] = []
-    rows: list[list[str]] = [[] for _ in figures.rows]
+    rows: list[list[str]] = [[] for _ in shown]
     for column in figures.columns:
         headings += [column, "ratio"] if column in after else [column]
-        for cells, row in zip(rows, figures.rows, strict=True):
+        for cells, row in zip(rows, shown, strict=True):
             cells.append(figure_text(row[column]))
             if column in after:
                 cells.append(ratio_text(after[column].ratio(row)))
     setting = f"On {' and '.join(figures.hardware)}, with {', '.join(figures.versions)}."
     if figures.separate_run:
-        setting += f"\nFrom a separate run: {' and '.join(f'*{name}*' for name in figures.separate_run)}."
-    return "\n\n".join(filter(None, [figures.method, table(headings, rows), setting, figures.behind]))
+        setting += f" From a separate run: {' and '.join(f'*{name}*' for name in figures.separate_run)}."
+    if len(shown) < len(figures.rows):
+        setting += f" The table shows {len(shown)} of {len(figures.rows)} rows."
+    return "\n\n".join(filter(None, [f"{figures.method}\n{setting}", table(headings, rows), figures.behind]))
 
 
 def summary_text(all_series: list[Series]) -> str:
@@ -90,7 +92,7 @@ def losses_text(results: Results) -> str:
     lines += [each.behind.replace("\n", " ") for each in results.sets.values() if "llama.cpp" in each.behind]
     behind = sum(ratio < 1 for ratio in others)
     lines.append(
-        f"Beside other peers, such as cuBLAS, CUB and NumPy: {behind} "
+        f"Beside other peers, such as cuBLAS and CUB: {behind} "
         f"of [{len(others)} cases](docs/performance.md#summary), at worst {min(others):.2f}×."
     )
     return "\n".join(f"- {line}" for line in lines)
@@ -102,7 +104,8 @@ def filled_pages(root: Path, results: Results) -> dict[Path, str]:
         "headlines": headlines_text(results),
         "losses": losses_text(results),
     }
-    pages = {root / name: (root / name).read_text(encoding="utf-8") for name in PAGES}
+    paths = [root / "README.md", *sorted(root.glob("docs/*.md"))]
+    pages = {path: path.read_text(encoding="utf-8") for path in paths}
     placed = {region[2] for page in pages.values() for region in REGION.finditer(page)}
     if unmatched := sorted(placed ^ texts.keys()):
         sys.exit(f"{', '.join(unmatched)}: each needs both a set and a `<!-- results: NAME -->` in a page")

@@ -36,10 +36,22 @@ class FigureSet:
     rows: list[Row]
     comparisons: list[Comparison]
     separate_run: list[str] = field(default_factory=list)
+    shown: list[str] = field(default_factory=list)
     behind: str = ""
 
     def case(self, row: Row) -> str:
         return str(row[self.columns[0]])
+
+    def shown_rows(self) -> list[Row]:
+        """A selection always has each comparison's worst case, and every case where tamis is behind."""
+        cases = {self.case(row) for row in self.rows}
+        if unknown := set(self.shown) - cases:
+            raise ValueError(f"`shown` names cases that have no row: {sorted(unknown)}")
+        chosen = set(self.shown) or cases
+        for comparison in self.comparisons:
+            ratios = {self.case(row): ratio for row in self.rows if (ratio := comparison.ratio(row))}
+            chosen |= {case for case, ratio in ratios.items() if ratio < 1 or ratio == min(ratios.values())}
+        return [row for row in self.rows if self.case(row) in chosen]
 
 
 @dataclass

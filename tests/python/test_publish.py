@@ -11,7 +11,12 @@ from cli_support import output_of
 pytest.importorskip("tomllib")
 
 ROOT = Path(__file__).resolve().parents[2]
-FILES = ["README.md", "docs/performance.md", "docs/speed.svg", "bench/results.toml"]
+FILES = [
+    "README.md",
+    "docs/speed.svg",
+    "bench/results.toml",
+    *(f"docs/{page.name}" for page in ROOT.glob("docs/*.md")),
+]
 
 NEW_SET = """
 [sets.new]
@@ -68,3 +73,42 @@ def test_a_new_set_is_stale_until_it_is_published(copy):
     )
     assert "| New, beside llama.cpp † | 2.00 | **0.50** | 8.00 | 1 of 2 |" in page
     assert "- New, beside llama.cpp: 1 of 2 cases, at worst 0.50× (lost)." in (copy / "README.md").read_text()
+
+
+SELECTION = """
+[sets.selection]
+hardware = ["h100"]
+versions = ["torch"]
+method = "Times."
+columns = ["case", "tamis", "A", "B"]
+shown = ["chosen"]
+rows = [
+  ["chosen", 1, 4, 4], ["hidden", 1, 8, 8], ["lost", 5, 4, 15],
+  ["worst of A", 2, 1, 6], ["worst of B", 1, 2, 2],
+]
+comparisons = [{title = "A", ours = "tamis", peers = ["A"]}, {title = "B", ours = "tamis", peers = ["B"]}]
+"""
+
+
+@pytest.fixture
+def selection(copy):
+    (copy / "bench/results.toml").write_text((ROOT / "bench/results.toml").read_text() + SELECTION)
+    (copy / "docs/feature.md").write_text("<!-- results: selection -->\n<!-- end -->\n")
+    return copy
+
+
+def test_a_selection_of_rows_hides_no_loss_and_no_worst_case(selection):
+    output_of(publish(selection))
+    page = (selection / "docs/feature.md").read_text()
+    cases = [line.split(" | ")[0].removeprefix("| ") for line in page.splitlines() if line.startswith("| ")]
+    assert cases == ["case", "chosen", "lost", "worst of A", "worst of B"]
+    assert "shows 4 of 5 rows" in page
+    assert "| **0.50** | 8.00 | 2 of 5 |" in (selection / "docs/performance.md").read_text()
+
+
+def test_a_selection_of_a_missing_row_is_refused(selection):
+    results = selection / "bench/results.toml"
+    results.write_text(results.read_text().replace('shown = ["chosen"]', 'shown = ["misspelt"]'))
+    result = publish(selection)
+    assert result.returncode == 1
+    assert b"misspelt" in result.stderr
