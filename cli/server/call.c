@@ -56,7 +56,7 @@ static bool refuse_size(struct call *call) {
                   format_bytes((double)call->server->settings.max_body).text);
 }
 
-// The first refusal stands, so a stranger learns nothing past the 403.
+// Finds the route, and checks access. The first refusal stands, so a stranger learns nothing past the 403.
 static void check_headers(struct call *call, const char *path, const char *method) {
     const struct server *server = call->server;
     struct refusal *refusal = &call->exchange.refusal;
@@ -152,7 +152,7 @@ static enum MHD_Result respond(struct call *call, int status, struct MHD_Respons
     return result;
 }
 
-// With the output, or with the refusal if there is one.
+// Responds with the exchange's output, or with its refusal if there is one.
 static enum MHD_Result respond_at_once(struct call *call) {
     struct output *output = &call->exchange.output;
     struct refusal *refusal = &call->exchange.refusal;
@@ -171,12 +171,12 @@ static enum MHD_Result respond_at_once(struct call *call) {
                    type);
 }
 
-// The time that the engine takes is no silence of the client's.
+// Sets the connection's idle timeout. It is 0, for none, while the client waits for the engine.
 static void set_timeout(const struct call *call, int64_t seconds) {
     (void)MHD_set_connection_option(call->connection, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)seconds);
 }
 
-// Gives the exchange the engine's next events.
+// Waits up to so many seconds for the engine's next events, and gives them to the exchange.
 static enum job_news relay(struct call *call, double seconds) {
     struct exchange *exchange = &call->exchange;
     const int socket =
@@ -240,9 +240,9 @@ static ssize_t read_stream(void *argument, uint64_t position, char *block, size_
     return (ssize_t)bytes;
 }
 
-// Parsing can take many times a body's size, and a schema much memory, so only so many are read at once.
-// Large bodies have places of their own, and so hold up no small one.
-static void read_body(struct call *call) {
+// Parsing can take many times a body's size, and a schema much memory, so a semaphore limits how many run
+// at once. Large bodies have their own, and so hold up no small one.
+static void parse_request(struct call *call) {
     struct server *server = call->server;
     sem_t *places = call->body.length > SMALL_BODY_BYTES ? &server->large_readers : &server->small_readers;
     while (sem_wait(places) != 0) // a signal came
@@ -270,7 +270,7 @@ static enum MHD_Result answer_post(struct call *call) {
         refuse_for_memory(&exchange->refusal);
     else if (!exchange->protocol->put_whole ||
              dispatcher_has_room(call->server->dispatcher, &exchange->refusal))
-        read_body(call);
+        parse_request(call);
     if (!exchange->refusal.status && !exchange->is_answered)
         submit(call);
     if (call->job && call->exchange.streams) {
@@ -327,6 +327,7 @@ static enum MHD_Result begin(struct server *server, struct MHD_Connection *conne
     return MHD_YES;
 }
 
+// libmicrohttpd calls this after the headers, for each piece of the body, and once more at the body's end.
 enum MHD_Result call_handle(void *server, struct MHD_Connection *connection, const char *path,
                             const char *method, const char *version, const char *upload, size_t *upload_bytes,
                             void **state) {

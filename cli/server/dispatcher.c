@@ -56,13 +56,13 @@ struct dispatcher {
     tamis_engine *engine;
     int most_requests;
     atomic_int requests;
-    pthread_t runner, waker;
+    pthread_t engine_thread, waker;
     struct jobs active, with_news; // the engine's thread's own
 
     pthread_mutex_t lock; // of the rest; nobody holds it for more than a few stores
     pthread_cond_t has_jobs, has_wakeups;
     struct jobs inbox, wakeups;
-    bool stops_runner, stops_waker;
+    bool stops_engine, stops_waker;
     struct dispatcher_totals totals;
 };
 
@@ -184,7 +184,7 @@ static void publish(struct dispatcher *dispatcher, struct dispatcher_totals *tot
 static bool take_inbox(struct dispatcher *dispatcher, struct jobs *jobs) {
     const bool is_idle = TAILQ_EMPTY(&dispatcher->active);
     pthread_mutex_lock(&dispatcher->lock);
-    while (is_idle && TAILQ_EMPTY(&dispatcher->inbox) && !dispatcher->stops_runner)
+    while (is_idle && TAILQ_EMPTY(&dispatcher->inbox) && !dispatcher->stops_engine)
         pthread_cond_wait(&dispatcher->has_jobs, &dispatcher->lock);
     TAILQ_CONCAT(jobs, &dispatcher->inbox, link);
     pthread_mutex_unlock(&dispatcher->lock);
@@ -246,7 +246,7 @@ struct dispatcher *dispatcher_start(tamis_context *context, tamis_engine *engine
     TAILQ_INIT(&dispatcher->wakeups);
     (void)tamis_engine_describe(engine, &dispatcher->totals.engine);
     int error = pthread_create(&dispatcher->waker, NULL, run_waker, dispatcher);
-    if (!error && (error = pthread_create(&dispatcher->runner, NULL, run_engine, dispatcher)))
+    if (!error && (error = pthread_create(&dispatcher->engine_thread, NULL, run_engine, dispatcher)))
         stop_thread(dispatcher, dispatcher->waker, &dispatcher->stops_waker, &dispatcher->has_wakeups);
     if (!error)
         return dispatcher;
@@ -258,7 +258,7 @@ struct dispatcher *dispatcher_start(tamis_context *context, tamis_engine *engine
 void dispatcher_stop(struct dispatcher *dispatcher) {
     if (!dispatcher)
         return;
-    stop_thread(dispatcher, dispatcher->runner, &dispatcher->stops_runner, &dispatcher->has_jobs);
+    stop_thread(dispatcher, dispatcher->engine_thread, &dispatcher->stops_engine, &dispatcher->has_jobs);
     stop_thread(dispatcher, dispatcher->waker, &dispatcher->stops_waker, &dispatcher->has_wakeups);
     free(dispatcher);
 }

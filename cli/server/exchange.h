@@ -113,7 +113,7 @@ struct exchange {
     struct output echo;        // members that the response repeats
     int sequence;              // of the stream's next event
 
-    tamis_request request; // what the engine's requests share, but for what follows
+    tamis_request request; // common to all choices; exchange_request completes it for each
     tamis_sampling sampling;
     struct output bias_tokens, bias_values, stops, stop_bytes, cache_key;
     json_object *stop_texts; // which the stops point into

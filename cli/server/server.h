@@ -32,7 +32,7 @@ struct server {
     struct peers peers;
     atomic_int calls;                   // HTTP requests that have not ended
     atomic_llong held_bytes;            // by those whose bodies or answers are large
-    sem_t small_readers, large_readers; // places for reading a body
+    sem_t small_readers, large_readers; // limit how many bodies are parsed at once
     struct metrics metrics;
 
     pthread_mutex_t contexts_lock;

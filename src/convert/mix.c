@@ -44,7 +44,7 @@ const struct mix mixes[] = {
 };
 const int mix_count = COUNT_OF(mixes);
 
-enum { WRITABLE_MIXES = 14 };
+enum { WRITABLE_MIXES = 14 }; // the first rows of `mixes`, whose types have encoders
 
 static const struct {
     const char *name, *meaning;

@@ -157,8 +157,8 @@ static int32_t list_due_snapshots(tamis_engine *engine, const struct segments *s
 }
 
 // A next turn needs the latest snapshot, so where room is short, that takes it first and is evicted last.
-tamis_status annex_forward(tamis_engine *engine, struct pass pass, struct request *const *requests,
-                           double *seconds) {
+tamis_status forward_with_snapshots(tamis_engine *engine, struct pass pass, struct request *const *requests,
+                                    double *seconds) {
     const int32_t end = list_due_snapshots(engine, &pass.segments, requests);
     const int64_t pieces = layout_of(engine)->annex_pages;
     int32_t first = end;

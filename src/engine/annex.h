@@ -26,9 +26,10 @@ int32_t annex_reach(tamis_engine *engine, struct request *request, int32_t end);
 // The same, but it takes none.
 int32_t annex_room(const tamis_engine *engine, const struct request *request, int32_t end);
 
-// Runs a pass, with the snapshots that are due within its segments. `requests` has those of the segments.
-tamis_status annex_forward(tamis_engine *engine, struct pass pass, struct request *const *requests,
-                           double *seconds);
+// Calls the executor's `forward`, with the snapshots of recurrent state that are due within the pass's
+// segments, if any. `requests` has the request of each segment.
+tamis_status forward_with_snapshots(tamis_engine *engine, struct pass pass, struct request *const *requests,
+                                    double *seconds);
 
 // Once its rows are queued: releases what the window has passed, or takes a snapshot if one is due.
 tamis_status annex_advance(tamis_engine *engine, struct request *request);

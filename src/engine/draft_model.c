@@ -239,7 +239,7 @@ tamis_status seat_read_on(struct draft_model *model, struct seat *seat) {
     struct pass pass = empty_pass(engine);
     // With the head, a GPU replays a graph. That is quicker, unless the head is most of the model.
     TRY(add_rows(model, &pass, seat, rows, rows == 1 && context_on_gpu(engine->context) && !model->predicts));
-    TRY(annex_forward(engine, pass, &own, NULL));
+    TRY(forward_with_snapshots(engine, pass, &own, NULL));
     TRY(annex_advance(engine, own));
     return engine->executor->finish(engine->executor);
 }

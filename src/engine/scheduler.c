@@ -319,7 +319,7 @@ static void add_chunk(struct schedule *schedule, struct request *request) {
     add_segment(schedule, request, rows);
 }
 
-static void take_seat(tamis_engine *engine, struct request *request) {
+static void take_slot(tamis_engine *engine, struct request *request) {
     const struct executor_size size = engine->plan.size;
     engine->running[engine->running_count++] = request;
     const int64_t slot = request->slot = engine->free_slots[size.slots - engine->running_count];
@@ -328,7 +328,7 @@ static void take_seat(tamis_engine *engine, struct request *request) {
     request->state_position = 0;
 }
 
-static void free_seat(tamis_engine *engine, struct request *request) {
+static void free_slot(tamis_engine *engine, struct request *request) {
     while (request->page_count > 0)
         drop_last_page(engine, request);
     int32_t index = 0;
@@ -340,10 +340,10 @@ static void free_seat(tamis_engine *engine, struct request *request) {
     request->slot = -1;
 }
 
-void schedule_unseat(tamis_engine *engine, struct request *request) {
+void schedule_release(tamis_engine *engine, struct request *request) {
     publish(engine, request);
     annex_refresh(engine, request);
-    free_seat(engine, request);
+    free_slot(engine, request);
     engine->cache.cannot_grow = false;
 }
 
@@ -369,7 +369,7 @@ static void park(tamis_engine *engine, struct request *request) {
     while (request->page_count > 0)
         give_up_page(engine, request);
     request->tokens = memcpy(request->parked_tokens, request->tokens, bytes);
-    schedule_unseat(engine, request);
+    schedule_release(engine, request);
     requeue(engine, request, TAILQ_FIRST(&engine->waiting));
 }
 
@@ -437,7 +437,7 @@ static tamis_status admit(struct schedule *schedule, struct request *request, en
     const bool alone = engine->running_count == 0;
     TAILQ_REMOVE(&engine->waiting, request, link);
     engine->totals.waiting--;
-    take_seat(engine, request);
+    take_slot(engine, request);
     const struct partial_match match = share_pages(engine, request);
     const int32_t shared =
         match.page ? request->evaluated : annex_resume_point(engine, request, request->evaluated);
@@ -468,8 +468,8 @@ static bool should_gather(const struct schedule *schedule, const struct request 
     if (engine->gathering_passes == 0 || segments->rows == 0 || segments->rows > segments->decoding_rows)
         return false;
     int32_t rows = 0;
-    for (int32_t seated = engine->running_count; request && seated < engine->plan.size.slots;
-         request = TAILQ_NEXT(request, link), seated++) {
+    for (int32_t running = engine->running_count; request && running < engine->plan.size.slots;
+         request = TAILQ_NEXT(request, link), running++) {
         rows += request->paused ? 0 : request->length;
         if (rows >= budget_of(schedule, request))
             return false;
@@ -495,7 +495,7 @@ static tamis_status admit_waiting(struct schedule *schedule) {
         TRY(admit(schedule, request, &admission));
         if (admission == ADMITTED)
             continue;
-        free_seat(engine, request);
+        free_slot(engine, request);
         requeue(engine, request, next);
         schedule->stalled = admission == NO_ROOM;
         schedule->deferred |= admission == DEFERRED;

@@ -14,4 +14,4 @@ tamis_status schedule_publish(tamis_engine *engine, const struct pass *pass);
 tamis_status schedule_send_biases(tamis_engine *engine, const struct request *request);
 
 // Frees a running request's slot and pages. What it computed stays cached.
-void schedule_unseat(tamis_engine *engine, struct request *request);
+void schedule_release(tamis_engine *engine, struct request *request);

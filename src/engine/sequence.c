@@ -171,7 +171,7 @@ static tamis_status run_pass(tamis_sequence *sequence, const struct outputs *out
                               &last_row,
                               .head_count = rows == 1 ? is_last || reports : is_last && !reports,
                               .only_head_rows = !reports};
-    TRY(annex_forward(sequence->engine, pass, &(struct request *){&sequence->request}, NULL));
+    TRY(forward_with_snapshots(sequence->engine, pass, &(struct request *){&sequence->request}, NULL));
     if (reports && rows == 1) {
         if (outputs->logprobs) {
             TRY(score(executor, span, 0));

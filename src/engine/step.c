@@ -42,7 +42,7 @@ void engine_retire(tamis_engine *engine, struct request *request) {
             engine->running_count = 0;
             return;
         }
-        schedule_unseat(engine, request);
+        schedule_release(engine, request);
     }
     swap_discard(engine, request);
     TAILQ_INSERT_TAIL(&engine->ended, request, link);
@@ -73,8 +73,8 @@ static tamis_status run_forward(tamis_engine *engine, struct queued_pass *queued
     queued->segment_count = with_drafts.segments.count;
     struct pass_times *times = engine->times;
     queued->queued_at = clock_seconds();
-    ON_DEVICE(engine,
-              annex_forward(engine, with_drafts, engine->segment_requests, times ? times->seconds : NULL));
+    ON_DEVICE(engine, forward_with_snapshots(engine, with_drafts, engine->segment_requests,
+                                             times ? times->seconds : NULL));
     TRY(schedule_publish(engine, &pass));
     engine->totals.passes++;
     if (times) {

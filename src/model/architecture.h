@@ -24,7 +24,7 @@ struct architecture {
     const char *name;                  // general.architecture
     const struct tensor_spec *tensors; // of a layer (tensors.h); the last has no name
     enum mixer mixer;
-    bool rotary_halves;        // see struct attention
+    bool rotary_halves;        // RoPE pairs dimension i with i + n/2 (NeoX), and not with its neighbour
     bool branch_norms;         // of what attention and the feed-forward steps add to the residual
     bool dense_beside_experts; // each with norms of its own
     bool optional_head_norms;  // a file may lack them
@@ -35,9 +35,11 @@ struct architecture {
     int rope_period;    // the last layer of each such period has no RoPE; 0 if all have it
     int window_period;  // if the file does not say which layers have its window: see shape_window_in_periods
     // Adds to a shape what only this architecture's files say, and what they leave out. May be NULL.
+    // shape_write must write each key that it reads.
     void (*read)(struct keys *keys, struct shape *shape);
 };
 
+// X(name) stands for name_architecture.
 // clang-format off
 #define ARCHITECTURES(X) \
     X(llama) X(qwen2) X(qwen3) X(qwen3moe) X(chatglm) X(glm4) X(glm4moe) X(gpt_oss) X(granite) X(granitemoe) \

@@ -6,7 +6,8 @@
 
 #include "model/shape.h"
 
-// What a tensor is for, whatever a file calls it.
+// What a tensor is for, whatever a file calls it. The order matters: layer_takes and others test ranges of
+// roles, so a new one goes inside its group.
 enum tensor_role {
     TENSOR_EMBEDDINGS,
     TENSOR_OUTPUT_NORM,
