@@ -1,5 +1,6 @@
-/* A sort over the ranks of a group, which has a call for each rank to view its arrays and allocate. */
-#include "call.h"
+/* A sort over the ranks of a group, or over processes. Each rank has a call to view its arrays and allocate.
+ */
+#include "processes.h"
 
 #include <stdlib.h>
 
@@ -108,7 +109,35 @@ static PyObject *sort_parts(PyObject *module, PyObject *arguments) {
     return result;
 }
 
+struct own_sort {
+    tamis_part part;
+    tamis_dist_options options;
+};
+
+static tamis_status sort_own(tamis_context *context, const tamis_exec *exec, const tamis_transport *transport,
+                             void *arguments, size_t *bytes) {
+    struct own_sort *sort = arguments;
+    return exec ? tamis_dist_sort(context, exec, transport, &sort->part, &sort->options)
+                : tamis_dist_sort_workspace(context, transport->ranks, &sort->part, &sort->options, bytes);
+}
+
+// (ranks, this rank's arguments, flags)
+static PyObject *dist_sort(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyObject *ranks, *own, *result = NULL;
+    struct own_sort sort = {.options = TAMIS_DIST_OPTIONS};
+    if (!PyArg_ParseTuple(arguments, "OO!I", &ranks, &PyTuple_Type, &own, &sort.options.flags))
+        return NULL;
+    struct rank rank = {0};
+    if (read_rank(own, sort.options.flags, &rank, &sort.part) &&
+        run_with_processes(&rank.call, ranks, sort_own, &sort))
+        result = PyTuple_Pack(ARRAYS, rank.results[KEYS], rank.results[VALUES], rank.results[SECOND_KEYS]);
+    call_end(&rank.call);
+    return result;
+}
+
 int add_groups(PyObject *module) {
-    static PyMethodDef functions[] = {{"sort_parts", sort_parts, METH_VARARGS, NULL}, {0}};
+    static PyMethodDef functions[] = {
+        {"sort_parts", sort_parts, METH_VARARGS, NULL}, {"dist_sort", dist_sort, METH_VARARGS, NULL}, {0}};
     return PyModule_AddFunctions(module, functions);
 }

@@ -1,6 +1,6 @@
-/* A top-k over the ranks of a group. The first rank runs on the caller's thread, and each other on its own.
- */
-#include "call.h"
+/* A top-k over the ranks of a group, or over processes. A group's first rank runs on the caller's thread, and
+ * each other on its own. */
+#include "processes.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -131,6 +131,13 @@ static PyObject *select_ranks(PyObject *tuple, int64_t k, const tamis_dist_optio
     return list;
 }
 
+static tamis_dist_options options_for(bool largest, bool sorted, bool last_ties) {
+    tamis_dist_options options = TAMIS_DIST_OPTIONS;
+    options.flags = (largest ? 0 : TAMIS_TOPK_SMALLEST) | (sorted ? 0 : TAMIS_TOPK_UNSORTED) |
+                    (last_ties ? TAMIS_TOPK_LAST_TIES : 0);
+    return options;
+}
+
 // (a tuple of each rank's arguments, k, largest, sorted, last_ties)
 static PyObject *topk_parts(PyObject *module, PyObject *arguments) {
     (void)module;
@@ -139,9 +146,7 @@ static PyObject *topk_parts(PyObject *module, PyObject *arguments) {
     int largest, sorted, last_ties;
     if (!PyArg_ParseTuple(arguments, "O!Lppp", &PyTuple_Type, &tuple, &k, &largest, &sorted, &last_ties))
         return NULL;
-    tamis_dist_options options = TAMIS_DIST_OPTIONS;
-    options.flags = (largest ? 0 : TAMIS_TOPK_SMALLEST) | (sorted ? 0 : TAMIS_TOPK_UNSORTED) |
-                    (last_ties ? TAMIS_TOPK_LAST_TIES : 0);
+    const tamis_dist_options options = options_for(largest, sorted, last_ties);
     const size_t count = (size_t)PyTuple_Size(tuple);
     struct rank *ranks = calloc(count, sizeof *ranks);
     int32_t *devices = calloc(count, sizeof *devices);
@@ -153,7 +158,35 @@ static PyObject *topk_parts(PyObject *module, PyObject *arguments) {
     return result;
 }
 
+static tamis_status select_own(tamis_context *context, const tamis_exec *exec,
+                               const tamis_transport *transport, void *arguments, size_t *bytes) {
+    const struct rank *rank = arguments;
+    const tamis_array *arrays = rank->arrays;
+    return exec ? tamis_dist_topk(context, exec, transport, &arrays[KEYS], &arrays[INDICES], &arrays[VALUES],
+                                  rank->options)
+                : tamis_dist_topk_workspace(context, transport->ranks, &arrays[KEYS], &arrays[INDICES],
+                                            &arrays[VALUES], rank->options, bytes);
+}
+
+// (ranks, this rank's arguments, k, largest, sorted, last_ties)
+static PyObject *dist_topk(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyObject *ranks, *own, *result = NULL;
+    long long k;
+    int largest, sorted, last_ties;
+    if (!PyArg_ParseTuple(arguments, "OO!Lppp", &ranks, &PyTuple_Type, &own, &k, &largest, &sorted,
+                          &last_ties))
+        return NULL;
+    const tamis_dist_options options = options_for(largest, sorted, last_ties);
+    struct rank rank = {.options = &options};
+    if (read_rank(own, k, &rank) && run_with_processes(&rank.call, ranks, select_own, &rank))
+        result = PyTuple_Pack(2, rank.values, rank.indices);
+    call_end(&rank.call);
+    return result;
+}
+
 int add_group_topk(PyObject *module) {
-    static PyMethodDef functions[] = {{"topk_parts", topk_parts, METH_VARARGS, NULL}, {0}};
+    static PyMethodDef functions[] = {
+        {"topk_parts", topk_parts, METH_VARARGS, NULL}, {"dist_topk", dist_topk, METH_VARARGS, NULL}, {0}};
     return PyModule_AddFunctions(module, functions);
 }

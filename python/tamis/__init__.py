@@ -7,6 +7,7 @@ from ._group import SortedParts, sort_parts, topk_parts
 from ._model import Model
 from ._native import version as __version__
 from ._order import KeysAndValues, ValuesAndIndices, argsort, sort, sort_pairs, topk
+from ._processes import SortedPart, dist_sort, dist_topk
 from ._sampling import (
     TokensAndLogprobs,
     TokensAndStatuses,
@@ -29,6 +30,7 @@ __all__ = [
     "KeysAndValues",
     "Matcher",
     "Model",
+    "SortedPart",
     "SortedParts",
     "TokensAndLogprobs",
     "TokensAndStatuses",
@@ -40,6 +42,8 @@ __all__ = [
     "argsort",
     "convert",
     "dequantize",
+    "dist_sort",
+    "dist_topk",
     "get_num_threads",
     "matmul",
     "matmul_experts",

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from . import _native
-from ._frameworks import framework_of
+from ._frameworks import Framework, framework_of
 from ._order import ValuesAndIndices
 
 _DESCENDING, _BALANCED, _INDICES, _SECOND_KEYS, _SECOND_DESCENDING = (
@@ -31,8 +31,51 @@ def _read_parts(name: str, arrays: Iterable[Any], keys: list[Any]) -> list[Any]:
         if part.ndim != 1 or part.shape != like.shape:
             raise ValueError(f"each part of {name} must have one dimension, and the length of its keys")
         if framework.is_differentiated(part):
-            raise ValueError(f"sort_parts has no derivatives; detach {name}")
+            raise ValueError(f"a sort over parts has no derivatives; detach {name}")
     return parts
+
+
+def read_sort(
+    keys: list[Any],
+    values: Iterable[Any] | None,
+    second_keys: Iterable[Any] | None,
+    descending: bool,
+    second_descending: bool,
+    return_indices: bool,
+    balanced: bool,
+) -> tuple[list[list[Any]], int]:
+    """The checked parts of the keys, values and second keys, and the library's flags."""
+    if return_indices and values is not None:
+        raise ValueError("give values or return_indices, not both")
+    given = {"keys": keys, "values": values, "second_keys": second_keys}
+    columns = [
+        [None] * len(keys) if arrays is None else _read_parts(name, arrays, keys)
+        for name, arrays in given.items()
+    ]
+    flags = _DESCENDING * bool(descending) | _BALANCED * bool(balanced) | _INDICES * bool(return_indices)
+    if second_keys is not None:
+        flags |= _SECOND_KEYS | _SECOND_DESCENDING * bool(second_descending)
+    return columns, flags
+
+
+def balanced_share(total: int, ranks: int, rank: int) -> int:
+    return total // ranks + (rank < total % ranks)
+
+
+def read_topk(parts: list[Any]) -> tuple[tuple[Framework, Any], ...]:
+    """Each checked part, with its framework."""
+    ranks = tuple((framework_of(part), part) for part in parts)
+    for framework, part in ranks:
+        if part.ndim == 0 or tuple(part.shape[:-1]) != tuple(parts[0].shape[:-1]):
+            raise ValueError("the parts must have a last dimension, and differ only in that")
+        if framework.is_differentiated(part):
+            raise ValueError("a top-k over parts has no derivatives; detach keys")
+    return ranks
+
+
+def check_k(k: int, columns: int) -> None:
+    if not 0 <= k <= columns:
+        raise ValueError(f"k must be from 0 to the parts' joined size, {columns}, not {k}")
 
 
 def sort_parts(
@@ -51,18 +94,13 @@ def sort_parts(
     `return_indices` the values are each key's index in the joined input instead.
     """
     keys = list(keys)
-    if return_indices and values is not None:
-        raise ValueError("give values or return_indices, not both")
-    given = {"keys": keys, "values": values, "second_keys": second_keys}
-    columns = [
-        [None] * len(keys) if arrays is None else _read_parts(name, arrays, keys)
-        for name, arrays in given.items()
+    columns, flags = read_sort(
+        keys, values, second_keys, descending, second_descending, return_indices, balanced
+    )
+    total = sum(map(len, keys))
+    lengths = [
+        balanced_share(total, len(keys), rank) if balanced else len(part) for rank, part in enumerate(keys)
     ]
-    share, more = divmod(sum(map(len, keys)), max(len(keys), 1))
-    lengths = [share + (rank < more) if balanced else len(part) for rank, part in enumerate(keys)]
-    flags = _DESCENDING * bool(descending) | _BALANCED * bool(balanced) | _INDICES * bool(return_indices)
-    if second_keys is not None:
-        flags |= _SECOND_KEYS | _SECOND_DESCENDING * bool(second_descending)
     ranks = zip(map(framework_of, keys), lengths, *columns, strict=True)
     results = zip(*_native.sort_parts(tuple(ranks), flags), strict=True)
     sorted_keys, sorted_values, sorted_seconds = (
@@ -80,14 +118,7 @@ def topk_parts(
     Each part gets the whole result, on its own device. It is done when it returns.
     """
     parts, k = list(keys), operator.index(k)
-    frameworks = [framework_of(part) for part in parts]
-    for part, framework in zip(parts, frameworks, strict=True):
-        if part.ndim == 0 or tuple(part.shape[:-1]) != tuple(parts[0].shape[:-1]):
-            raise ValueError("the parts must have a last dimension, and differ only in that")
-        if framework.is_differentiated(part):
-            raise ValueError("topk_parts has no derivatives; detach keys")
-    columns = sum(part.shape[-1] for part in parts)
-    if parts and not 0 <= k <= columns:
-        raise ValueError(f"k must be from 0 to the parts' joined size, {columns}, not {k}")
-    ranks = tuple(zip(frameworks, parts, strict=True))
+    ranks = read_topk(parts)
+    if parts:
+        check_k(k, sum(part.shape[-1] for part in parts))
     return [ValuesAndIndices(*pair) for pair in _native.topk_parts(ranks, k, largest, sorted, last_ties)]

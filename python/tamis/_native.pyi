@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from ._frameworks import Framework
+from ._processes import Ranks
 
 version: str
 weight_types: dict[str, tuple[int, int, int]]
@@ -14,6 +15,10 @@ def topk_parts(
     ranks: tuple[tuple[Any, Any], ...], k: int, largest: bool, sorted: bool, last_ties: bool, /
 ) -> list[tuple[Any, Any]]: ...
 def sort_parts(ranks: tuple[tuple[Any, ...], ...], flags: int, /) -> list[tuple[Any, Any, Any]]: ...
+def dist_topk(
+    ranks: Ranks, part: tuple[Framework, Any], k: int, largest: bool, sorted: bool, last_ties: bool, /
+) -> tuple[Any, Any]: ...
+def dist_sort(ranks: Ranks, part: tuple[Any, ...], flags: int, /) -> tuple[Any, Any, Any]: ...
 def settings(framework: Framework, logits: Any, numbers: tuple[float, ...], /) -> Any: ...
 def sample(
     framework: Framework, logits: Any, settings: Any, mask: Any, history: Any, statuses: bool, /
