@@ -48,7 +48,7 @@ def test_a_release_has_ptx_for_jetson_orin_and_for_later_cards(choose):
     targets, _ = choose("12.8.61", "release")
     ptx = [int(target.removeprefix("compute_")) for target in targets if target.startswith("compute_")]
     assert min(ptx) <= 87
-    assert 90 in ptx  # older PTX has no clusters and no persistent decoder
+    assert 90 in ptx  # older PTX has no clusters and no copy engine
     with pytest.raises(subprocess.CalledProcessError) as refusal:
         choose("12.6.85", "release")
     assert "needs nvcc 12.8" in refusal.value.stderr
